@@ -1,0 +1,75 @@
+"""What every function that builds nodes has in common."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+from tensorplay.graph.errors import TensorPlayError, locate
+from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.scope import current_scope
+from tensorplay.graph.source import user_source
+from tensorplay.graph.tensor import Tensor
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Make `function` build in its arguments' graph, and either finish or leave no node behind.
+
+    Its errors gain its name, its arguments' shapes and types, and the user's line.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        scope = current_scope.get()
+        graph = scope.graph or _graph_of((*args, *kwargs.values()))
+        with graph._lock:
+            length = len(graph)
+            token = None if scope.graph else current_scope.set(scope._replace(graph=graph))
+            try:
+                return function(*args, **kwargs)
+            except BaseException as error:
+                graph._truncate(length)
+                if isinstance(error, TensorPlayError):
+                    locate(error, _describe_call(function.__name__, args), user_source())
+                raise
+            finally:
+                if token is not None:
+                    current_scope.reset(token)
+
+    return wrapper
+
+
+def current_graph() -> Graph:
+    """The graph, or the body, that a new node would go to."""
+    return current_scope.get().graph or default_graph()
+
+
+def _graph_of(arguments: Iterable[Any]) -> Graph:
+    tensor = next(_tensors_in(arguments), None)
+    return default_graph() if tensor is None else tensor.graph
+
+
+def _tensors_in(arguments: Iterable[Any]) -> Iterator[Tensor]:
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            yield argument
+        elif isinstance(argument, list | tuple):
+            yield from _tensors_in(argument)
+        elif isinstance(argument, dict):
+            yield from _tensors_in(argument.values())
+        elif isinstance(argument, slice):
+            yield from _tensors_in((argument.start, argument.stop))
+
+
+def _describe_call(name: str, arguments: Iterable[Any]) -> str:
+    return f"{name.strip('_')}({', '.join(map(_describe, arguments))})"
+
+
+def _describe(argument: Any) -> str:
+    if isinstance(argument, list | tuple):
+        return f"[{', '.join(map(_describe, argument[:6]))}{', ...' * (len(argument) > 6)}]"
+    if hasattr(argument, "dtype") and hasattr(argument, "shape"):
+        return f"{argument.dtype}{argument.shape}"
+    return str(getattr(argument, "__name__", None) or repr(argument))[:40]

@@ -1,0 +1,150 @@
+"""Element types, and the conversion of users' values to them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorplay.graph.errors import (
+    ArgumentTypeError,
+    ConversionError,
+    IntegerOverflowError,
+    TensorPlayError,
+)
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = NDArray[Any]
+
+BOOL: DType = np.dtype("bool")
+INT64: DType = np.dtype("int64")
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+_NAMES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64", "complex64", "complex128"),
+)
+_SUPPORTED: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in _NAMES}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """`dtype` as one of the supported NumPy types."""
+    try:
+        if dtype is not None:
+            return _SUPPORTED[np.dtype(dtype).newbyteorder("=")]
+    except (TypeError, ValueError, KeyError, SyntaxError):
+        pass
+    raise ArgumentTypeError(f"{dtype!r} is not a supported type; use one of {', '.join(_NAMES)}")
+
+
+def widened(dtype: DType) -> DType:
+    """The type that we give where NumPy gives `dtype`."""
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 2 else as_dtype(dtype)
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether the type is real or complex floating point, and so can have a gradient."""
+    return dtype.kind in "fc"
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The type of a complex type's parts; any other type itself."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The lowest and the highest value of a real type."""
+    if dtype.kind == "b":
+        return False, True
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def as_array(value: Any, dtype: DType | None = None) -> Array:
+    """`value` as an array of `dtype` (by default its own), if that keeps its meaning.
+
+    The result may share memory with `value`.
+    """
+    array = _numeric_array(value, dtype)
+    if dtype is None:
+        dtype = widened(array.dtype)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        _refuse_where(array.imag != 0, array, dtype, "its imaginary part would be lost")
+        array = array.real
+    if is_inexact(dtype):
+        return _to_inexact(array, dtype)
+    return _to_exact(array, dtype)
+
+
+def frozen_copy(array: Array) -> Array:
+    """A contiguous copy that cannot be written."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _numeric_array(value: Any, dtype: DType | None) -> Array:
+    if _has_masked_entries(value):
+        raise ConversionError("the value has masked entries; choose theirs with .filled(...)")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = _unboxed(array, dtype)
+    except TensorPlayError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ConversionError(f"the value is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "biufc":
+        found = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
+        raise ConversionError(f"expected numbers, not {found}")
+    return array
+
+
+def _has_masked_entries(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(row, np.ndarray) and _has_masked_entries(row) for row in value)
+    # Asking only for subclasses keeps numpy.ma, which is slow to import, unloaded.
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and bool(np.ma.is_masked(value))
+
+
+def _unboxed(array: Array, dtype: DType | None) -> Array:
+    """An array of objects as numbers, where its objects are numbers."""
+    unboxed = np.array(array.tolist())
+    if unboxed.dtype.kind != "O" or not all(isinstance(item, int | float) for item in array.flat):
+        return unboxed
+    if dtype is None or not is_inexact(dtype):
+        raise IntegerOverflowError("an integer does not fit in 64 bits; write it as a float")
+    return array.astype(FLOAT64)
+
+
+def _to_inexact(array: Array, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if is_inexact(array.dtype) and not np.isfinite(converted).all():
+        overflowed = np.isfinite(array) & ~np.isfinite(converted)
+        _refuse_where(overflowed, array, dtype, "it is too large")
+    return converted
+
+
+def _to_exact(array: Array, dtype: DType) -> Array:
+    if array.dtype.kind == "f":
+        whole = np.isfinite(array) & (array == np.trunc(array))
+        _refuse_where(~whole, array, dtype, "it is not a whole number")
+    if array.size:
+        lowest, highest = extremes(dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not lowest <= value <= highest:
+                raise IntegerOverflowError(f"{value} does not fit {dtype}; use a wider type")
+    return array.astype(dtype)
+
+
+def _refuse_where(offending: Any, array: Array, dtype: DType, reason: str) -> None:
+    if offending.any():
+        raise ConversionError(
+            f"{array[offending].flat[0]} ({array.dtype}) cannot become {dtype}: {reason}; "
+            "convert it yourself if that is meant"
+        )

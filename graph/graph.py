@@ -1,0 +1,185 @@
+"""The append-only container of nodes."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
+from tensorplay.graph.scope import checked_name, current_scope
+from tensorplay.graph.shapes import TensorSpec
+from tensorplay.graph.source import user_source
+from tensorplay.graph.tensor import Tensor
+
+_serials = itertools.count()
+
+
+class Graph:
+    """A computation: immutable nodes, in the order in which they were built.
+
+    Inside `with graph:` new nodes go to it.
+    """
+
+    def __init__(self) -> None:
+        # The graph around this one, while it holds the body of a control-flow node.
+        self.parent: Graph | None = None
+        self._nodes: dict[str, Node] = {}
+        self._next_suffix: dict[str, int] = {}
+        self._finalized = False
+        self._lock = threading.RLock()
+
+    @property
+    def nodes(self) -> list[Node]:
+        """Every node, inputs before their consumers."""
+        return list(self._nodes.values())
+
+    @property
+    def variables(self) -> list[Tensor]:
+        """Every variable, oldest first."""
+        return [node.outputs[0] for node in self.nodes if node.op == VARIABLE]
+
+    def finalize(self) -> None:
+        """Refuse further nodes, so that a loop cannot grow the graph by accident."""
+        self._finalized = True
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._find(name) is not None
+
+    def __getitem__(self, name: str) -> Tensor:
+        """The output of the node `"name"`, or its second output for `"name:1"`."""
+        if not isinstance(name, str):
+            raise ArgumentTypeError(f"a graph is indexed by name, not by {name!r}; see .nodes")
+        tensor = self._find(name)
+        if tensor is None:
+            import difflib
+
+            close = difflib.get_close_matches(name, list(self._nodes)[:5000], n=1)
+            advice = f"did you mean {close[0]!r}?" if close else "name one with tp.identity"
+            raise UnknownNameError(f"the graph has no tensor named {name!r}; {advice}")
+        return tensor
+
+    def __enter__(self) -> Self:
+        scope = current_scope.get()
+        inside_own_body = scope.graph is not None and root_of(scope.graph) is self
+        current_scope.set(
+            scope._replace(graph=scope.graph if inside_own_body else self, outer=scope)
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        outer = current_scope.get().outer
+        assert outer is not None
+        current_scope.set(outer)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} nodes>"
+
+    def _find(self, name: str) -> Tensor | None:
+        node_name, colon, position = name.partition(":")
+        node = self._nodes.get(node_name)
+        outputs = {str(tensor.position): tensor for tensor in node.outputs} if node else {}
+        return outputs.get(position if colon else "0")
+
+    def _unique_name(self, op: str, name: str | None) -> str:
+        base = current_scope.get().prefix + (op if name is None else checked_name(name))
+        if name is not None:
+            holder = self._nodes.get(base)
+            if holder is None:
+                return base
+            if op in (PLACEHOLDER, VARIABLE):
+                raise ArgumentError(
+                    f"the name {base!r} is taken by the {holder.op} built at {holder.source}; "
+                    "choose another, or use tp.name_scope"
+                )
+        for suffix in itertools.count(self._next_suffix.get(base, 1)):
+            if f"{base}_{suffix}" not in self._nodes:
+                break
+        self._next_suffix[base] = suffix + 1
+        return f"{base}_{suffix}"
+
+    def _truncate(self, length: int) -> None:
+        """Take back the nodes of a call that failed, and the names that they used."""
+        while len(self._nodes) > length:
+            name, _ = self._nodes.popitem()
+            self._next_suffix.pop(name.rpartition("_")[0], None)
+
+
+_default = Graph()
+
+
+def default_graph() -> Graph:
+    """The graph of the innermost `with graph:` block, or else the process's own."""
+    return root_of(current_scope.get().graph or _default)
+
+
+def root_of(graph: Graph) -> Graph:
+    """The top-level graph that `graph` is a body in, or `graph` itself."""
+    while graph.parent is not None:
+        graph = graph.parent
+    return graph
+
+
+def append_node(
+    graph: Graph,
+    op: str,
+    inputs: Sequence[Tensor],
+    specs: Sequence[TensorSpec],
+    attrs: Mapping[str, Any],
+    *,
+    subgraphs: Sequence[Subgraph] = (),
+    name: str | None = None,
+    outputs: Sequence[Tensor] | None = None,
+) -> Node:
+    """Add a node. `outputs` supplies blank instances, for subclasses of Tensor."""
+    if graph._finalized:
+        raise StateError("the graph is finalized; build every node before graph.finalize()")
+    for tensor in inputs:
+        require_visible(tensor, graph)
+    scope = current_scope.get()
+    tensors = tuple(outputs or (object.__new__(Tensor) for _ in specs))
+    with graph._lock:
+        node = Node(
+            op=op,
+            name=graph._unique_name(op, name),
+            inputs=tuple(inputs),
+            outputs=tensors,
+            attrs=MappingProxyType(dict(attrs)),
+            subgraphs=tuple(subgraphs),
+            device=scope.device,
+            gradient_of=scope.gradient_of,
+            source=scope.origin.source if scope.origin else user_source(),
+            graph=graph,
+            serial=next(_serials),
+            origin=scope.origin,
+        )
+        for position, (tensor, spec) in enumerate(zip(tensors, specs, strict=True)):
+            tensor._attach(node, position, spec)
+        graph._nodes[node.name] = node
+    return node
+
+
+def require_visible(tensor: Tensor, graph: Graph) -> None:
+    """Raise unless `tensor` belongs to `graph` or to a graph around it."""
+    enclosing: Graph | None = graph
+    while enclosing is not None:
+        if enclosing is tensor.graph:
+            return
+        enclosing = enclosing.parent
+    described = f"{tensor.name!r} (built at {tensor.node.source})"
+    if root_of(tensor.graph) is root_of(graph):
+        raise ArgumentError(
+            f"{described} exists only inside a control-flow body; return it from the body"
+        )
+    raise ArgumentError(
+        f"{described} belongs to another graph; build everything under one `with graph:`"
+    )

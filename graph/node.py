@@ -1,0 +1,63 @@
+"""The immutable parts of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorplay.graph.source import Source
+
+if TYPE_CHECKING:
+    from tensorplay.graph.graph import Graph
+    from tensorplay.graph.tensor import Tensor
+
+# The ops whose value comes from outside the graph: a feed, a session, the enclosing node.
+PLACEHOLDER = "placeholder"
+VARIABLE = "variable"
+PARAMETER = "parameter"
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Node:
+    """One application of an op."""
+
+    op: str
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: Mapping[str, Any]
+    subgraphs: tuple[Subgraph, ...]
+    device: str | None
+    gradient_of: Node | None
+    source: Source
+    graph: Graph
+    # Rises with time across all graphs, so sorting by it is a topological order.
+    serial: int
+    # In a session's private copy of a graph, the user's node that this one stands for.
+    origin: Node | None
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r} op={self.op}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """The body of a control-flow node.
+
+    Its nodes refer directly to the outer tensors that they close over. Those are the `captures`,
+    and the node that holds the body lists them last among its inputs.
+    """
+
+    nodes: tuple[Node, ...]
+    parameters: tuple[Tensor, ...]
+    captures: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+
+
+def describe(node: Node) -> str:
+    """The node as an error message names it."""
+    node = node.origin or node
+    arguments = ", ".join(str(tensor.spec) for tensor in node.inputs[:8])
+    more = ", ..." if len(node.inputs) > 8 else ""
+    return f"node {node.name!r} = {node.op}({arguments}{more})"

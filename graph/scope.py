@@ -1,0 +1,74 @@
+"""The ambient settings under which nodes are built. Each thread and task has its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, DeviceError, StateError
+
+if TYPE_CHECKING:
+    from tensorplay.graph.graph import Graph
+    from tensorplay.graph.node import Node
+
+
+class Scope(NamedTuple):
+    """Where a new node goes, and what it is marked with."""
+
+    graph: Graph | None = None
+    prefix: str = ""
+    device: str | None = None
+    gradient_of: Node | None = None
+    origin: Node | None = None
+    # What leaving a `with graph:` block goes back to.
+    outer: Scope | None = None
+
+
+current_scope: ContextVar[Scope] = ContextVar("scope", default=Scope())  # noqa: B039 (immutable)
+
+
+@contextmanager
+def changed_scope(**changes: Any) -> Iterator[None]:
+    """Build with some fields of the scope replaced."""
+    token = current_scope.set(current_scope.get()._replace(**changes))
+    try:
+        yield
+    finally:
+        current_scope.reset(token)
+
+
+@contextmanager
+def name_scope(name: str) -> Iterator[None]:
+    """Prefix the names of the nodes built inside with `name/`."""
+    with changed_scope(prefix=f"{current_scope.get().prefix}{checked_name(name)}/"):
+        yield
+
+
+def device(name: str) -> AbstractContextManager[None]:
+    """Mark the nodes built inside as belonging on a device."""
+    graph = current_scope.get().graph
+    if graph is not None and graph.parent is not None:
+        raise StateError("tp.device works at the top level only; put it around the control flow")
+    return changed_scope(device=checked_device_name(name))
+
+
+def checked_name(name: Any) -> str:
+    """`name`, if a node can have it."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"a name must be a string, not {name!r}")
+    if not name or ":" in name:
+        raise ArgumentError(f"{name!r} cannot be a name: use some text without ':'")
+    return name
+
+
+def checked_device_name(name: Any) -> str:
+    """`name`, if it is spelled like a device."""
+    if not (isinstance(name, str) and re.fullmatch(r"cpu|reference|opencl(:[0-9]{1,9})?", name)):
+        raise DeviceError(
+            f"unknown device {name!r}; use 'cpu', 'opencl', 'opencl:N' or 'reference' "
+            "(tp.devices() lists those present)"
+        )
+    return name

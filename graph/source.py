@@ -1,0 +1,30 @@
+"""Where in the user's program something was built."""
+
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+# NumPy and contextlib call back into the library, so their frames are not the user's either.
+_NOT_THE_USER = frozenset({"tensorplay", "numpy", "contextlib"})
+
+
+class Source(NamedTuple):
+    """A line of a file."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def user_source() -> Source:
+    """The innermost line on the stack that is outside the library."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and _package_of(frame) in _NOT_THE_USER:
+        frame = frame.f_back
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

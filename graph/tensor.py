@@ -1,0 +1,224 @@
+"""The output of a node, with NumPy's operators and methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+from tensorplay.graph.dtypes import DType
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.shapes import Shape, TensorSpec, element_count
+
+if TYPE_CHECKING:
+    from tensorplay.graph.graph import Graph
+    from tensorplay.graph.node import Node
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self._call(name, self, *args, **kwargs)
+
+    method.__doc__ = f"The same as `tp.{name}` with this tensor first."
+    return method
+
+
+def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: self._call(name, other, self)
+
+
+def _equality(name: str) -> Callable[[Tensor, Any], Any]:
+    # Comparing with None or a name must stay an ordinary False: feeds are keyed by both kinds.
+    def method(self: Tensor, other: Any) -> Any:
+        unrelated = other is None or other is ... or isinstance(other, str)
+        return NotImplemented if unrelated else self._call(name, self, other)
+
+    return method
+
+
+class Tensor:
+    """A value that a graph computes. It has a shape and a type; a Session gives its numbers."""
+
+    __slots__ = ("__weakref__", "_node", "_position", "_spec")
+
+    # The array functions, which lie above this package and put themselves here on import.
+    _functions: ClassVar[Any]
+    # Makes a Series or a DataFrame on the left defer to the reflected operators.
+    __pandas_priority__ = 5000
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("make a tensor with tp.constant, tp.placeholder or tp.Variable")
+
+    def _attach(self, node: Node, position: int, spec: TensorSpec) -> None:
+        self._node, self._position, self._spec = node, position, spec
+
+    def _call(self, function: str, /, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = getattr(self._functions, function)(*args, **kwargs)
+        return result
+
+    @property
+    def node(self) -> Node:
+        """The node that computes this tensor."""
+        return self._node
+
+    @property
+    def position(self) -> int:
+        """Which of its node's outputs this is."""
+        return self._position
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that holds the node."""
+        return self._node.graph
+
+    @property
+    def name(self) -> str:
+        """The name under which the graph finds this tensor."""
+        return f"{self._node.name}:{self._position}" if self._position else self._node.name
+
+    @property
+    def spec(self) -> TensorSpec:
+        """The shape and the type together."""
+        return self._spec
+
+    @property
+    def shape(self) -> Shape:
+        """The dimensions: an int each, or None or a name where only a run can tell."""
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The element type."""
+        return self._spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._spec.shape)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None where only a run can tell."""
+        return element_count(self.shape)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return self._call("transpose", self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
+        return self._call("matrix_transpose", self)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return self._call("real", self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return self._call("imag", self)
+
+    @property
+    def at(self) -> Any:
+        """Updated copies: `x.at[i].set(v)` and `x.at[i].add(v)`."""
+        return self._functions.Updater(self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in another shape, given as one tuple or as separate sizes."""
+        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """The tensor with its axes permuted, by default reversed."""
+        return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    astype = _method("astype")
+    clip = _method("clip")
+    conj = conjugate = _method("conj")
+    copy = _method("identity")
+    cumprod = _method("cumprod")
+    cumsum = _method("cumsum")
+    dot = _method("dot")
+    flatten = ravel = _method("ravel")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    prod = _method("prod")
+    round = _method("round")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    sum = _method("sum")
+    swapaxes = _method("swapaxes")
+    take = _method("take")
+    var = _method("var")
+
+    __abs__ = _method("abs")
+    __neg__ = _method("negative")
+    __pos__ = _method("positive")
+    __invert__ = _method("bitwise_invert")
+    __getitem__ = _method("getitem")
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _method("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _method("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _method("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __eq__ = _equality("equal")  # type: ignore[assignment]
+    __ne__ = _equality("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Tensor:
+        return self._call("apply_ufunc", ufunc, method, inputs, kwargs)
+
+    def __len__(self) -> int:
+        if not self.shape or not isinstance(self.shape[0], int):
+            raise ArgumentTypeError(
+                f"{self!r} has no known length; use tp.shape(x)[0], and tp.scan to loop over rows"
+            )
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            f"{self!r} has no truth value until it is run; choose with tp.where, combine "
+            "conditions with & and |, and compare tensors themselves with `is`"
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "a tensor cannot be changed; write x = x.at[i].set(v), "
+            "or for a variable, x.assign(x.at[i].set(v))"
+        )
+
+    def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            f"{self!r} has no value until it is run; get it with session.run, "
+            "or keep building with tp's functions"
+        )
+
+    __array__ = __float__ = __int__ = __complex__ = _has_no_value
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r} {self._spec}>"

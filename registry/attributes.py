@@ -1,0 +1,90 @@
+"""Node attributes: plain data, and sizes that only a run can tell.
+
+An op's size attributes are tuples. An entry that is not an int is a hole, and the node has one
+trailing input, a scalar integer, for each hole in order. Planning evaluates those inputs and fills
+the holes, so `compute` and the compiler see plain tuples.
+"""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorplay.graph.dtypes import as_array, as_dtype, frozen_copy
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import Dimension, as_integer
+from tensorplay.graph.subgraphs import explicit_inputs
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.op import Op
+from tensorplay.registry.table import find_op
+
+Size: TypeAlias = int | Tensor
+
+DIMENSION_SIZE = "dimension_size"
+
+
+def frozen(value: Any) -> Any:
+    """An attribute's value in a form that cannot change."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | complex | str | bytes):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(frozen, value))
+    if isinstance(value, np.dtype):
+        return as_dtype(value)
+    if isinstance(value, np.ndarray):
+        return frozen_copy(as_array(value))
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    raise ArgumentTypeError(
+        f"an attribute must be plain data (numbers, text, arrays, and lists or dicts of them), "
+        f"not {value!r}; pass a tensor as a positional input"
+    )
+
+
+def make_holes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[Tensor]]:
+    """`attrs` with a hole for each size that is a tensor, and those tensors."""
+    result = dict(attrs)
+    tensors: list[Tensor] = []
+    for key in op.size_attrs:
+        tensors.extend(size for size in attrs[key] if isinstance(size, Tensor))
+        result[key] = tuple(map(_dimension_for, attrs[key]))
+    return result, tensors
+
+
+def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
+    """The node's attributes with `sizes`, one for each of its size inputs, in the holes."""
+    remaining = iter(sizes)
+    result = dict(node.attrs)
+    for key in find_op(node.op).size_attrs:
+        result[key] = tuple(
+            size if isinstance(size, int) else next(remaining) for size in node.attrs[key]
+        )
+    return result
+
+
+def split_inputs(node: Node) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    """The inputs that are data, and those that fill holes. Captures are neither."""
+    inputs = explicit_inputs(node) if node.subgraphs else node.inputs
+    keys = find_op(node.op).size_attrs
+    holes = sum(not isinstance(size, int) for key in keys for size in node.attrs[key])
+    return inputs[: len(inputs) - holes], inputs[len(inputs) - holes :]
+
+
+def symbolic_attrs(node: Node) -> dict[str, Any]:
+    """The attributes as the node's builder took them: with tensors in place of holes."""
+    return fill_holes(node, split_inputs(node)[1])
+
+
+def _dimension_for(size: Any) -> Dimension:
+    if not isinstance(size, Tensor):
+        return as_integer(size, "a size (tp.shape gives those that are unknown)")
+    if size.ndim or size.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"a size must be a scalar integer, not {size.spec}")
+    if size.node.op == DIMENSION_SIZE:
+        dimension: Dimension = size.node.inputs[0].shape[size.node.attrs["axis"]]
+        return None if isinstance(dimension, int) else dimension
+    return None

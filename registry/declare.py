@@ -1,0 +1,139 @@
+"""Declaring ops: a user's, and the library's own."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeAlias
+
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.graph import Graph
+from tensorplay.graph.node import Node
+from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
+from tensorplay.graph.source import user_source
+from tensorplay.graph.subgraphs import trace
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.apply import apply_op, as_tensor
+from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Op, Promotion, Sample
+from tensorplay.registry.promotion import keep_types, promoted
+from tensorplay.registry.table import (
+    add_op,
+    checked_callable,
+    register_gradient,
+    register_non_differentiable,
+)
+
+Builder: TypeAlias = Callable[..., Tensor]
+
+
+def declare_op(
+    name: str,
+    *,
+    compute: Callable[..., Any] | None = None,
+    infer: Callable[..., Any] | None = None,
+    elementwise: bool = False,
+    expand: Callable[..., Any] | None = None,
+    ordered: bool = False,
+) -> Callable[..., Any]:
+    """Declare an op, and return the function `(*inputs, name=None, **attrs)` that builds it.
+
+    Parameters
+    ----------
+    name
+        In snake case, and not yet taken.
+    compute
+        `compute(*arrays, **attrs)` in NumPy. It must be pure, and its inputs are read-only.
+        Without `expand` it runs on the host, on every device.
+    infer
+        `infer(*specs, **attrs)` gives a `TensorSpec`, or a tuple of them. It is called when the
+        node is built, where a dimension may be None or a name, and again with the sizes of a run.
+        By default the output has the inputs' broadcast shape and promoted type, or the spec of
+        what `expand` builds.
+    elementwise
+        The promise that each output element depends only on the input elements at its position.
+    expand
+        `expand(*tensors, **attrs)` builds the same from other ops. The op then runs as generated
+        kernels, and has the gradient of its expansion until it is given a rule.
+    ordered
+        Nodes of the op are never merged, and run in the order in which they were built.
+    """
+    if compute is None and expand is None:
+        raise ArgumentTypeError(f"the op {name!r} needs compute=, expand=, or both")
+    for what, function in (("compute", compute), ("infer", infer), ("expand", expand)):
+        if function is not None:
+            checked_callable(function, what)
+    kind = Kind.ELEMENTWISE if elementwise else Kind.OPAQUE
+    return built_in(
+        name, kind, compute=compute, infer=infer, expand=expand, ordered=ordered, on_host=True
+    )
+
+
+def built_in(
+    name: str,
+    kind: Kind,
+    *,
+    compute: Callable[..., Any] | None = None,
+    infer: Callable[..., Any] | None = None,
+    expand: Callable[..., Any] | None = None,
+    gradient: GradientRule | NoGradient | None = None,
+    samples: Callable[[Draw], Iterable[Sample]] | None = None,
+    promote: Promotion = keep_types,
+    size_attrs: tuple[str, ...] = (),
+    ordered: bool = False,
+    on_host: bool = False,
+    doc: str | None = None,
+) -> Builder:
+    """Declare an op with all that the library's own have. See `Op` for the fields."""
+    op = Op(
+        name=name,
+        kind=kind,
+        infer=infer or (partial(_infer_from_expansion, expand) if expand else broadcast_spec),
+        compute=compute,
+        expand=expand,
+        promote=promote,
+        size_attrs=size_attrs,
+        ordered=ordered,
+        primitive=expand is None and not on_host,
+        samples=samples,
+        source=user_source(),
+    )
+    add_op(op)
+    if isinstance(gradient, NoGradient):
+        register_non_differentiable(name, gradient.reason)
+    elif gradient is not None:
+        register_gradient(name)(gradient)
+
+    def build(*operands: Any, name: str | None = None, **attrs: Any) -> Any:
+        return apply_op(op, operands, attrs, name)
+
+    build.__name__ = build.__qualname__ = name
+    build.__doc__ = doc or f"Build a {name!r} node."
+    return builds_nodes(build)
+
+
+def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:
+    """The default type rule: the broadcast shape and the promoted type."""
+    shape = broadcast_shapes(*(spec.shape for spec in specs))
+    return TensorSpec(shape, promoted([spec.dtype for spec in specs]))
+
+
+def first_input(rule: Callable[[Node, Tensor], Tensor]) -> GradientRule:
+    """A gradient rule for an op whose other inputs are sizes, indices or conditions."""
+    return lambda node, grad: [rule(node, grad), *[None] * (len(node.inputs) - 1)]
+
+
+def expansion_outputs(result: Any) -> list[Tensor]:
+    """What an expansion returned, as a list of tensors."""
+    return [as_tensor(item) for item in (result if isinstance(result, tuple | list) else [result])]
+
+
+def _infer_from_expansion(expand: Callable[..., Any], /, *specs: TensorSpec, **attrs: Any) -> Any:
+    returned = []
+
+    def body(*parameters: Tensor) -> list[Tensor]:
+        returned.append(expand(*parameters, **attrs))
+        return expansion_outputs(returned[0])
+
+    with changed_scope(graph=Graph()):
+        results = tuple(result.spec for result in trace(body, specs).results)
+    return results if isinstance(returned[0], tuple | list) else results[0]

@@ -1,0 +1,19 @@
+"""The built-in ops, one file for each family.
+
+These builders are strict: axes are counted from the front, and attributes have no defaults.
+`tensorplay.arrays` puts NumPy's conveniences on top.
+"""
+
+from tensorplay.registry.ops.arithmetic import *
+from tensorplay.registry.ops.contraction import *
+from tensorplay.registry.ops.control_flow import *
+from tensorplay.registry.ops.conversion import *
+from tensorplay.registry.ops.cumulative import *
+from tensorplay.registry.ops.effects import *
+from tensorplay.registry.ops.indexing import *
+from tensorplay.registry.ops.logic import *
+from tensorplay.registry.ops.movement import *
+from tensorplay.registry.ops.neural import *
+from tensorplay.registry.ops.reduction import *
+from tensorplay.registry.ops.sources import *
+from tensorplay.registry.ops.transcendental import *

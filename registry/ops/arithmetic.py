@@ -1,0 +1,168 @@
+"""Arithmetic, extremes and rounding."""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import real_dtype
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.shapes import TensorSpec, common_shape
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.op import Draw, Kind, Sample, sample
+from tensorplay.registry.ops.elementwise import (
+    PIECEWISE_CONSTANT,
+    POSITIVE,
+    from_ufunc,
+    rule,
+    samples_of,
+)
+from tensorplay.registry.promotion import to_common_type
+
+add: Builder = from_ufunc("add", np.add, lambda g, a, b, y: [g, g], "`a + b`.")
+subtract: Builder = from_ufunc("subtract", np.subtract, lambda g, a, b, y: [g, -g], "`a - b`.")
+multiply: Builder = from_ufunc(
+    "multiply", np.multiply, lambda g, a, b, y: [g * b, g * a], "`a * b`."
+)
+# y / b, and not a / b**2, which overflows where the derivative does not.
+divide: Builder = from_ufunc(
+    "divide", np.divide, lambda g, a, b, y: [g / b, -g * (y / b)], "`a / b`.", domain=POSITIVE
+)
+negative: Builder = from_ufunc("negative", np.negative, lambda g, x, y: -g, "`-x`.")
+floor_divide: Builder = from_ufunc(
+    "floor_divide", np.floor_divide, PIECEWISE_CONSTANT, "`a // b`; 0 for an integer b of 0."
+)
+remainder: Builder = from_ufunc(
+    "remainder",
+    np.remainder,
+    lambda g, a, b, y: [g, -g * (a // b)],
+    "`a % b`, with the sign of b; 0 for an integer b of 0.",
+)
+sqrt: Builder = from_ufunc(
+    "sqrt", np.sqrt, lambda g, x, y: g / (2 * y), "The square root.", domain=POSITIVE
+)
+
+
+def _pow_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
+    # a**0 is constant in a, and 0**b in a positive b: there the formulas would give 0 * inf.
+    at_zero = a == 0
+    return [
+        g * (b * ops.where(at_zero & (b == 0), 1, a) ** (b - 1)),
+        g * (y * ops.log(ops.where(at_zero & (y == 0), 1, a))),
+    ]
+
+
+pow: Builder = from_ufunc("pow", np.power, _pow_derivative, "`a ** b`.", domain=POSITIVE)
+
+
+def _abs_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind == "c":
+        return g * ops.conj(x) / ops.where(y == 0, 1, y)
+    return g * sign(x)
+
+
+abs: Builder = from_ufunc("abs", np.abs, _abs_derivative, "The absolute value; slope 0 at 0.")
+
+
+def _infer_sign(x: TensorSpec) -> TensorSpec:
+    if x.dtype.kind == "b" or x.dtype != real_dtype(x.dtype):
+        raise ArgumentTypeError(f"expected real numbers, not {x.dtype}; convert with tp.astype")
+    return x
+
+
+sign: Builder = built_in(
+    "sign",
+    Kind.ELEMENTWISE,
+    compute=np.sign,
+    infer=_infer_sign,
+    gradient=PIECEWISE_CONSTANT,
+    samples=samples_of(1),
+)
+
+
+def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return ops.where(loses, 0, ops.where(ties, g / 2, g))
+
+
+maximum: Builder = from_ufunc(
+    "maximum",
+    np.maximum,
+    lambda g, a, b, y: [_share(g, a < b, a == b), _share(g, b < a, a == b)],
+    "The larger of two, or NaN if either is. A tie shares the gradient equally.",
+)
+minimum: Builder = from_ufunc(
+    "minimum",
+    np.minimum,
+    lambda g, a, b, y: [_share(g, b < a, a == b), _share(g, a < b, a == b)],
+    "The smaller of two, or NaN if either is. A tie shares the gradient equally.",
+)
+
+
+def _clip_derivative(g: Tensor, x: Tensor, low: Tensor, high: Tensor, y: Tensor) -> list[Tensor]:
+    below, above = x < low, maximum(x, low) > high
+    return [
+        ops.where(below | above, 0, g),
+        ops.where(below & ~above, g, 0),
+        ops.where(above, g, 0),
+    ]
+
+
+clip: Builder = built_in(
+    "clip",
+    Kind.ELEMENTWISE,
+    compute=np.clip,
+    expand=lambda x, low, high: minimum(maximum(x, low), high),
+    promote=to_common_type,
+    gradient=rule(_clip_derivative),
+    samples=samples_of(3),
+)
+
+copysign: Builder = from_ufunc(
+    "copysign",
+    np.copysign,
+    lambda g, a, b, y: [g * sign(a) * copysign(1, b), None],
+    "The magnitude of a with the sign of b.",
+)
+floor: Builder = from_ufunc("floor", np.floor, PIECEWISE_CONSTANT, "Rounded towards -infinity.")
+ceil: Builder = from_ufunc("ceil", np.ceil, PIECEWISE_CONSTANT, "Rounded towards +infinity.")
+trunc: Builder = from_ufunc("trunc", np.trunc, PIECEWISE_CONSTANT, "Rounded towards zero.")
+rint: Builder = from_ufunc("rint", np.rint, PIECEWISE_CONSTANT, "Rounded, halves to even.")
+
+
+def _infer_terms(*terms: TensorSpec) -> TensorSpec:
+    if not terms:
+        raise ArgumentTypeError("expected at least one term")
+    return TensorSpec(common_shape(*(term.shape for term in terms)), terms[0].dtype)
+
+
+def _add_in_order(*terms: Any) -> Any:
+    return functools.reduce(operator.add, terms)
+
+
+def _term_samples(draw: Draw) -> list[Sample]:
+    cases = [((2, 19), 3), ((), 2), ((0, 3), 2), ((3,), 1), ((2,), 20)]
+    return [sample(*(draw(*shape) for _ in range(count))) for shape, count in cases]
+
+
+def _sum_of_terms(name: str, **fields: Any) -> Builder:
+    return built_in(
+        name,
+        Kind.ELEMENTWISE,
+        infer=_infer_terms,
+        promote=to_common_type,
+        gradient=lambda node, grad: [grad] * len(node.inputs),
+        samples=_term_samples,
+        **fields,
+    )
+
+
+add_n: Builder = _sum_of_terms("add_n", compute=_add_in_order)
+# One step of a running sum. The planner stores it, in place, before it starts the next term.
+accumulate: Builder = _sum_of_terms("accumulate", compute=_add_in_order)
+# It has no compute of its own, so that the reference device also holds one term at a time.
+accumulate_n: Builder = _sum_of_terms(
+    "accumulate_n", expand=lambda *terms: functools.reduce(accumulate, terms)
+)

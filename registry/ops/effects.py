@@ -1,0 +1,81 @@
+"""Ops that do something to a run: assign a variable, run several things, or fail."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import BOOL, Array
+from tensorplay.graph.errors import (
+    ArgumentError,
+    ConversionError,
+    OutOfRangeError,
+    ShapeError,
+    TensorPlayError,
+)
+from tensorplay.graph.shapes import TensorSpec, may_match
+from tensorplay.registry.apply import GROUP
+from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.op import Kind, NoGradient, sample
+
+ASSIGN = "assign"
+REQUIRE = "require"
+MAX_DETAILS = 2
+
+_ERRORS = {"index": OutOfRangeError, "value": ArgumentError, "conversion": ConversionError}
+
+
+def _infer_assign(variable: TensorSpec, value: TensorSpec) -> TensorSpec:
+    if not may_match(variable.shape, value.shape):
+        raise ShapeError(
+            f"a variable of shape {variable.shape} cannot take a value of shape {value.shape}; "
+            "reshape or broadcast the value"
+        )
+    return variable
+
+
+# Its output is the new value. The session commits that when the run has succeeded.
+assign: Builder = built_in(
+    ASSIGN,
+    Kind.EFFECT,
+    compute=lambda value: value,  # The old value is not read.
+    infer=_infer_assign,
+    gradient=lambda node, grad: [None, grad],
+)
+
+built_in(
+    GROUP,
+    Kind.EFFECT,
+    compute=lambda *inputs: np.True_,
+    infer=lambda *inputs: TensorSpec((), BOOL),
+    gradient=NoGradient("it has no value"),
+)
+
+
+def failure(attrs: Mapping[str, Any], details: Iterable[int]) -> TensorPlayError:
+    """The error of a `require` node with these attributes."""
+    message: str = attrs["message"]
+    for detail in details:
+        message = message.replace("{}", str(detail), 1)
+    return _ERRORS[attrs["error"]](message)
+
+
+def _require(x: Array, holds: Array, *details: Array, **attrs: Any) -> Array:
+    if holds.all():
+        return x
+    raise failure(attrs, (np.broadcast_to(item, holds.shape)[~holds].max() for item in details))
+
+
+# `require(x, holds, *details)` is x, but the run fails unless `holds` is true everywhere. Each
+# `{}` in the message becomes the largest value that an int64 detail has where it is false.
+require: Builder = built_in(
+    REQUIRE,
+    Kind.EFFECT,
+    compute=_require,
+    infer=lambda x, holds, *details, error, message: x,
+    gradient=first_input(lambda node, grad: grad),
+    samples=lambda draw: [
+        sample(draw(*shape), np.ones(shape, bool), error="value", message="never")
+        for shape in [(2, 3), (), (0, 3)]
+    ],
+)

@@ -1,0 +1,77 @@
+"""How the elementwise families declare an op in a line or two."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
+from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Sample, sample
+from tensorplay.registry.promotion import like_ufunc, ufunc_signature
+
+# `(g, *inputs, y)` to the gradient of the only input, or to a list with one for each.
+Derivative: TypeAlias = Callable[..., Any]
+Interval: TypeAlias = tuple[float, float]
+
+ANYWHERE: Interval = (-3, 3)
+POSITIVE: Interval = (0.3, 3)
+WITHIN_ONE: Interval = (-0.9, 0.9)
+
+PIECEWISE_CONSTANT = NoGradient("piecewise constant")
+DISCRETE = NoGradient("the result is boolean or integer")
+
+# Wide enough for whole vectors and a remainder; then scalar, empty, and broadcast both ways.
+_SAMPLE_SHAPES = (
+    [(2, 19), (2, 19), (2, 19)],
+    [(), (), ()],
+    [(0, 3), (3,), ()],
+    [(3, 1), (2, 1, 4), (4,)],
+)
+
+
+def from_ufunc(
+    name: str,
+    ufunc: np.ufunc,
+    derivative: Derivative | NoGradient,
+    doc: str,
+    *,
+    domain: Interval = ANYWHERE,
+    expand: Callable[..., Any] | None = None,
+) -> Builder:
+    """An op with the values and the type promotion of `ufunc`."""
+
+    def infer(*specs: TensorSpec) -> TensorSpec:
+        dtype = ufunc_signature(ufunc, tuple(spec.dtype for spec in specs))[-1]
+        return TensorSpec(broadcast_shapes(*(spec.shape for spec in specs)), dtype)
+
+    return built_in(
+        name,
+        Kind.ELEMENTWISE,
+        compute=ufunc,
+        infer=infer,
+        expand=expand,
+        promote=like_ufunc(ufunc),
+        gradient=derivative if isinstance(derivative, NoGradient) else rule(derivative),
+        samples=samples_of(ufunc.nin, domain),
+        doc=doc,
+    )
+
+
+def rule(derivative: Derivative) -> GradientRule:
+    """The gradient rule that a derivative stands for."""
+
+    def gradient(node: Any, grad: Any) -> list[Any]:
+        terms = derivative(grad, *node.inputs, node.outputs[0])
+        return terms if isinstance(terms, list) else [terms]
+
+    return gradient
+
+
+def samples_of(arity: int, domain: Interval = ANYWHERE) -> Callable[[Draw], list[Sample]]:
+    """Samples for an elementwise op of `arity` inputs."""
+    low, high = domain
+    return lambda draw: [
+        sample(*(draw(*shape, low=low, high=high) for shape in shapes[:arity]))
+        for shapes in _SAMPLE_SHAPES
+    ]

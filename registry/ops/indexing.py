@@ -1,0 +1,149 @@
+"""Gather and scatter.
+
+Each takes one int64 tensor for each of its operand's leading axes, and they broadcast together, as
+in NumPy's `x[i, j]`. `check_indices` is what refuses an index out of range. The others clamp theirs,
+so that no graph can make a kernel leave its buffers.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import INT64, Array, DType, extremes
+from tensorplay.graph.errors import ArgumentTypeError, ShapeError
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_match
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type
+from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
+from tensorplay.registry.ops.elementwise import DISCRETE
+
+
+def _expand_check(indices: Tensor, size: Tensor, what: str, wrap: bool) -> Tensor:
+    if indices.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"every {what} must be an integer, not {indices.dtype}")
+    if indices.dtype == np.uint64:
+        indices = ops.minimum(indices, extremes(INT64)[1])
+    indices = as_type(indices, INT64)
+    wrapped = ops.where(indices < 0, indices + size, indices) if wrap else indices
+    message = f"{what} {{}} is out of range for an axis of size {{}}"
+    valid = (wrapped >= 0) & (wrapped < size)
+    return ops.require(wrapped, valid, indices, size, error="index", message=message)
+
+
+# The indices as int64 in [0, size). With `wrap`, a negative one counts from the end.
+check_indices: Builder = built_in(
+    "check_indices",
+    Kind.EFFECT,
+    expand=_expand_check,
+    promote=lambda types: [np.dtype(types[0]), INT64],
+    gradient=DISCRETE,
+    samples=lambda draw: [
+        sample(np.array(indices, "int32"), np.int64(3), what="index", wrap=True)
+        for indices in ([[0, -3], [2, -1]], 1, [])
+    ],
+)
+
+
+def _clamped(x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    return tuple(np.clip(index, 0, size - 1) for index, size in zip(indices, x.shape, strict=False))
+
+
+def _infer_gather(x: TensorSpec, *indices: TensorSpec) -> TensorSpec:
+    if not 0 < len(indices) <= x.ndim:
+        raise ShapeError(f"{len(indices)} indices do not suit {x.ndim} dimensions")
+    if any(index.dtype != INT64 for index in indices):
+        raise ArgumentTypeError("indices must be int64")
+    positions = broadcast_shapes(*(index.shape for index in indices))
+    return TensorSpec(positions + x.shape[len(indices) :], x.dtype)
+
+
+def _gather_samples(draw: Draw) -> list[Sample]:
+    return [
+        sample(draw(4, 19), np.array([3, 0, 3])),
+        sample(draw(5), np.arange(21) % 4),
+        sample(draw(3, 4, 2), np.array([[0], [2]]), np.array([1, 1, 3])),
+        sample(draw(3), np.array(1)),
+        sample(draw(0, 3), np.zeros(0, INT64)),
+    ]
+
+
+gather: Builder = built_in(
+    "gather",
+    Kind.INDEXING,
+    compute=lambda x, *indices: x[_clamped(x, indices)],
+    infer=_infer_gather,
+    gradient=first_input(
+        lambda node, grad: scatter_add(ops.filled_like(node.inputs[0], 0), grad, *node.inputs[1:])
+    ),
+    samples=_gather_samples,
+)
+
+
+def _infer_scatter(x: TensorSpec, updates: TensorSpec, *indices: TensorSpec) -> TensorSpec:
+    expected = _infer_gather(x, *indices).shape
+    if not may_match(updates.shape, expected):
+        raise ShapeError(f"the updates must have shape {expected}, not {updates.shape}")
+    return x
+
+
+def _updates_follow(types: Sequence[OperandType]) -> list[DType]:
+    x, _, *indices = map(np.dtype, types)
+    return [x, x, *indices]
+
+
+def _scatter(name: str, write: Callable[..., Any], gradient: GradientRule) -> Builder:
+    def compute(x: Array, updates: Array, *indices: Array) -> Array:
+        result = x.copy()
+        write(result, _clamped(x, indices), updates)
+        return result
+
+    return built_in(
+        name,
+        Kind.INDEXING,
+        compute=compute,
+        infer=_infer_scatter,
+        promote=_updates_follow,
+        gradient=gradient,
+        samples=lambda draw: [
+            sample(x, draw(*x[tuple(indices)].shape), *indices)
+            for (x, *indices), _ in _gather_samples(draw)
+        ],
+    )
+
+
+def _add_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
+    indices = node.inputs[2:]
+    return [grad, gather(grad, *indices), *[None] * len(indices)]
+
+
+def _set_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
+    x, updates, *indices = node.inputs
+    # Writing each update's number in the same way shows which of them was the last at its place.
+    trailing = x.ndim - len(indices)
+    positions = ops.shape_of(updates)[: updates.ndim - trailing]
+    numbers = ops.iota(shape=positions)
+    last = scatter_set(ops.filled(ops.shape_of(x)[: len(indices)], 0, INT64), numbers, *indices)
+    survives = ops.reshape(gather(last, *indices) == numbers, shape=positions + (1,) * trailing)
+    return [
+        scatter_set(grad, ops.filled_like(updates, 0), *indices),
+        ops.where(survives, gather(grad, *indices), 0),
+        *[None] * len(indices),
+    ]
+
+
+def _write_in_order(result: Array, indices: tuple[Array, ...], updates: Array) -> None:
+    # NumPy does not promise which of several writes to one place stays.
+    places = np.broadcast_arrays(*indices)
+    flat = np.ravel_multi_index(places, [max(size, 1) for size in result.shape[: len(indices)]])
+    _, from_end = np.unique(np.ravel(flat)[::-1], return_index=True)
+    last = np.size(flat) - 1 - from_end
+    rows = updates.reshape(np.size(flat), *result.shape[len(indices) :])
+    result[tuple(place.ravel()[last] for place in places)] = rows[last]
+
+
+scatter_add: Builder = _scatter("scatter_add", np.add.at, _add_gradient)
+scatter_set: Builder = _scatter("scatter_set", _write_in_order, _set_gradient)

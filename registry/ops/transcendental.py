@@ -1,0 +1,100 @@
+"""Exponentials, logarithms, and trigonometric and hyperbolic functions."""
+
+import math
+
+import numpy as np
+
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import Builder
+from tensorplay.registry.ops.elementwise import POSITIVE, WITHIN_ONE, from_ufunc
+
+exp: Builder = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
+expm1: Builder = from_ufunc(
+    "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
+)
+log: Builder = from_ufunc(
+    "log", np.log, lambda g, x, y: g / x, "The natural logarithm.", domain=POSITIVE
+)
+log1p: Builder = from_ufunc(
+    "log1p",
+    np.log1p,
+    lambda g, x, y: g / (1 + x),
+    "`log(1 + x)`, accurate near 0.",
+    domain=POSITIVE,
+)
+log2: Builder = from_ufunc(
+    "log2", np.log2, lambda g, x, y: g / x / math.log(2), "The binary logarithm.", domain=POSITIVE
+)
+log10: Builder = from_ufunc(
+    "log10",
+    np.log10,
+    lambda g, x, y: g / x / math.log(10),
+    "The decimal logarithm.",
+    domain=POSITIVE,
+)
+
+sin: Builder = from_ufunc("sin", np.sin, lambda g, x, y: g * cos(x), "The sine.")
+cos: Builder = from_ufunc("cos", np.cos, lambda g, x, y: -g * sin(x), "The cosine.")
+tan: Builder = from_ufunc(
+    "tan", np.tan, lambda g, x, y: g * (1 + y**2), "The tangent.", domain=WITHIN_ONE
+)
+asin: Builder = from_ufunc(
+    "asin",
+    np.arcsin,
+    lambda g, x, y: g / ops.sqrt((1 - x) * (1 + x)),
+    "The inverse sine.",
+    domain=WITHIN_ONE,
+)
+acos: Builder = from_ufunc(
+    "acos",
+    np.arccos,
+    lambda g, x, y: -g / ops.sqrt((1 - x) * (1 + x)),
+    "The inverse cosine.",
+    domain=WITHIN_ONE,
+)
+atan: Builder = from_ufunc(
+    "atan", np.arctan, lambda g, x, y: g / (1 + x**2), "The inverse tangent."
+)
+
+sinh: Builder = from_ufunc("sinh", np.sinh, lambda g, x, y: g * cosh(x), "The hyperbolic sine.")
+cosh: Builder = from_ufunc("cosh", np.cosh, lambda g, x, y: g * sinh(x), "The hyperbolic cosine.")
+tanh: Builder = from_ufunc(
+    "tanh", np.tanh, lambda g, x, y: g * (1 - y**2), "The hyperbolic tangent."
+)
+asinh: Builder = from_ufunc(
+    "asinh", np.arcsinh, lambda g, x, y: g / cosh(y), "The inverse hyperbolic sine."
+)
+acosh: Builder = from_ufunc(
+    "acosh",
+    np.arccosh,
+    lambda g, x, y: g / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),
+    "The inverse hyperbolic cosine.",
+    domain=(1.2, 4),
+)
+atanh: Builder = from_ufunc(
+    "atanh",
+    np.arctanh,
+    lambda g, x, y: g / ((1 - x) * (1 + x)),
+    "The inverse hyperbolic tangent.",
+    domain=WITHIN_ONE,
+)
+
+
+def _hypot_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
+    radius = ops.where(y == 0, 1, y)
+    return [g * (a / radius), g * (b / radius)]
+
+
+def _atan2_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
+    # Dividing twice by the radius keeps its square from overflowing.
+    radius = hypot(a, b)
+    return [g * (b / radius / radius), -g * (a / radius / radius)]
+
+
+hypot: Builder = from_ufunc(
+    "hypot", np.hypot, _hypot_derivative, "`sqrt(a**2 + b**2)` without overflow; slope 0 at 0."
+)
+atan2: Builder = from_ufunc(
+    "atan2", np.arctan2, _atan2_derivative, "The angle of the point (b, a)."
+)

@@ -1,0 +1,119 @@
+"""The ops by name, and what is known of each one's gradient."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
+from tensorplay.registry.op import GradientRule, NoGradient, Op
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ops: dict[str, Op] = {}
+_gradients: dict[str, GradientRule | NoGradient] = {}
+_overrides: ContextVar[Mapping[str, GradientRule]] = ContextVar(
+    "overrides", default=MappingProxyType({})
+)
+
+
+def add_op(op: Op) -> None:
+    """Enter `op` under its name."""
+    if not (isinstance(op.name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", op.name)):
+        raise ArgumentError(f"an op's name must be in snake case, like 'my_op', not {op.name!r}")
+    holder = _ops.setdefault(op.name, op)
+    if holder is not op:
+        owner = "TensorPlay" if _is_built_in(holder) else f"the op declared at {holder.source}"
+        raise ArgumentError(f"the op name {op.name!r} is taken by {owner}; choose another")
+
+
+def find_op(name: str) -> Op:
+    """The op called `name`."""
+    try:
+        return _ops[name]
+    except (KeyError, TypeError):
+        raise UnknownNameError(
+            f"there is no op named {name!r}; declare it with tp.registry.declare_op"
+        ) from None
+
+
+def all_ops() -> list[Op]:
+    """Every op, in the order of declaration."""
+    return list(_ops.values())
+
+
+def register_gradient(name: str) -> Callable[[Function], Function]:
+    """A decorator that makes `rule(node, *grads)` the gradient of the op `name`.
+
+    The rule gets one gradient per output and returns a tensor or None per input. It need not undo
+    broadcasting, and it is written without conjugates.
+    """
+    find_op(name)
+
+    def register(rule: Function) -> Function:
+        _set_gradient(name, checked_callable(rule, "a gradient rule"))
+        return rule
+
+    return register
+
+
+def register_non_differentiable(name: str, reason: str) -> None:
+    """State that the op `name` contributes nothing to gradients, and why."""
+    find_op(name)
+    if not (isinstance(reason, str) and reason.strip()):
+        raise ArgumentError(f"give the reason why {name!r} has no gradient, as text")
+    _set_gradient(name, NoGradient(reason))
+
+
+def override_gradient(rules: Mapping[str, GradientRule]) -> AbstractContextManager[None]:
+    """Use other rules, by op name, for every derivative built inside the `with` block."""
+    if not isinstance(rules, Mapping):
+        raise ArgumentTypeError(f"expected a dict from op names to rules, not {rules!r}")
+    return _overriding(
+        {find_op(name).name: checked_callable(rule, "a rule") for name, rule in rules.items()}
+    )
+
+
+def registered_gradient(name: str) -> GradientRule | NoGradient | None:
+    """The op's own rule, its reason for none, or None if it has neither."""
+    return _gradients.get(name)
+
+
+def effective_gradient(name: str) -> GradientRule | NoGradient | None:
+    """`registered_gradient`, unless an override is in force."""
+    overrides = _overrides.get()
+    return overrides[name] if name in overrides else _gradients.get(name)
+
+
+def checked_callable(function: Function, what: str) -> Function:
+    """`function`, if it is one."""
+    if not callable(function):
+        raise ArgumentTypeError(f"{what} must be a function, not {function!r}")
+    return function
+
+
+@contextmanager
+def _overriding(rules: Mapping[str, GradientRule]) -> Iterator[None]:
+    token = _overrides.set({**_overrides.get(), **rules})
+    try:
+        yield
+    finally:
+        _overrides.reset(token)
+
+
+def _set_gradient(name: str, gradient: GradientRule | NoGradient) -> None:
+    if name in _gradients:
+        state = "is marked non-differentiable"
+        if not isinstance(_gradients[name], NoGradient):
+            state = "has a gradient rule"
+        raise ArgumentError(
+            f"the op {name!r} {state} already; use tp.registry.override_gradient to replace that"
+        )
+    _gradients[name] = gradient
+
+
+def _is_built_in(op: Op) -> bool:
+    module = getattr(op.expand, "__module__", None) or ""
+    return op.primitive or module.startswith("tensorplay.")

@@ -1,0 +1,78 @@
+"""Arguments that several array functions share: shapes, and values bound for a fixed type."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import INT64, DType, as_array, extremes, is_inexact
+from tensorplay.graph.errors import ArgumentError, ConversionError
+from tensorplay.graph.shapes import as_integer
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type, constant_node, holds_tensors
+from tensorplay.registry.attributes import Size
+
+
+def as_size(size: Any) -> Size:
+    """An int, or a scalar integer tensor as int64."""
+    if isinstance(size, Tensor):
+        return as_type(size, INT64) if size.dtype.kind in "iu" else size
+    return as_integer(size, "a size (tp.shape gives those that are unknown)")
+
+
+def as_sizes(shape: Any) -> tuple[Size, ...]:
+    """A shape argument: one size, or several."""
+    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
+    return tuple(map(as_size, shape if is_sequence else [shape]))
+
+
+def larger(first: Size, second: Size) -> Size:
+    """The larger of two sizes."""
+    if isinstance(first, int) and isinstance(second, int):
+        return max(first, second)
+    return ops.maximum(first, second)
+
+
+def smaller(first: Size, second: Size) -> Size:
+    """The smaller of two sizes."""
+    if isinstance(first, int) and isinstance(second, int):
+        return min(first, second)
+    return ops.minimum(first, second)
+
+
+def tensor_list(tensors: Any) -> Sequence[Any]:
+    """An argument that must be a non-empty sequence of tensors or arrays."""
+    items = list(tensors) if isinstance(tensors, Iterable) else []
+    if not items:
+        raise ArgumentError(f"expected a list of at least one tensor, not {tensors!r}")
+    return items
+
+
+def converted(value: Any, dtype: DType) -> Tensor:
+    """`value` as a tensor of `dtype`, refused as a feed is where that would change its meaning.
+
+    An array is checked now, and a tensor in each run.
+    """
+    if not holds_tensors(value):
+        return constant_node(as_array(value, dtype))
+    x = as_tensor(value)
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        raise ConversionError(f"{x.dtype} cannot become {dtype}; take tp.real or tp.abs first")
+    result = as_type(x, dtype)
+    if np.can_cast(x.dtype, dtype) or (is_inexact(dtype) and not is_inexact(x.dtype)):
+        return result
+    if is_inexact(dtype):
+        kept, reason = ops.isfinite(result) | ~ops.isfinite(x), "is too large"
+    else:
+        kept, reason = _survives(x, result), "is out of range or not whole"
+    message = f"a {x.dtype} value {reason}, and cannot become {dtype}; use tp.astype if it is meant"
+    return ops.require(result, kept, error="conversion", message=message)
+
+
+def _survives(x: Tensor, result: Tensor) -> Tensor:
+    kept = (as_type(result, x.dtype) == x) & ((result < 0) == (x < 0))
+    if x.dtype.kind == "f":
+        # The largest integer can round up to the float that saturated to it.
+        kept &= x < float(extremes(result.dtype)[1] + 1)
+    return kept

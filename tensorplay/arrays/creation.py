@@ -1,0 +1,120 @@
+"""Functions that make tensors from nothing, from shapes, or from arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger
+from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.dtypes import FLOAT64, INT64, as_array, as_dtype
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.graph import root_of
+from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.shapes import as_shape
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type, constant_node, holds_tensors
+
+
+@builds_nodes
+def placeholder(dtype: Any, shape: Any, name: str | None = None) -> Tensor:
+    """A tensor whose value each run feeds.
+
+    A dimension is an int, None, or a name. Equal names must be fed equal sizes.
+    """
+    if shape is None:
+        raise ArgumentTypeError("the rank must be known; write a shape like (None, 3), or ()")
+    with changed_scope(graph=root_of(current_graph())):
+        return ops.placeholder(shape=as_shape(shape), dtype=as_dtype(dtype), name=name)
+
+
+@builds_nodes
+def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor that holds a copy of `value`."""
+    return constant_node(as_array(value, None if dtype is None else as_dtype(dtype)), name)
+
+
+@builds_nodes
+def asarray(obj: Any, /, dtype: Any = None) -> Tensor:
+    """`obj` as a tensor: itself, a stack of the tensors that it lists, or a constant."""
+    if dtype is None:
+        return as_tensor(obj)
+    if holds_tensors(obj):
+        return as_type(as_tensor(obj), as_dtype(dtype))
+    return constant(obj, dtype)
+
+
+@builds_nodes
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    """A tensor with `fill_value` everywhere."""
+    value = as_tensor(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
+    return ops.broadcast_to(value, shape=as_sizes(shape))
+
+
+@builds_nodes
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
+    """Zeros, by default float64."""
+    return full(shape, 0, FLOAT64 if dtype is None else dtype)
+
+
+@builds_nodes
+def ones(shape: Any, dtype: Any = None) -> Tensor:
+    """Ones, by default float64."""
+    return full(shape, 1, FLOAT64 if dtype is None else dtype)
+
+
+@builds_nodes
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None) -> Tensor:
+    """`fill_value` in the shape of x, and by default its type."""
+    x = as_tensor(x)
+    return full(ops.shape_of(x), fill_value, x.dtype if dtype is None else dtype)
+
+
+@builds_nodes
+def zeros_like(x: Any, /, dtype: Any = None) -> Tensor:
+    """Zeros in the shape of x, and by default its type."""
+    return full_like(x, 0, dtype)
+
+
+@builds_nodes
+def ones_like(x: Any, /, dtype: Any = None) -> Tensor:
+    """Ones in the shape of x, and by default its type."""
+    return full_like(x, 1, dtype)
+
+
+@builds_nodes
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    """Evenly spaced values in [start, stop). The bounds may be sizes from `tp.shape`."""
+    if stop is None:
+        start, stop = 0, start
+    if isinstance(step, Tensor) or as_array(step).ndim or step == 0:
+        raise ArgumentError(f"the step must be a number other than 0, not {step!r}")
+    if holds_tensors([start, stop]):
+        start, stop, step = as_size(start), as_size(stop), as_size(step)
+        is_plain = isinstance(start, int) and (start, step) == (0, 1)
+        count = larger(stop if is_plain else -((start - stop) // step), 0)
+        natural = INT64
+    else:
+        start, stop, step = (as_array(bound).item() for bound in (start, stop, step))
+        natural = as_array([start, stop, step]).dtype
+        count = _count(start, stop, step)
+    values = start + as_type(ops.iota(shape=(count,)), natural) * step
+    return values if dtype is None else as_type(values, as_dtype(dtype))
+
+
+@builds_nodes
+def eye(n_rows: Any, n_cols: Any = None, /, k: int = 0, dtype: Any = None) -> Tensor:
+    """A matrix with ones on its k-th diagonal, by default float64."""
+    rows = ops.iota(shape=(as_size(n_rows), 1))
+    columns = ops.iota(shape=(as_size(n_rows if n_cols is None else n_cols),))
+    return as_type(rows + as_size(k) == columns, FLOAT64 if dtype is None else as_dtype(dtype))
+
+
+def _count(start: Any, stop: Any, step: Any) -> int:
+    if all(isinstance(bound, int) for bound in (start, stop, step)):
+        return max(-int((start - stop) // step), 0)
+    steps = (stop - start) / step
+    if isinstance(steps, complex) or not np.isfinite(steps):
+        raise ArgumentError(f"cannot count from {start} to {stop} in steps of {step}")
+    return max(math.ceil(steps), 0)

@@ -1,0 +1,285 @@
+"""Reading and updating by NumPy's index expressions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorplay.arrays.arguments import as_size, converted, larger, smaller
+from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import BOOL, INT64, as_array
+from tensorplay.graph.errors import (
+    ArgumentError,
+    ConversionError,
+    IndexTypeError,
+    OutOfRangeError,
+    ShapeError,
+)
+from tensorplay.graph.shapes import MAX_ELEMENTS, as_axis, as_integer, broadcast_shapes, may_match
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, holds_tensors
+from tensorplay.registry.attributes import Size
+
+_EVERYTHING = slice(None)
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """An index expression as steps: add axes, flip, take a window, then gather or drop axes."""
+
+    added: list[int]
+    flipped: list[int]
+    # The attributes of a slice op, or None for the whole tensor.
+    window: dict[str, list[Size]] | None
+    gathered: dict[int, Tensor]
+    # Where the index arrays' axes go in the result.
+    placed: list[int]
+    dropped: list[int]
+
+
+@builds_nodes
+def getitem(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`."""
+    selection = _select(x, key)
+    result = _window(_oriented(x, selection), selection)
+    if selection.gathered:
+        leading = moveaxis(result, list(selection.gathered), range(len(selection.gathered)))
+        rows = ops.gather(leading, *selection.gathered.values())
+        return moveaxis(rows, range(len(selection.placed)), selection.placed)
+    return squeeze(result, selection.dropped) if selection.dropped else result
+
+
+@dataclass(frozen=True)
+class Updater:
+    """What `x.at` and `x.at[key]` are."""
+
+    x: Tensor
+    key: Any = ...
+
+    def __getitem__(self, key: Any) -> "Updater":
+        return Updater(self.x, key)
+
+    def set(self, value: Any) -> Tensor:
+        """A copy of x with `value` at the key. Of several writes to one place, the last wins."""
+        return at(self.x, self.key, value, ops.scatter_set, lambda old, new: new)
+
+    def add(self, value: Any) -> Tensor:
+        """A copy of x with `value` added at the key, once for each time that a place is named."""
+        return at(self.x, self.key, value, ops.scatter_add, ops.add)
+
+
+@builds_nodes
+def at(
+    x: Tensor, key: Any, value: Any, scatter: Callable[..., Tensor], combine: Callable[..., Tensor]
+) -> Tensor:
+    """x updated at `key`: by `scatter` for index arrays, else by `combine(old, value)`."""
+    selection = _select(x, key)
+    whole = _oriented(x, selection)
+    part, value = _window(whole, selection), converted(value, x.dtype)
+    if selection.gathered:
+        part = _scattered(part, selection, value, scatter)
+    else:
+        kept = [ops.size_of(part, a) for a in range(part.ndim) if a not in selection.dropped]
+        part = combine(part, expand_dims(_stretched(value, kept), selection.dropped))
+    if selection.window is not None:
+        window = selection.window | {"shape": ops.shape_of(whole)}
+        inside = ops.pad(ops.filled(selection.window["shape"], True, BOOL), **window)
+        part = ops.where(inside, ops.pad(part, **window), whole)
+    if selection.flipped:
+        part = ops.flip(part, axis=selection.flipped)
+    return ops.reshape(part, shape=ops.shape_of(x))
+
+
+@builds_nodes
+def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
+    """The slices of x at `indices` along an axis; of the flattened x if `axis` is None."""
+    x = ravel(x) if axis is None else as_tensor(x)
+    return getitem(x, (*[_EVERYTHING] * as_axis(axis or 0, x.ndim), _integers(indices)))
+
+
+@builds_nodes
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
+    """For each line of x along an axis, its elements at that line's `indices`."""
+    x, indices = ravel(x) if axis is None else as_tensor(x), as_tensor(_integers(indices))
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"the indices must have {x.ndim} dimensions, not {indices.ndim}")
+    chosen = as_axis(axis or 0, x.ndim)
+    lines = [
+        _checked(indices, x, chosen) if other == chosen else ops.positions_along(x, other)
+        for other in range(x.ndim)
+    ]
+    return ops.gather(x, *lines)
+
+
+def _oriented(x: Tensor, selection: _Selection) -> Tensor:
+    x = expand_dims(x, selection.added) if selection.added else x
+    return ops.flip(x, axis=selection.flipped) if selection.flipped else x
+
+
+def _window(x: Tensor, selection: _Selection) -> Tensor:
+    return x if selection.window is None else ops.slice(x, **selection.window)
+
+
+def _scattered(
+    x: Tensor, selection: _Selection, value: Tensor, scatter: Callable[..., Tensor]
+) -> Tensor:
+    axes, indices = list(selection.gathered), list(selection.gathered.values())
+    leading = moveaxis(x, axes, range(len(axes)))
+    front = range(len(selection.placed))
+    read = moveaxis(ops.gather(leading, *indices), front, selection.placed)
+    updates = moveaxis(_stretched(value, ops.shape_of(read)), selection.placed, front)
+    return moveaxis(scatter(leading, updates, *indices), range(len(axes)), axes)
+
+
+def _stretched(value: Tensor, shape: Sequence[Size]) -> Tensor:
+    extra = value.ndim - len(shape)
+    return ops.broadcast_to(squeeze(value, range(extra)) if extra > 0 else value, shape=shape)
+
+
+def _select(x: Tensor, key: Any) -> _Selection:
+    entries, adjacent = _entries(x, key)
+    added = [axis for axis, entry in enumerate(entries) if entry is None]
+    own_axis = {axis: axis - sum(a < axis for a in added) for axis in range(len(entries))}
+    picks = {a: e for a, e in enumerate(entries) if e is not None and not isinstance(e, slice)}
+    for axis, pick in picks.items():
+        _check_now(pick, x, own_axis[axis])
+    # An int is a window of one if its range is known. Beside an array, NumPy treats it as one.
+    plain = all(
+        isinstance(pick, int) and isinstance(x.shape[own_axis[axis]], int)
+        for axis, pick in picks.items()
+    )
+    ranges = [entry if isinstance(entry, slice) else _EVERYTHING for entry in entries]
+    gathered = {}
+    for axis, pick in picks.items():
+        if plain:
+            ranges[axis] = slice(pick, pick + 1 or None)
+        else:
+            gathered[axis] = _checked(as_tensor(pick), x, own_axis[axis])
+    flipped = [axis for axis, entry in enumerate(ranges) if _step(entry) < 0]
+    window = None
+    if not all(map(_is_everything, ranges)):
+        sizes = [1 if a in added else ops.size_of(x, own_axis[a]) for a in range(len(entries))]
+        columns = zip(*map(_resolve, ranges, sizes), strict=True)
+        window = dict(zip(("starts", "steps", "shape"), map(list, columns), strict=True))
+    first = min(gathered, default=0) if adjacent else 0
+    placed = list(range(first, first + _broadcast_rank(list(gathered.values()))))
+    return _Selection(added, flipped, window, gathered, placed, list(picks) if plain else [])
+
+
+def _broadcast_rank(indices: Sequence[Tensor]) -> int:
+    try:
+        return len(broadcast_shapes(*(index.shape for index in indices)))
+    except ShapeError as error:
+        raise OutOfRangeError(f"the index arrays' {error}") from None
+
+
+def _entries(x: Tensor, key: Any) -> tuple[list[Any], bool]:
+    """None or an index for each axis, and whether no slice lies between the ints and arrays."""
+    written = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
+    kinds = "".join("s" if e is None or e is ... or isinstance(e, slice) else "a" for e in written)
+    spare = x.ndim - sum(map(_axes_taken, written))
+    ellipses = sum(entry is ... for entry in written)
+    if spare < 0 or ellipses > 1:
+        raise OutOfRangeError(f"too many indices for {x.ndim} dimensions, or more than one `...`")
+    entries: list[Any] = []
+    for entry in written if ellipses else [*written, ...]:
+        if entry is ...:
+            entries += [_EVERYTHING] * spare
+        elif _is_mask(entry):
+            axis = sum(earlier is not None for earlier in entries)
+            entries += _mask_positions(entry, x.shape[axis : axis + entry.ndim])
+        else:
+            entries.append(entry)
+    return entries, "s" not in kinds.strip("s")
+
+
+def _entry(item: Any) -> Any:
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    is_fixed = not holds_tensors(item)
+    if is_fixed and _is_mask(mask := _index_array(item)) and mask.ndim:
+        return mask
+    index = _integers(item)
+    return int(index) if is_fixed and not index.ndim else index
+
+
+def _index_array(item: Any) -> Any:
+    try:
+        array = as_array(item)
+    except ConversionError as error:
+        raise IndexTypeError(f"{item!r} is not an index: {error}") from None
+    return array.astype(INT64) if array.size == 0 and isinstance(item, list | tuple) else array
+
+
+def _integers(item: Any) -> Any:
+    index = as_tensor(item) if holds_tensors(item) else _index_array(item)
+    if index.dtype.kind == "b":
+        raise IndexTypeError(
+            "a boolean index would give a shape that depends on values; "
+            "keep the shape with tp.where(mask, x, 0)"
+        )
+    if index.dtype.kind not in "iu":
+        raise IndexTypeError(f"indices must be integers, not {index.dtype}")
+    return index
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, np.ndarray) and entry.dtype == BOOL
+
+
+def _axes_taken(entry: Any) -> int:
+    return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
+
+
+def _mask_positions(mask: Any, shape: Any) -> list[Any]:
+    if not may_match(mask.shape, shape):
+        raise OutOfRangeError(f"a mask of shape {mask.shape} does not fit axes of shape {shape}")
+    return list(np.nonzero(mask))
+
+
+def _check_now(index: Any, x: Tensor, axis: int) -> None:
+    size = x.shape[axis]
+    if isinstance(size, int) and not isinstance(index, Tensor) and np.size(index):
+        for value in (int(np.min(index)), int(np.max(index))):
+            if not -size <= value < size:
+                raise OutOfRangeError(f"index {value} is out of range for an axis of size {size}")
+
+
+def _checked(index: Tensor, x: Tensor, axis: int) -> Tensor:
+    return ops.check_indices(index, ops.size_of(x, axis), what="index", wrap=True)
+
+
+def _is_everything(entry: slice) -> bool:
+    return entry.start is None and entry.stop is None and abs(_step(entry)) == 1
+
+
+def _step(entry: slice) -> int:
+    step = 1 if entry.step is None else as_integer(entry.step, "a slice's step")
+    if step == 0:
+        raise ArgumentError("a slice's step cannot be 0")
+    return max(-MAX_ELEMENTS, min(step, MAX_ELEMENTS))
+
+
+def _resolve(entry: slice, size: Size) -> tuple[Size, int, Size]:
+    """The start, step and count of a slice, in the flipped axis if its step is negative."""
+    if _is_everything(entry):
+        return 0, 1, size
+    step = _step(entry)
+    start = 0 if entry.start is None else _bound(entry.start, step, size)
+    stop = size if entry.stop is None else _bound(entry.stop, step, size)
+    length = larger(stop - start, 0)
+    return start, abs(step), length if abs(step) == 1 else (length + abs(step) - 1) // abs(step)
+
+
+def _bound(written: Any, step: int, size: Size) -> Size:
+    bound = as_size(written)
+    if isinstance(bound, Tensor):
+        bound = bound if step > 0 else ~bound
+        return ops.clip(ops.where(bound < 0, bound + size, bound), 0, size)
+    bound = max(-MAX_ELEMENTS, min(bound if step > 0 else ~bound, MAX_ELEMENTS))
+    if bound < 0:
+        return larger(size + bound, 0)
+    return smaller(bound, size) if bound else 0

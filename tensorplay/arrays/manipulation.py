@@ -1,0 +1,162 @@
+"""Functions that rearrange elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorplay.arrays.arguments import as_sizes, larger, tensor_list
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.shapes import as_axes, as_axis, common_shape, may_be_equal
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, promote_operands
+from tensorplay.registry.attributes import DIMENSION_SIZE, Size
+
+Axes = int | Sequence[int]
+
+
+@builds_nodes
+def shape(x: Any, /) -> tuple[Size, ...]:
+    """The dimensions of x: an int where it is known, else a scalar tensor.
+
+    They are accepted wherever a shape is, and so is integer arithmetic on them.
+    """
+    return ops.shape_of(as_tensor(x))
+
+
+@builds_nodes
+def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape. One size may be -1, for whatever is left."""
+    x, sizes = as_tensor(x), list(as_sizes(shape))
+    missing = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == -1]
+    if len(missing) > 1:
+        raise ShapeError("only one size can be -1")
+    for axis in missing:
+        sizes[axis] = _size_left(x, sizes[:axis] + sizes[axis + 1 :])
+    return ops.reshape(x, shape=sizes)
+
+
+def _size_left(x: Tensor, given: Sequence[Size]) -> Size:
+    """`x.size / prod(given)`, cancelling first so that it is an int whenever it can be."""
+    axes = list(range(x.ndim))
+    unmatched = []
+    for size in given:
+        axis = next((axis for axis in axes if _is_dimension(size, x, axis)), None)
+        if axis is None:
+            unmatched.append(size)
+        else:
+            axes.remove(axis)
+    total, divisor = ops.product([ops.size_of(x, axis) for axis in axes]), ops.product(unmatched)
+    if isinstance(divisor, Tensor):
+        return total // larger(divisor, 1)
+    if divisor <= 0 or (isinstance(total, int) and total % divisor and x.size is not None):
+        raise ShapeError(f"no size in place of -1 fits {x.shape} to the others, {tuple(given)}")
+    return total if divisor == 1 else total // divisor
+
+
+def _is_dimension(size: Size, x: Tensor, axis: int) -> bool:
+    if isinstance(size, int):
+        return size > 0 and size == x.shape[axis]
+    if size.node.op != DIMENSION_SIZE:
+        return False
+    (measured,), measured_axis = size.node.inputs, size.node.attrs["axis"]
+    same_name = isinstance(x.shape[axis], str) and x.shape[axis] == measured.shape[measured_axis]
+    return same_name or (measured is x and measured_axis == axis)
+
+
+@builds_nodes
+def ravel(x: Any, /) -> Tensor:
+    """The elements in one dimension."""
+    return reshape(x, -1)
+
+
+@builds_nodes
+def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
+    """x with new axes of size 1 at the given positions of the result."""
+    x = as_tensor(x)
+    rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    added, sizes = as_axes(axis, rank), iter(ops.shape_of(x))
+    return ops.reshape(x, shape=[1 if a in added else next(sizes) for a in range(rank)])
+
+
+@builds_nodes
+def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
+    """x without the given axes of size 1; by default, without all that are known to be 1."""
+    x = as_tensor(x)
+    ones = [a for a, size in enumerate(x.shape) if size == 1]
+    removed = as_axes(ones if axis is None else axis, x.ndim)
+    if not all(may_be_equal(x.shape[a], 1) for a in removed):
+        raise ShapeError(f"axes {removed} of shape {x.shape} do not all have size 1")
+    return ops.reshape(x, shape=[ops.size_of(x, a) for a in range(x.ndim) if a not in removed])
+
+
+@builds_nodes
+def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
+    """x with axis i of the result taken from its axis `axes[i]`."""
+    x = as_tensor(x)
+    return ops.permute_dims(x, axes=as_axes(axes, x.ndim))
+
+
+@builds_nodes
+def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
+    """`permute_dims`, by default reversing the axes."""
+    x = as_tensor(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+@builds_nodes
+def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
+    """x with two axes exchanged."""
+    x = as_tensor(x)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
+    swapped = {first: second, second: first}
+    return ops.permute_dims(x, axes=[swapped.get(axis, axis) for axis in range(x.ndim)])
+
+
+@builds_nodes
+def matrix_transpose(x: Any, /) -> Tensor:
+    """x with its last two axes exchanged."""
+    return swapaxes(x, -2, -1)
+
+
+@builds_nodes
+def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
+    """x with some axes moved, and the others in their old order."""
+    x = as_tensor(x)
+    sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ShapeError("source and destination must name equally many axes")
+    moved = dict(zip(destinations, sources, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in sources)
+    axes = [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)]
+    return x if axes == sorted(axes) else ops.permute_dims(x, axes=axes)
+
+
+@builds_nodes
+def flip(x: Any, /, axis: Axes | None = None) -> Tensor:
+    """x reversed along some axes, by default all."""
+    x = as_tensor(x)
+    return ops.flip(x, axis=as_axes(axis, x.ndim))
+
+
+@builds_nodes
+def broadcast_to(x: Any, /, shape: Any) -> Tensor:
+    """x repeated along its axes of size 1, and along new leading ones."""
+    return ops.broadcast_to(x, shape=as_sizes(shape))
+
+
+@builds_nodes
+def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
+    """Tensors joined along an existing axis; flattened first if `axis` is None."""
+    parts = promote_operands(tensor_list(arrays))
+    if axis is None:
+        parts, axis = [ravel(part) for part in parts], 0
+    return ops.concat(*parts, axis=as_axis(axis, parts[0].ndim))
+
+
+@builds_nodes
+def stack(arrays: Any, /, axis: int = 0) -> Tensor:
+    """Tensors of one shape joined along a new axis."""
+    parts = promote_operands(tensor_list(arrays))
+    common_shape(*(part.shape for part in parts))
+    return concat([expand_dims(part, axis) for part in parts], axis)

@@ -1,0 +1,69 @@
+"""A gradient on its way back through the graph, and the mask that `where` gives it.
+
+An element that `where` did not select must contribute exactly 0, even where a rule further back
+multiplies it by infinity. So a cotangent remembers which of its elements are live, and the sweep
+zeroes the others after every rule.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorplay.graph.dtypes import FLOAT32
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import must_match
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type
+from tensorplay.registry.op import Kind
+from tensorplay.registry.table import find_op, registered_gradient
+
+
+class Cotangent(NamedTuple):
+    """A gradient, which is 0 wherever its mask, if it has one, is false."""
+
+    value: Tensor
+    # Boolean, and it broadcasts to the value's shape.
+    mask: Tensor | None = None
+
+
+def either(masks: Sequence[Tensor | None]) -> Tensor | None:
+    """The mask of a sum of terms."""
+    present = [mask for mask in masks if mask is not None]
+    if len(present) < len(masks):
+        return None
+    return functools.reduce(operator.or_, dict.fromkeys(present))
+
+
+def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tensor | None]:
+    """For each input of `node`, where its term is live, before any broadcast is undone."""
+    mask = either([cotangent.mask for cotangent in cotangents if cotangent is not None])
+    kind = find_op(node.op).kind
+    if node.op == "where":
+        chosen = node.inputs[0]
+        return [None, *(side if mask is None else side & mask for side in (chosen, ~chosen))]
+    if mask is not None and kind is Kind.ELEMENTWISE:
+        return [mask] * len(node.inputs)
+    if mask is not None and kind is Kind.REDUCTION:
+        return [ops.with_kept_axes(node, _whole(mask, node.outputs[0]))]
+    rule = registered_gradient(node.op)
+    if mask is not None and kind in (Kind.MOVEMENT, Kind.INDEXING) and callable(rule):
+        # These rules only move and add elements, so they can carry the mask as ones and zeros.
+        moved = rule(node, as_type(_whole(mask, node.outputs[0]), FLOAT32))
+        return [None if counts is None else counts > 0 for counts in moved]
+    return [None] * len(node.inputs)
+
+
+def unbroadcast(term: Cotangent, x: Tensor) -> Cotangent:
+    """`term` summed to the shape of `x`. An element is live if any of its copies was."""
+    value, mask = term
+    if mask is not None and not must_match(value.shape, x.shape):
+        mask = ops.sum_like(_whole(mask, value), x)  # The sum of booleans is their `or`.
+    return Cotangent(ops.sum_like(value, x), mask)
+
+
+def _whole(mask: Tensor, x: Tensor) -> Tensor:
+    return (
+        mask if must_match(mask.shape, x.shape) else ops.broadcast_to(mask, shape=ops.shape_of(x))
+    )

@@ -1,0 +1,3 @@
+"""The devices that run programs. Internal."""
+
+__all__: list[str] = []

@@ -1,0 +1,162 @@
+"""Running programs as generated kernels, on any `Device`.
+
+Work is cached at two levels. A schedule and its kernels serve all feeds of one pattern of sizes; a
+runner, with buffers placed and arguments bound, serves feeds of exactly one signature.
+"""
+
+import itertools
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from tensorplay.backends.allocator import Allocation, Allocator
+from tensorplay.backends.base import Plan, PlannedKernel
+from tensorplay.backends.device import Device, Layout, Region, Runner
+from tensorplay.compiler.lowering import lower
+from tensorplay.compiler.memory import Lifetime, byte_count, lifetimes, padded, place_buffers
+from tensorplay.compiler.planner import make_schedule
+from tensorplay.compiler.program import Program, user_node
+from tensorplay.compiler.sizes import Sizes, count_flops
+from tensorplay.compiler.steps import Buffer, HostCall, Launch, Role, Schedule
+from tensorplay.compiler.symbols import Symbols
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.node import Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.op import Op
+
+_MAX_RUNNERS = 128
+_RESIDENT = (Role.VARIABLE, Role.CONSTANT)
+
+
+class _Compiled(NamedTuple):
+    symbols: Symbols
+    schedule: Schedule
+    alive: dict[Buffer, Lifetime]
+
+
+class _Linked(NamedTuple):
+    runner: Runner
+    borrowed_bytes: int
+    # Holding these keeps the runner's constants on the device.
+    allocations: list[Allocation]
+
+
+class CompiledBackend:
+    """One session's variables and plans on a device."""
+
+    def __init__(self, device: Device, memory_limit: int | None) -> None:
+        self._device = device
+        self._allocator = Allocator(device, memory_limit)
+        self._compiled: weakref.WeakKeyDictionary[Program, dict[bytes, _Compiled]]
+        self._compiled = weakref.WeakKeyDictionary()
+        self._linked: OrderedDict[Hashable, _Linked] = OrderedDict()
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._allocator.peak_bytes
+
+    def should_inline(self, op: Op) -> bool:
+        return True
+
+    def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
+        shapes = [feed.shape for feed in feeds]
+        key = (program, *shapes, *[feeds[position].tobytes() for position in program.size_feeds])
+        linked = self._linked.get(key)
+        if linked is None:
+            linked = self._link(self._layout(program, feeds))
+            self._linked[key] = linked
+            if len(self._linked) > _MAX_RUNNERS:
+                self._linked.popitem(last=False)
+        else:
+            self._linked.move_to_end(key)
+        if linked.borrowed_bytes:
+            self._allocator.admit(linked.borrowed_bytes)
+        return linked.runner(feeds)
+
+    def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
+        layout = self._layout(program, feeds)
+        steps = list(layout.schedule.all_steps())
+        outside = [*layout.borrowed, *(b for b in layout.byte_counts if b.role in _RESIDENT)]
+        return Plan(
+            peak_bytes=sum(layout.arena_sizes) + _total(layout, outside),
+            flops=count_flops(program.nodes, program, layout.sizes),
+            kernels=[PlannedKernel(_users(s.nodes)) for s in steps if isinstance(s, Launch)],
+            host_nodes=_users(step.node for step in steps if isinstance(step, HostCall)),
+        )
+
+    def assign(self, values: dict[Tensor, Array]) -> None:
+        # Allocating can fail and writing cannot, so either all variables change or none does.
+        regions = [Region(self._allocator.resident(variable).memory) for variable in values]
+        for region, array in zip(regions, values.values(), strict=True):
+            self._device.write(region, array)
+
+    def close(self) -> None:
+        self._linked.clear()
+        self._compiled.clear()
+        self._allocator.release()
+
+    def _layout(self, program: Program, feeds: Sequence[Array]) -> Layout:
+        sizes = Sizes(program, feeds)
+        symbols, schedule, alive = self._compile(program, sizes)
+        values = symbols.evaluate(sizes)
+        counts = {buffer: byte_count(buffer, values) for buffer in alive}
+        threshold, results = self._device.borrows_from, set(schedule.results)
+        borrowed = frozenset(
+            buffer
+            for buffer, count in counts.items()
+            if threshold is not None
+            and count >= threshold
+            and (buffer.role is Role.FEED or (buffer.role is Role.TEMPORARY and buffer in results))
+        )
+        in_arenas = {
+            buffer: count
+            for buffer, count in counts.items()
+            if buffer.role in (Role.TEMPORARY, Role.FEED) and buffer not in borrowed
+        }
+        places, arenas = place_buffers(in_arenas, alive, self._device.largest_arena)
+        return Layout(program, schedule, sizes, values, counts, places, arenas, borrowed)
+
+    def _compile(self, program: Program, sizes: Sizes) -> _Compiled:
+        known, pattern = self._compiled.setdefault(program, {}), sizes.pattern()
+        if pattern not in known:
+            symbols, target = Symbols(program, sizes), self._device.target
+            schedule = make_schedule(lower(program, symbols, target.has_tiles), target)
+            known[pattern] = _Compiled(symbols, schedule, lifetimes(schedule))
+        return known[pattern]
+
+    def _link(self, layout: Layout) -> _Linked:
+        allocator = self._allocator
+        resident = [buffer for buffer in layout.byte_counts if buffer.role in _RESIDENT]
+        held = {b: allocator.resident(b.key) for b in resident if allocator.is_resident(b.key)}
+        absent = [buffer for buffer in resident if buffer not in held]
+        self._make_room(layout.arena_sizes, _total(layout, [*absent, *layout.borrowed]))
+        held |= {buffer: allocator.resident(buffer.key) for buffer in absent}
+        regions = {buffer: Region(allocation.memory) for buffer, allocation in held.items()}
+        for buffer, (arena, offset) in layout.places.items():
+            regions[buffer] = Region(allocator.arenas[arena].memory, offset)
+        runner = self._device.link(layout, regions)
+        return _Linked(runner, _total(layout, layout.borrowed), list(held.values()))
+
+    def _make_room(self, arenas: Sequence[int], more: int) -> None:
+        """Have arenas of at least these sizes, and room for `more` bytes, or raise."""
+        allocator = self._allocator
+        if allocator.has_arenas(arenas) and allocator.in_use + more <= allocator.limit:
+            return
+        # Runners hold addresses in the old arenas. Those go first, so that the two never coexist.
+        earlier = [arena.byte_count for arena in allocator.arenas]
+        self._linked.clear()
+        allocator.arenas.clear()
+        allocator.require_room(sum(arenas) + more)
+        # Keeping the earlier sizes too spares runs that alternate from replacing each other's.
+        both = [max(pair) for pair in itertools.zip_longest(arenas, earlier, fillvalue=0)]
+        is_affordable = allocator.in_use + sum(both) + more <= allocator.limit
+        allocator.arenas.extend(map(allocator.allocate, both if is_affordable else arenas))
+
+
+def _total(layout: Layout, buffers: Iterable[Buffer]) -> int:
+    return sum(padded(layout.byte_counts[buffer]) for buffer in buffers)
+
+
+def _users(nodes: Iterable[Node]) -> list[Node]:
+    return list(dict.fromkeys(map(user_node, nodes)))

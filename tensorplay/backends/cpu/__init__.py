@@ -1,0 +1,1 @@
+"""The CPU: kernels compiled by LLVM, and run by a small native runtime on a pool of threads."""

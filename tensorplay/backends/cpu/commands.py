@@ -1,0 +1,104 @@
+"""A schedule as a table of commands for runtime.ll, which makes a whole run one native call."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from tensorplay.backends.cpu.jit import Function
+from tensorplay.backends.device import Layout
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.memory import evaluate
+from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Step
+from tensorplay.registry.ops import MAX_DETAILS
+
+# The table starts with the position to run from, the pool, and the failure record.
+FAILURE_RECORD = slice(2, 3 + MAX_DETAILS)
+FIRST_COMMAND = FAILURE_RECORD.stop
+
+# In the units of `Kernel.cost`, of which a core does some ten per nanosecond.
+_LAUNCH_COST = 200
+_SMALLEST_CHUNK_COST = 100_000
+INTERRUPT_COST = 200_000_000
+_CHUNKS_PER_THREAD = 8
+
+
+class _Opcode(IntEnum):
+    LAUNCH = 0
+    BEGIN = 1
+    END = 2
+    CHECK = 3
+    LEAVE = 4
+
+
+class Commands:
+    """The table of one layout."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        code: Mapping[Kernel, Function],
+        address_of: Callable[[Buffer], int],
+        pool: int,
+        threads: int,
+    ) -> None:
+        # What to do when the run stops at a position.
+        self.host_calls: dict[int, HostCall] = {}
+        # Where the table needs the address of a buffer that is not in an arena.
+        self.slots: dict[Buffer, list[int]] = defaultdict(list)
+        self._layout, self._code, self._address_of, self._threads = (
+            layout,
+            code,
+            address_of,
+            threads,
+        )
+        self._words = [FIRST_COMMAND, pool, *[0] * (1 + MAX_DETAILS)]
+
+        cost = self._steps(layout.schedule.steps)
+        # After a long computation, a pending Ctrl-C is raised before the commit and not after it.
+        is_long = cost > INTERRUPT_COST and layout.schedule.commit
+        self._add(_Opcode.LEAVE if is_long else _Opcode.CHECK)
+        self._steps(layout.schedule.commit)
+        self.finish = self._add(_Opcode.LEAVE)
+        self.table = np.array(self._words, np.int64)
+        self.address = int(self.table.ctypes.data)
+        for buffer, positions in self.slots.items():
+            if buffer.role is Role.FAILURE:
+                self.table[positions] = self.address + 8 * FAILURE_RECORD.start
+
+    def _add(self, opcode: _Opcode, *fields: int) -> int:
+        position = len(self._words)
+        self._words += [opcode, 2 + len(fields), *fields]
+        return position
+
+    def _steps(self, steps: Iterable[Step]) -> int:
+        """Add the steps' commands, and return their cost."""
+        cost = 0
+        for step in steps:
+            if isinstance(step, HostCall):
+                self.host_calls[self._add(_Opcode.LEAVE)] = step
+            else:
+                cost += self._repeat(step) if isinstance(step, Repeat) else self._launch(step)
+        return cost
+
+    def _repeat(self, repeat: Repeat) -> int:
+        trips = evaluate(repeat.trips, self._layout.symbols)
+        self._add(_Opcode.BEGIN, trips, 0)
+        first = len(self._words)
+        cost = self._steps(repeat.steps)
+        self._words[first - 1] = self._add(_Opcode.END, 0, first, min(cost, INTERRUPT_COST))
+        return trips * cost
+
+    def _launch(self, launch: Launch) -> int:
+        kernel, sizes = launch.kernel, self._layout.size_arguments(launch)
+        tasks, cost = kernel.task_count(sizes), kernel.cost.evaluated(sizes.__getitem__)
+        most = _CHUNKS_PER_THREAD * self._threads if self._threads > 1 else 1
+        chunks = max(min(tasks, cost // _SMALLEST_CHUNK_COST, most), 1)
+        addresses = list(map(self._address_of, launch.buffers))
+        self._add(_Opcode.LAUNCH, self._code[kernel].address, tasks, chunks, *addresses, *sizes)
+        first = len(self._words) - len(sizes) - len(addresses)
+        for position, buffer in enumerate(launch.buffers, start=first):
+            if not self._words[position]:
+                self.slots[buffer].append(position)
+        return cost + _LAUNCH_COST

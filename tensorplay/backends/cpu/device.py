@@ -1,0 +1,151 @@
+"""The CPU as a `Device`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorplay.backends.cpu import commands
+from tensorplay.backends.cpu.jit import Function, compile_functions, host_target
+from tensorplay.backends.cpu.render import render_module
+from tensorplay.backends.cpu.runtime import available_threads, pool_address, runtime
+from tensorplay.backends.device import Layout, Region, Runner
+from tensorplay.backends.kernel_cache import KernelCache
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.memory import ALIGNMENT
+from tensorplay.compiler.steps import Buffer, Launch, Role
+from tensorplay.graph.dtypes import Array, DType
+from tensorplay.graph.errors import OutOfMemoryError
+from tensorplay.graph.tensor import Tensor
+
+
+class _Memory(NamedTuple):
+    array: Array
+    address: int
+
+
+def _compile(kernels: Sequence[Kernel]) -> list[Function]:
+    named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
+    return compile_functions(render_module(named), list(named))
+
+
+kernel_cache = KernelCache(_compile)
+
+
+class CpuDevice:
+    """This process's processors and memory."""
+
+    name = "cpu"
+    # Below this, copying costs less than finding an array's address.
+    borrows_from: int | None = 32 * 1024
+
+    def __init__(self, threads: int | None) -> None:
+        self.threads = threads or available_threads()
+        self.target = host_target()
+        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.largest_allocation = self.largest_arena = self.memory_bytes
+
+    def allocate(self, byte_count: int) -> _Memory:
+        padded = _empty((byte_count + ALIGNMENT,), np.dtype("uint8"))
+        array = padded[-padded.ctypes.data % ALIGNMENT :][:byte_count]
+        return _Memory(array, array.ctypes.data)
+
+    def write(self, region: Region, array: Array) -> None:
+        _view(region, array.shape, array.dtype)[...] = array
+
+    def link(self, layout: Layout, regions: Mapping[Buffer, Region]) -> Runner:
+        return _Runner(layout, regions, self.threads)
+
+
+class _Runner:
+    def __init__(self, layout: Layout, regions: Mapping[Buffer, Region], threads: int) -> None:
+        def address_of(buffer: Buffer) -> int:
+            region = regions.get(buffer)
+            return 0 if region is None else int(region.memory.address + region.offset)
+
+        program, schedule = layout.program, layout.schedule
+        launches = (step for step in schedule.all_steps() if isinstance(step, Launch))
+        self._code = kernel_cache.get(launch.kernel for launch in launches)
+        self._layout, self._regions, self._run = layout, regions, runtime().run
+        self._commands = commands.Commands(
+            layout, self._code, address_of, pool_address(threads), threads
+        )
+        feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
+        self._copied_feeds = [
+            (buffer.key, self._array(buffer, program.feeds[buffer.key], {}))
+            for buffer in feeds
+            if buffer not in layout.borrowed
+        ]
+        self._borrowed_feeds = [buffer for buffer in feeds if buffer in layout.borrowed]
+        # For each fetch: a view to copy, or else None where the array is this run's own.
+        self._results = [
+            (buffer, fetch, None if buffer in layout.borrowed else self._array(buffer, fetch, {}))
+            for buffer, fetch in zip(schedule.results, program.fetches, strict=True)
+        ]
+        # The borrowed buffers that are made anew in each run, and the one fetch that gets each.
+        self._new_results = {
+            buffer: position
+            for position, (buffer, _, view) in enumerate(self._results)
+            if view is None and buffer.role is Role.TEMPORARY
+        }
+
+    def __call__(self, feeds: Sequence[Array]) -> list[Array]:
+        for position, view in self._copied_feeds:
+            view[...] = feeds[position]
+        borrowed = self._borrow(feeds) if self._layout.borrowed else {}
+        self._execute(borrowed)
+        return [
+            self._hand_over(position, borrowed) if view is None else view.copy()
+            for position, (_, _, view) in enumerate(self._results)
+        ]
+
+    def _borrow(self, feeds: Sequence[Array]) -> dict[Buffer, Array]:
+        """The arrays that kernels use in place in this run, with their addresses in the table."""
+        arrays = {b: np.require(feeds[b.key], requirements="CA") for b in self._borrowed_feeds}
+        for buffer, position in self._new_results.items():
+            fetch = self._layout.program.fetches[position]
+            arrays[buffer] = _empty(self._layout.sizes.shape(fetch), fetch.dtype)
+        for buffer, array in arrays.items():
+            self._commands.table[self._commands.slots[buffer]] = array.ctypes.data
+        return arrays
+
+    def _execute(self, borrowed: Mapping[Buffer, Array]) -> None:
+        script = self._commands
+        table = script.table
+        table[0], table[commands.FAILURE_RECORD.start] = commands.FIRST_COMMAND, 0
+        while (stop := self._run(script.address, commands.INTERRUPT_COST)) != script.finish:
+            if table[commands.FAILURE_RECORD.start]:
+                raise self._layout.failure(table[commands.FAILURE_RECORD].tolist())
+            if stop in script.host_calls:
+                self._layout.call_host(
+                    script.host_calls[stop],
+                    lambda buffer, tensor: self._array(buffer, tensor, borrowed),
+                    lambda buffer, tensor, array: np.copyto(
+                        self._array(buffer, tensor, borrowed), array
+                    ),
+                )
+
+    def _hand_over(self, position: int, borrowed: Mapping[Buffer, Array]) -> Array:
+        """A borrowed buffer as a result: the new array itself for one fetch, and else a copy."""
+        buffer, fetch, _ = self._results[position]
+        if self._new_results.get(buffer) == position:
+            return borrowed[buffer]
+        return self._array(buffer, fetch, borrowed).copy()
+
+    def _array(self, buffer: Buffer, tensor: Tensor, borrowed: Mapping[Buffer, Array]) -> Array:
+        shape = self._layout.sizes.shape(tensor)
+        if buffer in borrowed:
+            return borrowed[buffer].reshape(-1).view(tensor.dtype).reshape(shape)
+        return _view(self._regions[buffer], shape, tensor.dtype)
+
+
+def _view(region: Region, shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.ndarray(shape, dtype, region.memory.array, region.offset)
+
+
+def _empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the system has no memory left: {error}") from None

@@ -1,0 +1,299 @@
+"""Kernel IR as LLVM IR.
+
+A kernel becomes `void name(i64* arguments, i64 first_task, i64 end_task)`. Its arguments are the
+addresses of its buffers, and then its sizes.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from tensorplay.compiler.kernels.ir import Compute, Kernel, Load, Loop, Register, Statement, Store
+from tensorplay.graph.dtypes import BOOL, FLOAT32, DType
+
+# The instruction for floats, for signed integers, and for unsigned ones and booleans.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "modulo": ("", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
+# The functions that processors have instructions for.
+_INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"})
+_BYTE = np.dtype("uint8")
+
+
+def render_module(kernels: Mapping[str, Kernel]) -> str:
+    """A module with a function for each kernel."""
+    support: dict[str, str] = {}
+    functions = [_Function(kernel, support).render(name) for name, kernel in kernels.items()]
+    return "\n".join([*functions, *support.values()])
+
+
+def _type(dtype: DType, lanes: int = 1) -> str:
+    floats = {4: "float", 8: "double"}
+    scalar = floats[dtype.itemsize] if dtype.kind == "f" else f"i{_width(dtype)}"
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def _width(dtype: DType) -> int:
+    return 1 if dtype == BOOL else 8 * dtype.itemsize
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    """The type as the name of an intrinsic spells it."""
+    scalar = f"{'f' if dtype.kind == 'f' else 'i'}{_width(dtype)}"
+    return scalar if lanes == 1 else f"v{lanes}{scalar}"
+
+
+def _literal(dtype: DType, data: bytes) -> str:
+    value = np.frombuffer(data, dtype)[0].item()
+    return f"0x{struct.pack('>d', value).hex()}" if dtype.kind == "f" else str(int(value))
+
+
+def _shuffle(vector: str, lanes: Iterable[int]) -> str:
+    mask = [f"i32 {lane}" for lane in lanes]
+    return f"shufflevector {vector}, {vector}, <{len(mask)} x i32> <{', '.join(mask)}>"
+
+
+class _Function:
+    def __init__(self, kernel: Kernel, support: dict[str, str]) -> None:
+        self._kernel, self._support = kernel, support
+        self._lines: list[str] = []
+        # Registers that are constants are written out where they are used.
+        self._constants: dict[int, str] = {}
+        self._numbers = itertools.count()
+        self._block = "entry"
+
+    def render(self, name: str) -> str:
+        kernel = self._kernel
+        for position, (length, dtype) in enumerate(kernel.arrays, start=len(kernel.buffers)):
+            self._lines.append(f"%b{position} = alloca [{length} x {_type(dtype)}], align 64")
+        arguments = [f"%b{position} = load ptr" for position in range(len(kernel.buffers))]
+        arguments += [f"{self._name(size)} = load i64" for size in kernel.sizes]
+        for position, load in enumerate(arguments):
+            slot = self._temporary(f"getelementptr i64, ptr %arguments, i64 {position}")
+            self._lines.append(f"{load}, ptr {slot}")
+        first, end = (Register(number, kernel.task.dtype) for number in (-1, -2))
+        self._constants |= {first.number: "%first", end.number: "%end"}
+        self._loop(Loop(kernel.task, first, end, 1, (), kernel.body))
+        header = f"define void @{name}(ptr %arguments, i64 %first, i64 %end) nounwind {{\nentry:"
+        return "\n  ".join([header, *self._lines, "ret void\n}"])
+
+    def _name(self, register: Register) -> str:
+        return self._constants.get(register.number) or f"%r{register.number}"
+
+    def _typed(self, register: Register) -> str:
+        return f"{_type(register.dtype, register.lanes)} {self._name(register)}"
+
+    def _temporary(self, expression: str) -> str:
+        name = f"%t{next(self._numbers)}"
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _call(self, name: str, result: str, arguments: Sequence[tuple[str, str]]) -> str:
+        declaration = f"declare {result} @{name}({', '.join(kind for kind, _ in arguments)})"
+        self._support.setdefault(name, declaration)
+        return f"call {result} @{name}({', '.join(' '.join(pair) for pair in arguments)})"
+
+    def _pairs(self, *registers: Register) -> list[tuple[str, str]]:
+        return [(_type(x.dtype, x.lanes), self._name(x)) for x in registers]
+
+    def _statement(self, statement: Statement) -> None:
+        if isinstance(statement, Loop):
+            self._loop(statement)
+        elif isinstance(statement, Store):
+            self._store(statement)
+        elif isinstance(statement, Load):
+            self._lines.append(f"{self._name(statement.result)} = {self._load(statement)}")
+        elif (constant := self._constant(statement)) is not None:
+            self._constants[statement.result.number] = constant
+        else:
+            self._lines.append(f"{self._name(statement.result)} = {self._compute(statement)}")
+
+    def _loop(self, loop: Loop) -> None:
+        label, entry, counter = f"loop{next(self._numbers)}", self._block, self._name(loop.counter)
+        self._lines += [f"br label %{label}", f"{label}:"]
+        phis = len(self._lines)
+        self._lines.append("")
+        goes_on = self._temporary(f"icmp slt i64 {counter}, {self._name(loop.stop)}")
+        self._lines.append(f"br i1 {goes_on}, label %{label}.body, label %{label}.end")
+        self._start(f"{label}.body")
+        for statement in loop.body:
+            self._statement(statement)
+        following = self._temporary(f"add nsw i64 {counter}, {loop.step}")
+        self._lines.append(f"br label %{label}")
+        updates = [(loop.counter, self._name(loop.start), following)]
+        updates += [(now, self._name(first), self._name(then)) for now, first, then in loop.carried]
+        self._lines[phis] = "\n  ".join(
+            f"{self._name(x)} = phi {_type(x.dtype, x.lanes)} [{a}, %{entry}], [{b}, %{self._block}]"
+            for x, a, b in updates
+        )
+        self._start(f"{label}.end")
+
+    def _start(self, block: str) -> None:
+        self._lines.append(f"{block}:")
+        self._block = block
+
+    def _address(self, buffer: int, index: Register) -> tuple[str, DType]:
+        """A pointer to an element, and the type that elements have in memory."""
+        dtype = self._kernel.element_type(buffer)
+        stored = _BYTE if dtype == BOOL else dtype
+        pointer = f"getelementptr {_type(stored)}, ptr %b{buffer}, {self._typed(index)}"
+        return self._temporary(pointer), stored
+
+    def _load(self, load: Load) -> str:
+        (pointer, stored), lanes = self._address(load.buffer, load.index), load.result.lanes
+        kind = _type(stored, lanes)
+        expression = f"load {kind}, ptr {pointer}, align {stored.itemsize}"
+        if load.mask is not None:
+            arguments = [("ptr", pointer), ("i32", "1"), *self._pairs(load.mask)]
+            name = f"llvm.masked.load.{_suffix(stored, lanes)}.p0"
+            expression = self._call(name, kind, [*arguments, (kind, "zeroinitializer")])
+        if load.result.dtype == BOOL:
+            return f"icmp ne {kind} {self._temporary(expression)}, zeroinitializer"
+        return expression
+
+    def _store(self, store: Store) -> None:
+        (pointer, stored), lanes = self._address(store.buffer, store.index), store.value.lanes
+        kind, value = _type(stored, lanes), self._name(store.value)
+        if store.value.dtype == BOOL:
+            value = self._temporary(f"zext {self._typed(store.value)} to {kind}")
+        plain = f"store {kind} {value}, ptr {pointer}, align {stored.itemsize}"
+        if store.mask is None:
+            self._lines.append(plain)
+        elif lanes == 1:
+            label = f"store{next(self._numbers)}"
+            self._lines.append(f"br {self._typed(store.mask)}, label %{label}, label %{label}.end")
+            self._lines += [f"{label}:", plain, f"br label %{label}.end"]
+            self._start(f"{label}.end")
+        else:
+            arguments = [(kind, value), ("ptr", pointer), ("i32", "1"), *self._pairs(store.mask)]
+            name = f"llvm.masked.store.{_suffix(stored, lanes)}.p0"
+            self._lines.append(self._call(name, "void", arguments))
+
+    def _constant(self, compute: Compute) -> str | None:
+        result, op, operands, detail = compute
+        if op == "literal":
+            return _literal(result.dtype, detail)
+        if op in ("splat", "vector") and all(x.number in self._constants for x in operands):
+            return (
+                f"<{', '.join(list(map(self._typed, operands)) * (result.lanes // len(operands)))}>"
+            )
+        return None
+
+    def _compute(self, compute: Compute) -> str:
+        result, op, operands, detail = compute
+        kind, x = _type(result.dtype, result.lanes), operands[0]
+        if op in _BINARY:
+            return (
+                f"{_BINARY[op][_COLUMN[x.dtype.kind]]} {self._typed(x)}, {self._name(operands[1])}"
+            )
+        match op:
+            case "negative":
+                return f"fneg {self._typed(x)}"
+            case "select":
+                return f"select {', '.join(map(self._typed, operands))}"
+            case "bitcast":
+                return f"bitcast {self._typed(x)} to {kind}"
+            case "convert":
+                return self._convert(x, result)
+            case "fma":
+                return self._intrinsic("fmuladd", operands)
+            case "call" if detail in _INTRINSICS:
+                return self._intrinsic(detail, operands)
+            case "call":
+                return self._library_call(detail, operands)
+            case "splat":
+                first = self._temporary(f"insertelement {kind} poison, {self._typed(x)}, i32 0")
+                return _shuffle(f"{kind} {first}", [0] * result.lanes)
+            case "vector":
+                vector = "poison"
+                for lane, scalar in enumerate(operands[:-1]):
+                    vector = self._temporary(
+                        f"insertelement {kind} {vector}, {self._typed(scalar)}, i32 {lane}"
+                    )
+                return f"insertelement {kind} {vector}, {self._typed(operands[-1])}, i32 {result.lanes - 1}"
+            case "extract":
+                return f"extractelement {self._typed(x)}, i32 {detail}"
+            case "half":
+                return _shuffle(
+                    self._typed(x), range(detail * result.lanes, (detail + 1) * result.lanes)
+                )
+            case "any":
+                bits = self._temporary(f"bitcast {self._typed(x)} to i{x.lanes}")
+                return f"icmp ne i{x.lanes} {bits}, 0"
+        raise AssertionError(f"unknown instruction {op}")
+
+    def _convert(self, x: Register, result: Register) -> str:
+        source, target, kind = x.dtype, result.dtype, _type(result.dtype, result.lanes)
+        sign = "s" if (target if source.kind == "f" else source).kind == "i" else "u"
+        grows = _width(target) > _width(source)
+        if source.kind == "f" and target.kind != "f":
+            name = f"llvm.fpto{sign}i.sat.{_suffix(target, x.lanes)}.{_suffix(source, x.lanes)}"
+            return self._call(name, kind, self._pairs(x))
+        if source.kind == "f":
+            instruction = "fpext" if grows else "fptrunc"
+        elif target.kind == "f":
+            instruction = f"{sign}itofp"
+        elif _width(target) == _width(source):
+            instruction = "bitcast"
+        else:
+            instruction = {"s": "sext", "u": "zext"}[sign] if grows else "trunc"
+        return f"{instruction} {self._typed(x)} to {kind}"
+
+    def _intrinsic(self, name: str, operands: Sequence[Register]) -> str:
+        dtype, lanes = operands[0].dtype, operands[0].lanes
+        return self._call(
+            f"llvm.{name}.{_suffix(dtype, lanes)}", _type(dtype, lanes), self._pairs(*operands)
+        )
+
+    def _library_call(self, function: str, operands: Sequence[Register]) -> str:
+        """A call to C's math library; for vectors, through a function that loops over the lanes."""
+        dtype, lanes = operands[0].dtype, operands[0].lanes
+        name, scalar, kind = function + "f" * (dtype == FLOAT32), _type(dtype), _type(dtype, lanes)
+        if lanes == 1:
+            return self._call(name, scalar, self._pairs(*operands))
+        positions = range(len(operands))
+        extracts = (f"%x{i} = extractelement {kind} %v{i}, i32 %lane" for i in positions)
+        self._support[f"{name}.v{lanes}"] = _LANE_LOOP.format(
+            name=f"{name}.v{lanes}",
+            kind=kind,
+            scalar=scalar,
+            lanes=lanes,
+            parameters=", ".join(f"{kind} %v{i}" for i in positions),
+            extracts="\n  ".join(extracts),
+            call=self._call(name, scalar, [(scalar, f"%x{i}") for i in positions]),
+        )
+        return self._call(f"{name}.v{lanes}", kind, self._pairs(*operands))
+
+
+_LANE_LOOP = """\
+define internal {kind} @{name}({parameters}) nounwind noinline {{
+entry:
+  br label %loop
+loop:
+  %lane = phi i32 [0, %entry], [%next, %loop]
+  %before = phi {kind} [zeroinitializer, %entry], [%after, %loop]
+  {extracts}
+  %y = {call}
+  %after = insertelement {kind} %before, {scalar} %y, i32 %lane
+  %next = add i32 %lane, 1
+  %goes_on = icmp ult i32 %next, {lanes}
+  br i1 %goes_on, label %loop, label %end
+end:
+  ret {kind} %after
+}}"""

@@ -1,0 +1,246 @@
+; The native half of a run: an interpreter of command tables, and a pool of threads.
+; commands.py writes the tables and pool.py makes the pools. $pause is this processor's spin hint.
+
+; sleeping, and a lock that is held except to wake the thread; a cache line each
+%Worker = type { i64, ptr, [6 x i64] }
+
+; Its owner publishes a job by setting `unclaimed`. Whoever lowers that has claimed one chunk, and
+; the job cannot change until `finished` counts that chunk. No thread waits for a worker to wake.
+%Pool = type {
+  i64, i64, ptr, ptr, [4 x i64],       ; 0 owned, 1 worker count, 2 acquire, 3 release
+  i64, ptr, i64, [5 x i64],            ; 5 unclaimed, 6 launch, 7 finished
+  [0 x %Worker]                        ; 9
+}
+
+; A launch is followed by its kernel's arguments.
+%Launch = type { i64, i64, ptr, i64, i64, [0 x i64] }   ; opcode, length, kernel, tasks, chunks
+%Begin = type { i64, i64, i64, i64 }                    ; opcode, length, trips, its End's position
+%End = type { i64, i64, i64, i64, i64 }                 ; opcode, length, trips left, first, cost
+
+declare i32 @sched_yield()
+$declare_pause
+
+; Run commands from position table[0], and return the position of the one that stopped the run.
+; table[0] is then where to resume. table[1] is the pool, and table[2] the failure record.
+define i64 @run(ptr %table, i64 %budget) nounwind {
+entry:
+  %start = load i64, ptr %table
+  %pool.at = getelementptr i64, ptr %table, i64 1
+  %pool = load ptr, ptr %pool.at
+  %failure.at = getelementptr i64, ptr %table, i64 2
+  br label %next
+
+next:
+  %here = phi i64 [%start, %entry], [%after, %launch], [%after, %begin], [%after, %check], [%target, %jump]
+  %fuel = phi i64 [%budget, %entry], [%fuel, %launch], [%fuel, %begin], [%fuel, %check], [%fuel.left, %jump]
+  %command = getelementptr i64, ptr %table, i64 %here
+  %opcode = load i64, ptr %command
+  %length.at = getelementptr i64, ptr %command, i64 1
+  %length = load i64, ptr %length.at
+  %after = add i64 %here, %length
+  %failure = load i64, ptr %failure.at
+  %failed = icmp ne i64 %failure, 0
+  switch i64 %opcode, label %leave [i64 0, label %launch
+                                    i64 1, label %begin
+                                    i64 2, label %jump
+                                    i64 3, label %check]
+
+launch:
+  call void @launch(ptr %pool, ptr %command)
+  br label %next
+
+begin:
+  %trips.at = getelementptr %Begin, ptr %command, i64 0, i32 2
+  %trips = load i64, ptr %trips.at
+  %end.at = getelementptr %Begin, ptr %command, i64 0, i32 3
+  %end = load i64, ptr %end.at
+  %end.command = getelementptr i64, ptr %table, i64 %end
+  %counter = getelementptr %End, ptr %end.command, i64 0, i32 2
+  store i64 %trips, ptr %counter
+  br label %next
+
+; A long loop returns now and then, so that Python can see Ctrl-C.
+jump:
+  %left.at = getelementptr %End, ptr %command, i64 0, i32 2
+  %left = load i64, ptr %left.at
+  %fewer = sub i64 %left, 1
+  store i64 %fewer, ptr %left.at
+  %first.at = getelementptr %End, ptr %command, i64 0, i32 3
+  %first = load i64, ptr %first.at
+  %repeats = icmp sgt i64 %fewer, 0
+  %target = select i1 %repeats, i64 %first, i64 %after
+  %cost.at = getelementptr %End, ptr %command, i64 0, i32 4
+  %cost = load i64, ptr %cost.at
+  %fuel.left = sub i64 %fuel, %cost
+  %spent = icmp slt i64 %fuel.left, 0
+  %stops = or i1 %spent, %failed
+  br i1 %stops, label %leave, label %next
+
+check:
+  br i1 %failed, label %leave, label %next
+
+leave:
+  %resume = phi i64 [%after, %next], [%target, %jump], [%after, %check]
+  store i64 %resume, ptr %table
+  ret i64 %here
+}
+
+; Run a kernel: alone if it is small or another run has the pool, and else shared with the workers.
+define internal void @launch(ptr %pool, ptr %launch) nounwind {
+entry:
+  %chunks.at = getelementptr %Launch, ptr %launch, i64 0, i32 4
+  %chunks = load i64, ptr %chunks.at
+  %is.small = icmp eq i64 %chunks, 1
+  br i1 %is.small, label %alone, label %try
+
+try:
+  %owned = atomicrmw xchg ptr %pool, i64 1 acquire
+  %is.taken = icmp ne i64 %owned, 0
+  br i1 %is.taken, label %alone, label %publish
+
+alone:
+  %tasks.at = getelementptr %Launch, ptr %launch, i64 0, i32 3
+  %tasks = load i64, ptr %tasks.at
+  call void @run_tasks(ptr %launch, i64 0, i64 %tasks)
+  ret void
+
+publish:
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  store ptr %launch, ptr %job.at
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
+  store atomic i64 0, ptr %finished.at monotonic, align 8
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  store atomic i64 %chunks, ptr %unclaimed.at seq_cst, align 8
+  br label %work
+
+; Waking before every chunk also catches a worker that fell asleep just as the job appeared.
+work:
+  call void @wake(ptr %pool)
+  %worked = call i1 @run_chunk(ptr %pool)
+  br i1 %worked, label %work, label %wait
+
+wait:
+  %spins = phi i64 [0, %work], [%more, %spin], [%more, %yield]
+  %more = add i64 %spins, 1
+  %finished = load atomic i64, ptr %finished.at acquire, align 8
+  %is.done = icmp eq i64 %finished, %chunks
+  br i1 %is.done, label %done, label %spin
+
+spin:
+  $pause
+  %is.patient = icmp ult i64 %spins, $spins
+  br i1 %is.patient, label %wait, label %yield
+
+yield:
+  call i32 @sched_yield()
+  br label %wait
+
+done:
+  store atomic i64 0, ptr %pool release, align 8
+  ret void
+}
+
+define internal void @run_tasks(ptr %launch, i64 %first, i64 %end) nounwind {
+  %kernel.at = getelementptr %Launch, ptr %launch, i64 0, i32 2
+  %kernel = load ptr, ptr %kernel.at
+  %arguments = getelementptr %Launch, ptr %launch, i64 0, i32 5
+  call void %kernel(ptr %arguments, i64 %first, i64 %end)
+  ret void
+}
+
+; Claim a chunk of the pool's job and run it. False if there is none.
+define internal i1 @run_chunk(ptr %pool) nounwind {
+entry:
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  br label %look
+
+look:
+  %unclaimed = load atomic i64, ptr %unclaimed.at monotonic, align 8
+  %is.empty = icmp eq i64 %unclaimed, 0
+  br i1 %is.empty, label %none, label %claim
+
+claim:
+  %fewer = sub i64 %unclaimed, 1
+  %attempt = cmpxchg ptr %unclaimed.at, i64 %unclaimed, i64 %fewer acquire monotonic
+  %won = extractvalue { i64, i1 } %attempt, 1
+  br i1 %won, label %run, label %look
+
+run:
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %launch = load ptr, ptr %job.at
+  %tasks.at = getelementptr %Launch, ptr %launch, i64 0, i32 3
+  %tasks = load i64, ptr %tasks.at
+  %chunks.at = getelementptr %Launch, ptr %launch, i64 0, i32 4
+  %chunks = load i64, ptr %chunks.at
+  %chunk = sub i64 %chunks, %unclaimed
+  %low = mul i64 %chunk, %tasks
+  %high = add i64 %low, %tasks
+  %first = udiv i64 %low, %chunks
+  %end = udiv i64 %high, %chunks
+  call void @run_tasks(ptr %launch, i64 %first, i64 %end)
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
+  atomicrmw add ptr %finished.at, i64 1 release
+  ret i1 true
+
+none:
+  ret i1 false
+}
+
+; Wake every sleeping worker. Only the pool's owner calls this.
+define internal void @wake(ptr %pool) nounwind {
+entry:
+  %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %count = load i64, ptr %count.at
+  %release.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %release = load ptr, ptr %release.at
+  br label %look
+
+look:
+  %number = phi i64 [0, %entry], [%following, %next]
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
+  %sleeping = load atomic i64, ptr %worker seq_cst, align 8
+  %is.asleep = icmp ne i64 %sleeping, 0
+  br i1 %is.asleep, label %rouse, label %next
+
+rouse:
+  store atomic i64 0, ptr %worker seq_cst, align 8
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
+  %lock = load ptr, ptr %lock.at
+  call void %release(ptr %lock)
+  br label %next
+
+next:
+  %following = add i64 %number, 1
+  %goes.on = icmp ult i64 %following, %count
+  br i1 %goes.on, label %look, label %done
+
+done:
+  ret void
+}
+
+; The life of a worker: run chunks, spin briefly when there are none, and then sleep.
+define void @work(ptr %pool, i64 %number) nounwind {
+entry:
+  %acquire.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
+  %acquire = load ptr, ptr %acquire.at
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
+  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
+  %lock = load ptr, ptr %lock.at
+  br label %look
+
+look:
+  %spins = phi i64 [0, %entry], [0, %look], [%more, %spin], [0, %sleep]
+  %worked = call i1 @run_chunk(ptr %pool)
+  br i1 %worked, label %look, label %spin
+
+spin:
+  $pause
+  %more = add i64 %spins, 1
+  %is.patient = icmp ult i64 %spins, $spins
+  br i1 %is.patient, label %look, label %sleep
+
+sleep:
+  store atomic i64 1, ptr %worker seq_cst, align 8
+  call i32 %acquire(ptr %lock, i32 1)
+  br label %look
+}

@@ -1,0 +1,1 @@
+"""OpenCL: kernels as OpenCL C 1.2, enqueued through pyopencl."""

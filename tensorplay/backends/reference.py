@@ -1,0 +1,146 @@
+"""The oracle: NumPy, node by node, with no fusion and no rewriting."""
+
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tensorplay.backends.base import Plan
+from tensorplay.compiler.program import Program, is_live, user_node, value_inputs
+from tensorplay.compiler.sizes import Sizes, count_flops
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import OutOfMemoryError
+from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import post_order, with_bodies
+from tensorplay.registry import ops
+from tensorplay.registry.op import Kind, Op
+from tensorplay.registry.table import find_op
+
+# A node to compute, and the tensors that nothing reads after it.
+_Order = list[tuple[Node, list[Tensor]]]
+
+
+class ReferenceBackend:
+    """Its memory figures count every array that is alive as if it were contiguous."""
+
+    def __init__(self, memory_limit: int | None) -> None:
+        self.peak_bytes = 0
+        self._limit = memory_limit
+        self._variables: dict[Tensor, Array] = {}
+
+    def should_inline(self, op: Op) -> bool:
+        return op.compute is None
+
+    def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
+        run = _Run(program, Sizes(program, feeds), self._variables)
+        needed = run.peak_bytes()
+        if self._limit is not None and needed > self._limit:
+            raise OutOfMemoryError(
+                f"the run needs {needed:,} bytes, and memory_limit is {self._limit:,}"
+            )
+        self.peak_bytes = max(self.peak_bytes, needed)
+        values = run.execute(program.nodes, dict(zip(program.feeds, feeds, strict=True)))
+        results = [np.array(values[fetch], order="C") for fetch in program.fetches]
+        self.assign({variable: values[new] for variable, new in program.assignments.items()})
+        return results
+
+    def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
+        sizes = Sizes(program, feeds)
+        computed = (
+            user_node(node)
+            for node in with_bodies(program.nodes)
+            if is_live(node, program) and find_op(node.op).kind is not Kind.SOURCE
+        )
+        flops = count_flops(program.nodes, program, sizes)
+        return Plan(_Run(program, sizes, {}).peak_bytes(), flops, [], list(dict.fromkeys(computed)))
+
+    def assign(self, values: dict[Tensor, Array]) -> None:
+        self._variables.update({variable: array.copy() for variable, array in values.items()})
+
+    def close(self) -> None:
+        self._variables.clear()
+
+
+class _Run:
+    def __init__(self, program: Program, sizes: Sizes, variables: Mapping[Tensor, Array]) -> None:
+        self._program, self._sizes, self._variables = program, sizes, variables
+        kept = [*program.fetches, *program.groups, *program.assignments.values()]
+        self._orders = {id(program.nodes): self._order(program.nodes, kept)}
+        for node in with_bodies(program.nodes):
+            for body in node.subgraphs:
+                results = [result for result in body.results if result in program.live]
+                self._orders[id(body.nodes)] = self._order(body.nodes, results)
+
+    def peak_bytes(self, nodes: Sequence[Node] | None = None) -> int:
+        in_use = peak = 0
+        for node, dying in self._orders[id(self._program.nodes if nodes is None else nodes)]:
+            in_use += sum(
+                self._sizes.byte_count(t) for t in node.outputs if t in self._program.live
+            )
+            inside = max((self.peak_bytes(body.nodes) for body in node.subgraphs), default=0)
+            peak = max(peak, in_use + inside)
+            in_use -= sum(map(self._sizes.byte_count, dying))
+        return peak
+
+    def execute(
+        self, nodes: Sequence[Node], values: dict[Tensor, Array] | ChainMap[Tensor, Array]
+    ) -> Mapping[Tensor, Array]:
+        for node, dying in self._orders[id(nodes)]:
+            if node.op == VARIABLE:
+                variable = user_node(node).outputs[0]
+                values[node.outputs[0]] = self._variables.get(variable, node.attrs["value"])
+            elif node.op == ops.SCAN:
+                values.update(self._scan(node, values))
+            elif node.op not in (PLACEHOLDER, PARAMETER):
+                values.update(
+                    zip(node.outputs, self._sizes.compute(node, values.__getitem__), strict=True)
+                )
+            for tensor in dying:
+                del values[tensor]
+        return values
+
+    def _scan(self, node: Node, outer: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+        (body,), count, live = node.subgraphs, node.attrs["carries"], self._program.live
+        inputs = [i for i, parameter in enumerate(body.parameters) if parameter in live]
+        carries = {i: outer[node.inputs[i]] for i in inputs if i < count}
+        stacks = {
+            y.position: np.empty(self._sizes.shape(y), y.dtype)
+            for y in node.outputs[count:]
+            if y in live
+        }
+        for row in range(*self._sizes.attrs(node)["length"])[:: -1 if node.attrs["reverse"] else 1]:
+            arguments = {
+                body.parameters[i]: carries[i] if i < count else outer[node.inputs[i]][row, ...]
+                for i in inputs
+            }
+            values = self.execute(body.nodes, ChainMap(arguments, outer))  # type: ignore[arg-type]
+            carries = {i: values[body.results[i]] for i in carries}
+            for i, stack in stacks.items():
+                stack[row] = values[body.results[i]]
+        return {node.outputs[i]: array for i, array in (carries | stacks).items()}
+
+    def _order(self, nodes: Sequence[Node], kept: Sequence[Tensor]) -> _Order:
+        """Effects in the order in which they were built, and all else as late as it can be."""
+        own = {node for node in nodes if is_live(node, self._program)}
+        reads = {node: [t for t in self._reads(node) if t.node in own] for node in own}
+        roots = [*(n for n in nodes if n in own and _has_effects(n)), *(t.node for t in kept)]
+        ordered = post_order(
+            [root for root in roots if root in own], lambda node: [t.node for t in reads[node]]
+        )
+        readers = Counter([*kept, *(tensor for node in own for tensor in reads[node])])
+        order = []
+        for node in ordered:
+            readers.subtract(reads[node])
+            order.append((node, [t for t in dict.fromkeys(reads[node]) if not readers[t]]))
+        return order
+
+    def _reads(self, node: Node) -> Iterator[Tensor]:
+        inputs = node.inputs if node.subgraphs else value_inputs(node)
+        return (tensor for tensor in inputs if tensor in self._program.live)
+
+
+def _has_effects(node: Node) -> bool:
+    return any(
+        inner.op == ops.REQUIRE or find_op(inner.op).ordered for inner in with_bodies([node])
+    )

@@ -1,0 +1,98 @@
+"""Making values. Each is simplified as it is made, and merged with an equal one if there is one."""
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay.compiler.symbols import Extent, Space
+from tensorplay.compiler.values import Value
+from tensorplay.graph.dtypes import INT64, DType
+from tensorplay.graph.node import Node
+
+
+class Emitter:
+    """The values of one block."""
+
+    def __init__(
+        self, simplify: Callable[["Emitter", Value], Value | None], has_tiles: bool
+    ) -> None:
+        # Whether the target has a schedule for matrix products as such.
+        self.has_tiles = has_tiles
+        # The program's node that new values come from.
+        self.node: Node | None = None
+        self._simplify = simplify
+        self._known: dict[Hashable, Value] = {}
+        self._serials = itertools.count()
+
+    def make(
+        self, op: str, inputs: Sequence[Value], shape: Space, dtype: DType, /, **attrs: Any
+    ) -> Value:
+        """A value equal to `op(*inputs)`."""
+        key = (op, tuple(inputs), shape, dtype, fingerprint(attrs))
+        if key not in self._known:
+            draft = self.distinct(op, inputs, shape, dtype, **attrs)
+            self._known[key] = self._simplify(self, draft) or draft
+        return self._known[key]
+
+    def distinct(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        shape: Space,
+        dtype: DType,
+        after: Sequence[Value] = (),
+        /,
+        **attrs: Any,
+    ) -> Value:
+        """A new value, which nothing is merged with."""
+        serial = next(self._serials)
+        return Value(op, tuple(inputs), shape, dtype, attrs, self.node, serial, tuple(after))
+
+    def copy(self, value: Value) -> Value:
+        """`value` in a buffer of its own."""
+        return self.distinct("copy", [value], value.shape, value.dtype)
+
+    def fill(self, number: Any, dtype: DType, shape: Space = ()) -> Value:
+        """`number` everywhere."""
+        return self.make("fill", (), shape, dtype, value=dtype.type(number))
+
+    def extent(self, extent: Extent) -> Value:
+        """A size as an int64 scalar."""
+        if isinstance(extent, int):
+            return self.fill(extent, INT64)
+        return self.make("size", (), (), INT64, symbol=extent)
+
+    def map(self, op: str, *inputs: Value, dtype: DType | None = None) -> Value:
+        """An elementwise op, by default of its last input's type."""
+        shape = broadcast(*(value.shape for value in inputs))
+        return self.make(op, inputs, shape, inputs[-1].dtype if dtype is None else dtype)
+
+    def view(self, op: str, x: Value, shape: Space, **attrs: Any) -> Value:
+        """A movement of x."""
+        return self.make(op, [x], shape, x.dtype, **attrs)
+
+    def reduce(self, op: str, x: Value, axes: Sequence[int], shape: Space) -> Value:
+        """A reduction, reshaped to `shape`."""
+        axes = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
+        reduced = self.make(op, [x], kept, x.dtype, axis=axes) if axes else x
+        return self.view("reshape", reduced, shape)
+
+
+def broadcast(*shapes: Space) -> Space:
+    """The broadcast of shapes that are known to fit."""
+    columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return tuple(next((extent for extent in column if extent != 1), 1) for column in columns)[::-1]
+
+
+def fingerprint(data: Any) -> Hashable:
+    """A key that tells apart what `==` does not: 0.0 and -0.0, or 1 and True."""
+    if isinstance(data, Mapping):
+        return tuple((key, fingerprint(item)) for key, item in data.items())
+    if isinstance(data, tuple):
+        return tuple(map(fingerprint, data))
+    if isinstance(data, np.ndarray | np.generic):
+        return data.dtype.str, data.shape, data.tobytes()
+    return repr(data)

@@ -1,0 +1,166 @@
+"""Deciding which values are stored. The others are computed inside the kernel that reads them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tensorplay.compiler.symbols import Space, nominal_count, squeezed
+from tensorplay.compiler.values import (
+    CALLS,
+    CUMULATIVES,
+    GENERATED,
+    REDUCTIONS,
+    SCATTERS,
+    STORED_SOURCES,
+    VIEWS,
+    Block,
+    Value,
+)
+from tensorplay.graph.traversal import post_order
+
+# Caps on a group as it takes in its producers. They keep compile time linear in the graph, the
+# depth of an expression bounded, and a kernel's arguments within OpenCL's 1024 bytes.
+_MAX_INLINED = 64
+_MAX_READS = 20
+# The most operations that are repeated in every reader to avoid storing a value.
+_MAX_REPEATED = 8
+
+_ALWAYS_STORED = (
+    REDUCTIONS
+    | CUMULATIVES
+    | SCATTERS
+    | CALLS
+    | {"matmul", "report", "accumulate", "copy", "output"}
+)
+# Cheap, and exact: computing one twice gives the same bits, in vectors or not.
+_CHEAP = frozenset(
+    {"add", "subtract", "multiply", "negative", "cast", "where", "maximum", "minimum"}
+    | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+    | {"bitwise_and", "bitwise_or", "bitwise_invert"}
+)
+_REARRANGING = (VIEWS - {"reshape", "broadcast_to"}) | {"concat"}
+
+
+@dataclass(eq=False)
+class Group:
+    """Values that one kernel computes, or a call and its outputs."""
+
+    # The value that sets the group's loops: a reduction or the like if there is one.
+    anchor: Value
+    members: list[Value]
+    # How each stored value is read: at the flat position of a point of some space, which is then
+    # listed, or in another way, which is listed as None.
+    reads: dict[Value, set[Space | None]] = field(default_factory=dict)
+    weight: int = 1
+
+
+class _Use(NamedTuple):
+    group: Group
+    # The space at whose flat position the value is read, or a token for some other route.
+    route: Space | int
+    # Whether an element may be read many times.
+    repeats: bool
+
+
+def roots_of(block: Block) -> list[Value]:
+    """What the block must compute, in the order that needs least memory.
+
+    Running sums come first, each step where its term was built. So a term is computed just before
+    it is added, and the sums that one branch feeds advance together.
+    """
+    needed = [*block.effects, *block.outputs, *block.assignments.values()]
+    steps = [value for value in post_order(needed, prerequisites) if value.op == "accumulate"]
+    return [*sorted(steps, key=lambda step: step.inputs[-1].serial), *needed]
+
+
+def prerequisites(value: Value) -> Sequence[Value]:
+    """What must be computed before `value`."""
+    return value.after + value.inputs
+
+
+def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
+    """The values that something other than a kernel reads from memory."""
+    kept = {*block.effects, *block.outputs, *block.assignments.values()}
+    return kept.union(*(value.inputs for value in values if value.op in CALLS))
+
+
+def form_groups(values: Sequence[Value], kept: set[Value]) -> list[Group]:
+    """A group for each value that must be stored, in the order of `values`, which is topological."""
+    repeatable = _repeatable(values, kept)
+    uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
+    pending_reads: dict[Group, set[Value]] = defaultdict(set)
+    routes: dict[Hashable, int] = {}
+    outputs: dict[Value, list[Value]] = defaultdict(list)
+    groups = []
+    for value in reversed(values):
+        own = list(uses.pop(value, ()))
+        if value not in repeatable and not _can_inline(value, own, kept, pending_reads):
+            for use in own:
+                aligned = None if isinstance(use.route, int) else use.route
+                use.group.reads.setdefault(value, set()).add(aligned)
+            if value.op == "output":
+                outputs[value.inputs[0]].append(value)
+            if value.op == "output" or value.op in STORED_SOURCES:
+                continue
+            groups.append(Group(value, [value, *outputs.pop(value, ())]))
+            own = [_Use(groups[-1], evaluation_space(value), False)]
+        for use in own:
+            use.group.weight += value.op not in GENERATED
+            pending_reads[use.group].discard(value)
+            for position, operand in enumerate(value.inputs):
+                uses[operand][_passed_on(use, value, position, routes)] = None
+                if operand.op not in GENERATED:
+                    pending_reads[use.group].add(operand)
+    return groups[::-1]
+
+
+def evaluation_space(value: Value) -> Space:
+    """The space in which a stored value's kernel reads its first input."""
+    return squeezed((value.inputs[0] if value.op in REDUCTIONS else value).shape)
+
+
+def _repeatable(values: Iterable[Value], kept: set[Value]) -> set[Value]:
+    """Views, and cheap functions of no stored value: every reader computes them for itself."""
+    cost: dict[Value, int] = {}
+    generated: set[Value] = set()
+    for value in values:
+        is_generated = all(operand in generated for operand in value.inputs) and (
+            value.op in GENERATED or value.op in VIEWS or value.op in _CHEAP
+        )
+        total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
+        if (is_generated or value.op in VIEWS) and total <= _MAX_REPEATED and value not in kept:
+            cost[value] = total
+            if is_generated:
+                generated.add(value)
+    return set(cost)
+
+
+def _can_inline(
+    value: Value, uses: list[_Use], kept: set[Value], pending_reads: dict[Group, set[Value]]
+) -> bool:
+    if value.op in _ALWAYS_STORED or value.op in STORED_SOURCES or value in kept or len(uses) != 1:
+        return False
+    ((group, _, repeats),) = uses
+    reads = len(pending_reads[group]) + len(value.inputs)
+    return not repeats and group.weight < _MAX_INLINED and reads <= _MAX_READS
+
+
+def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, int]) -> _Use:
+    """The use of one of `reader`'s inputs that follows from a use of `reader`."""
+    op, operand = reader.op, reader.inputs[position]
+    if op == "reshape" or op in REDUCTIONS or (op in SCATTERS and position == 0):
+        return use
+    is_pointwise = not (
+        op in _REARRANGING or op in CALLS or op in SCATTERS or op in ("matmul", "report")
+    ) and not (op == "gather" and position == 0)
+    if is_pointwise and len(squeezed(operand.shape)) == len(squeezed(reader.shape)):
+        return use
+    route = routes.setdefault((use.route, reader, position), len(routes))
+    space = reader.inputs[1].shape if op in SCATTERS else reader.shape
+    # A pad or a concatenation computes its operand, masked, at the other positions too.
+    allowance = 2 if op in ("pad", "concat") else 1
+    repeats = op == "matmul" or nominal_count(space) > allowance * nominal_count(operand.shape)
+    return _Use(use.group, route, use.repeats or repeats)

@@ -1,0 +1,127 @@
+"""The schedule for everything but matrix products: tasks over the parallel axes, loops over the
+serial ones, and vectors along whichever axis memory runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorplay.compiler.kernels.accumulators import Accumulators
+from tensorplay.compiler.kernels.draft import Draft, Evaluation, Point, State, lanes_for
+from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial, product
+from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.values import REDUCTIONS
+
+# Adding this many floats in a row loses only a few units in the last place.
+_SUM_BLOCK = 32
+_VECTORS_PER_TASK = 64
+
+
+class Split(NamedTuple):
+    """A serial axis shared out among tasks: the parallel axis `parts` says which share is whose."""
+
+    serial: Axis
+    parts: Axis
+
+
+def nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
+    """The kernel for a formula."""
+    return _Nest(formula, target, split).build()
+
+
+def vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
+    """The axis that vectors run along, and their lanes. Every store along it is contiguous."""
+    is_reduction = any(formula.terms[number].op in REDUCTIONS for number in formula.needed())
+    last = {axis.is_serial: axis for axis in formula.axes}
+    candidates = [
+        axis
+        for axis in formula.axes[::-1]
+        if axis in last.values()
+        and (is_reduction or not axis.is_serial)
+        and all(
+            write.access.address.stride(axis.term) == ONE
+            for write in formula.writes
+            if not (write.is_final and axis.is_serial)
+        )
+    ]
+    axis = max(candidates, key=formula.contiguous_loads, default=None)
+    lanes = 1 if axis is None else lanes_for(formula, axis.extent, target)
+    return (axis, lanes) if lanes > 1 else (None, 1)
+
+
+class _Nest:
+    def __init__(self, formula: Formula, target: Target, split: Split | None) -> None:
+        self._draft, self._split = Draft(formula, target), split
+        self._vector, self._lanes = vector_axis(formula, target)
+        self._parallel = [axis for axis in formula.axes if not axis.is_serial]
+        self._serial = [axis for axis in formula.axes if axis.is_serial]
+        self._accumulators = Accumulators(self._draft, self._lanes)
+        extents = product(axis.extent for axis in self._serial)
+        is_long = extents.constant is None or extents.constant > _SUM_BLOCK * self._serial_lanes
+        self._in_blocks = split is not None or (self._accumulators.has_float_sums and is_long)
+
+    @property
+    def _serial_lanes(self) -> int:
+        return self._lanes if self._vector in self._serial else 1
+
+    def build(self) -> Kernel:
+        draft, vector = self._draft, self._vector
+        block = self._lanes * (1 if self._serial else _VECTORS_PER_TASK)
+        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
+        ranges = dict(zip(self._parallel, draft.distribute(blocks), strict=True))
+        point = Point({axis.term: start for axis, (start, _) in ranges.items()})
+        if vector is not None and vector in ranges:
+            draft.walk(point, vector, ranges[vector], self._lanes, self._line)
+        else:
+            self._line(point, ())
+        return draft.finish(len(draft.formula.needed()))
+
+    def _line(self, point: Point, _: State) -> None:
+        """All the serial points behind one parallel point, and then the stores of their result."""
+        state = self._serial_loops(point, self._accumulators.initial(self._in_blocks), self._serial)
+        results = self._accumulators.results(state, across_lanes=self._serial_lanes > 1)
+        writes = [write for write in self._draft.formula.writes if write.is_final]
+        Evaluation(self._draft, point, results).write(writes)
+
+    def _serial_loops(self, point: Point, state: State, axes: Sequence[Axis]) -> State:
+        draft = self._draft
+        if not axes:
+            return self._visit(point, state)
+        axis, *inner = axes
+        start, stop = bounds = self._bounds(axis, point)
+        if inner:
+            return draft.walk(
+                point, axis, bounds, 1, lambda at, now: self._serial_loops(at, now, inner), state
+            )
+        if not self._in_blocks:
+            return draft.walk(point, axis, bounds, self._serial_lanes, self._visit, state)
+        length = _SUM_BLOCK * self._serial_lanes
+
+        def block(first: Polynomial, now: State) -> State:
+            within = (first, draft.code.smaller(first + length, stop))
+            fresh = self._accumulators.initial()
+            partial = draft.walk(point, axis, within, self._serial_lanes, self._visit, fresh)
+            return self._accumulators.absorb(now, partial)
+
+        return draft.code.loop(start, stop, length, state, block)
+
+    def _bounds(self, axis: Axis, point: Point) -> tuple[Polynomial, Polynomial]:
+        code, extent = self._draft.code, self._draft.extent(axis)
+        if self._split is None or axis != self._split.serial:
+            return ZERO, extent
+        unit = self._lanes if axis == self._vector else 1
+        per_round = unit * nominal(self._split.parts.extent)
+        share = code.quotient(extent + (per_round - 1), per_round) * unit
+        start = point.coordinates[self._split.parts.term] * share
+        return start, code.smaller(start + share, extent)
+
+    def _visit(self, point: Point, state: State) -> State:
+        draft = self._draft
+        here = Evaluation(draft, point)
+        is_first = None
+        if any(term.op == "linear_recurrence" for term in draft.formula.terms):
+            is_first = draft.code.evaluate(point.coordinates[self._serial[0].term]).equals(0)
+        tail = point.active if self._serial_lanes > 1 else None
+        following = self._accumulators.step(state, here, tail, is_first)
+        here.write([write for write in draft.formula.writes if not write.is_final])
+        return following

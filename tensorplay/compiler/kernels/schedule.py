@@ -1,0 +1,95 @@
+"""Choosing the schedule for a formula."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from tensorplay.compiler.kernels.formula import (
+    Access,
+    Axis,
+    Formula,
+    Term,
+    Write,
+    collapsed,
+    nominal,
+)
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernels.nest import Split, nest, vector_axis
+from tensorplay.compiler.kernels.polynomial import ZERO, atom, polynomial, product
+from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.kernels.tiles import tiled_product
+from tensorplay.compiler.values import REDUCTIONS
+from tensorplay.graph.dtypes import INT64, DType
+
+# A part of a split reduction covers at least this many vectors.
+_SMALLEST_PART = 512
+
+
+class Kernels(NamedTuple):
+    """Kernels that run one after the other. Their last buffers are scratch, of (length, type)."""
+
+    kernels: tuple[Kernel, ...]
+    scratch: tuple[tuple[int, DType], ...] = ()
+
+
+@lru_cache(maxsize=2048)
+def kernels_for(formula: Formula, target: Target) -> Kernels:
+    """The kernels that compute `formula`. Equal formulas get the very same ones."""
+    if any(term.op == "matmul" for term in formula.terms):
+        return Kernels((tiled_product(collapsed(formula, keep_last=2), target),))
+    formula = collapsed(formula)
+    parts = _part_count(formula, target)
+    return (
+        _in_two_stages(formula, parts, target) if parts > 1 else Kernels((nest(formula, target),))
+    )
+
+
+def _part_count(formula: Formula, target: Target) -> int:
+    """Among how many tasks to share a reduction whose results alone are too few to fill a device."""
+    results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
+    if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
+        return 1
+    axis, lanes = vector_axis(formula, target)
+    tasks = results if axis is None or axis.is_serial else -(-results // lanes)
+    length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
+    if length is None:
+        return target.parallel_tasks // tasks
+    vectors = length // lanes if axis is not None and axis.is_serial else length
+    return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
+
+
+def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
+    """A kernel that reduces `count` parts into scratch, and one that combines them."""
+    parallel = [axis for axis in formula.axes if not axis.is_serial]
+    parts = Axis(len(formula.terms), polynomial(count))
+    terms = [*formula.terms, Term("axis", INT64, detail=len(formula.axes))]
+    address, length = ZERO, 1
+    for axis in (parts, *parallel):
+        address, length = address * axis.extent + atom(axis.term), length * nominal(axis.extent)
+
+    reductions = [number for number in formula.needed() if terms[number].op in REDUCTIONS]
+    slots = {n: Access(len(formula.buffers) + i, address) for i, n in enumerate(reductions)}
+    scratch = tuple((length, terms[number].dtype) for number in reductions)
+    formula = replace(formula, buffers=(*formula.buffers, *(dtype for _, dtype in scratch)))
+    partial = replace(
+        formula,
+        terms=tuple(terms),
+        axes=(parts, *formula.axes),
+        writes=(
+            *(write for write in formula.writes if not write.is_final),
+            *(Write(slot, number, is_final=True) for number, slot in slots.items()),
+        ),
+    )
+    for number, slot in slots.items():
+        terms[number] = terms[number]._replace(operands=(len(terms),))
+        terms.append(Term("load", terms[number].dtype, detail=slot))
+    total = replace(
+        formula,
+        terms=tuple(terms),
+        axes=(parts._replace(is_serial=True), *parallel),
+        writes=tuple(write for write in formula.writes if write.is_final),
+    )
+    longest = max(
+        (axis for axis in formula.axes if axis.is_serial), key=lambda a: nominal(a.extent)
+    )
+    return Kernels((nest(partial, target, Split(longest, parts)), nest(total, target)), scratch)

@@ -1,0 +1,201 @@
+"""The schedule for matrix products on processors with vector registers.
+
+A task owns a block of the result. For each slab of the shared axis it copies its operands into
+contiguous arrays, which is also where fused producers and any strides are dealt with, and then
+accumulates small tiles in registers. Fused consumers run on the finished block, while it is cached.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorplay.compiler.kernels.builder import LANE, Number
+from tensorplay.compiler.kernels.draft import MAX_LANES, Draft, Evaluation, Point, State, lanes_for
+from tensorplay.compiler.kernels.formula import Axis, Formula
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernels.polynomial import ZERO, Polynomial, atom
+from tensorplay.compiler.kernels.target import Target
+
+# A panel of the right operand stays in the first-level cache, and the other arrays in the second.
+_BLOCK_ROWS = 144
+_BLOCK_COLUMN_BYTES = 512
+_SLAB_DEPTH = 256
+
+Range = tuple[Polynomial, Polynomial]
+
+
+class _Span(NamedTuple):
+    """Part of an axis as it lies in a packed array, which holds zeros or copies up to `padded`."""
+
+    axis: Axis
+    start: Polynomial
+    stop: Polynomial
+    padded: Polynomial | None
+    stride: int
+
+
+def tiled_product(formula: Formula, target: Target) -> Kernel:
+    """The kernel for a formula whose last axes are a product's rows, columns and shared axis."""
+    return _Tiles(formula, target).build()
+
+
+class _Tiles:
+    def __init__(self, formula: Formula, target: Target) -> None:
+        self.draft = Draft(formula, target)
+        self.code = self.draft.code
+        *self.batch, self.rows, self.columns, self.depth = formula.axes
+        self.product = next(n for n in formula.needed() if formula.terms[n].op == "matmul")
+        self.left, self.right = formula.terms[self.product].operands
+        self.dtype = formula.terms[self.product].dtype
+
+        self.lanes = target.vector_bytes // self.dtype.itemsize
+        self.tile_columns = _even_block(self.columns, 2 * self.lanes, self.lanes)
+        self.tile_rows = _even_block(self.rows, 3 * target.vector_registers // 8, 1)
+        widest = _BLOCK_COLUMN_BYTES // self.dtype.itemsize
+        self.block_columns = _even_block(self.columns, widest, self.tile_columns)
+        self.block_rows = _even_block(self.rows, _BLOCK_ROWS, self.tile_rows)
+        self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
+        self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
+
+        # The left block is packed the way that its source runs. An odd count of vectors between
+        # its lines spreads them over the cache's sets.
+        self.left_runs_down = self._runs_along(self.left, self.rows)
+        line = self.block_rows if self.left_runs_down else self.slab
+        pitch = (-(-line // self.lanes) | 1) * self.lanes
+        self.row_stride, self.depth_stride = (1, pitch) if self.left_runs_down else (pitch, 1)
+        lines = self.slab if self.left_runs_down else self.block_rows
+        self.left_block = self.code.array(lines * pitch, self.dtype)
+        self.right_panel = self.code.array(self.slab * self.tile_columns, self.dtype)
+        self.result_pitch = -(-self.block_columns // MAX_LANES) * MAX_LANES
+        self.result = self.code.array(self.block_rows * self.result_pitch, self.dtype)
+
+    def build(self) -> Kernel:
+        draft = self.draft
+        blocks = [(self.rows, self.block_rows), (self.columns, self.block_columns)]
+        *batch, rows, columns = draft.distribute([*((axis, 1) for axis in self.batch), *blocks])
+        point = Point(
+            {axis.term: start for axis, (start, _) in zip(self.batch, batch, strict=True)}
+        )
+        depth = draft.extent(self.depth)
+
+        def slab(first: Polynomial, _: State) -> None:
+            self._slab(point, rows, columns, (first, draft.block_end(first, self.slab, depth)))
+
+        self.code.loop(ZERO, depth, self.slab, (), slab)
+        self._consumers(point, rows, columns)
+        return draft.finish(operations_per_point=1)
+
+    def _runs_along(self, operand: int, axis: Axis) -> bool:
+        count = self.draft.formula.contiguous_loads
+        return count(axis, [operand]) > count(self.depth, [operand])
+
+    def _slab(self, point: Point, rows: Range, columns: Range, depth: Range) -> None:
+        code = self.code
+        tiles = code.quotient(rows[1] - rows[0] + (self.tile_rows - 1), self.tile_rows)
+        down = _Span(self.rows, *rows, rows[0] + tiles * self.tile_rows, self.row_stride)
+        along = _Span(self.depth, *depth, None, self.depth_stride)
+        outer, inner = (along, down) if self.left_runs_down else (down, along)
+        self._pack(point, self.left, self.left_block, outer, inner, self.lanes)
+
+        def panel(column: Polynomial, _: State) -> None:
+            self._pack_panel(point, column, depth)
+            code.loop(
+                ZERO,
+                rows[1] - rows[0],
+                self.tile_rows,
+                (),
+                lambda row, _: self._tile(row, column - columns[0], depth),
+            )
+
+        code.loop(*columns, self.tile_columns, (), panel)
+
+    def _pack_panel(self, point: Point, column: Polynomial, depth: Range) -> None:
+        width = self.tile_columns
+        stop = self.draft.block_end(column, width, self.draft.extent(self.columns))
+        across = _Span(self.columns, column, stop, column + width, 1)
+        along = _Span(self.depth, *depth, None, width)
+        if self._runs_along(self.right, self.columns):
+            self._pack(point, self.right, self.right_panel, along, across, min(width, MAX_LANES))
+        else:
+            self._pack(point, self.right, self.right_panel, across, along, self.lanes)
+
+    def _pack(
+        self, point: Point, term: int, array: int, outer: _Span, inner: _Span, lanes: int
+    ) -> None:
+        """Evaluate an operand into an array, in vectors along `inner`."""
+        draft, code = self.draft, self.code
+
+        def line(position: Polynomial, _: State) -> None:
+            def store(at: Point, _: State) -> None:
+                value = Evaluation(draft, at).value(term)
+                offset = (at.coordinates[inner.axis.term] - inner.start) * inner.stride
+                index = (position - outer.start) * outer.stride + offset
+                code.store(array, index, at.active.select(value, 0) if at.active else value, lanes)
+
+            # Lines past the end repeat the last one. What is computed from them is never stored.
+            is_exact = outer.padded in (None, outer.stop)
+            source = point.at(
+                outer.axis, position if is_exact else code.smaller(position, outer.stop - 1)
+            )
+            draft.walk(
+                source, inner.axis, (inner.start, inner.stop), lanes, store, (), inner.padded
+            )
+
+        code.loop(outer.start, outer.padded or outer.stop, 1, (), line)
+
+    def _tile(self, row: Polynomial, column: Polynomial, depth: Range) -> None:
+        code, lanes = self.code, self.lanes
+        offsets = range(0, self.tile_columns, lanes)
+        places = [(r, offset) for r in range(self.tile_rows) for offset in offsets]
+
+        def step(k: Polynomial, totals: State) -> State:
+            right: Mapping[int, Number] = {
+                offset: code.load(
+                    self.right_panel, k * self.tile_columns + offset + atom(LANE), lanes
+                )
+                for offset in offsets
+            }
+            following = []
+            for r in range(self.tile_rows):
+                left = code.load(
+                    self.left_block, (row + r) * self.row_stride + k * self.depth_stride
+                )
+                following += [
+                    left.fma(right[offset], totals[len(following) + i])
+                    for i, offset in enumerate(offsets)
+                ]
+            return following
+
+        zero = code.literal(0, self.dtype).splat(lanes)
+        totals = code.loop(ZERO, depth[1] - depth[0], 1, [zero] * len(places), step)
+        for (r, offset), total in zip(places, totals, strict=True):
+            index = (row + r) * self.result_pitch + column + offset + atom(LANE)
+            if not self.has_one_slab:
+                total = total + code.load(self.result, index, lanes, code.evaluate(depth[0]) > 0)
+            code.store(self.result, index, total, lanes)
+
+    def _consumers(self, point: Point, rows: Range, columns: Range) -> None:
+        draft = self.draft
+        lanes = lanes_for(draft.formula, self.columns.extent, draft.target)
+
+        def finish(at: Point, _: State) -> None:
+            row, column = (at.coordinates[axis.term] for axis in (self.rows, self.columns))
+            index = (row - rows[0]) * self.result_pitch + column - columns[0]
+            total = self.code.load(self.result, index, lanes, at.active)
+            Evaluation(draft, at, [(self.product, total)]).write(draft.formula.writes)
+
+        draft.walk(
+            point,
+            self.rows,
+            rows,
+            1,
+            lambda at, _: draft.walk(at, self.columns, columns, lanes, finish),
+        )
+
+
+def _even_block(axis: Axis, largest: int, unit: int) -> int:
+    """A block length of whole units, near `largest`, that leaves no sliver at the axis's end."""
+    extent = axis.extent.constant
+    if extent is None:
+        return largest // unit * unit
+    share = -(-extent // -(-extent // largest))
+    return -(-share // unit) * unit

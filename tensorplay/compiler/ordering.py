@@ -1,0 +1,89 @@
+"""The order in which a block's groups run, chosen for low memory."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from tensorplay.compiler.fusion import Group
+from tensorplay.compiler.merging import GroupGraph
+from tensorplay.compiler.symbols import nominal_count, squeezed
+from tensorplay.compiler.values import CALLS, Value
+from tensorplay.graph.traversal import post_order
+
+
+def can_overwrite(group: Group, old: Value, new: Value) -> bool:
+    """Whether the group's kernel can store `new` where `old` is: it reads each element first."""
+    return old.dtype == new.dtype and group.reads.get(old, set()) <= {squeezed(new.shape)}
+
+
+def commit_groups(
+    graph: GroupGraph, assignments: dict[Value, Value]
+) -> tuple[list[Group], dict[Value, Value]]:
+    """The groups that run last, in order, and the state that each new value overwrites there.
+
+    A group qualifies if nothing follows it. It overwrites a state once no other group that is still
+    to run reads that state. Where groups wait for each other, one runs earlier, into a temporary.
+    """
+    waiting: dict[Group, dict[Value, Value]] = defaultdict(dict)
+    for state, value in assignments.items():
+        group = graph.owner[value]
+        is_last = not graph.after[group] and group.anchor.op not in CALLS
+        if is_last and can_overwrite(group, state, value):
+            waiting[group][value] = state
+    readers = _readers(waiting)
+    order: list[Group] = []
+    in_place: dict[Value, Value] = {}
+    while waiting:
+        free = [g for g, own in waiting.items() if all(readers[s] <= {g} for s in own.values())]
+        for group in free:
+            order.append(group)
+            in_place |= waiting[group]
+        for group in free or [next(iter(waiting))]:
+            del waiting[group]
+            for value in group.reads:
+                readers[value].discard(group)
+    return order, in_place
+
+
+def order_groups(
+    graph: GroupGraph, roots: Iterable[Value], stored: Collection[Value], last: Collection[Group]
+) -> list[Group]:
+    """Every group but `last`: each as late as it can be, unless it frees more than it takes."""
+    readers = _readers(graph.position)
+    unmet = {group: len(before) for group, before in graph.before.items()}
+    done: dict[Group, None] = {}
+
+    def frees_memory(group: Group) -> bool:
+        freed = [v for v in group.reads if v in graph.owner and len(readers[v]) == 1]
+        return _bytes(freed) >= _bytes([v for v in group.members if v in stored])
+
+    starts = [graph.owner[root] for root in roots if root in graph.owner]
+    for needed in post_order(starts, lambda group: graph.in_order(graph.before[group])):
+        pending = [needed]
+        while pending:
+            group = pending.pop()
+            if group in done or group in last or unmet[group]:
+                continue
+            if group is not needed and not frees_memory(group):
+                continue
+            done[group] = None
+            affected = set(graph.after[group])
+            for follower in affected:
+                unmet[follower] -= 1
+            for value in group.reads:
+                readers[value].discard(group)
+                if len(readers[value]) == 1:
+                    affected |= readers[value]
+            pending += graph.in_order(affected)[::-1]
+    return list(done)
+
+
+def _readers(groups: Iterable[Group]) -> dict[Value, set[Group]]:
+    readers: dict[Value, set[Group]] = defaultdict(set)
+    for group in groups:
+        for value in group.reads:
+            readers[value].add(group)
+    return readers
+
+
+def _bytes(values: Sequence[Value]) -> int:
+    return sum(nominal_count(value.shape) * value.dtype.itemsize for value in values)

@@ -1,0 +1,125 @@
+"""From a block of values to steps: fuse, order, give each stored value a buffer, make kernels."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tensorplay.compiler.fusion import Group, form_groups, kept_values, prerequisites, roots_of
+from tensorplay.compiler.kernels.indexing import FAILURE, describe_copy, describe_group
+from tensorplay.compiler.kernels.terms import Bound
+from tensorplay.compiler.kernels.schedule import kernels_for
+from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.lowering import Loop
+from tensorplay.compiler.merging import merge_groups
+from tensorplay.compiler.ordering import can_overwrite, commit_groups, order_groups
+from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Schedule, Step
+from tensorplay.compiler.values import SCATTERS, STORED_SOURCES, Block, Value
+from tensorplay.graph.node import Node
+from tensorplay.graph.traversal import post_order
+
+_SOURCES = {
+    "feed": (Role.FEED, "position"),
+    "state": (Role.VARIABLE, "variable"),
+    "constant": (Role.CONSTANT, "value"),
+}
+
+
+def make_schedule(block: Block, target: Target) -> Schedule:
+    """The steps that run a program's top-level block."""
+    planner = _Planner(target)
+    steps, commit = planner.plan(block)
+    results = tuple(map(planner.buffer, block.outputs))
+    return Schedule(tuple(steps), tuple(commit), results, tuple(planner.checks))
+
+
+class _Planner:
+    def __init__(self, target: Target) -> None:
+        self.checks: list[Node] = []
+        self._target = target
+        self._buffers = {FAILURE: Buffer(FAILURE.shape, FAILURE.dtype, Role.FAILURE)}
+
+    def buffer(self, value: Value) -> Buffer:
+        if value not in self._buffers:
+            role, key = _SOURCES.get(value.op, (Role.TEMPORARY, ""))
+            self._buffers[value] = Buffer(value.shape, value.dtype, role, value.attrs.get(key))
+        return self._buffers[value]
+
+    def plan(self, block: Block) -> tuple[list[Step], list[Launch]]:
+        """The steps of a block, and then those that write its states."""
+        roots = roots_of(block)
+        values = list(post_order(roots, prerequisites))
+        kept = kept_values(block, values)
+        graph = merge_groups(form_groups(values, kept), values, set(block.assignments.values()))
+        readers = Counter(value for group in graph.position for value in group.reads)
+        stored = kept | set(readers)
+        last, in_place = commit_groups(graph, block.assignments)
+        self._buffers.update((value, self.buffer(state)) for value, state in in_place.items())
+
+        steps: list[Step] = []
+        for group in order_groups(graph, roots, stored, set(last)):
+            written = [member for member in group.members if member in stored]
+            readers.subtract(list(group.reads))
+            if group.anchor.op == "host":
+                steps.append(self._host_call(group))
+            elif group.anchor.op == "loop":
+                steps.append(self._loop(group))
+            else:
+                dying = [v for v in group.reads if not readers[v] and v not in kept]
+                self._reuse(group, dying, written)
+                steps += self._launches(group, written)
+        commit = [
+            launch
+            for group in last
+            for launch in self._launches(group, [m for m in group.members if m in stored])
+        ]
+        for state, value in block.assignments.items():
+            if value not in in_place and 0 not in value.shape:
+                commit += self._launch(describe_copy(value, state), [value])
+        return steps, commit
+
+    def _reuse(self, group: Group, dying: Sequence[Value], written: Sequence[Value]) -> None:
+        """Let new values take the buffers of those that the group is the last to read."""
+        free = [value for value in dying if value.op not in STORED_SOURCES]
+        for new in written:
+            old = next((old for old in free if can_overwrite(group, old, new)), None)
+            if old is not None:
+                free.remove(old)
+                self._buffers[new] = self.buffer(old)
+
+    def _host_call(self, group: Group) -> HostCall:
+        call, *outputs = group.members
+        assert call.node is not None
+        buffers = {output.attrs["position"]: self.buffer(output) for output in outputs}
+        positions = range(len(call.node.outputs))
+        return HostCall(
+            call.node, tuple(map(self.buffer, call.inputs)), tuple(map(buffers.get, positions))
+        )
+
+    def _loop(self, group: Group) -> Repeat:
+        call, *outputs = group.members
+        loop: Loop = call.attrs["loop"]
+        for inner, outer in (*loop.states.items(), *loop.captures.items()):
+            fresh = Buffer(inner.shape, inner.dtype)
+            self._buffers[inner] = fresh if outer is None else self.buffer(outer)
+        for output in outputs:
+            self._buffers[output] = self.buffer(output.attrs["state"])
+        steps, commit = self.plan(loop.body)
+        return Repeat(loop.trips, (*steps, *commit), tuple(map(self.buffer, loop.states)))
+
+    def _launches(self, group: Group, written: Sequence[Value]) -> Iterator[Launch]:
+        anchor = group.anchor
+        if 0 in anchor.shape:
+            return
+        if anchor.op == "report":
+            assert anchor.node is not None
+            self.checks.append(anchor.node)
+        descriptions = describe_group(group, written, len(self.checks))
+        if anchor.op in SCATTERS and self._buffers.get(anchor.inputs[0]) is self.buffer(anchor):
+            del descriptions[0]  # The operand is in place already.
+        for description in descriptions:
+            yield from self._launch(description, written)
+
+    def _launch(self, description: Bound, written: Sequence[Value]) -> list[Launch]:
+        kernels, scratch = kernels_for(description.formula, self._target)
+        buffers = (*map(self.buffer, description.values), *(Buffer((n,), t) for n, t in scratch))
+        nodes = tuple(value.node for value in written if value.node is not None)
+        return [Launch(kernel, buffers, description.symbols, nodes) for kernel in kernels]

@@ -1,0 +1,202 @@
+"""The first stage: a private copy of what the fetches need, with composites inlined."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
+from tensorplay.graph.graph import Graph, append_node
+from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, describe
+from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.shapes import is_known, may_match
+from tensorplay.graph.subgraphs import copy_node, replay, trace
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors, post_order, with_bodies
+from tensorplay.registry import ops
+from tensorplay.registry.apply import GROUP
+from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs
+from tensorplay.registry.declare import expansion_outputs
+from tensorplay.registry.op import Op
+from tensorplay.registry.table import find_op
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What one choice of fetches and feeds runs. Each node's `origin` is the user's node."""
+
+    nodes: list[Node]
+    feeds: list[Tensor]
+    # The fetches that have a value, and those that only run things.
+    fetches: list[Tensor]
+    groups: list[Tensor]
+    # The tensors whose values are needed. The other nodes are here for their shapes.
+    live: set[Tensor]
+    # Each variable of the user's that the run assigns, and its new value.
+    assignments: dict[Tensor, Tensor]
+    # The positions of the feeds whose values, and not only shapes, decide some size.
+    size_feeds: list[int]
+
+
+def make_program(
+    fetches: Sequence[Tensor], feeds: Sequence[Tensor], should_inline: Callable[[Op], bool]
+) -> Program:
+    """Prune, inline, and check that the run is complete and assigns no variable twice."""
+    with changed_scope(graph=(graph := Graph()), prefix="", device=None, gradient_of=None):
+        substitution = {feed: _stand_in(feed, graph) for feed in feeds}
+        replay(ancestors(fetches, cut=substitution), substitution, _inliner(should_inline))
+    own_feeds = [substitution[feed] for feed in feeds]
+    own_fetches = [substitution[fetch] for fetch in fetches]
+    nodes = graph.nodes
+    live = set(post_order(own_fetches, _Needs()))
+    deciding = _deciding_sizes(nodes)
+    _require_feeds(nodes[len(feeds) :], live | deciding)
+    assignments = _assignments(nodes, live, set(feeds))
+    size_feeds = [position for position, feed in enumerate(own_feeds) if feed in deciding]
+    valued = [fetch for fetch in own_fetches if fetch.node.op != GROUP]
+    groups = [fetch for fetch in own_fetches if fetch.node.op == GROUP]
+    return Program(nodes, own_feeds, valued, groups, live, assignments, size_feeds)
+
+
+def user_node(node: Node) -> Node:
+    """The node of the user's graph that a program's node stands for."""
+    return node.origin or node
+
+
+def is_live(node: Node, program: Program) -> bool:
+    """Whether the run needs a value of the node's."""
+    return any(output in program.live for output in node.outputs)
+
+
+def value_inputs(node: Node) -> Sequence[Tensor]:
+    """The inputs whose values a node without a body reads."""
+    if node.op == DIMENSION_SIZE:
+        return ()
+    return node.inputs[1:] if node.op == ops.ASSIGN else split_inputs(node)[0]
+
+
+def at_node(error: TensorPlayError, node: Node) -> TensorPlayError:
+    """`error`, naming the user's node and line."""
+    return locate(error, describe(node), node.source, final=True)
+
+
+def _stand_in(feed: Tensor, graph: Graph) -> Tensor:
+    with changed_scope(origin=feed.node):
+        return append_node(graph, PLACEHOLDER, (), [feed.spec], {}).outputs[0]
+
+
+def _inliner(
+    should_inline: Callable[[Op], bool],
+) -> Callable[[Node, list[Tensor]], Sequence[Tensor]]:
+    def rebuild(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+        op = find_op(node.op)
+        with changed_scope(origin=user_node(node)):
+            if node.op == "concat":
+                inputs = _in_few_pieces(inputs, node.attrs["axis"])
+            if op.expand is None or not should_inline(op):
+                return copy_node(node, inputs, rebuild)
+            outputs, nodes = _expansion(node, inputs)
+        substitution = {tensor: tensor for tensor in inputs}
+        replay(nodes, substitution, rebuild)
+        return [substitution[output] for output in outputs]
+
+    return rebuild
+
+
+def _in_few_pieces(parts: list[Tensor], axis: int) -> list[Tensor]:
+    """`parts` joined in rounds, until one kernel can take them. Here the joints get their sizes."""
+    while len(parts) > ops.MAX_OPERANDS:
+        starts = range(0, len(parts), ops.MAX_OPERANDS)
+        parts = [ops.concat(*parts[i : i + ops.MAX_OPERANDS], axis=axis) for i in starts]
+    return parts
+
+
+def _expansion(node: Node, inputs: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Node]]:
+    """The outputs and nodes of a composite, built aside since they may hold composites too."""
+    expand = find_op(node.op).expand
+    assert expand is not None
+    try:
+        body = trace(lambda: expansion_outputs(expand(*inputs, **node.attrs)), [])
+        declared, built = ([t.spec for t in tensors] for tensors in (node.outputs, body.results))
+        if len(declared) != len(built) or not all(
+            a.dtype == b.dtype and may_match(a.shape, b.shape)
+            for a, b in zip(declared, built, strict=True)
+        ):
+            raise ShapeError(
+                f"the expansion gives {', '.join(map(str, built))}, but the type rule "
+                f"promised {', '.join(map(str, declared))}; make them agree"
+            )
+    except TensorPlayError as error:
+        at_node(error, node)
+        raise
+    return body.results, body.nodes
+
+
+class _Needs:
+    """The tensors that a tensor's value is computed from, looking through loop bodies."""
+
+    def __init__(self) -> None:
+        self._owners: dict[Tensor, tuple[Node, int]] = {}
+
+    def __call__(self, tensor: Tensor) -> Iterable[Tensor]:
+        node = tensor.node
+        if node.op == PARAMETER:
+            return self._of_parameter(*self._owners[tensor])
+        if not node.subgraphs:
+            return value_inputs(node)
+        (body,) = node.subgraphs
+        self._owners.update((p, (node, i)) for i, p in enumerate(body.parameters))
+        is_carry = tensor.position < node.attrs["carries"]
+        return [(body.parameters if is_carry else body.results)[tensor.position]]
+
+    @staticmethod
+    def _of_parameter(node: Node, position: int) -> Iterator[Tensor]:
+        yield node.inputs[position]
+        if position < node.attrs["carries"]:
+            yield node.subgraphs[0].results[position]
+
+
+def _deciding_sizes(nodes: list[Node]) -> set[Tensor]:
+    """The tensors that planning must evaluate to fill holes."""
+
+    def operands(tensor: Tensor) -> Sequence[Tensor]:
+        node = tensor.node
+        if node.op in (VARIABLE, PARAMETER, ops.ASSIGN) or node.subgraphs:
+            error = ShapeError(
+                "a size cannot depend on a variable or on control flow, since shapes are settled "
+                "before a run; compute it from tp.shape, constants and feeds"
+            )
+            raise at_node(error, node)
+        return value_inputs(node)
+
+    sizes = (size for node in with_bodies(nodes) for size in split_inputs(node)[1])
+    return set(post_order(sizes, operands))
+
+
+def _require_feeds(nodes: list[Node], needed: set[Tensor]) -> None:
+    for node in nodes:
+        (tensor, *_) = node.outputs
+        if node.op == PLACEHOLDER and (tensor in needed or not is_known(tensor.shape)):
+            error = ArgumentError(
+                f"the placeholder {user_node(node).name!r}, a {tensor.spec}, is needed but was "
+                "not fed; add it to the feeds"
+            )
+            raise at_node(error, node)
+
+
+def _assignments(nodes: list[Node], live: set[Tensor], fed: set[Tensor]) -> dict[Tensor, Tensor]:
+    assignments: dict[Tensor, Tensor] = {}
+    for node in nodes:
+        if node.op != ops.ASSIGN or node.outputs[0] not in live:
+            continue
+        variable = user_node(node).inputs[0]
+        if variable in fed:
+            problem = "is both fed and assigned; set it with session.assign instead of feeding it"
+        elif variable in assignments:
+            problem = (
+                f"is assigned twice in one run, also at {assignments[variable].node.source}; "
+                "combine the two, or run them one after the other"
+            )
+        else:
+            assignments[variable] = node.outputs[0]
+            continue
+        raise at_node(ArgumentError(f"the variable {variable.name!r} {problem}"), node)
+    return assignments

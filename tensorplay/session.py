@@ -1,0 +1,271 @@
+"""Running a graph."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from tensorplay.backends.base import Plan
+from tensorplay.backends.discovery import open_backend
+from tensorplay.compiler.program import Program, at_node, is_live, make_program
+from tensorplay.graph.dtypes import Array, as_array
+from tensorplay.graph.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DeviceError,
+    ShapeError,
+    StateError,
+    TensorPlayError,
+    locate,
+)
+from tensorplay.graph.graph import Graph, default_graph, require_visible
+from tensorplay.graph.nesting import flatten, unflatten
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.scope import checked_device_name
+from tensorplay.graph.shapes import as_integer, is_known
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
+from tensorplay.registry.apply import GROUP
+
+MAX_THREADS = 1024
+_MAX_PROGRAMS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    """A choice of fetches and feeds, resolved."""
+
+    program: Program
+    feeds: list[Tensor]
+    # The positions among the fetches of the groups, which give None.
+    groups: list[int]
+
+
+class Session:
+    """A graph's variables on one device, and the compiled code that runs it.
+
+    Parameters
+    ----------
+    graph
+        By default the graph of the enclosing `with graph:`, or else the process's own.
+    device
+        "cpu", "opencl" for the best OpenCL device, "opencl:N", or "reference" for plain NumPy.
+    threads
+        How many threads "cpu" uses; by default one for each processor that the process may use.
+    memory_limit
+        Bytes of device memory. A run that needs more raises `MemoryError` before it starts.
+    seed
+        Seeds the session's random draws; by default fresh entropy does.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | None = None,
+        device: str = "cpu",
+        *,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not (graph is None or isinstance(graph, Graph)):
+            raise ArgumentTypeError(f"expected a tp.Graph, not {graph!r}; a device goes in device=")
+        self._graph = default_graph() if graph is None else graph
+        self._device = checked_device_name(device)
+        self._seed = _bounded(seed, "seed", 0, 2**64 - 1)
+        self._backend = open_backend(
+            device,
+            _bounded(threads, "threads", 1, MAX_THREADS),
+            _bounded(memory_limit, "memory_limit", 1, 2**63),
+        )
+        self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
+        self._lock = threading.RLock()
+        self._is_running = self._is_closed = False
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that the session runs."""
+        return self._graph
+
+    @property
+    def device(self) -> str:
+        """The device's name, as it was given."""
+        return self._device
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most device memory that the session has had in use at once."""
+        return self._backend.peak_bytes
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """Compute `fetches`, which may nest in lists, tuples and dicts, as new NumPy arrays.
+
+        Fetches and the keys of `feed_dict` are tensors or names. A run is a transaction: reads see
+        the variables as they were at its start, assignments commit together at its end, and a run
+        that raises changes nothing.
+        """
+        leaves, structure = flatten(fetches)
+        feeds = _checked_mapping(feed_dict)
+        request = self._request(leaves, list(feeds))
+        return unflatten(structure, self._execute(request, list(feeds.values())))
+
+    def compile(self, fetches: Any, feeds: Any = ()) -> Callable[..., Any]:
+        """`run` as a function of one positional array for each of `feeds`."""
+        leaves, structure = flatten(fetches)
+        request = self._request(leaves, flatten(feeds)[0])
+
+        def compiled(*values: Any) -> Any:
+            if len(values) != len(request.feeds):
+                names = [feed.name for feed in request.feeds]
+                raise ArgumentTypeError(f"expected an array for each of {names}, not {len(values)}")
+            return unflatten(structure, self._execute(request, values))
+
+        return compiled
+
+    def plan(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
+        """What `run` would do, without running it. A placeholder of known shape needs no feed."""
+        leaves = list(map(self._tensor, flatten(fetches)[0]))
+        given = _checked_mapping(feed_dict)
+        keys = list(map(self._tensor, given))
+        unfed = [
+            node.outputs[0]
+            for node in ancestors(leaves, cut=set(keys))
+            if node.op == PLACEHOLDER and is_known(node.outputs[0].shape)
+        ]
+        request = self._request(leaves, [*keys, *unfed])
+        for position in request.program.size_feeds:
+            if position >= len(keys):
+                raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
+        blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
+        arrays = list(map(_converted, request.feeds, [*given.values(), *blanks]))
+        return self._exclusively(self._backend.plan, request.program, arrays)  # type: ignore[no-any-return]
+
+    def assign(self, values: Mapping[Any, Any]) -> None:
+        """Set variables, given as tensors or names, without adding nodes."""
+        arrays: dict[Tensor, Array] = {}
+        for key, value in _checked_mapping(values).items():
+            variable = self._tensor(key)
+            if variable.node.op != VARIABLE or variable in arrays:
+                raise ArgumentError(f"{variable!r} is not a variable, or is given twice")
+            arrays[variable] = array = _converted(variable, value)
+            if array.shape != variable.shape:
+                error = ShapeError(f"{variable!r} cannot take a value of shape {array.shape}")
+                raise at_node(error, variable.node)
+        self._exclusively(self._backend.assign, arrays)
+
+    def close(self) -> None:
+        """Release the device's memory. The variables' values are gone."""
+        with self._lock:
+            if not self._is_closed:
+                self._exclusively(self._backend.close)
+                self._requests.clear()
+                self._is_closed = True
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Session on {self._device!r}{', closed' * self._is_closed}>"
+
+    def _execute(self, request: _Request, values: Sequence[Any]) -> list[Any]:
+        arrays = list(map(_converted, request.feeds, values))
+        results: list[Any] = self._exclusively(self._backend.run, request.program, arrays)
+        for position in request.groups:
+            results.insert(position, None)
+        return results
+
+    def _exclusively(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        with self._lock:
+            self._require_open()
+            if self._is_running:
+                raise StateError("the session is in the middle of a run; an op must use another")
+            try:
+                self._is_running = True
+                return action(*arguments)
+            finally:
+                self._is_running = False
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise StateError(
+                "the session is closed; run inside its `with` block, or make a new one"
+            )
+
+    def _request(self, fetch_keys: Sequence[Any], feed_keys: Sequence[Any]) -> _Request:
+        fetches, feeds = list(map(self._tensor, fetch_keys)), list(map(self._tensor, feed_keys))
+        key = (*fetches, None, *feeds)
+        with self._lock:
+            self._require_open()
+            if key not in self._requests:
+                self._requests[key] = self._prepare(fetches, feeds)
+                if len(self._requests) > _MAX_PROGRAMS:
+                    self._requests.popitem(last=False)
+            self._requests.move_to_end(key)
+            return self._requests[key]
+
+    def _prepare(self, fetches: list[Tensor], feeds: list[Tensor]) -> _Request:
+        seen = set()
+        for feed in feeds:
+            if feed in seen or feed.node.op == GROUP:
+                problem = "is fed twice" if feed in seen else "has no value, and cannot be fed"
+                raise ArgumentError(f"{feed.name!r} {problem}")
+            seen.add(feed)
+        program = make_program(fetches, feeds, self._backend.should_inline)
+        for node in program.nodes[len(feeds) :]:
+            if node.origin is not None and is_live(node, program):
+                self._require_placed_here(node.origin)
+        return _Request(program, feeds, [i for i, x in enumerate(fetches) if x.node.op == GROUP])
+
+    def _require_placed_here(self, node: Node) -> None:
+        if node.device is None or self._device == "reference":
+            return
+        wanted, actual = node.device.split(":"), self._device.split(":")
+        if any(a != b for a, b in zip(wanted, actual, strict=False)):
+            error = DeviceError(
+                f"the node is marked for {node.device!r}, and a session on {self._device!r} runs "
+                f"nothing elsewhere; use tp.Session(device={node.device!r})"
+            )
+            raise at_node(error, node)
+
+    def _tensor(self, key: Any) -> Tensor:
+        if isinstance(key, str):
+            return self._graph[key]
+        if not isinstance(key, Tensor):
+            raise ArgumentTypeError(f"expected a tensor or its name, not {key!r}")
+        if key.graph is not self._graph:
+            require_visible(key, self._graph)
+        return key
+
+
+def _converted(tensor: Tensor, value: Any) -> Array:
+    if type(value) is np.ndarray and value.dtype == tensor.dtype:
+        return value
+    try:
+        return as_array(value, tensor.dtype)
+    except TensorPlayError as error:
+        locate(error, f"the value for {tensor.name!r}, a {tensor.spec}", tensor.node.source)
+        raise
+
+
+def _checked_mapping(values: Any) -> Mapping[Any, Any]:
+    if values is None:
+        return {}
+    if not isinstance(values, dict | Mapping):
+        raise ArgumentTypeError(
+            f"expected a dict from tensors to values, not a {type(values).__name__}"
+        )
+    return values
+
+
+def _bounded(value: Any, what: str, lowest: int, highest: int) -> int | None:
+    if value is None:
+        return None
+    if not lowest <= as_integer(value, what) <= highest:
+        raise ArgumentError(f"{what} must be from {lowest} to {highest}, not {value}")
+    return int(value)

@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from support import COMPILED_DEVICES, DEVICES
+
+import tensorplay as tp
+
+
+def available(name):
+    if name == "opencl" and "opencl:0" not in tp.devices():
+        reason = "no OpenCL device; `tensorplay devices` says how to get one"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return name
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return available(request.param)
+
+
+@pytest.fixture(params=COMPILED_DEVICES)
+def compiled_device(request):
+    return available(request.param)
+
+
+@pytest.fixture
+def opencl():
+    return available("opencl")
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    """Every test builds in a graph of its own."""
+    with tp.Graph() as fresh:
+        yield fresh

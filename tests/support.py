@@ -1,0 +1,120 @@
+"""Helpers that several test files share."""
+
+import itertools
+
+import numpy as np
+
+import tensorplay as tp
+from tensorplay.registry.table import all_ops
+
+COMPILED_DEVICES = ["cpu", "opencl"]
+DEVICES = ["reference", *COMPILED_DEVICES]
+# Taken before any test declares an op of its own.
+BUILT_IN_OPS = all_ops()
+
+_op_numbers = itertools.count()
+
+
+def unique(name):
+    """A name that no other test has registered."""
+    return f"{name}_{next(_op_numbers)}"
+
+
+class Feeds(dict):
+    """A feed dict that makes its own placeholders. Fed values keep the planner from folding."""
+
+    def __init__(self, unknown_sizes=False):
+        super().__init__()
+        self.unknown_sizes = unknown_sizes
+
+    def __call__(self, value, dtype=None):
+        array = np.asarray(value, dtype)
+        tensor = tp.placeholder(
+            array.dtype, [None] * array.ndim if self.unknown_sizes else array.shape
+        )
+        self[tensor] = array
+        return tensor
+
+
+def run(fetches, feeds=None, device="cpu", **options):
+    with tp.Session(device=device, **options) as session:
+        return session.run(fetches, feeds)
+
+
+def evaluate(function, *arrays, device="cpu", unknown_sizes=False):
+    """`function` of placeholders that are fed `arrays`."""
+    feeds = Feeds(unknown_sizes)
+    return run(function(*map(feeds, arrays)), feeds, device)
+
+
+def gradient_of(function, order=1):
+    """The gradient of the summed function, in its first argument, applied `order` times."""
+
+    def differentiated(x, *others):
+        y = function(x, *others)
+        for _ in range(order):
+            (y,) = tp.gradients(y, [x], unconnected="zero")
+        return y
+
+    return differentiated
+
+
+def hessian_of(function):
+    """The Hessian of the summed function of a vector."""
+
+    def hessian(x):
+        slope = gradient_of(function)(x)
+        return tp.stack([tp.gradients(entry, [x], unconnected="zero")[0] for entry in slope])
+
+    return hessian
+
+
+def assert_same(actual, expected, ulps=64, scale=None):
+    """Equal shape and type, and values within `ulps` of `scale`, by default the largest finite one."""
+    expected = np.asarray(expected)
+    assert isinstance(actual, np.ndarray)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind not in "fc":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    if scale is None:
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    tolerance = ulps * float(np.finfo(expected.dtype).eps)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * float(scale))
+
+
+def random_like(rng, array):
+    noise = rng.normal(size=array.shape)
+    if array.dtype.kind == "c":
+        noise = noise + 1j * rng.normal(size=array.shape)
+    return np.asarray(noise, array.dtype)
+
+
+def check_derivatives(cases, feeds, device, rng, order=2):
+    """Compare derivatives on `device` with central differences on the reference device.
+
+    Each case is (ys, xs), where the xs are among `feeds`. A random projection of the ys is
+    differentiated, then a projection of that gradient, and so on; each along a random direction.
+    """
+    reference = tp.Session(device="reference")
+    checks = []
+    for ys, xs in cases:
+        for _ in range(order):
+            weights = [random_like(rng, value) for value in reference.run(ys, feeds)]
+            loss = sum(tp.sum(tp.real(y * w)) for y, w in zip(ys, weights, strict=True))
+            ys = tp.gradients(loss, xs, unconnected="zero")
+            checks.append((loss, xs, ys))
+    computed = run([grads for _, _, grads in checks], feeds, device)
+    for (loss, xs, _), grads in zip(checks, computed, strict=True):
+        for x, grad in zip(xs, grads, strict=True):
+            assert (grad.shape, grad.dtype) == (feeds[x].shape, feeds[x].dtype)
+            if grad.size == 0:
+                continue
+            direction, step = random_like(rng, feeds[x]), 1e-6
+            above, below = (
+                reference.run(loss, {**feeds, x: feeds[x] + sign * step * direction})
+                for sign in (1, -1)
+            )
+            terms = np.real(np.conj(grad) * direction)
+            slack = 1e-6 * np.abs(terms).sum() + 1e-8 * (1 + abs(above))
+            assert abs(terms.sum() - (above - below) / (2 * step)) <= slack

@@ -1,0 +1,125 @@
+"""Checks that every declared op gets, driven by its own samples."""
+
+import zlib
+
+import numpy as np
+import pytest
+from support import BUILT_IN_OPS, Feeds, assert_same, check_derivatives, run, unique
+
+import tensorplay as tp
+from tensorplay.registry.apply import apply_op
+from tensorplay.registry.op import Kind, NoGradient
+from tensorplay.registry.table import find_op, registered_gradient
+
+# These have no meaning apart from a session or a body, and have test files of their own.
+WITHOUT_SAMPLES = {"placeholder", "parameter", "variable", "assign", "group", "scan"}
+SAMPLED = [op for op in BUILT_IN_OPS if op.name not in WITHOUT_SAMPLES]
+DIFFERENTIABLE = [op for op in SAMPLED if not isinstance(registered_gradient(op.name), NoGradient)]
+OTHER_TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "complex64"]
+
+
+def each(ops):
+    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
+
+
+def has_gradient_or_reason(op):
+    return registered_gradient(op.name) is not None or op.expand is not None
+
+
+def generator(op):
+    return np.random.default_rng(zlib.crc32(op.name.encode()))
+
+
+def drawing(rng, dtype):
+    """What an op's `samples` draws from. Its arrays are not contiguous."""
+    dtype = np.dtype(dtype)
+
+    def draw(*shape, low=-3, high=3):
+        values = rng.uniform(low, high, (*shape, 2))
+        if dtype.kind == "c":
+            values = values + 1j * rng.uniform(0.1, 0.5, values.shape)
+        elif dtype.kind == "b":
+            values = values > (low + high) / 2
+        elif dtype.kind != "f":
+            values = np.rint(values).astype("int64")
+        return values.astype(dtype)[..., 0]
+
+    return draw
+
+
+def build(op, rng, dtype, feeds, count=None):
+    """(output, inputs) for the op's samples, or nothing if the op refuses the type."""
+    built = []
+    for inputs, attrs in op.samples(drawing(rng, dtype))[:count]:
+        tensors = list(map(feeds, inputs))
+        try:
+            built.append((apply_op(op, tensors, attrs), tensors))
+        except TypeError:
+            return []
+    return built
+
+
+def natural_types(op):
+    return (
+        ["float32", "float64"]
+        if build(op, generator(op), "float64", Feeds())
+        else (
+            ["int32"] if build(op, generator(op), "int32", Feeds()) else ["complex64", "complex128"]
+        )
+    )
+
+
+@each(BUILT_IN_OPS)
+def test_has_a_gradient_or_a_reason(op):
+    assert has_gradient_or_reason(op)
+    assert op.name in WITHOUT_SAMPLES or op.samples is not None
+
+
+def test_an_op_with_neither_is_caught():
+    name = unique("forgotten")
+    tp.registry.declare_op(name, compute=np.sin)
+    assert not has_gradient_or_reason(find_op(name))
+
+
+def compare_with_reference(outputs, feeds, device):
+    assert outputs
+    for actual, expected in zip(
+        run(outputs, feeds, device), run(outputs, feeds, "reference"), strict=True
+    ):
+        assert_same(actual, expected, ulps=16)
+
+
+@each(SAMPLED)
+def test_values(op, compiled_device):
+    rng, feeds, types = generator(op), Feeds(), natural_types(op)
+    outputs = [y for y, _ in build(op, rng, types[0], feeds)]
+    feeds.unknown_sizes = True
+    outputs += [y for y, _ in build(op, rng, types[-1], feeds)]
+    compare_with_reference(outputs, feeds, compiled_device)
+    if op.kind is not Kind.OPAQUE or op.expand is not None:
+        assert tp.Session(device=compiled_device).plan(outputs, feeds).host_nodes == []
+
+
+@each(SAMPLED)
+def test_values_in_other_types(op, compiled_device):
+    rng, feeds = generator(op), Feeds()
+    outputs = [y for dtype in OTHER_TYPES for y, _ in build(op, rng, dtype, feeds, count=1)]
+    compare_with_reference(outputs, feeds, compiled_device)
+
+
+@each(DIFFERENTIABLE)
+def test_derivatives_to_second_order(op, device):
+    rng, feeds = generator(op), Feeds()
+    # OpenCL compiles slowly, and its kernels differ from the CPU's only in their spelling.
+    count = 1 if device == "opencl" else None
+    built = build(op, rng, "float64", feeds, count) + build(op, rng, "complex128", feeds, 1)
+    if device != "opencl":
+        feeds.unknown_sizes = True
+        built += build(op, rng, "float64", feeds)
+    cases = [
+        ([y], [x for x in inputs if x.dtype.kind in "fc"])
+        for y, inputs in built
+        if y.dtype.kind in "fc"
+    ]
+    assert cases
+    check_derivatives(cases, feeds, device, rng)
