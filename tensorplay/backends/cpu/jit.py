@@ -45,6 +45,11 @@ def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
     return [Function(library[name], library) for name in names]
 
 
+def processor_name() -> str:
+    """LLVM's name for this processor."""
+    return str(llvm.get_host_cpu_name())
+
+
 def is_x86() -> bool:
     """Whether this process runs on an x86 processor."""
     return str(llvm.get_process_triple()).startswith("x86")
@@ -76,7 +81,7 @@ def _engine() -> _Engine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=llvm.get_host_cpu_name(),
+        cpu=processor_name(),
         features=",".join(_host_features()),
         opt=2,
         reloc="pic",

@@ -28,11 +28,23 @@ def choose_device(name: str) -> Any:
     position = name.partition(":")[2]
     if position and int(position) >= len(found):
         raise DeviceError(f"there is no device {name!r}; the last is 'opencl:{len(found) - 1}'")
-    device = found[int(position)] if position else _preferred(found)
+    device = found[int(position)] if position else preferred_device()
     if device.platform.name == "Portable Computing Language" and not shutil.which("ld"):
         # PoCL would abort the process at the first launch.
         raise DeviceError("PoCL needs the system's linker, ld; install binutils")
     return device
+
+
+def preferred_device() -> Any:
+    """The device that PYOPENCL_CTX names, or else the largest, and a GPU before any CPU."""
+    import pyopencl as cl
+
+    if not os.environ.get("PYOPENCL_CTX"):
+        return max(all_devices(), key=lambda device: (not is_processor(device), device.max_compute_units))
+    try:
+        return cl.choose_devices(interactive=False)[0]
+    except (cl.Error, RuntimeError) as error:
+        raise DeviceError(f"PYOPENCL_CTX names no device: {error}") from None
 
 
 def is_processor(device: Any) -> bool:
@@ -66,14 +78,3 @@ def _discover() -> tuple[tuple[Any, ...], int]:
         except cl.Error:  # A driver whose hardware is absent.
             continue
     return tuple(devices), os.getpid()
-
-
-def _preferred(found: list[Any]) -> Any:
-    import pyopencl as cl
-
-    if not os.environ.get("PYOPENCL_CTX"):
-        return max(found, key=lambda device: (not is_processor(device), device.max_compute_units))
-    try:
-        return cl.choose_devices(interactive=False)[0]
-    except (cl.Error, RuntimeError) as error:
-        raise DeviceError(f"PYOPENCL_CTX names no device: {error}") from None

@@ -1,0 +1,3 @@
+"""The `tensorplay` command."""
+
+__all__: list[str] = []
