@@ -16,10 +16,9 @@ lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(INSTALLED) && mkdir -p $(INSTALLED)
-	cp -R tensorplay $(INSTALLED)/ && cp -R graph registry $(INSTALLED)/tensorplay/
-	cd $(INSTALLED) && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
-		--cache-dir ../mypy -p tensorplay -p tensorplay.graph -p tensorplay.registry
-	cd $(INSTALLED) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cp -R pyproject.toml tensorplay $(INSTALLED)/ && cp -R graph registry $(INSTALLED)/tensorplay/
+	cd $(INSTALLED) && ../../$(BIN)/mypy --cache-dir ../mypy tensorplay
+	cd $(INSTALLED) && ../../$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/ready .venv-benchmark/ready
 	$(BIN)/python benchmarks/aggregation.py

@@ -17,7 +17,9 @@ def main():
     rng = np.random.default_rng(0)
     initial = rng.normal(0, SIDE**-0.5, (SIDE, SIDE)).astype("float32")
     weight = tp.Variable(initial)
-    feeds = {tp.placeholder("float32", (ROWS, SIDE)): rng.normal(size=(ROWS, SIDE)) for _ in range(TERMS)}
+    feeds = {
+        tp.placeholder("float32", (ROWS, SIDE)): rng.normal(size=(ROWS, SIDE)) for _ in range(TERMS)
+    }
     loss = sum(tp.sum(tp.tanh(x @ weight)) for x in feeds)
     grads, peaks = [], []
     for method in ("add_n", "accumulate_n"):

@@ -34,7 +34,9 @@ def mlp(layers, images, labels):
         second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, grads)
 
         def updated(p, m, v):
-            return p - LEARNING_RATE * m / (1 - 0.9**count) / (jnp.sqrt(v / (1 - 0.999**count)) + 1e-8)
+            return p - LEARNING_RATE * m / (1 - 0.9**count) / (
+                jnp.sqrt(v / (1 - 0.999**count)) + 1e-8
+            )
 
         return (jax.tree.map(updated, parameters, first, second), first, second, count), loss
 

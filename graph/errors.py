@@ -41,8 +41,9 @@ def adopt(error: Exception, message: str) -> TensorPlayError:
     if isinstance(error, TensorPlayError):
         return error
     text = f"{message}: {type(error).__name__}: {error}"
+    kind: type = type(error)
     try:
-        adopted: TensorPlayError = _with_our_base(type(error))(text)
+        adopted: TensorPlayError = _with_our_base(kind)(text)
     except TypeError:  # The class is final, or its constructor is native and wants more.
         return StateError(text)
     adopted.__dict__.update(error.__dict__)

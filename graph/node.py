@@ -60,4 +60,6 @@ def describe(node: Node) -> str:
     node = node.origin or node
     arguments = ", ".join(str(tensor.spec) for tensor in node.inputs[:8])
     more = ", ..." if len(node.inputs) > 8 else ""
-    return f"node {node.name!r} = {node.op}({arguments}{more})"
+    text = f"node {node.name!r} = {node.op}({arguments}{more})"
+    forward = node.gradient_of
+    return f"{text}, for the gradient of {forward.name!r} ({forward.source})" if forward else text

@@ -177,8 +177,8 @@ class Tensor:
     __rshift__, __rrshift__ = _method("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __lt__, __le__ = _method("less"), _method("less_equal")
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __eq__ = _equality("equal")  # type: ignore[assignment]
-    __ne__ = _equality("not_equal")  # type: ignore[assignment]
+    __eq__ = _equality("equal")
+    __ne__ = _equality("not_equal")
     __hash__ = object.__hash__
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:

@@ -140,7 +140,7 @@ class Session:
                 raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
         blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
         arrays = list(map(_converted, request.feeds, [*given.values(), *blanks]))
-        return self._exclusively(self._backend.plan, request.program, arrays)  # type: ignore[no-any-return]
+        return self._exclusively(self._backend.plan, request.program, arrays)
 
     def assign(self, values: Mapping[Any, Any]) -> None:
         """Set variables, given as tensors or names, without adding nodes."""

@@ -142,7 +142,11 @@ class RandomGraph:
     def slices(self, x):
         bounds, steps = [None, None, 0, 1, 2, -1, -3, 20], [None, None, 1, 2, 3, -1, -2]
         key = tuple(slice(*map(self.choose, (bounds, bounds, steps))) for _ in x.array.shape)
-        return key if x.array[key].size or self.rng.random() < 0.1 or not x.array.size else self.slices(x)
+        return (
+            key
+            if x.array[key].size or self.rng.random() < 0.1 or not x.array.size
+            else self.slices(x)
+        )
 
     def indices(self, x):
         axis = self.axis(x)
@@ -161,7 +165,9 @@ class RandomGraph:
     def make_update(self, x):
         if x.array.ndim and x.array.size:
             key, how = self.choose([self.slices, self.indices])(x), self.choose(["add", "set"])
-            self.apply(lambda xp, a, b: updated(a, key, b, how), x, self.partner(x.array[key].shape))
+            self.apply(
+                lambda xp, a, b: updated(a, key, b, how), x, self.partner(x.array[key].shape)
+            )
 
     def make_concat(self, x):
         if x.array.ndim:

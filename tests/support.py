@@ -69,16 +69,15 @@ def hessian_of(function):
     return hessian
 
 
-def assert_same(actual, expected, ulps=64, scale=None):
-    """Equal shape and type, and values within `ulps` of `scale`, by default the largest finite one."""
+def assert_same(actual, expected, ulps=64):
+    """Equal shape and type, and values within `ulps` of the largest finite one."""
     expected = np.asarray(expected)
     assert isinstance(actual, np.ndarray)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(actual, expected)
         return
-    if scale is None:
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     tolerance = ulps * float(np.finfo(expected.dtype).eps)
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * float(scale))
 

@@ -1,8 +1,8 @@
 """Gather and scatter.
 
 Each takes one int64 tensor for each of its operand's leading axes, and they broadcast together, as
-in NumPy's `x[i, j]`. `check_indices` is what refuses an index out of range. The others clamp theirs,
-so that no graph can make a kernel leave its buffers.
+in NumPy's `x[i, j]`. `check_indices` is what refuses an index out of range. The others clamp
+theirs, so that no graph can make a kernel leave its buffers.
 """
 
 from collections.abc import Callable, Sequence

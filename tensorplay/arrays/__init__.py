@@ -2,9 +2,6 @@
 
 import sys
 
-from tensorplay.arrays.indexing import Updater, getitem  # noqa: F401 (Tensor's methods use them)
-from tensorplay.arrays.ufuncs import apply_ufunc  # noqa: F401
-from tensorplay.graph.tensor import Tensor
 from tensorplay.arrays.control_flow import scan
 from tensorplay.arrays.creation import (
     arange,
@@ -44,7 +41,7 @@ from tensorplay.arrays.elementwise import (
     sign,
     square,
 )
-from tensorplay.arrays.indexing import take, take_along_axis
+from tensorplay.arrays.indexing import Updater, getitem, take, take_along_axis  # noqa: F401 (Tensor's methods use them)
 from tensorplay.arrays.manipulation import (
     broadcast_to,
     concat,
@@ -80,7 +77,9 @@ from tensorplay.arrays.reductions import (
     sum,
     var,
 )
+from tensorplay.arrays.ufuncs import apply_ufunc  # noqa: F401
 from tensorplay.arrays.variables import Variable, group
+from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.ops import (
     abs,
     acos,
@@ -112,9 +111,9 @@ from tensorplay.registry.ops import (
     isinf,
     isnan,
     log,
-    log10,
     log1p,
     log2,
+    log10,
     maximum,
     minimum,
     multiply,
@@ -197,9 +196,9 @@ __all__ = [
     "less",
     "less_equal",
     "log",
-    "log10",
     "log1p",
     "log2",
+    "log10",
     "logical_and",
     "logical_not",
     "logical_or",

@@ -1,5 +1,6 @@
 """Functions that rearrange elements."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,12 +47,16 @@ def _size_left(x: Tensor, given: Sequence[Size]) -> Size:
             unmatched.append(size)
         else:
             axes.remove(axis)
-    total, divisor = ops.product([ops.size_of(x, axis) for axis in axes]), ops.product(unmatched)
+    known = math.prod([extent for axis in axes if isinstance(extent := x.shape[axis], int)])
+    unknown = [ops.size_of(x, axis) for axis in axes if not isinstance(x.shape[axis], int)]
+    divisor = ops.product(unmatched)
     if isinstance(divisor, Tensor):
-        return total // larger(divisor, 1)
-    if divisor <= 0 or (isinstance(total, int) and total % divisor and x.size is not None):
+        return ops.product([*unknown, known]) // larger(divisor, 1)
+    if divisor <= 0 or (known % divisor and not unknown):
         raise ShapeError(f"no size in place of -1 fits {x.shape} to the others, {tuple(given)}")
-    return total if divisor == 1 else total // divisor
+    common = math.gcd(known, divisor)
+    total = ops.product([*unknown, known // common])
+    return total if divisor == common else total // (divisor // common)
 
 
 def _is_dimension(size: Size, x: Tensor, axis: int) -> bool:

@@ -45,7 +45,7 @@ def _scan_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     sequences = [*history, *operands[count:], *(grads[i] for i in active.outputs)]
     step = _backward_step(body, inputs[len(operands) :], active, request)
     backward = trace(step, [*(start.spec for start in starts), *row_specs(sequences)])
-    last, stacked = loop(backward, starts, sequences, *attrs["length"], not attrs["reverse"])
+    last, stacked = loop(backward, starts, sequences, attrs["length"][0], not attrs["reverse"])
 
     positions = [*active.carries, *active.captures, *active.sequences]
     found = dict(zip(positions, [*last, *stacked], strict=True))

@@ -87,7 +87,9 @@ def load_digits() -> tuple[Examples, Examples]:
     order = np.random.default_rng(0).permutation(len(digits))
     held_out, training = np.split(order, [round(HELD_OUT_FRACTION * len(digits))])
     images = (pixels / 16).astype("float32")
-    return Examples(images[training], digits[training]), Examples(images[held_out], digits[held_out])
+    return Examples(images[training], digits[training]), Examples(
+        images[held_out], digits[held_out]
+    )
 
 
 def train(session: tp.Session, model: Model, examples: Examples) -> list[float]:

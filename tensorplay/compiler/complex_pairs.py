@@ -77,8 +77,9 @@ def lower_complex(
         return lower_primitive(emit, name, operands, shape, real_dtype(dtype), attrs)
 
     if op in _PARTWISE:
-        parts = ([x[part] if isinstance(x, Pair) else x for x in inputs] for part in (0, 1))
-        return Pair(*(real_op(op, *operands) for operands in parts))
+        reals = (x.real if isinstance(x, Pair) else x for x in inputs)
+        imags = (x.imag if isinstance(x, Pair) else x for x in inputs)
+        return Pair(real_op(op, *reals), real_op(op, *imags))
     if op in ("multiply", "matmul"):
         (a, b, _), (c, d, _) = inputs
         return Pair(

@@ -73,7 +73,13 @@ def roots_of(block: Block) -> list[Value]:
     """
     needed = [*block.effects, *block.outputs, *block.assignments.values()]
     steps = [value for value in post_order(needed, prerequisites) if value.op == "accumulate"]
-    return [*sorted(steps, key=lambda step: step.inputs[-1].serial), *needed]
+    return [*sorted(steps, key=_term_age), *needed]
+
+
+def _term_age(step: Value) -> int:
+    # The graph's term, and not the value, which may have been simplified to a much older one.
+    assert step.node is not None
+    return step.node.inputs[-1].node.serial
 
 
 def prerequisites(value: Value) -> Sequence[Value]:
@@ -88,7 +94,7 @@ def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
 
 
 def form_groups(values: Sequence[Value], kept: set[Value]) -> list[Group]:
-    """A group for each value that must be stored, in the order of `values`, which is topological."""
+    """A group for each value that must be stored, in the topological order of `values`."""
     repeatable = _repeatable(values, kept)
     uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
     pending_reads: dict[Group, set[Value]] = defaultdict(set)

@@ -149,7 +149,7 @@ class _Lowering:
         if node.op == ops.REQUIRE:
             self._require(node, *inputs[1:])
         if node.op in _PASS_THROUGH or node.op == ops.REQUIRE:
-            return inputs[0]  # type: ignore[no-any-return]
+            return inputs[0]
         is_complex = output.dtype.kind == "c" or any(isinstance(x, Pair) for x in inputs)
         shape, attrs = self.symbols.shape(output), self.symbols.attrs(node)
         lower_op = lower_complex if is_complex else lower_primitive

@@ -80,7 +80,22 @@ def place_buffers(
 
     An arena grows past `largest_arena` only to hold a single buffer.
     """
-    arenas = [_Arena()]
+    # A small buffer that stays would spoil the hole of a large one, so they have arenas apart.
+    threshold = max(sizes.values(), default=0) // 64
+    places: dict[Buffer, Place] = {}
+    arena_sizes: list[int] = []
+    for is_large in (True, False):
+        chosen = {buffer: size for buffer, size in sizes.items() if (size >= threshold) == is_large}
+        own, arenas = _place_in_turn(chosen, alive, largest_arena)
+        places |= {b: Place(len(arena_sizes) + arena, offset) for b, (arena, offset) in own.items()}
+        arena_sizes += arenas
+    return places, arena_sizes
+
+
+def _place_in_turn(
+    sizes: Mapping[Buffer, int], alive: Mapping[Buffer, Lifetime], largest_arena: int
+) -> tuple[dict[Buffer, Place], list[int]]:
+    arenas: list[_Arena] = []
     places: dict[Buffer, Place] = {}
     for buffer, begins in _events(sizes, alive):
         size = padded(sizes[buffer])
@@ -93,7 +108,7 @@ def place_buffers(
             if (offset := arenas[number].take(size, largest_arena)) is not None:
                 places[buffer] = Place(number, offset)
                 break
-    return places, [arena.size for arena in arenas if arena.size]
+    return places, [arena.size for arena in arenas]
 
 
 def _events(

@@ -97,12 +97,19 @@ def merge_groups(groups: Sequence[Group], values: Sequence[Value], final: set[Va
     return graph
 
 
-def _stages(values: Iterable[Value]) -> dict[Value, int]:
-    """How many steps of running sums precede each value. Merging two would keep both terms alive."""
-    stage, count = {}, 0
+def _stages(values: Sequence[Value]) -> dict[Value, int]:
+    """The step of a running sum that each value belongs with. Groups of two steps never merge.
+
+    That is the step that first needs the value, or if none does, the latest that it reads from.
+    """
+    steps = sum(value.op == "accumulate" for value in values)
+    stage: dict[Value, int] = {}
+    taken = 0
     for value in values:
-        stage[value] = count
-        count += value.op == "accumulate"
+        stage[value] = (
+            taken if taken < steps else max(map(stage.__getitem__, value.inputs), default=0)
+        )
+        taken += value.op == "accumulate"
     return stage
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from tensorplay.compiler.fusion import Group, form_groups, kept_values, prerequisites, roots_of
 from tensorplay.compiler.kernels.indexing import FAILURE, describe_copy, describe_group
-from tensorplay.compiler.kernels.terms import Bound
 from tensorplay.compiler.kernels.schedule import kernels_for
 from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.kernels.terms import Bound
 from tensorplay.compiler.lowering import Loop
 from tensorplay.compiler.merging import merge_groups
 from tensorplay.compiler.ordering import can_overwrite, commit_groups, order_groups

@@ -89,7 +89,7 @@ class Symbols:
 
     def _hole(self, size: Tensor) -> Extent:
         if size.node.op == DIMENSION_SIZE:
-            return self.shape(size.node.inputs[0])[size.node.attrs["axis"]]  # type: ignore[no-any-return]
+            return self.shape(size.node.inputs[0])[size.node.attrs["axis"]]
         if size not in self._holes:
             self._holes[size] = self._new(lambda sizes: sizes.value(size))
         return self._representative(self._holes[size])

@@ -102,7 +102,9 @@ class _Runner:
 
     def _borrow(self, feeds: Sequence[Array]) -> dict[Buffer, Array]:
         """The arrays that kernels use in place in this run, with their addresses in the table."""
-        arrays = {b: np.require(feeds[b.key], requirements="CA") for b in self._borrowed_feeds}
+        arrays = {
+            b: np.require(feeds[b.key], requirements=["C", "A"]) for b in self._borrowed_feeds
+        }
         for buffer, position in self._new_results.items():
             fetch = self._layout.program.fetches[position]
             arrays[buffer] = _empty(self._layout.sizes.shape(fetch), fetch.dtype)

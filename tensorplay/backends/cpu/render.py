@@ -139,7 +139,8 @@ class _Function:
         updates = [(loop.counter, self._name(loop.start), following)]
         updates += [(now, self._name(first), self._name(then)) for now, first, then in loop.carried]
         self._lines[phis] = "\n  ".join(
-            f"{self._name(x)} = phi {_type(x.dtype, x.lanes)} [{a}, %{entry}], [{b}, %{self._block}]"
+            f"{self._name(x)} = phi {_type(x.dtype, x.lanes)} "
+            f"[{a}, %{entry}], [{b}, %{self._block}]"
             for x, a, b in updates
         )
         self._start(f"{label}.end")
@@ -156,7 +157,7 @@ class _Function:
         return self._temporary(pointer), stored
 
     def _load(self, load: Load) -> str:
-        (pointer, stored), lanes = self._address(load.buffer, load.index), load.result.lanes
+        (pointer, stored), lanes = self._address(load.buffer, load.position), load.result.lanes
         kind = _type(stored, lanes)
         expression = f"load {kind}, ptr {pointer}, align {stored.itemsize}"
         if load.mask is not None:
@@ -168,7 +169,7 @@ class _Function:
         return expression
 
     def _store(self, store: Store) -> None:
-        (pointer, stored), lanes = self._address(store.buffer, store.index), store.value.lanes
+        (pointer, stored), lanes = self._address(store.buffer, store.position), store.value.lanes
         kind, value = _type(stored, lanes), self._name(store.value)
         if store.value.dtype == BOOL:
             value = self._temporary(f"zext {self._typed(store.value)} to {kind}")
@@ -221,12 +222,7 @@ class _Function:
                 first = self._temporary(f"insertelement {kind} poison, {self._typed(x)}, i32 0")
                 return _shuffle(f"{kind} {first}", [0] * result.lanes)
             case "vector":
-                vector = "poison"
-                for lane, scalar in enumerate(operands[:-1]):
-                    vector = self._temporary(
-                        f"insertelement {kind} {vector}, {self._typed(scalar)}, i32 {lane}"
-                    )
-                return f"insertelement {kind} {vector}, {self._typed(operands[-1])}, i32 {result.lanes - 1}"
+                return self._vector(kind, operands)
             case "extract":
                 return f"extractelement {self._typed(x)}, i32 {detail}"
             case "half":
@@ -237,6 +233,13 @@ class _Function:
                 bits = self._temporary(f"bitcast {self._typed(x)} to i{x.lanes}")
                 return f"icmp ne i{x.lanes} {bits}, 0"
         raise AssertionError(f"unknown instruction {op}")
+
+    def _vector(self, kind: str, scalars: Sequence[Register]) -> str:
+        expression = None
+        for lane, scalar in enumerate(scalars):
+            vector = self._temporary(expression) if expression else "poison"
+            expression = f"insertelement {kind} {vector}, {self._typed(scalar)}, i32 {lane}"
+        return str(expression)
 
     def _convert(self, x: Register, result: Register) -> str:
         source, target, kind = x.dtype, result.dtype, _type(result.dtype, result.lanes)

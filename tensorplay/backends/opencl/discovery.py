@@ -40,7 +40,9 @@ def preferred_device() -> Any:
     import pyopencl as cl
 
     if not os.environ.get("PYOPENCL_CTX"):
-        return max(all_devices(), key=lambda device: (not is_processor(device), device.max_compute_units))
+        return max(
+            all_devices(), key=lambda device: (not is_processor(device), device.max_compute_units)
+        )
     try:
         return cl.choose_devices(interactive=False)[0]
     except (cl.Error, RuntimeError) as error:

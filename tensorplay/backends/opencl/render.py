@@ -133,7 +133,7 @@ class _Function:
 
     def _load(self, load: Load) -> str:
         dtype, lanes = load.result.dtype, load.result.lanes
-        pointer = f"b{load.buffer} + {self._name(load.index)}"
+        pointer = f"b{load.buffer} + {self._name(load.position)}"
         value = f"*({pointer})" if lanes == 1 else f"vload{lanes}(0, {pointer})"
         if load.mask is not None:
             mask, scalar = self._name(load.mask), _stored_type(dtype)
@@ -143,7 +143,7 @@ class _Function:
 
     def _store(self, store: Store) -> None:
         lanes, value = store.value.lanes, self._name(store.value)
-        pointer = f"b{store.buffer} + {self._name(store.index)}"
+        pointer = f"b{store.buffer} + {self._name(store.position)}"
         if store.value.dtype == BOOL:
             value = f"convert_{_stored_type(BOOL, lanes)}({value} & 1)"
         whole = (

@@ -130,7 +130,7 @@ def _nearest_multiple(x: Number, unit: Fraction) -> tuple[Number, Number]:
 
 
 def _ln2_parts(dtype: DType) -> tuple[float, float]:
-    """log(2) as a sum, whose first part is short enough for its product with an exponent to be exact."""
+    """log(2) as a sum. The first part is so short that its product with an exponent is exact."""
     scale = 2 ** (_FORMATS[dtype].fraction_bits - 11)
     high = Fraction(round(_LN2 * scale), scale)
     return float(high), float(_LN2 - high)

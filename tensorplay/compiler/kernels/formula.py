@@ -94,7 +94,7 @@ def dependencies(term: Term) -> list[int]:
     """The terms that must be known before `term`."""
     if term.op == "load":
         return _terms_of(term.detail)
-    return term.detail.atoms if term.op == "index" else list(term.operands)  # type: ignore[no-any-return]
+    return term.detail.atoms if term.op == "index" else list(term.operands)
 
 
 def nominal(extent: Polynomial) -> int:

@@ -1,4 +1,4 @@
-"""A group as a formula. Each value is a function of its index, and movement only rewrites indices."""
+"""A group as a formula. Each value is a function of its index; movement only rewrites indices."""
 
 from collections.abc import Callable, Sequence
 

@@ -41,19 +41,19 @@ class Compute(NamedTuple):
 
 
 class Load(NamedTuple):
-    """Consecutive elements from `index` on. Lanes whose mask is false are not read, and give 0."""
+    """Consecutive elements from `position` on. Lanes whose mask is false are not read, and give 0."""
 
     result: Register
     buffer: int
-    index: Register
+    position: Register
     mask: Register | None
 
 
 class Store(NamedTuple):
-    """Consecutive elements from `index` on. Lanes whose mask is false are not written."""
+    """Consecutive elements from `position` on. Lanes whose mask is false are not written."""
 
     buffer: int
-    index: Register
+    position: Register
     value: Register
     mask: Register | None
 

@@ -45,7 +45,7 @@ def kernels_for(formula: Formula, target: Target) -> Kernels:
 
 
 def _part_count(formula: Formula, target: Target) -> int:
-    """Among how many tasks to share a reduction whose results alone are too few to fill a device."""
+    """Among how many tasks to share a reduction that has too few results to fill a device."""
     results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
     if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
         return 1

@@ -154,7 +154,7 @@ class _Tiles:
                 )
                 for offset in offsets
             }
-            following = []
+            following: list[Number] = []
             for r in range(self.tile_rows):
                 left = code.load(
                     self.left_block, (row + r) * self.row_stride + k * self.depth_stride

@@ -1,0 +1,141 @@
+"""Generated arithmetic at the edges of each type, against NumPy."""
+
+import numpy as np
+import pytest
+from support import evaluate
+
+import tensorplay as tp
+
+UNARY = [
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "sin", "cos", "tan", "sqrt"),
+    *("sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+]
+
+
+def special_values(dtype):
+    info = np.finfo(dtype)
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        info.eps,
+        0.5,
+        1,
+        2,
+        2.5,
+        3,
+        1e10,
+        info.max,
+        np.inf,
+    ]
+    return np.array([np.nan, *sizes, *(-np.array(sizes, dtype))], dtype)
+
+
+def whole_range(dtype):
+    """Every magnitude, the middle range densely, and where sines and logarithms cancel."""
+    rng = np.random.default_rng(0)
+    bits = np.frombuffer(rng.bytes(40_000 * np.dtype(dtype).itemsize), dtype)
+    middle = [rng.uniform(-scale, scale, 20_000) for scale in (1, 4, 30, 110, 750, 1e5, 1e9)]
+    cancelling = [np.arange(20_000) * (np.pi / 2), 1 + rng.normal(size=1000) * 1e-4]
+    parts = [special_values(dtype), bits[np.isfinite(bits)], *middle, *cancelling]
+    return np.concatenate(parts, dtype=dtype)
+
+
+def assert_within_ulps(actual, exact, ulps):
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(actual.dtype)
+        is_regular = np.isfinite(rounded) & (exact != 0)
+        error = np.abs(actual - exact) / np.spacing(
+            np.minimum(np.abs(rounded), np.finfo(actual.dtype).max / 2)
+        )
+    assert error[is_regular].max() <= ulps
+    assert_identical(actual[~is_regular], rounded[~is_regular])
+
+
+def assert_identical(actual, expected):
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    if expected.dtype.kind == "f":
+        zeros = expected == 0
+        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", UNARY)
+def test_elementary_functions_are_within_four_ulps(name, dtype):
+    x = whole_range(dtype)
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(np.longdouble))
+    assert_within_ulps(evaluate(getattr(tp, name), x), exact, ulps=4)
+
+
+def all_pairs(values):
+    return np.repeat(values, len(values)), np.tile(values, len(values))
+
+
+def check_exactly(names, operands, device):
+    results = evaluate(
+        lambda *xs: [getattr(tp, name)(*xs) for name in names], *operands, device=device
+    )
+    for name, actual in zip(names, results, strict=True):
+        with np.errstate(all="ignore"):
+            assert_identical(actual, getattr(np, name)(*operands))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats_at_special_values(dtype, compiled_device):
+    values = special_values(dtype)
+    unary = [
+        "abs",
+        "negative",
+        "sign",
+        "floor",
+        "ceil",
+        "trunc",
+        "round",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "signbit",
+    ]
+    binary = [
+        "add",
+        "multiply",
+        "divide",
+        "floor_divide",
+        "remainder",
+        "copysign",
+        "less",
+        "greater_equal",
+        "not_equal",
+    ]
+    check_exactly(unary, [values], compiled_device)
+    check_exactly(binary, all_pairs(values), compiled_device)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint32", "int32", "int64", "uint64"])
+def test_integers_wrap_and_never_trap(dtype, compiled_device):
+    info = np.iinfo(dtype)
+    candidates = [info.min, info.min + 1, -7, -1, 0, 1, 2, 7, info.bits - 1, info.bits, info.max]
+    values = np.array([value for value in candidates if value >= info.min], dtype)
+    binary = ["add", "subtract", "multiply", "floor_divide", "remainder", "maximum", "less"]
+    check_exactly(
+        [*binary, "bitwise_left_shift", "bitwise_right_shift"], all_pairs(values), compiled_device
+    )
+    check_exactly(["abs", "negative", "sign", "bitwise_invert"], [values], compiled_device)
+    check_exactly(["pow"], all_pairs(values[values >= 0]), compiled_device)
+
+
+def test_a_negative_integer_power_in_a_feed(device):
+    with pytest.raises(ValueError, match="negative power"):
+        evaluate(tp.pow, [2, 2], [1, -1], device=device)
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_casts_to_integers_saturate(source, device):
+    x = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 1.9, -1.9], source)
+    types = ["int8", "uint16", "int32", "int64", "uint64"]
+    for dtype, actual in zip(
+        types, evaluate(lambda x: [x.astype(t) for t in types], x, device=device), strict=True
+    ):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        assert actual.tolist() == [0, high, low, high, low, 1, max(low, -1)]

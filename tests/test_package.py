@@ -1,0 +1,85 @@
+"""The package as it installs."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import tensorplay as tp
+
+ROOT = Path(__file__).parent.parent
+SOURCE = {
+    "tensorplay": "tensorplay",
+    "graph": "tensorplay/graph",
+    "registry": "tensorplay/registry",
+}
+
+
+def python(*arguments, cwd):
+    done = subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_importing_loads_no_heavy_dependency():
+    script = (
+        "import sys, tensorplay as tp\n"
+        "heavy = {'llvmlite', 'pyopencl', 'scipy', 'networkx', 'tensorplay.compiler'}\n"
+        "print(sorted(heavy & set(sys.modules)))\n"
+        "tp.Session().run(tp.nn.relu(tp.Variable([1.0, 2.0])))\n"
+        "print(sorted(heavy & set(sys.modules)))"
+    )
+    assert python("-c", script, cwd=ROOT).splitlines() == [
+        "[]",
+        "['llvmlite', 'tensorplay.compiler']",
+    ]
+
+
+def test_every_public_name_resolves():
+    assert [name for name in dir(tp) if not hasattr(tp, name)] == []
+    with pytest.raises(AttributeError):
+        _ = tp.no_such_name
+
+
+def test_the_wheel_is_whole_and_runs_beside_a_users_own_modules(tmp_path):
+    copy, site, home = (tmp_path / name for name in ("copy", "site", "home"))
+    for folder in SOURCE:
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    python("-c", "import setuptools.build_meta as b; b.build_wheel('dist')", cwd=copy)
+    with zipfile.ZipFile(next((copy / "dist").glob("tensorplay_graph-*.whl"))) as wheel:
+        wheel.extractall(site)
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+    assert packed == {
+        f"{installed}/{path.relative_to(copy / folder).as_posix()}"
+        for folder, installed in SOURCE.items()
+        for path in (copy / folder).rglob("*.*")
+        if "__pycache__" not in path.parts
+    }
+
+    home.mkdir()
+    for name in ("graph.py", "registry.py"):
+        (home / name).write_text("raise SystemExit('the wrong module was imported')")
+    script = (
+        f"import sys; sys.path.insert(1, {str(site)!r})\n"
+        "import tensorplay as tp\n"
+        "x = tp.Variable(3.0)\n"
+        "print(*tp.Session().run(tp.gradients(x * x, [x])), tp.registry.__file__)"
+    )
+    assert python("-c", script, cwd=home).startswith(f"6.0 {site}")
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_manual_runs_and_its_links_resolve(page, opencl):
+    text, namespace = page.read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(block, str(page), "exec"), namespace)
+    targets = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,12 @@
+import pytest
+from random_graphs import check_random_graph
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_cpu(seed):
+    check_random_graph(seed, "cpu")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_opencl(seed, opencl):
+    check_random_graph(seed, opencl)
