@@ -76,24 +76,23 @@ def merge_groups(groups: Sequence[Group], values: Sequence[Value], final: set[Va
     """Merge each group with its producers and siblings where it can. `final` are states' values."""
     graph = GroupGraph(groups)
     stage = _stages(values)
-    readers: dict[Value, list[Value]] = defaultdict(list)
+    # The latest groups to read each value, apart for those that compute a state's next value: a
+    # state is written in place only by a kernel that nothing follows.
+    readers: dict[tuple[Value | None, bool], list[Value]] = defaultdict(list)
     for group in groups:
         anchor = group.anchor
         aligned = [value for value, spaces in group.reads.items() if spaces != {None}]
         producers = graph.in_order({graph.owner[v] for v in aligned if v in graph.owner})[::-1]
-        # A state is written in place only by a kernel that nothing follows, so those keep together.
-        siblings = [
-            reader
-            for value in aligned
-            for reader in readers[value][-2:]
-            if (reader in final) == (anchor in final)
-        ]
-        for neighbour in [*(producer.anchor for producer in producers), *siblings]:
+        # Scalars cost only their launch, so all of them are siblings.
+        shared = [*aligned, *([] if evaluation_space(anchor) else [None])]
+        siblings = [readers[value, anchor in final] for value in shared]
+        neighbours = [producer.anchor for producer in producers]
+        for neighbour in neighbours + [reader for known in siblings for reader in known[-2:]]:
             own, other = graph.owner[anchor], graph.owner[neighbour]
             if own is not other and stage[anchor] == stage[neighbour] and _fit(other, own):
                 graph.merge(other, own)
-        for value in aligned:
-            readers[value].append(anchor)
+        for known in siblings:
+            known.append(anchor)
     return graph
 
 

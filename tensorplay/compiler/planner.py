@@ -1,10 +1,10 @@
 """From a block of values to steps: fuse, order, give each stored value a buffer, make kernels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorplay.compiler.fusion import Group, form_groups, kept_values, prerequisites, roots_of
-from tensorplay.compiler.kernels.indexing import FAILURE, describe_copy, describe_group
+from tensorplay.compiler.kernels.indexing import FAILURE, describe_copies, describe_group
 from tensorplay.compiler.kernels.schedule import kernels_for
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.kernels.terms import Bound
@@ -15,6 +15,7 @@ from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Sc
 from tensorplay.compiler.values import SCATTERS, STORED_SOURCES, Block, Value
 from tensorplay.graph.node import Node
 from tensorplay.graph.traversal import post_order
+from tensorplay.registry.ops import MAX_OPERANDS
 
 _SOURCES = {
     "feed": (Role.FEED, "position"),
@@ -71,10 +72,19 @@ class _Planner:
             for group in last
             for launch in self._launches(group, [m for m in group.members if m in stored])
         ]
-        for state, value in block.assignments.items():
-            if value not in in_place and 0 not in value.shape:
-                commit += self._launch(describe_copy(value, state), [value])
-        return steps, commit
+        pending = [(new, state) for state, new in block.assignments.items() if new not in in_place]
+        return steps, [*commit, *self._copies(pending)]
+
+    def _copies(self, pairs: Sequence[tuple[Value, Value]]) -> Iterator[Launch]:
+        """Copy each (value, state), with a few of one shape in each kernel."""
+        by_shape = defaultdict(list)
+        for value, state in pairs:
+            if 0 not in state.shape:
+                by_shape[state.shape].append((value, state))
+        for alike in by_shape.values():
+            for start in range(0, len(alike), MAX_OPERANDS):
+                some = alike[start : start + MAX_OPERANDS]
+                yield from self._launch(describe_copies(some), [value for value, _ in some])
 
     def _reuse(self, group: Group, dying: Sequence[Value], written: Sequence[Value]) -> None:
         """Let new values take the buffers of those that the group is the last to read."""

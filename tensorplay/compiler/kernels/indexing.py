@@ -19,15 +19,15 @@ def describe_group(group: Group, written: Sequence[Value], check_number: int) ->
     """The formulas of a group's kernels. A scatter's first one copies its operand."""
     anchor = group.anchor
     if anchor.op in SCATTERS:
-        return [_Describer(group).copy(anchor.inputs[0], anchor), _Describer(group).scatter()]
+        return [_Describer(group).copy([(anchor.inputs[0], anchor)]), _Describer(group).scatter()]
     if anchor.op == "report":
         return [_Describer(group).report(check_number)]
     return [_Describer(group).members(written)]
 
 
-def describe_copy(source: Value, destination: Value) -> Bound:
-    """The formula that copies one stored value to another's buffer."""
-    return _Describer(Group(destination, [], {source: set()})).copy(source, destination)
+def describe_copies(pairs: Sequence[tuple[Value, Value]]) -> Bound:
+    """The formula that copies each (source, destination) of stored values, all of one shape."""
+    return _Describer(Group(pairs[0][1], [], {source: set() for source, _ in pairs})).copy(pairs)
 
 
 class _Describer:
@@ -53,10 +53,12 @@ class _Describer:
         pairs = zip(index[len(index) - len(value.shape) :], value.shape, strict=True)
         return self.at(value, tuple(ZERO if extent == 1 else i for i, extent in pairs), mask)
 
-    def copy(self, source: Value, destination: Value) -> Bound:
-        index = self.terms.loop_over(destination.shape)
-        write = Write(self.terms.access(destination, index), self.at(source, index))
-        return self.terms.finish([write])
+    def copy(self, pairs: Sequence[tuple[Value, Value]]) -> Bound:
+        index = self.terms.loop_over(pairs[0][1].shape)
+        return self.terms.finish(
+            Write(self.terms.access(destination, index), self.at(source, index))
+            for source, destination in pairs
+        )
 
     def members(self, written: Sequence[Value]) -> Bound:
         terms, anchor = self.terms, self._group.anchor

@@ -41,7 +41,7 @@ class Compute(NamedTuple):
 
 
 class Load(NamedTuple):
-    """Consecutive elements from `position` on. Lanes whose mask is false are not read, and give 0."""
+    """Consecutive elements from `position`. Lanes whose mask is false are not read, and give 0."""
 
     result: Register
     buffer: int

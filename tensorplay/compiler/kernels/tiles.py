@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorplay.compiler.kernels.builder import LANE, Number
 from tensorplay.compiler.kernels.draft import MAX_LANES, Draft, Evaluation, Point, State, lanes_for
-from tensorplay.compiler.kernels.formula import Axis, Formula
+from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.polynomial import ZERO, Polynomial, atom
 from tensorplay.compiler.kernels.target import Target
@@ -51,8 +51,11 @@ class _Tiles:
         self.tile_columns = _even_block(self.columns, 2 * self.lanes, self.lanes)
         self.tile_rows = _even_block(self.rows, 3 * target.vector_registers // 8, 1)
         widest = _BLOCK_COLUMN_BYTES // self.dtype.itemsize
-        self.block_columns = _even_block(self.columns, widest, self.tile_columns)
         self.block_rows = _even_block(self.rows, _BLOCK_ROWS, self.tile_rows)
+        if not self.batch and nominal(self.rows.extent) <= _BLOCK_ROWS:
+            # One block of rows would leave a narrow result with a single task.
+            widest = min(widest, max(nominal(self.columns.extent) // 2, 2 * self.tile_columns))
+        self.block_columns = _even_block(self.columns, widest, self.tile_columns)
         self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
         self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
 
