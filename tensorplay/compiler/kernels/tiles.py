@@ -16,9 +16,11 @@ from tensorplay.compiler.kernels.polynomial import ZERO, Polynomial, atom
 from tensorplay.compiler.kernels.target import Target
 
 # A panel of the right operand stays in the first-level cache, and the other arrays in the second.
-_BLOCK_ROWS = 144
-_BLOCK_COLUMN_BYTES = 512
 _SLAB_DEPTH = 256
+# A block's rows, and the bytes in each. A shallow product spends much of its time on the result and
+# on what is fused with it, and long rows let the processor prefetch those.
+_DEEP_BLOCK = (144, 512)
+_SHALLOW_BLOCK = (72, 2048)
 
 Range = tuple[Polynomial, Polynomial]
 
@@ -50,11 +52,14 @@ class _Tiles:
         self.lanes = target.vector_bytes // self.dtype.itemsize
         self.tile_columns = _even_block(self.columns, 2 * self.lanes, self.lanes)
         self.tile_rows = _even_block(self.rows, 3 * target.vector_registers // 8, 1)
-        widest = _BLOCK_COLUMN_BYTES // self.dtype.itemsize
-        self.block_rows = _even_block(self.rows, _BLOCK_ROWS, self.tile_rows)
-        if not self.batch and nominal(self.rows.extent) <= _BLOCK_ROWS:
+        tallest, widest = (
+            _SHALLOW_BLOCK if nominal(self.depth.extent) <= _SLAB_DEPTH else _DEEP_BLOCK
+        )
+        widest //= self.dtype.itemsize
+        if not self.batch and nominal(self.rows.extent) <= tallest:
             # One block of rows would leave a narrow result with a single task.
             widest = min(widest, max(nominal(self.columns.extent) // 2, 2 * self.tile_columns))
+        self.block_rows = _even_block(self.rows, tallest, self.tile_rows)
         self.block_columns = _even_block(self.columns, widest, self.tile_columns)
         self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
         self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
