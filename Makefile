@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # The source in the shape in which it installs. From the checkout, mypy would miss two packages.
 INSTALLED := build/installed
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test oracle lint benchmark
 
 demo: $(VENV)/ready
 	$(BIN)/tensorplay demo
 
 test: $(VENV)/ready
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+
+oracle: .venv-peers/ready
+	.venv-peers/bin/python -m pytest --numprocesses auto --maxprocesses 8 -m oracle
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -20,12 +23,12 @@ lint: $(VENV)/ready
 	cd $(INSTALLED) && ../../$(BIN)/mypy --cache-dir ../mypy tensorplay
 	cd $(INSTALLED) && ../../$(BIN)/lint-imports --no-cache
 
-benchmark: $(VENV)/ready .venv-benchmark/ready
+benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/aggregation.py
-	.venv-benchmark/bin/python benchmarks/compare.py
+	.venv-peers/bin/python benchmarks/compare.py
 
 $(VENV)/ready: EXTRAS := pocl,demo,dev
-.venv-benchmark/ready: EXTRAS := benchmark
+.venv-peers/ready: EXTRAS := peers,dev
 
 %/ready: setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -20,11 +20,13 @@ INT64: DType = np.dtype("int64")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
 
-_NAMES = (
+SUPPORTED_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64", "complex64", "complex128"),
 )
-_SUPPORTED: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in _NAMES}
+# NumPy refuses lists that nest deeper, such as one that holds itself.
+_MAX_NESTING = 64
+_SUPPORTED: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in SUPPORTED_NAMES}
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -34,7 +36,9 @@ def as_dtype(dtype: Any) -> DType:
             return _SUPPORTED[np.dtype(dtype).newbyteorder("=")]
     except (TypeError, ValueError, KeyError, SyntaxError):
         pass
-    raise ArgumentTypeError(f"{dtype!r} is not a supported type; use one of {', '.join(_NAMES)}")
+    raise ArgumentTypeError(
+        f"{dtype!r} is not a supported type; use one of {', '.join(SUPPORTED_NAMES)}"
+    )
 
 
 def widened(dtype: DType) -> DType:
@@ -91,6 +95,8 @@ def _numeric_array(value: Any, dtype: DType | None) -> Array:
         raise ConversionError("the value has masked entries; choose theirs with .filled(...)")
     try:
         array = np.asarray(value)
+        if _may_have_rounded(value, array, dtype):
+            array = _whole_numbers(np.array(value, object), array, dtype)
         if array.dtype.kind == "O":
             array = _unboxed(array, dtype)
     except TensorPlayError:
@@ -103,12 +109,28 @@ def _numeric_array(value: Any, dtype: DType | None) -> Array:
     return array
 
 
-def _has_masked_entries(value: Any) -> bool:
+def _has_masked_entries(value: Any, depth: int = 0) -> bool:
     if isinstance(value, list | tuple):
-        return any(isinstance(row, np.ndarray) and _has_masked_entries(row) for row in value)
+        rows = (row for row in value if type(row) not in (float, int))
+        return depth < _MAX_NESTING and any(_has_masked_entries(row, depth + 1) for row in rows)
+    if hasattr(value, "isna"):  # pandas, whose nullable types would turn a gap into NaN.
+        kinds = getattr(value.dtypes, "values", [value.dtypes]) if hasattr(value, "dtypes") else [0]
+        is_nullable = not all(isinstance(kind, np.dtype) for kind in kinds)
+        return is_nullable and bool(np.any(value.isna()))
     # Asking only for subclasses keeps numpy.ma, which is slow to import, unloaded.
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
     return is_subclass and bool(np.ma.is_masked(value))
+
+
+def _may_have_rounded(value: Any, array: Array, dtype: DType | None) -> bool:
+    """NumPy makes floats of a list that has large ints beside floats, or of both signs."""
+    wants_integers = dtype is not None and dtype.kind in "iu"
+    return wants_integers and isinstance(value, list | tuple) and array.dtype.kind == "f"
+
+
+def _whole_numbers(exact: Array, rounded: Array, dtype: Any) -> Array:
+    _require_whole(rounded, dtype)
+    return _to_exact(np.vectorize(int, otypes="O")(exact), dtype)
 
 
 def _unboxed(array: Array, dtype: DType | None) -> Array:
@@ -132,14 +154,18 @@ def _to_inexact(array: Array, dtype: DType) -> Array:
 
 def _to_exact(array: Array, dtype: DType) -> Array:
     if array.dtype.kind == "f":
-        whole = np.isfinite(array) & (array == np.trunc(array))
-        _refuse_where(~whole, array, dtype, "it is not a whole number")
+        _require_whole(array, dtype)
     if array.size:
         lowest, highest = extremes(dtype)
         for value in (int(array.min()), int(array.max())):
             if not lowest <= value <= highest:
                 raise IntegerOverflowError(f"{value} does not fit {dtype}; use a wider type")
     return array.astype(dtype)
+
+
+def _require_whole(array: Array, dtype: DType) -> None:
+    whole = np.isfinite(array) & (array == np.trunc(array))
+    _refuse_where(~whole, array, dtype, "it is not a whole number")
 
 
 def _refuse_where(offending: Any, array: Array, dtype: DType, reason: str) -> None:

@@ -103,5 +103,12 @@ class OutOfMemoryError(TensorPlayError, MemoryError):
     """A run needs more memory than the device has or the session allows."""
 
 
+class LoopCapacityError(OutOfMemoryError):
+    """A while_loop made more trips than its gradient had room for. The session makes room."""
+
+    # The number of trips, and the loop's own number.
+    details: tuple[int, ...] = ()
+
+
 class GradientNotRegisteredError(TensorPlayError, LookupError):
     """An op on a differentiated path has neither a gradient rule nor a reason for having none."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
@@ -29,6 +30,7 @@ class Graph:
         self.parent: Graph | None = None
         self._nodes: dict[str, Node] = {}
         self._next_suffix: dict[str, int] = {}
+        self._counts: Counter[str] = Counter()
         self._finalized = False
         self._lock = threading.RLock()
 
@@ -71,9 +73,8 @@ class Graph:
     def __enter__(self) -> Self:
         scope = current_scope.get()
         inside_own_body = scope.graph is not None and root_of(scope.graph) is self
-        current_scope.set(
-            scope._replace(graph=scope.graph if inside_own_body else self, outer=scope)
-        )
+        inner = scope if inside_own_body else scope._replace(graph=self, trips=())
+        current_scope.set(inner._replace(outer=scope))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -129,6 +130,13 @@ def root_of(graph: Graph) -> Graph:
     return graph
 
 
+def next_number(graph: Graph, kind: str) -> int:
+    """A number that no other thing of this kind has in the graph or its bodies."""
+    counts = root_of(graph)._counts
+    counts[kind] += 1
+    return counts[kind]
+
+
 def append_node(
     graph: Graph,
     op: str,
@@ -176,6 +184,8 @@ def require_visible(tensor: Tensor, graph: Graph) -> None:
             return
         enclosing = enclosing.parent
     described = f"{tensor.name!r} (built at {tensor.node.source})"
+    if current_scope.get().is_expansion:
+        raise ArgumentError(f"an expansion cannot close over {described}; pass it as an input")
     if root_of(tensor.graph) is root_of(graph):
         raise ArgumentError(
             f"{described} exists only inside a control-flow body; return it from the body"

@@ -13,6 +13,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, DeviceErro
 if TYPE_CHECKING:
     from tensorplay.graph.graph import Graph
     from tensorplay.graph.node import Node
+    from tensorplay.graph.tensor import Tensor
 
 
 class Scope(NamedTuple):
@@ -23,6 +24,9 @@ class Scope(NamedTuple):
     device: str | None = None
     gradient_of: Node | None = None
     origin: Node | None = None
+    # The trip counters of the loops whose bodies are being built, outermost first.
+    trips: tuple[Tensor, ...] = ()
+    is_expansion: bool = False
     # What leaving a `with graph:` block goes back to.
     outer: Scope | None = None
 

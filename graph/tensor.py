@@ -125,6 +125,15 @@ class Tensor:
         """Updated copies: `x.at[i].set(v)` and `x.at[i].add(v)`."""
         return self._functions.Updater(self)
 
+    @property
+    def device(self) -> str | None:
+        """The device that the node is marked for, or None for whichever the session has."""
+        return self._node.device
+
+    def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor:
+        """The same value, marked for a device."""
+        return self._call("astype", self, self.dtype, device=device)
+
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in another shape, given as one tuple or as separate sizes."""
         return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
@@ -137,24 +146,28 @@ class Tensor:
     any = _method("any")
     argmax = _method("argmax")
     argmin = _method("argmin")
+    argsort = _method("argsort")
     astype = _method("astype")
     clip = _method("clip")
     conj = conjugate = _method("conj")
     copy = _method("identity")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
+    diagonal = _method("diagonal")
     dot = _method("dot")
     flatten = ravel = _method("ravel")
     max = _method("max")
     mean = _method("mean")
     min = _method("min")
     prod = _method("prod")
-    round = _method("round")
+    repeat = _method("repeat")
+    round = __round__ = _method("round")
     squeeze = _method("squeeze")
     std = _method("std")
     sum = _method("sum")
     swapaxes = _method("swapaxes")
     take = _method("take")
+    trace = _method("trace")
     var = _method("var")
 
     __abs__ = _method("abs")
@@ -186,6 +199,12 @@ class Tensor:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Tensor:
         return self._call("apply_ufunc", ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._call("apply_function", function, args, kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return self._call("array_namespace", api_version)
 
     def __len__(self) -> int:
         if not self.shape or not isinstance(self.shape[0], int):

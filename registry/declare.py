@@ -1,6 +1,6 @@
 """Declaring ops: a user's, and the library's own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -19,6 +19,7 @@ from tensorplay.registry.promotion import keep_types, promoted
 from tensorplay.registry.table import (
     add_op,
     checked_callable,
+    find_op,
     register_gradient,
     register_non_differentiable,
 )
@@ -117,13 +118,19 @@ def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:
     return TensorSpec(shape, promoted([spec.dtype for spec in specs]))
 
 
-def first_input(rule: Callable[[Node, Tensor], Tensor]) -> GradientRule:
-    """A gradient rule for an op whose other inputs are sizes, indices or conditions."""
-    return lambda node, grad: [rule(node, grad), *[None] * (len(node.inputs) - 1)]
+def expand_node(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs of a composite's expansion on `inputs`, built in the current graph."""
+    expand = find_op(node.op).expand
+    assert expand is not None
+    return _as_list(_expand(expand, inputs, node.attrs))
 
 
-def expansion_outputs(result: Any) -> list[Tensor]:
-    """What an expansion returned, as a list of tensors."""
+def _expand(expand: Callable[..., Any], inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Any:
+    with changed_scope(is_expansion=True, trips=()):
+        return expand(*inputs, **attrs)
+
+
+def _as_list(result: Any) -> list[Tensor]:
     return [as_tensor(item) for item in (result if isinstance(result, tuple | list) else [result])]
 
 
@@ -131,8 +138,8 @@ def _infer_from_expansion(expand: Callable[..., Any], /, *specs: TensorSpec, **a
     returned = []
 
     def body(*parameters: Tensor) -> list[Tensor]:
-        returned.append(expand(*parameters, **attrs))
-        return expansion_outputs(returned[0])
+        returned.append(_expand(expand, parameters, attrs))
+        return _as_list(returned[0])
 
     with changed_scope(graph=Graph()):
         results = tuple(result.spec for result in trace(body, specs).results)

@@ -24,6 +24,8 @@ class Kind(Enum):
     MOVEMENT = "movement"
     REDUCTION = "reduction"
     CUMULATIVE = "cumulative"
+    # Each line along the attribute `axis` depends on that line alone.
+    LINEWISE = "linewise"
     CONTRACTION = "contraction"
     INDEXING = "indexing"
     STRUCTURED = "structured"

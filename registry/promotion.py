@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import BOOL, DType, widened
+from tensorplay.graph.dtypes import BOOL, FLOAT64, DType, widened
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.registry.op import OperandType, Promotion
 
@@ -47,6 +47,12 @@ def to_real_float_type(types: Sequence[OperandType]) -> list[DType]:
     if result[0].kind == "c":
         raise ArgumentTypeError(f"expected real numbers, not {result[0]}")
     return result
+
+
+def to_linear_algebra_type(types: Sequence[OperandType]) -> list[DType]:
+    """Every operand takes the promoted type, in which any integer counts as float64."""
+    widened_types = [k if isinstance(k, type) or k.kind in "fc" else FLOAT64 for k in types]
+    return [promoted([*widened_types, float])] * len(types)
 
 
 def condition_first(types: Sequence[OperandType]) -> list[DType]:

@@ -35,7 +35,8 @@ def find_op(name: str) -> Op:
         return _ops[name]
     except (KeyError, TypeError):
         raise UnknownNameError(
-            f"there is no op named {name!r}; declare it with tp.registry.declare_op"
+            f"there is no op named {name!r}; `tensor.node.op` gives the name of one in a graph, "
+            "and tp.registry.declare_op declares a new one"
         ) from None
 
 

@@ -22,6 +22,7 @@ import numpy as _np
 from tensorplay import arrays as _arrays
 from tensorplay import registry
 from tensorplay.arrays import *
+from tensorplay.arrays import standard as _standard
 from tensorplay.autograd.gradients import gradients
 from tensorplay.graph.errors import GradientNotRegisteredError, TensorPlayError
 from tensorplay.graph.graph import Graph, default_graph
@@ -30,11 +31,13 @@ from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 
 if _typing.TYPE_CHECKING:
-    from tensorplay import nn, optim
+    from tensorplay import fft, linalg, nn, optim, random, special
     from tensorplay.backends.discovery import devices
     from tensorplay.session import Session
 
 __version__ = "0.1.0"
+__array_api_version__ = _standard.API_VERSIONS[-1]
+__array_namespace_info__ = _standard.NamespaceInfo
 
 bool = _np.dtype("bool")
 int8, int16, int32, int64 = (_np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
@@ -44,14 +47,46 @@ complex64, complex128 = _np.dtype("complex64"), _np.dtype("complex128")
 e, inf, nan, pi, newaxis = _np.e, _np.inf, _np.nan, _np.pi, None
 
 # What loads on first use: sub-namespaces, and the names that bring the compiler with them.
-_NAMESPACES = ("nn", "optim")
+_NAMESPACES = ("fft", "linalg", "nn", "optim", "random", "special")
 _DEFINED_IN = {"Session": "session", "devices": "backends.discovery"}
 
 __all__ = [
-    "GradientNotRegisteredError", "Graph", "Session", "Tensor", "TensorPlayError", "TensorSpec",
-    "bool", "complex64", "complex128", "default_graph", "device", "devices", "e", "float32",
-    "float64", "gradients", "inf", "int8", "int16", "int32", "int64", "name_scope", "nan",
-    "newaxis", "nn", "optim", "pi", "registry", "uint8", "uint16", "uint32", "uint64",
+    "GradientNotRegisteredError",
+    "Graph",
+    "Session",
+    "Tensor",
+    "TensorPlayError",
+    "TensorSpec",
+    "bool",
+    "complex64",
+    "complex128",
+    "default_graph",
+    "device",
+    "devices",
+    "e",
+    "fft",
+    "float32",
+    "float64",
+    "gradients",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "linalg",
+    "name_scope",
+    "nan",
+    "newaxis",
+    "nn",
+    "optim",
+    "pi",
+    "random",
+    "registry",
+    "special",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
 ]  # fmt: skip
 __all__ += _arrays.__all__
 

@@ -4,12 +4,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from tensorplay.backends.base import Plan
 from tensorplay.backends.discovery import open_backend
+from tensorplay.backends.supplies import Supplies
 from tensorplay.compiler.program import Program, at_node, is_live, make_program
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import (
@@ -74,7 +76,7 @@ class Session:
             raise ArgumentTypeError(f"expected a tp.Graph, not {graph!r}; a device goes in device=")
         self._graph = default_graph() if graph is None else graph
         self._device = checked_device_name(device)
-        self._seed = _bounded(seed, "seed", 0, 2**64 - 1)
+        self._supplies = Supplies(_bounded(seed, "seed", 0, 2**64 - 1))
         self._backend = open_backend(
             device,
             _bounded(threads, "threads", 1, MAX_THREADS),
@@ -136,10 +138,11 @@ class Session:
         ]
         request = self._request(leaves, [*keys, *unfed])
         for position in request.program.size_feeds:
-            if position >= len(keys):
+            if len(keys) <= position < len(request.feeds):
                 raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
         blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
         arrays = list(map(_converted, request.feeds, [*given.values(), *blanks]))
+        arrays += self._supplies.feeds(request.program)
         return self._exclusively(self._backend.plan, request.program, arrays)
 
     def assign(self, values: Mapping[Any, Any]) -> None:
@@ -175,7 +178,10 @@ class Session:
 
     def _execute(self, request: _Request, values: Sequence[Any]) -> list[Any]:
         arrays = list(map(_converted, request.feeds, values))
-        results: list[Any] = self._exclusively(self._backend.run, request.program, arrays)
+        run = self._backend.run
+        if request.program.supplies:
+            run = partial(self._supplies.run, run)
+        results: list[Any] = self._exclusively(run, request.program, arrays)
         for position in request.groups:
             results.insert(position, None)
         return results

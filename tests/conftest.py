@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from support import COMPILED_DEVICES, DEVICES
@@ -26,6 +27,14 @@ def compiled_device(request):
 @pytest.fixture
 def opencl():
     return available("opencl")
+
+
+@pytest.fixture
+def interruptible():
+    """Ctrl-C raises, even in a background job, which starts with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,7 @@ CALLS = {
     ),
     "arange": lambda xp, x: xp.arange(xp.shape(x)[2], -3, -2),
     "nested lists": lambda xp, x: xp.asarray([[x[0, 0, 0], 1], [2, x[1, 1, 1]]]),
+    "functions": lambda xp, x: np.concatenate([np.sum(x, axis=0), np.linalg.norm(x, axis=0)]),
     "ufuncs": lambda xp, x: np.arctan2(np.abs(x), np.float32(2)),
 }
 

@@ -99,6 +99,13 @@ def test_aggregation_is_called_once_for_each_tensor_with_several_terms(graph):
         tp.registry.register_aggregation("add_n")(counted)
 
 
+def test_an_aggregation_of_the_wrong_size_is_caught_in_the_run():
+    x = tp.placeholder("float64", (None,))
+    grads = tp.gradients(x * x, x, aggregation=lambda terms: tp.add_n(terms)[:1])
+    with pytest.raises(ValueError, match="the aggregation's result"):
+        run(grads, {x: [2, 3]})
+
+
 def test_higher_orders(device):
     assert_same(evaluate(gradient_of(tp.sin, order=5), 0.3, device=device), np.cos(0.3))
 

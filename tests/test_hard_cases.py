@@ -50,6 +50,18 @@ UNSELECTED = {
         [-1, 4],
         [0, 0.5],
     ),
+    "softmax": (
+        lambda x: tp.where(
+            [[False], [True]], tp.nn.softmax(x - np.array([[INF], [0]])) * [1, 0], 0
+        ),
+        [[0, 0], [0, 0]],
+        [[0, 0], [0.25, -0.25]],
+    ),
+    "running sum": (
+        lambda x: tp.where([True, False], tp.cumsum(tp.sqrt(x)), 0),
+        [4, -1],
+        [0.25, 0],
+    ),
     "two masks": (
         lambda x: (lambda r: tp.where(x > 2, r, 0) + tp.where(x > 0, r, 0))(tp.sqrt(x)),
         [-1, 1, 4],
@@ -100,6 +112,22 @@ GRADIENTS = {
     ),
     "huge logits": (tp.logsumexp, [1e17, 1e17], [0.5, 0.5]),
     "sigmoid's tail": (tp.nn.sigmoid, [-40, 0, 40], [np.exp(-40), 0.25, np.exp(-40)]),
+    "a kink inside a smooth whole": (
+        lambda x: x / tp.maximum(tp.linalg.norm(x), 1),
+        [0, 0],
+        [1, 1],
+    ),
+    "norm": (tp.linalg.norm, [0, 0], [0, 0]),
+    "a huge norm": (tp.linalg.norm, [3e200, 4e200], [0.6, 0.8]),
+    "a tiny norm": (tp.linalg.norm, [3e-200, 4e-200], [0.6, 0.8]),
+    "softplus": (tp.special.softplus, [0, 800], [0.5, 1]),
+    "logaddexp": (lambda x: tp.logaddexp(x, [-INF, -INF, 1]), [-INF, 0, 1], [0, 1, 0.5]),
+    "log_ndtr": (tp.special.log_ndtr, [-1e9, 0], [1e9, np.sqrt(2 / np.pi)]),
+    "xlogy": (lambda y: tp.special.xlogy([0, 2], y), [0, 4], [0, 0.5]),
+    "cumprod with a zero": (tp.cumprod, [2, 0, 3], [1, 8, 0]),
+    "singular determinant": (tp.linalg.det, [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
+    "repeated eigenvalues": (tp.linalg.eigvalsh, np.eye(2), np.eye(2)),
+    "repeated singular values": (tp.linalg.svdvals, np.eye(2), np.eye(2)),
     "repeated indices": (lambda x: x[[0, 0, 1]], [5, 6], [2, 1]),
     "last write wins": (lambda v: tp.zeros(2).at[[0, 0]].set(v), [5, 6], [0, 1]),
 }
@@ -114,6 +142,14 @@ def test_gradient(name, device):
 HESSIANS = {
     "zeros in powers": (lambda x: x ** [1, 2], [0, 0], [[0, 0], [0, 2]]),
     "zeros in a product": (tp.prod, [5, 0, 0], [[0, 0, 0], [0, 0, 5], [0, 5, 0]]),
+    "softplus": (tp.special.softplus, [0], [[0.25]]),
+    "softplus far out": (lambda x: -tp.special.softplus(-x), [-40], [[-4.248354e-18]]),
+    "norm with a zero": (tp.linalg.norm, [0, 2], [[0.5, 0], [0, 0]]),
+    "determinant": (
+        lambda x: tp.linalg.det(x.reshape(2, 2)),
+        [1, 0, 0, 1],
+        [[0, 0, 0, 1], [0, 0, -1, 0], [0, -1, 0, 0], [1, 0, 0, 0]],
+    ),
     "linear": (lambda x: 3 * x, [1, 2], np.zeros((2, 2))),
     "an exponent of zero": (lambda x: x[0] ** x[1], [2, 0], [[0, 0.5], [0.5, np.log(2) ** 2]]),
 }
@@ -123,6 +159,52 @@ HESSIANS = {
 def test_hessian(name, device):
     function, x, expected = HESSIANS[name]
     check(hessian_of(function), [x], expected, device)
+
+
+NO_DERIVATIVE = {
+    "log": (tp.log, -1),
+    "log2": (tp.log2, -1),
+    "log10": (tp.log10, -1),
+    "log1p": (tp.log1p, -2),
+    "sqrt": (tp.sqrt, 0),
+    "atanh": (tp.atanh, 2),
+    "asin": (tp.asin, 1),
+    "acosh": (tp.acosh, -2),
+    "logit": (tp.special.logit, 2),
+    "erfinv": (tp.special.erfinv, 1),
+    "gammaln": (tp.special.gammaln, -2),
+    "xlogy": (lambda y: tp.special.xlogy(1, y), -1),
+    "atan2": (lambda y: tp.atan2(y, 0), 0),
+    "eigenvectors": (lambda a: tp.linalg.eigh(a)[1] * [[1, 2], [3, 4]], np.eye(2)),
+}
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("name", NO_DERIVATIVE)
+def test_a_derivative_that_does_not_exist_is_not_a_plausible_number(name, order):
+    function, x = NO_DERIVATIVE[name]
+    assert not np.isfinite(evaluate(gradient_of(function, order), np.asarray(x, float))).any()
+
+
+def test_a_repeated_letter(device):
+    check(lambda x: tp.einsum("iij->i", x), [np.arange(8).reshape(2, 2, 2)], [1, 13], device)
+
+
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+def test_a_long_chain_of_reshaped_transposes(unknown_sizes, compiled_device):
+    def function(x):
+        for _ in range(25):
+            x = x.T.reshape(np.shape(x))
+        return x
+
+    x = np.arange(30 * 101.0).reshape(30, 101)
+    check(function, [x], function(x), compiled_device, unknown_sizes=unknown_sizes)
+
+
+def test_a_mask_must_fit_an_axis_of_unknown_size(device):
+    for function in (lambda x: x[[True, False]], lambda x: x.at[[False, False]].set(9)):
+        with pytest.raises(IndexError, match="length 2 does not fit an axis of size 3"):
+            evaluate(function, [1, 2, 3], device=device, unknown_sizes=True)
 
 
 def test_a_quotient_does_not_overflow(device):

@@ -1,7 +1,10 @@
 """Generated arithmetic at the edges of each type, against NumPy."""
 
+import math
+
 import numpy as np
 import pytest
+import scipy.special
 from support import evaluate
 
 import tensorplay as tp
@@ -66,6 +69,56 @@ def test_elementary_functions_are_within_four_ulps(name, dtype):
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(x.astype(np.longdouble))
     assert_within_ulps(evaluate(getattr(tp, name), x), exact, ulps=4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erf_is_within_four_ulps(dtype):
+    x = np.concatenate([whole_range(dtype)[::5], special_values(dtype)])
+    exact = np.array([math.erf(value) for value in x.tolist()])
+    # C's own result is up to an ulp out in float64, which leaves three for ours.
+    assert_within_ulps(evaluate(tp.special.erf, x), exact, ulps=4 if dtype == "float32" else 3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pow_is_within_four_ulps(dtype):
+    rng, base = np.random.default_rng(1), np.tile(whole_range(dtype), 4)
+    exponent = rng.uniform(-1, 1, base.size) * rng.choice([1, 4, 33, 3000], base.size)
+    exponent = np.where(rng.random(base.size) < 0.3, np.rint(exponent), exponent).astype(dtype)
+    near_one = (
+        rng.uniform(0.5, 2, 100_000).astype(dtype),
+        rng.uniform(-33, 33, 100_000).astype(dtype),
+    )
+    a, b = np.concatenate([(base, exponent), near_one, all_pairs(special_values(dtype))], axis=1)
+    with np.errstate(all="ignore"):
+        exact = np.power(a.astype(np.longdouble), b.astype(np.longdouble))
+    assert_within_ulps(evaluate(tp.pow, a, b), exact, ulps=4)
+
+
+EDGES = [0.0, 1.0, -1.0, -2.0, 0.5, np.inf, -np.inf, np.nan]
+SPECIAL = {
+    "erfc": np.linspace(-5, 9, 141),
+    "erfinv": np.concatenate(
+        [np.linspace(-1, 1, 201), 1 - np.logspace(-7, -2), np.logspace(-30, -1)]
+    ),
+    "gammaln": np.concatenate([np.logspace(-30, -1), np.logspace(0.5, 30), np.arange(-9.5, -5)]),
+    "digamma": np.concatenate([np.logspace(-30, -0.3), np.logspace(0.5, 30), np.arange(-90.1, 0)]),
+    "logit": np.concatenate(
+        [np.linspace(0, 1, 201), 0.5 + np.logspace(-7, -1), np.logspace(-30, -1)]
+    ),
+    "expit": np.linspace(-80, 80, 161),
+    "log_ndtr": np.concatenate([np.linspace(-30, 4, 341), -np.logspace(1, 18)]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions_into_their_tails(name, dtype, compiled_device):
+    x = np.concatenate([SPECIAL[name], EDGES], dtype=dtype)
+    expected = getattr(scipy.special, name)(x.astype("float64"))
+    if name == "gammaln":
+        expected[x == -np.inf] = np.inf  # As in C. SciPy gives -inf.
+    actual = evaluate(getattr(tp.special, name), x, device=compiled_device)
+    np.testing.assert_allclose(actual, expected, rtol=32 * np.finfo(dtype).eps)
 
 
 def all_pairs(values):

@@ -1,5 +1,7 @@
 """Declaring ops and gradients, as a user does."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import Feeds, assert_same, evaluate, gradient_of, run, unique
@@ -108,6 +110,34 @@ def test_a_rule_may_call_gradients():
 
     sine = declared(rule, compute=np.sin)
     assert_same(evaluate(gradient_of(lambda x: sine(2 * x), order=2), 0.4), -4 * np.sin(0.8))
+
+
+def test_a_rule_that_calls_gradients_is_right_for_complex_numbers():
+    square = declared(lambda n, g: tp.gradients(n.inputs[0] ** 2, n.inputs, g), compute=np.square)
+    assert evaluate(gradient_of(lambda z: tp.real(square(z))), 1 + 2j) == 2 - 4j
+
+
+def test_compute_cannot_alter_its_inputs(device):
+    op, v = declared(compute=lambda x: (np.add.at(x, [0], 7), x)[1]), tp.Variable([0.0, 0.0])
+    with tp.Session(device=device) as session, contextlib.suppress(ValueError):
+        session.run(op(v))
+        assert session.run(v).tolist() == [0, 0]
+    assert run(v, device=device).tolist() == [0, 0]
+
+
+def test_an_override_need_not_know_of_sizes():
+    x = tp.placeholder("float64", (None,))
+    y = tp.round(x.reshape(1, -1))
+    with override_gradient({"round": lambda n, g: [g], "reshape": lambda n, g: [2 * g[0]]}):
+        assert run(tp.gradients(y, x), {x: [0.3]}) == [2]
+
+
+def test_an_expansion_has_only_its_inputs():
+    outside = tp.constant(2.0)
+    with pytest.raises(ValueError, match="cannot close over"):
+        declared(expand=lambda x: x * outside)(1.0)
+    with pytest.raises(RuntimeError, match="cannot draw"):
+        declared(expand=lambda x: x * tp.random.normal())(1.0)
 
 
 def test_override_gradient_works_on_a_graph_already_built():

@@ -8,11 +8,12 @@ from support import BUILT_IN_OPS, Feeds, assert_same, check_derivatives, run, un
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
-from tensorplay.registry.op import Kind, NoGradient
+from tensorplay.registry.op import NoGradient
 from tensorplay.registry.table import find_op, registered_gradient
 
 # These have no meaning apart from a session or a body, and have test files of their own.
-WITHOUT_SAMPLES = {"placeholder", "parameter", "variable", "assign", "group", "scan"}
+WITHOUT_SAMPLES = {"placeholder", "parameter", "variable", "assign", "group", "stream_key"}
+WITHOUT_SAMPLES |= {"cond", "scan", "while_loop", "loop_capacity"}
 SAMPLED = [op for op in BUILT_IN_OPS if op.name not in WITHOUT_SAMPLES]
 DIFFERENTIABLE = [op for op in SAMPLED if not isinstance(registered_gradient(op.name), NoGradient)]
 OTHER_TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "complex64"]
@@ -47,13 +48,19 @@ def drawing(rng, dtype):
     return draw
 
 
+def comparable(op, result):
+    """The outputs as a list, without the arbitrary phase of eigenvectors and singular vectors."""
+    outputs = list(result) if isinstance(result, tuple) else [result]
+    return [tp.real(y * tp.conj(y)) for y in outputs] if op.name in ("eigh", "svd") else outputs
+
+
 def build(op, rng, dtype, feeds, count=None):
-    """(output, inputs) for the op's samples, or nothing if the op refuses the type."""
+    """(outputs, inputs) for the op's samples, or nothing if the op refuses the type."""
     built = []
     for inputs, attrs in op.samples(drawing(rng, dtype))[:count]:
         tensors = list(map(feeds, inputs))
         try:
-            built.append((apply_op(op, tensors, attrs), tensors))
+            built.append((comparable(op, apply_op(op, tensors, attrs)), tensors))
         except TypeError:
             return []
     return built
@@ -92,18 +99,19 @@ def compare_with_reference(outputs, feeds, device):
 @each(SAMPLED)
 def test_values(op, compiled_device):
     rng, feeds, types = generator(op), Feeds(), natural_types(op)
-    outputs = [y for y, _ in build(op, rng, types[0], feeds)]
+    outputs = [y for ys, _ in build(op, rng, types[0], feeds) for y in ys]
     feeds.unknown_sizes = True
-    outputs += [y for y, _ in build(op, rng, types[-1], feeds)]
+    outputs += [y for ys, _ in build(op, rng, types[-1], feeds) for y in ys]
     compare_with_reference(outputs, feeds, compiled_device)
-    if op.kind is not Kind.OPAQUE or op.expand is not None:
+    if op.primitive or op.expand is not None:
         assert tp.Session(device=compiled_device).plan(outputs, feeds).host_nodes == []
 
 
 @each(SAMPLED)
 def test_values_in_other_types(op, compiled_device):
     rng, feeds = generator(op), Feeds()
-    outputs = [y for dtype in OTHER_TYPES for y, _ in build(op, rng, dtype, feeds, count=1)]
+    built = [case for dtype in OTHER_TYPES for case in build(op, rng, dtype, feeds, count=1)]
+    outputs = [y for ys, _ in built for y in ys]
     compare_with_reference(outputs, feeds, compiled_device)
 
 
@@ -117,9 +125,9 @@ def test_derivatives_to_second_order(op, device):
         feeds.unknown_sizes = True
         built += build(op, rng, "float64", feeds)
     cases = [
-        ([y], [x for x in inputs if x.dtype.kind in "fc"])
-        for y, inputs in built
-        if y.dtype.kind in "fc"
+        (ys, [x for x in inputs if x.dtype.kind in "fc" and x.dtype != "float32"])
+        for ys, inputs in built
+        if ys[0].dtype.kind in "fc"
     ]
     assert cases
     check_derivatives(cases, feeds, device, rng)

@@ -114,6 +114,13 @@ def test_a_python_number_takes_the_type_that_the_body_gives_it():
     assert run(total) == 1.5
 
 
+@pytest.mark.parametrize("start", [0, 0.0])
+def test_a_python_number_has_the_precision_of_the_rows(start):
+    rows = np.ones(2, "float32")
+    assert tp.scan(lambda c, x: (c + x, None), start, rows)[0].dtype == "float32"
+    assert tp.scan(lambda c, x: (c + x * np.float64(2), None), start, rows)[0].dtype == "float64"
+
+
 def test_a_failed_check_ends_the_loop(device):
     table = tp.constant([1, 2, 7])
     with pytest.raises(IndexError, match="index 7"):

@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import Feeds, assert_same, run, unique
 
@@ -96,6 +97,8 @@ def test_a_feed_that_keeps_its_meaning_is_converted(dtype, value):
         ("float32", [1e300]),
         ("float64", [1j]),
         ("float64", np.ma.array([1.0], mask=[True])),
+        ("float64", [[np.ma.array([1.0], mask=[True])]]),
+        ("float64", pd.Series([None], dtype="Int64")),
         ("float64", ["1"]),
         ("float64", [None]),
         ("float64", [[1], [2, 3]]),
@@ -133,6 +136,15 @@ def test_an_assigned_tensor_is_converted_as_a_feed_is(dtype, source, good, bad, 
         with pytest.raises(ValueError, match=f"cannot become {dtype}"):
             session.run(update, {x: bad})
         assert session.run(v) == good
+
+
+def test_large_integers_keep_every_digit():
+    for dtype, values in [("uint64", [2**63 + 1, 1]), ("int64", [2**53 + 1, 1.0])]:
+        x = tp.placeholder(dtype, (2,))
+        assert run(x, {x: values}).tolist() == run(tp.constant(values, dtype)).tolist() == values
+    for start, one in [(np.uint64(2**60 + 1), 1), (2**60 + 1, 1.0)]:
+        assert run(tp.Variable(start).assign_add(tp.constant(one))).item() == 2**60 + 2
+    assert run(tp.arange(3)[: tp.constant(2**64 - 1, "uint64")]).tolist() == [0, 1, 2]
 
 
 def test_missing_and_misshapen_feeds(device):
@@ -349,6 +361,7 @@ def test_an_op_cannot_re_enter_its_session(device):
     assert session.run(x) == 1
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_a_long_loop_and_changes_nothing(device):
     v, trips = tp.Variable(1.0), tp.placeholder("int64", ())
     last, _ = tp.scan(lambda carry, _: (tp.cos(carry), None), v, length=trips)

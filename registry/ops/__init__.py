@@ -10,10 +10,17 @@ from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *
 from tensorplay.registry.ops.cumulative import *
 from tensorplay.registry.ops.effects import *
+from tensorplay.registry.ops.factorisations import *
+from tensorplay.registry.ops.fourier import *
 from tensorplay.registry.ops.indexing import *
 from tensorplay.registry.ops.logic import *
+from tensorplay.registry.ops.matrices import *
 from tensorplay.registry.ops.movement import *
 from tensorplay.registry.ops.neural import *
+from tensorplay.registry.ops.randomness import *
 from tensorplay.registry.ops.reduction import *
+from tensorplay.registry.ops.solving import *
+from tensorplay.registry.ops.sorting import *
 from tensorplay.registry.ops.sources import *
+from tensorplay.registry.ops.special import *
 from tensorplay.registry.ops.transcendental import *

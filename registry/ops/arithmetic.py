@@ -58,6 +58,18 @@ def _pow_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
 pow: Builder = from_ufunc("pow", np.power, _pow_derivative, "`a ** b`.", domain=POSITIVE)
 
 
+square: Builder = from_ufunc(
+    "square", np.square, lambda g, x, y: g * (2 * x), "`x * x`.", expand=lambda x: x * x
+)
+reciprocal: Builder = built_in(
+    "reciprocal",
+    Kind.ELEMENTWISE,
+    expand=lambda x: 1 / x,
+    samples=samples_of(1, POSITIVE),
+    doc="`1 / x`, which is floating point for integers too.",
+)
+
+
 def _abs_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "c":
         return g * ops.conj(x) / ops.where(y == 0, 1, y)
@@ -126,10 +138,13 @@ copysign: Builder = from_ufunc(
     lambda g, a, b, y: [g * sign(a) * copysign(1, b), None],
     "The magnitude of a with the sign of b.",
 )
+nextafter: Builder = from_ufunc(
+    "nextafter", np.nextafter, lambda g, a, b, y: [g, None], "The float next to a, towards b."
+)
 floor: Builder = from_ufunc("floor", np.floor, PIECEWISE_CONSTANT, "Rounded towards -infinity.")
 ceil: Builder = from_ufunc("ceil", np.ceil, PIECEWISE_CONSTANT, "Rounded towards +infinity.")
 trunc: Builder = from_ufunc("trunc", np.trunc, PIECEWISE_CONSTANT, "Rounded towards zero.")
-rint: Builder = from_ufunc("rint", np.rint, PIECEWISE_CONSTANT, "Rounded, halves to even.")
+round: Builder = from_ufunc("round", np.rint, PIECEWISE_CONSTANT, "Rounded, halves to even.")
 
 
 def _infer_terms(*terms: TensorSpec) -> TensorSpec:

@@ -9,20 +9,26 @@ from tensorplay.graph.dtypes import BOOL, Array
 from tensorplay.graph.errors import (
     ArgumentError,
     ConversionError,
+    LoopCapacityError,
     OutOfRangeError,
     ShapeError,
     TensorPlayError,
 )
 from tensorplay.graph.shapes import TensorSpec, may_match
 from tensorplay.registry.apply import GROUP
-from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
 
 ASSIGN = "assign"
 REQUIRE = "require"
 MAX_DETAILS = 2
 
-_ERRORS = {"index": OutOfRangeError, "value": ArgumentError, "conversion": ConversionError}
+_ERRORS = {
+    "index": OutOfRangeError,
+    "value": ArgumentError,
+    "conversion": ConversionError,
+    "capacity": LoopCapacityError,
+}
 
 
 def _infer_assign(variable: TensorSpec, value: TensorSpec) -> TensorSpec:
@@ -55,9 +61,13 @@ built_in(
 def failure(attrs: Mapping[str, Any], details: Iterable[int]) -> TensorPlayError:
     """The error of a `require` node with these attributes."""
     message: str = attrs["message"]
-    for detail in details:
-        message = message.replace("{}", str(detail), 1)
-    return _ERRORS[attrs["error"]](message)
+    numbers = tuple(map(int, details))
+    for number in numbers:
+        message = message.replace("{}", str(number), 1)
+    error = _ERRORS[attrs["error"]](message)
+    if isinstance(error, LoopCapacityError):
+        error.details = numbers
+    return error
 
 
 def _require(x: Array, holds: Array, *details: Array, **attrs: Any) -> Array:
@@ -73,7 +83,7 @@ require: Builder = built_in(
     Kind.EFFECT,
     compute=_require,
     infer=lambda x, holds, *details, error, message: x,
-    gradient=first_input(lambda node, grad: grad),
+    gradient=lambda node, grad: [grad, *[None] * (len(node.inputs) - 1)],
     samples=lambda draw: [
         sample(draw(*shape), np.ones(shape, bool), error="value", message="never")
         for shape in [(2, 3), (), (0, 3)]

@@ -17,17 +17,20 @@ from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
-from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
+
+
+def as_index(x: Tensor) -> Tensor:
+    """Integers as int64. One that is too large stays so, and does not wrap round to a small one."""
+    return as_type(ops.minimum(x, extremes(INT64)[1]) if x.dtype == np.uint64 else x, INT64)
 
 
 def _expand_check(indices: Tensor, size: Tensor, what: str, wrap: bool) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise ArgumentTypeError(f"every {what} must be an integer, not {indices.dtype}")
-    if indices.dtype == np.uint64:
-        indices = ops.minimum(indices, extremes(INT64)[1])
-    indices = as_type(indices, INT64)
+    indices = as_index(indices)
     wrapped = ops.where(indices < 0, indices + size, indices) if wrap else indices
     message = f"{what} {{}} is out of range for an axis of size {{}}"
     valid = (wrapped >= 0) & (wrapped < size)
@@ -71,14 +74,17 @@ def _gather_samples(draw: Draw) -> list[Sample]:
     ]
 
 
+def _gather_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
+    x, *indices = node.inputs
+    return [scatter_add(ops.filled_like(x, 0), grad, *indices), *[None] * len(indices)]
+
+
 gather: Builder = built_in(
     "gather",
     Kind.INDEXING,
     compute=lambda x, *indices: x[_clamped(x, indices)],
     infer=_infer_gather,
-    gradient=first_input(
-        lambda node, grad: scatter_add(ops.filled_like(node.inputs[0], 0), grad, *node.inputs[1:])
-    ),
+    gradient=_gather_gradient,
     samples=_gather_samples,
 )
 

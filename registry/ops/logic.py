@@ -48,9 +48,4 @@ where: Builder = built_in(
     samples=lambda draw: [
         sample(condition.real > 0, a, b) for (condition, a, b), _ in samples_of(3)(draw)
     ],
-    doc="""a where the condition holds, else b.
-
-    An element that was not selected contributes exactly 0 to a gradient, even if its branch is NaN
-    or infinite there.
-    """,
 )

@@ -22,7 +22,7 @@ from tensorplay.graph.shapes import (
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import Size, symbolic_attrs
-from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
 from tensorplay.registry.ops.elementwise import samples_of
 from tensorplay.registry.promotion import to_common_type
@@ -62,7 +62,7 @@ ensure_shape: Builder = built_in(
     compute=lambda x, shape, what: x,
     infer=_infer_ensure_shape,
     size_attrs=("shape",),
-    gradient=first_input(lambda node, grad: grad),
+    gradient=lambda node, grad: [grad],
     samples=lambda draw: [sample(draw(*s), shape=s, what="x") for s in [(2, 3), (), (0, 3)]],
 )
 
@@ -87,7 +87,7 @@ reshape: Builder = built_in(
     compute=lambda x, shape: x.reshape(shape),
     infer=_infer_reshape,
     size_attrs=("shape",),
-    gradient=first_input(lambda node, grad: reshape(grad, shape=ops.shape_of(node.inputs[0]))),
+    gradient=lambda node, grad: [reshape(grad, shape=ops.shape_of(node.inputs[0]))],
     samples=lambda draw: [
         sample(draw(2, 3, 4), shape=(4, 6)),
         sample(draw(), shape=(1, 1)),
@@ -108,7 +108,7 @@ broadcast_to: Builder = built_in(
     compute=np.broadcast_to,
     infer=_infer_broadcast_to,
     size_attrs=("shape",),
-    gradient=first_input(lambda node, grad: ops.sum_like(grad, node.inputs[0])),
+    gradient=lambda node, grad: [ops.sum_like(grad, node.inputs[0])],
     samples=lambda draw: [
         sample(draw(3, 1), shape=(2, 3, 4)),
         sample(draw(), shape=(19,)),
@@ -197,7 +197,7 @@ slice: Builder = built_in(
     compute=lambda x, starts, steps, shape: x[_window(shape, starts, steps)],
     infer=_infer_slice,
     size_attrs=("starts", "shape"),
-    gradient=first_input(lambda node, grad: pad(grad, **_same_window(node))),
+    gradient=lambda node, grad: [pad(grad, **_same_window(node))],
     samples=lambda draw: [
         sample(draw(5, 21), starts=(1, 2), steps=(2, 1), shape=(2, 18)),
         sample(draw(9), starts=(1,), steps=(3,), shape=(3,)),
@@ -212,7 +212,7 @@ pad: Builder = built_in(
     compute=_pad,
     infer=_infer_pad,
     size_attrs=("starts", "shape"),
-    gradient=first_input(lambda node, grad: slice(grad, **_same_window(node))),
+    gradient=lambda node, grad: [slice(grad, **_same_window(node))],
     samples=lambda draw: [
         sample(draw(2, 18), starts=(1, 2), steps=(2, 1), shape=(5, 21)),
         sample(draw(3), starts=(1,), steps=(3,), shape=(9,)),

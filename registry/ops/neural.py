@@ -63,7 +63,7 @@ def _axis_samples(draw: Draw) -> list[Sample]:
 
 softmax: Builder = built_in(
     "softmax",
-    Kind.OPAQUE,
+    Kind.LINEWISE,
     expand=_expand_softmax,
     promote=to_real_float_type,
     gradient=lambda node, g: [node.outputs[0] * (g - _summed(node, g * node.outputs[0]))],
@@ -71,7 +71,7 @@ softmax: Builder = built_in(
 )
 log_softmax: Builder = built_in(
     "log_softmax",
-    Kind.OPAQUE,
+    Kind.LINEWISE,
     expand=_expand_log_softmax,
     promote=to_real_float_type,
     gradient=lambda node, g: [g - softmax(*node.inputs, **node.attrs) * _summed(node, g)],

@@ -12,7 +12,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import Shape, TensorSpec, as_axes, may_broadcast_to, must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.declare import Builder, built_in, first_input
+from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
 from tensorplay.registry.promotion import to_inexact_type, to_real_float_type
@@ -93,7 +93,7 @@ sum_to_shape: Builder = built_in(
     compute=lambda x, shape: accurate_sum(x, broadcast_axes(x.shape, shape), True).reshape(shape),
     infer=_infer_sum_to_shape,
     size_attrs=("shape",),
-    gradient=first_input(lambda node, g: ops.broadcast_to(g, shape=ops.shape_of(node.inputs[0]))),
+    gradient=lambda node, g: [ops.broadcast_to(g, shape=ops.shape_of(node.inputs[0]))],
     samples=lambda draw: [
         sample(draw(2, 3, 4), shape=(3, 1)),
         sample(draw(19), shape=()),

@@ -6,30 +6,45 @@ import numpy as np
 
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type
 from tensorplay.registry.declare import Builder
 from tensorplay.registry.ops.elementwise import POSITIVE, WITHIN_ONE, from_ufunc
+
+
+def log_argument(x: Tensor) -> Tensor:
+    """x, but NaN where it is negative.
+
+    There 1/x would pass for the slope of a logarithm that has none. Adding the NaN, and not
+    selecting it, carries it to every order.
+    """
+    return x if x.dtype.kind == "c" else x + ops.where(x < 0, as_type(np.nan, x.dtype), 0)
+
 
 exp: Builder = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
 expm1: Builder = from_ufunc(
     "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
 )
 log: Builder = from_ufunc(
-    "log", np.log, lambda g, x, y: g / x, "The natural logarithm.", domain=POSITIVE
+    "log", np.log, lambda g, x, y: g / log_argument(x), "The natural logarithm.", domain=POSITIVE
 )
 log1p: Builder = from_ufunc(
     "log1p",
     np.log1p,
-    lambda g, x, y: g / (1 + x),
+    lambda g, x, y: g / log_argument(1 + x),
     "`log(1 + x)`, accurate near 0.",
     domain=POSITIVE,
 )
 log2: Builder = from_ufunc(
-    "log2", np.log2, lambda g, x, y: g / x / math.log(2), "The binary logarithm.", domain=POSITIVE
+    "log2",
+    np.log2,
+    lambda g, x, y: g / log_argument(x) / math.log(2),
+    "The binary logarithm.",
+    domain=POSITIVE,
 )
 log10: Builder = from_ufunc(
     "log10",
     np.log10,
-    lambda g, x, y: g / x / math.log(10),
+    lambda g, x, y: g / log_argument(x) / math.log(10),
     "The decimal logarithm.",
     domain=POSITIVE,
 )
@@ -75,7 +90,7 @@ acosh: Builder = from_ufunc(
 atanh: Builder = from_ufunc(
     "atanh",
     np.arctanh,
-    lambda g, x, y: g / ((1 - x) * (1 + x)),
+    lambda g, x, y: g / log_argument((1 - x) * (1 + x)),
     "The inverse hyperbolic tangent.",
     domain=WITHIN_ONE,
 )

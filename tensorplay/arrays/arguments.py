@@ -1,12 +1,15 @@
 """Arguments that several array functions share: shapes, and values bound for a fixed type."""
 
+import functools
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, DType, as_array, extremes, is_inexact
+from tensorplay.graph.dtypes import BOOL, DType, as_array, extremes, is_inexact
 from tensorplay.graph.errors import ArgumentError, ConversionError
+from tensorplay.graph.scope import current_scope, device
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -14,17 +17,21 @@ from tensorplay.registry.apply import as_tensor, as_type, constant_node, holds_t
 from tensorplay.registry.attributes import Size
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether `value` has entries, as a scalar array or tensor has not."""
+    return isinstance(value, Iterable) and getattr(value, "shape", None) != ()
+
+
 def as_size(size: Any) -> Size:
     """An int, or a scalar integer tensor as int64."""
     if isinstance(size, Tensor):
-        return as_type(size, INT64) if size.dtype.kind in "iu" else size
+        return ops.as_index(size) if size.dtype.kind in "iu" else size
     return as_integer(size, "a size (tp.shape gives those that are unknown)")
 
 
 def as_sizes(shape: Any) -> tuple[Size, ...]:
     """A shape argument: one size, or several."""
-    is_sequence = isinstance(shape, Iterable) and getattr(shape, "ndim", 1) > 0
-    return tuple(map(as_size, shape if is_sequence else [shape]))
+    return tuple(map(as_size, shape if is_sequence(shape) else [shape]))
 
 
 def larger(first: Size, second: Size) -> Size:
@@ -39,6 +46,25 @@ def smaller(first: Size, second: Size) -> Size:
     if isinstance(first, int) and isinstance(second, int):
         return min(first, second)
     return ops.minimum(first, second)
+
+
+def broadcast_size(first: Size, second: Size) -> Size:
+    """The size that two broadcast to, if they do."""
+    if isinstance(first, int):
+        return second if first == 1 else first
+    if isinstance(second, int):
+        return first if second == 1 else second
+    return ops.where(first == 1, second, first)
+
+
+def broadcast_sizes(*tensors: Tensor) -> tuple[Size, ...]:
+    """The shape that tensors broadcast to: that of their `or`, which is never computed."""
+    return ops.shape_of(functools.reduce(ops.bitwise_or, (as_type(x, BOOL) for x in tensors)))
+
+
+def on_device(name: str | None) -> AbstractContextManager[None]:
+    """What a `device=` argument asks for: `tp.device(name)`, or nothing for None."""
+    return nullcontext() if name in (None, current_scope.get().device) else device(name)
 
 
 def tensor_list(tensors: Any) -> Sequence[Any]:

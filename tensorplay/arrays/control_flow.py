@@ -1,13 +1,23 @@
-"""Loops whose bodies are Python functions of tensors."""
+"""Branches and loops whose bodies are Python functions of tensors.
+
+Each function is called while the graph is built, and not once for each trip. It may close over
+tensors, and what it takes and returns may nest in lists, tuples and dicts.
+"""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from tensorplay.arrays.arguments import as_size
-from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.graph import next_number
 from tensorplay.graph.nesting import Structure, flatten, leaves_like, unflatten
 from tensorplay.graph.node import Subgraph
+from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.subgraphs import trace
 from tensorplay.graph.tensor import Tensor
@@ -16,6 +26,74 @@ from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import is_weak, promoted
 from tensorplay.registry.table import checked_callable
+
+
+@builds_nodes
+def cond(
+    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
+) -> Any:
+    """`true_fn(*operands)` if the scalar `pred` holds, else `false_fn(*operands)`.
+
+    Only the branch that is taken runs. Both must return the same nesting, shapes and types.
+    """
+    predicate = _predicate(pred)
+    leaves, operand_structure = flatten(operands)
+    arguments = unflatten(operand_structure, map(as_tensor, leaves))
+    structures: list[Structure] = []
+    returned: list[list[Any]] = []
+
+    def branch(function: Callable[..., Any]) -> list[Tensor]:
+        result = checked_callable(function, "a branch")(*arguments)
+        structures.append(flatten(result)[1])
+        found = leaves_like(structures[0], result)
+        if found is None:
+            raise ArgumentTypeError("the two branches must return results that are nested alike")
+        returned.append(found)
+        return [as_tensor(leaf) for leaf in found if not is_weak(leaf)]
+
+    bodies = [trace(lambda: branch(true_fn), []), trace(lambda: branch(false_fn), [])]
+    if not returned[0]:
+        return unflatten(structures[0], [])
+    outputs = ops.control_node(ops.COND, [predicate], _with_numbers(bodies, returned))
+    return unflatten(structures[0], outputs)
+
+
+def _with_numbers(bodies: Sequence[Subgraph], returned: Sequence[Sequence[Any]]) -> list[Subgraph]:
+    """The branches with the Python numbers that they returned, typed as the other branch is."""
+    columns = []
+    for body, leaves in zip(bodies, returned, strict=True):
+        tensors = iter(body.results)
+        columns.append([leaf if is_weak(leaf) else next(tensors) for leaf in leaves])
+    dtypes = [
+        promoted([type(item) if is_weak(item) else item.dtype for item in pair])
+        for pair in zip(*columns, strict=True)
+    ]
+    completed = []
+    for body, column in zip(bodies, columns, strict=True):
+        results = [as_type(x, t) if is_weak(x) else x for x, t in zip(column, dtypes, strict=True)]
+        numbers = [result for result, x in zip(results, column, strict=True) if is_weak(x)]
+        completed.append(Subgraph(body.nodes, (), (*body.captures, *numbers), tuple(results)))
+    return completed
+
+
+@builds_nodes
+def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
+    """Repeat `carry = body_fn(carry)` while `cond_fn(carry)` holds, and return the last carry."""
+    checked_callable(cond_fn, "the condition")
+    checked_callable(body_fn, "the body")
+    starts, structure = flatten(init)
+
+    def step(trips: Tensor, _: Tensor, *carry: Tensor) -> list[Tensor]:
+        with _in_trip(trips):
+            following = _next_carries(carry, structure, body_fn(unflatten(structure, carry)))
+            goes_on = _predicate(cond_fn(unflatten(structure, following)))
+        return [trips + 1, goes_on, *following]
+
+    (trips, _, *carries), body = _trace_loop(step, [np.int64(0), np.True_, *starts], [])
+    operands = [trips, _predicate(cond_fn(unflatten(structure, carries))), *carries]
+    number = next_number(current_graph(), "loop")
+    outputs = ops.control_node(ops.WHILE_LOOP, operands, [body], carries=len(operands), loop=number)
+    return unflatten(structure, outputs[2:])
 
 
 @builds_nodes
@@ -29,29 +107,30 @@ def scan(
 ) -> tuple[Any, Any]:
     """Loop `carry, y = fn(carry, x)` over the rows of `xs`; return the last carry and all the y.
 
-    `fn` is called while the graph is built, not once for each row, and may close over tensors.
-    `init`, `xs` and `y` may nest in lists, tuples and dicts, and `y` may be None. Without `xs`,
-    `length` gives the number of trips. `reverse` visits the rows from the last to the first.
+    `y` may be None. Without `xs`, `length` gives the number of trips. `reverse` visits the rows
+    from the last to the first.
     """
     checked_callable(fn, "the body")
     starts, carry_structure = flatten(init)
     leaves, x_structure = flatten(xs)
     sequences = [as_tensor(leaf) for leaf in leaves]
-    trips = _trips(sequences, length)
+    rows = _length(sequences, length)
     y_structures: list[Structure] = []
 
-    def step(*arguments: Tensor) -> list[Tensor]:
+    def step(trips: Tensor, *arguments: Tensor) -> list[Tensor]:
         carry, row = arguments[: len(starts)], arguments[len(starts) :]
-        returned = fn(unflatten(carry_structure, carry), unflatten(x_structure, row))
+        with _in_trip(trips):
+            returned = fn(unflatten(carry_structure, carry), unflatten(x_structure, row))
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise ArgumentTypeError("the body must return (carry, y); y may be None")
         outputs, structure = flatten(returned[1])
         y_structures.append(structure)
-        return [*next_carries(carry, carry_structure, returned[0]), *map(as_tensor, outputs)]
+        following = _next_carries(carry, carry_structure, returned[0])
+        return [trips + 1, *following, *map(as_tensor, outputs)]
 
-    carries, body = trace_loop(step, starts, row_specs(sequences))
-    last, stacked = loop(body, carries, sequences, trips, bool(reverse))
-    return unflatten(carry_structure, last), unflatten(y_structures[-1], stacked)
+    carries, body = _trace_loop(step, [np.int64(0), *starts], row_specs(sequences))
+    last, stacked = loop(body, carries, sequences, rows, bool(reverse))
+    return unflatten(carry_structure, last[1:]), unflatten(y_structures[-1], stacked)
 
 
 def loop(
@@ -59,17 +138,25 @@ def loop(
     carries: Sequence[Tensor],
     sequences: Sequence[Tensor],
     length: Size,
-    reverse: bool,
+    reverse: bool = False,
+    bound: Sequence[Tensor] = (),
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    """The last carries and the stacked outputs of a scan over `body`.
+    """The last carries and the stacked outputs of a scan over `body`, bounded if `bound` has one.
 
     The node's last outputs are the carries that each trip began with. The gradient reads them,
     and a run that does not need them does not store them.
     """
     count = len(carries)
     results = (*body.results, *body.parameters[:count])
-    recording = Subgraph(body.nodes, body.parameters, body.captures, results)
-    outputs = ops.scan_node(recording, [*carries, *sequences], count, length, reverse)
+    outputs = ops.control_node(
+        ops.SCAN,
+        [*carries, *sequences, *bound],
+        [Subgraph(body.nodes, body.parameters, body.captures, results)],
+        carries=count,
+        length=(length,),
+        reverse=reverse,
+        bounded=bool(bound),
+    )
     return outputs[:count], outputs[count : len(body.results)]
 
 
@@ -78,8 +165,22 @@ def row_specs(sequences: Sequence[Tensor]) -> list[TensorSpec]:
     return [TensorSpec(sequence.shape[1:], sequence.dtype) for sequence in sequences]
 
 
-def next_carries(before: Sequence[Tensor], structure: Structure, returned: Any) -> list[Tensor]:
-    """The leaves of the carry that a body returned."""
+def _in_trip(trips: Tensor) -> AbstractContextManager[None]:
+    """Tell random draws which trip it is. Being a carry, that is the same in the gradient."""
+    return changed_scope(trips=(*current_scope.get().trips, trips))
+
+
+def _predicate(value: Any) -> Tensor:
+    tensor = as_tensor(value)
+    if tensor.ndim:
+        raise ShapeError(
+            f"a condition must be a scalar, not of shape {tensor.shape}; reduce it with tp.any or "
+            "tp.all, or choose element by element with tp.where"
+        )
+    return as_type(tensor, BOOL)
+
+
+def _next_carries(before: Sequence[Tensor], structure: Structure, returned: Any) -> list[Tensor]:
     leaves = leaves_like(structure, returned)
     if leaves is None:
         raise ArgumentTypeError("the body must return a carry that is nested as `init` is")
@@ -89,36 +190,50 @@ def next_carries(before: Sequence[Tensor], structure: Structure, returned: Any) 
     ]
 
 
-def trace_loop(
+def _trace_loop(
     step: Callable[..., Sequence[Tensor]], starts: Sequence[Any], others: Sequence[TensorSpec]
 ) -> tuple[list[Tensor], Subgraph]:
     """The first carries, and the body traced with them.
 
-    A Python number in `starts` is weak: if the body returns another type for it, it takes that
-    type and the body is traced again.
+    A Python number in `starts` is weak. A float has the precision of the other carries and the
+    sequences; and if the body returns another type for it, it takes that and is traced again.
     """
-    carries = [as_tensor(start) for start in starts]
-    for _ in range(len(starts) + 1):
+    strong = [as_tensor(start) for start in starts if not is_weak(start)]
+    specs = [*(tensor.spec for tensor in strong), *others]
+    floating = [real_dtype(spec.dtype) for spec in specs if is_inexact(spec.dtype)]
+    precision, remaining = promoted(floating or [FLOAT64]), iter(strong)
+
+    def first_carry(start: Any) -> Tensor:
+        if not is_weak(start):
+            return next(remaining)
+        return as_type(
+            start, INT64 if isinstance(start, int) else promoted([precision, type(start)])
+        )
+
+    carries = list(map(first_carry, starts))
+    for _ in range(2 * len(starts)):
         body = trace(step, [*(carry.spec for carry in carries), *others])
         changed = [i for i, carry in enumerate(carries) if carry.dtype != body.results[i].dtype]
         if not changed:
             return carries, body
-        weak = [i for i in changed if _can_take(starts[i], body.results[i])]
+        weak = [i for i in changed if _can_take(starts[i], body.results[i].dtype)]
         if not weak:
             break
         for position in weak:
-            carries[position] = as_type(starts[position], body.results[position].dtype)
+            dtype = body.results[position].dtype
+            became_float = carries[position].dtype.kind == "i" and dtype.kind == "f"
+            carries[position] = as_type(starts[position], precision if became_float else dtype)
     before, after = carries[changed[0]].dtype, body.results[changed[0]].dtype
     raise ArgumentTypeError(
         f"a carry enters the body as {before} and leaves it as {after}; give `init` that type"
     )
 
 
-def _can_take(start: Any, result: Tensor) -> bool:
-    return is_weak(start) and promoted([result.dtype, type(start)]) == result.dtype
+def _can_take(start: Any, dtype: DType) -> bool:
+    return is_weak(start) and promoted([dtype, type(start)]) == dtype
 
 
-def _trips(sequences: Sequence[Tensor], length: Any) -> Size:
+def _length(sequences: Sequence[Tensor], length: Any) -> Size:
     if any(sequence.ndim == 0 for sequence in sequences):
         raise ShapeError("every sequence needs a first axis to loop over; pass arrays, not lists")
     if length is not None:

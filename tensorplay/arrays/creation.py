@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger
+from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger, on_device
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import FLOAT64, INT64, as_array, as_dtype
+from tensorplay.graph.dtypes import FLOAT64, INT64, as_array, as_dtype, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import root_of
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import as_shape
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, constant_node, holds_tensors
+from tensorplay.registry.apply import (
+    as_tensor,
+    as_type,
+    constant_node,
+    holds_tensors,
+    promote_operands,
+)
+from tensorplay.registry.promotion import to_linear_algebra_type
 
 
 @builds_nodes
@@ -36,55 +43,75 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 
 @builds_nodes
-def asarray(obj: Any, /, dtype: Any = None) -> Tensor:
+def asarray(
+    obj: Any, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
+) -> Tensor:
     """`obj` as a tensor: itself, a stack of the tensors that it lists, or a constant."""
-    if dtype is None:
-        return as_tensor(obj)
-    if holds_tensors(obj):
-        return as_type(as_tensor(obj), as_dtype(dtype))
-    return constant(obj, dtype)
+    if copy is False and not isinstance(obj, Tensor):
+        raise ArgumentError("a constant always copies its value; feed a placeholder to avoid that")
+    with on_device(device):
+        if not holds_tensors(obj):
+            return constant(obj, dtype)
+        return as_tensor(obj) if dtype is None else as_type(as_tensor(obj), as_dtype(dtype))
 
 
 @builds_nodes
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A constant with the value of any array that DLPack can share with the host."""
+    if not (isinstance(x, Tensor) or hasattr(x, "__dlpack__")):
+        raise ArgumentTypeError(f"a {type(x).__name__} does not support DLPack; use tp.asarray")
+    return asarray(x if isinstance(x, Tensor) else np.from_dlpack(x), device=device, copy=copy)
+
+
+@builds_nodes
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """A tensor with `fill_value` everywhere."""
-    value = as_tensor(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
-    return ops.broadcast_to(value, shape=as_sizes(shape))
+    with on_device(device):
+        value = as_tensor(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
+        return ops.broadcast_to(value, shape=as_sizes(shape))
 
 
 @builds_nodes
-def zeros(shape: Any, dtype: Any = None) -> Tensor:
+def zeros(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Zeros, by default float64."""
-    return full(shape, 0, FLOAT64 if dtype is None else dtype)
+    return full(shape, 0, FLOAT64 if dtype is None else dtype, device=device)
 
 
 @builds_nodes
-def ones(shape: Any, dtype: Any = None) -> Tensor:
+def ones(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Ones, by default float64."""
-    return full(shape, 1, FLOAT64 if dtype is None else dtype)
+    return full(shape, 1, FLOAT64 if dtype is None else dtype, device=device)
 
 
 @builds_nodes
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None) -> Tensor:
+def full_like(
+    x: Any, /, fill_value: Any, dtype: Any = None, *, device: str | None = None
+) -> Tensor:
     """`fill_value` in the shape of x, and by default its type."""
     x = as_tensor(x)
-    return full(ops.shape_of(x), fill_value, x.dtype if dtype is None else dtype)
+    return full(ops.shape_of(x), fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
 @builds_nodes
-def zeros_like(x: Any, /, dtype: Any = None) -> Tensor:
+def zeros_like(x: Any, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Zeros in the shape of x, and by default its type."""
-    return full_like(x, 0, dtype)
+    return full_like(x, 0, dtype, device=device)
 
 
 @builds_nodes
-def ones_like(x: Any, /, dtype: Any = None) -> Tensor:
+def ones_like(x: Any, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """Ones in the shape of x, and by default its type."""
-    return full_like(x, 1, dtype)
+    return full_like(x, 1, dtype, device=device)
+
+
+# Zeros are never stored unless they are fetched, so there is nothing to save by leaving them out.
+empty, empty_like = zeros, zeros_like
 
 
 @builds_nodes
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+def arange(
+    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: str | None = None
+) -> Tensor:
     """Evenly spaced values in [start, stop). The bounds may be sizes from `tp.shape`."""
     if stop is None:
         start, stop = 0, start
@@ -99,16 +126,45 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
         start, stop, step = (as_array(bound).item() for bound in (start, stop, step))
         natural = as_array([start, stop, step]).dtype
         count = _count(start, stop, step)
-    values = start + as_type(ops.iota(shape=(count,)), natural) * step
-    return values if dtype is None else as_type(values, as_dtype(dtype))
+    with on_device(device):
+        values = start + as_type(ops.iota(shape=(count,)), natural) * step
+        return values if dtype is None else as_type(values, as_dtype(dtype))
 
 
 @builds_nodes
-def eye(n_rows: Any, n_cols: Any = None, /, k: int = 0, dtype: Any = None) -> Tensor:
+def linspace(
+    start: Any,
+    stop: Any,
+    /,
+    num: Any = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+) -> Tensor:
+    """`num` evenly spaced values from start to stop, along a new first axis if those have any."""
+    with on_device(device):
+        start, stop = promote_operands([start, stop], to_linear_algebra_type)
+        count = as_size(num)
+        steps = ops.iota(shape=(count, *(1,) * max(start.ndim, stop.ndim)))
+        divisor, real = larger(count - int(endpoint), 1), real_dtype(start.dtype)
+        values = start + as_type(steps, real) * ((stop - start) / as_type(divisor, real))
+        values = ops.where(steps == divisor, stop, values)
+        if dtype is None:
+            return values
+        dtype = as_dtype(dtype)
+        return as_type(ops.floor(values) if dtype.kind in "iu" else values, dtype)
+
+
+@builds_nodes
+def eye(
+    n_rows: Any, n_cols: Any = None, /, k: int = 0, dtype: Any = None, *, device: str | None = None
+) -> Tensor:
     """A matrix with ones on its k-th diagonal, by default float64."""
-    rows = ops.iota(shape=(as_size(n_rows), 1))
-    columns = ops.iota(shape=(as_size(n_rows if n_cols is None else n_cols),))
-    return as_type(rows + as_size(k) == columns, FLOAT64 if dtype is None else as_dtype(dtype))
+    with on_device(device):
+        rows = ops.iota(shape=(as_size(n_rows), 1))
+        columns = ops.iota(shape=(as_size(n_rows if n_cols is None else n_cols),))
+        return as_type(rows + as_size(k) == columns, FLOAT64 if dtype is None else as_dtype(dtype))
 
 
 def _count(start: Any, stop: Any, step: Any) -> int:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.arrays.arguments import tensor_list
+from tensorplay.arrays.arguments import on_device, tensor_list
+from tensorplay.arrays.standard import nonzero
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import BOOL, as_dtype, extremes, is_inexact
+from tensorplay.graph.dtypes import BOOL, as_dtype, extremes, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
@@ -17,12 +18,13 @@ from tensorplay.registry.promotion import is_weak, like_ufunc
 
 
 @builds_nodes
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Tensor:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
     """x in another type. A float outside an integer type's range saturates, and NaN becomes 0."""
     x, dtype = as_tensor(x), as_dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise ArgumentTypeError(f"{dtype} would drop the imaginary part; take tp.real first")
-    return as_type(x, dtype)
+    with on_device(device):
+        return as_type(x if device is None else ops.identity(x), dtype)
 
 
 def _comparison(build: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -112,18 +114,6 @@ def positive(x: Any, /) -> Tensor:
 
 
 @builds_nodes
-def square(x: Any, /) -> Tensor:
-    """`x ** 2`."""
-    return ops.pow(*promote_operands([x], like_ufunc(np.square)), 2)
-
-
-@builds_nodes
-def reciprocal(x: Any, /) -> Tensor:
-    """`1 / x`."""
-    return ops.divide(1, as_tensor(x))
-
-
-@builds_nodes
 def sign(x: Any, /) -> Tensor:
     """`x / abs(x)`, and 0 at 0."""
     x = as_tensor(x)
@@ -139,9 +129,9 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
     if decimals >= 0 and not is_inexact(x.dtype):
         return x
     if decimals == 0:
-        return ops.rint(x)
+        return ops.round(x)
     scale = 10.0 ** min(abs(decimals), 308)
-    rounded = ops.rint(x * scale) / scale if decimals > 0 else ops.rint(x / scale) * scale
+    rounded = ops.round(x * scale) / scale if decimals > 0 else ops.round(x / scale) * scale
     return as_type(rounded, x.dtype)
 
 
@@ -149,7 +139,7 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """x limited to [min, max]; None is no limit. The slope at a bound is 1."""
     x = as_tensor(x)
-    lowest, highest = extremes(x.dtype)
+    lowest, highest = extremes(real_dtype(x.dtype))
     if x.dtype.kind == "b":
         lowest, highest = np.False_, np.True_
     low = lowest if min is None or (_is_beyond(min, x) and min < 0) else min
@@ -176,6 +166,22 @@ def conj(x: Any, /) -> Tensor:
     """The complex conjugate."""
     x = as_tensor(x)
     return ops.conj(x) if x.dtype.kind == "c" else x
+
+
+@builds_nodes
+def angle(x: Any, /) -> Tensor:
+    """The argument of a complex number, in (-pi, pi]."""
+    return ops.atan2(imag(x), real(x))
+
+
+@builds_nodes
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Tensor:
+    """x1 where the condition holds, else x2.
+
+    An element that was not selected contributes exactly 0 to a gradient, even if its branch is NaN
+    or infinite there.
+    """
+    return nonzero(condition) if x1 is None and x2 is None else ops.where(condition, x1, x2)
 
 
 @builds_nodes

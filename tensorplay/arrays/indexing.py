@@ -17,7 +17,7 @@ from tensorplay.graph.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from tensorplay.graph.shapes import MAX_ELEMENTS, as_axis, as_integer, broadcast_shapes, may_match
+from tensorplay.graph.shapes import MAX_ELEMENTS, as_axis, as_integer, broadcast_shapes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
@@ -190,7 +190,7 @@ def _entries(x: Tensor, key: Any) -> tuple[list[Any], bool]:
             entries += [_EVERYTHING] * spare
         elif _is_mask(entry):
             axis = sum(earlier is not None for earlier in entries)
-            entries += _mask_positions(entry, x.shape[axis : axis + entry.ndim])
+            entries += _mask_positions(entry, x, axis)
         else:
             entries.append(entry)
     return entries, "s" not in kinds.strip("s")
@@ -210,7 +210,7 @@ def _index_array(item: Any) -> Any:
     try:
         array = as_array(item)
     except ConversionError as error:
-        raise IndexTypeError(f"{item!r} is not an index: {error}") from None
+        raise IndexTypeError(f"{item!r} is not an index, which is an integer of 64 bits") from error
     return array.astype(INT64) if array.size == 0 and isinstance(item, list | tuple) else array
 
 
@@ -234,10 +234,18 @@ def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _mask_positions(mask: Any, shape: Any) -> list[Any]:
-    if not may_match(mask.shape, shape):
-        raise OutOfRangeError(f"a mask of shape {mask.shape} does not fit axes of shape {shape}")
-    return list(np.nonzero(mask))
+def _mask_positions(mask: Any, x: Tensor, first_axis: int) -> list[Any]:
+    positions: list[Any] = list(np.nonzero(mask))
+    for i, length in enumerate(mask.shape):
+        size = ops.size_of(x, first_axis + i)
+        message = f"a mask of length {length} does not fit an axis of size {{}}"
+        if isinstance(size, Tensor):
+            positions[i] = ops.require(
+                positions[i], size == length, size, error="index", message=message
+            )
+        elif size != length:
+            raise OutOfRangeError(message.format(size))
+    return positions
 
 
 def _check_now(index: Any, x: Tensor, axis: int) -> None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorplay.arrays.arguments import as_sizes, larger, tensor_list
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError
@@ -79,7 +81,7 @@ def ravel(x: Any, /) -> Tensor:
 def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
     """x with new axes of size 1 at the given positions of the result."""
     x = as_tensor(x)
-    rank = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    rank = x.ndim + np.size(axis)
     added, sizes = as_axes(axis, rank), iter(ops.shape_of(x))
     return ops.reshape(x, shape=[1 if a in added else next(sizes) for a in range(rank)])
 
@@ -92,7 +94,10 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
     removed = as_axes(ones if axis is None else axis, x.ndim)
     if not all(may_be_equal(x.shape[a], 1) for a in removed):
         raise ShapeError(f"axes {removed} of shape {x.shape} do not all have size 1")
-    return ops.reshape(x, shape=[ops.size_of(x, a) for a in range(x.ndim) if a not in removed])
+    sizes = [1 if a in removed else ops.size_of(x, a) for a in range(x.ndim)]
+    if not set(removed) <= set(ones):
+        x = ops.ensure_shape(x, shape=sizes, what="a tensor to squeeze")
+    return ops.reshape(x, shape=[size for a, size in enumerate(sizes) if a not in removed])
 
 
 @builds_nodes

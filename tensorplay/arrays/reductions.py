@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.manipulation import ravel
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import FLOAT64, INT64, as_dtype, is_inexact
+from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, as_dtype, is_inexact
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis
 from tensorplay.graph.tensor import Tensor
@@ -74,9 +75,17 @@ def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 @builds_nodes
+def count_nonzero(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are non-zero."""
+    return sum(as_type(as_tensor(x), BOOL), axis, keepdims=keepdims)
+
+
+@builds_nodes
 def mean(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean."""
-    return _reduce(ops.mean, _averageable(x, dtype), axis, keepdims)
+    x = _averageable(x, dtype)
+    precise = x if is_inexact(x.dtype) else as_type(x, FLOAT64)
+    return as_type(_reduce(ops.mean, precise, axis, keepdims), x.dtype)
 
 
 @builds_nodes
@@ -97,7 +106,7 @@ def var(
     else:
         squares = deviation**2
     count = ops.count_along(squares, as_axes(axis, x.ndim))
-    divisor = as_type(count - (correction or ddof), squares.dtype)
+    divisor = ops.subtract(count, converted(correction or ddof, squares.dtype))
     return sum(squares, axis, keepdims=keepdims) / ops.maximum(divisor, 0)
 
 

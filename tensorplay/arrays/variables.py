@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import BOOL, as_array, frozen_copy
+from tensorplay.graph.dtypes import BOOL, as_array, frozen_copy, is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import append_node, root_of
 from tensorplay.graph.nesting import flatten
@@ -55,7 +55,9 @@ class Variable(Tensor):
         return self.assign(self - self._increment(value))
 
     def _increment(self, value: Any) -> Tensor:
-        return as_tensor(value) if holds_tensors(value) else converted(value, self.dtype)
+        # Integers of two types, or beside a float, would be added as floats and lose digits.
+        can_wait = holds_tensors(value) and is_inexact(self.dtype)
+        return as_tensor(value) if can_wait else converted(value, self.dtype)
 
 
 @builds_nodes

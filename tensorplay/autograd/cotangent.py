@@ -47,11 +47,19 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
         return [mask] * len(node.inputs)
     if mask is not None and kind is Kind.REDUCTION:
         return [ops.with_kept_axes(node, _whole(mask, node.outputs[0]))]
+    if mask is not None and kind is Kind.LINEWISE:
+        return [ops.any_(_whole(mask, node.outputs[0]), axis=(node.attrs["axis"],), keepdims=True)]
+    if mask is not None and kind is Kind.CUMULATIVE:
+        # An element is live if any later one is. The sum of booleans is their `or`.
+        axis = node.attrs["axis"]
+        backwards = ops.flip(_whole(mask, node.outputs[0]), axis=(axis,))
+        return [ops.flip(ops.cumulative_sum(backwards, axis=axis), axis=(axis,))] * len(node.inputs)
     rule = registered_gradient(node.op)
     if mask is not None and kind in (Kind.MOVEMENT, Kind.INDEXING) and callable(rule):
         # These rules only move and add elements, so they can carry the mask as ones and zeros.
         moved = rule(node, as_type(_whole(mask, node.outputs[0]), FLOAT32))
-        return [None if counts is None else counts > 0 for counts in moved]
+        masks = [None if counts is None else counts > 0 for counts in moved]
+        return masks + [None] * (len(node.inputs) - len(masks))
     return [None] * len(node.inputs)
 
 

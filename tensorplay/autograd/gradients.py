@@ -16,6 +16,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.request import current_request
 
 _UNCONNECTED = ("none", "zero", "raise")
 
@@ -57,9 +58,14 @@ def gradients(
     seeds = [(y, _seed(y, weight)) for y, weight in zip(outputs, weights, strict=True)]
     cotangents = sweep([(y, s) for y, s in seeds if s is not None], inputs, aggregate, stops)
     return [
-        _missing(x, unconnected) if cotangent is None else conj(cotangent.value)
+        _missing(x, unconnected) if cotangent is None else _converted(cotangent.value)
         for x, cotangent in zip(inputs, cotangents, strict=True)
     ]
+
+
+def _converted(gradient: Tensor) -> Tensor:
+    """A gradient between the user's convention and the sweep's, in which a rule already works."""
+    return gradient if current_request.get(None) else conj(gradient)
 
 
 def _tensors(given: Any, what: str) -> list[Tensor]:
@@ -90,7 +96,7 @@ def _seed(y: Tensor, weight: Any) -> Cotangent | None:
         if weight is None:
             return Cotangent(ops.filled_like(y, 1))
         seed = ops.shaped_like(converted(weight, y.dtype), y, f"the grad_ys entry for {y.name!r}")
-        return Cotangent(conj(seed))
+        return Cotangent(_converted(seed))
 
 
 def _missing(x: Tensor, unconnected: str) -> Tensor | None:

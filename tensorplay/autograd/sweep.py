@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast
 from tensorplay.graph.dtypes import is_inexact
@@ -24,20 +23,11 @@ from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor, as_type
-from tensorplay.registry.declare import expansion_outputs
+from tensorplay.registry.attributes import split_inputs
+from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import GradientRule, Kind, NoGradient
+from tensorplay.registry.request import Request, current_request
 from tensorplay.registry.table import effective_gradient, find_op, registered_gradient
-
-
-class Request(NamedTuple):
-    """What the sweep wants of the rule that it is calling. Control flow's rules need to know."""
-
-    used_outputs: list[bool]
-    wanted_inputs: list[bool]
-    aggregate: Aggregation
-
-
-current_request: ContextVar[Request] = ContextVar("request")
 
 
 def sweep(
@@ -104,6 +94,8 @@ def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cota
         raise ArgumentTypeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
     if not may_match(total.shape, tensor.shape):
         raise ShapeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
+    if total.node.op not in ("add_n", "accumulate_n") or total.node.inputs[0] is not terms[0].value:
+        total = ops.shaped_like(total, tensor, "the aggregation's result")
     return Cotangent(total, either([term.mask for term in terms]) if tensor.node.inputs else None)
 
 
@@ -130,11 +122,9 @@ def _pull_back(
 def _through_expansion(
     node: Node, cotangents: list[Cotangent | None], request: Request
 ) -> list[Cotangent | None]:
-    expand = find_op(node.op).expand
-    assert expand is not None
     # Copies keep the inputs apart, even where one is passed twice or computed from another.
     inputs = [ops.identity(tensor) for tensor in node.inputs]
-    outputs = expansion_outputs(expand(*inputs, **node.attrs))
+    outputs = expand_node(node, inputs)
     seeds = [(y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None]
     xs = [x for x, wanted in zip(inputs, request.wanted_inputs, strict=True) if wanted]
     results = dict(zip(xs, sweep(seeds, xs, find_aggregation("add_n"), set(inputs)), strict=True))
@@ -165,6 +155,8 @@ def _through_rule(
 
 def _listed(returned: Any, node: Node) -> list[Any]:
     terms = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if len(terms) == len(split_inputs(node)[0]):  # Sizes have no gradient to speak of.
+        terms += [None] * len(split_inputs(node)[1])
     if len(terms) != len(node.inputs):
         raise ArgumentError(
             f"the rule returned {len(terms)} gradients for {len(node.inputs)} inputs; "

@@ -1,7 +1,8 @@
 """The oracle: NumPy, node by node, with no fusion and no rewriting."""
 
+import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from tensorplay.backends.base import Plan
 from tensorplay.compiler.program import Program, is_live, user_node, value_inputs
 from tensorplay.compiler.sizes import Sizes, count_flops
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import OutOfMemoryError
-from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.errors import OutOfMemoryError, adopt
+from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order, with_bodies
 from tensorplay.registry import ops
@@ -19,6 +20,7 @@ from tensorplay.registry.table import find_op
 
 # A node to compute, and the tensors that nothing reads after it.
 _Order = list[tuple[Node, list[Tensor]]]
+_Values = MutableMapping[Tensor, Array]
 
 
 class ReferenceBackend:
@@ -40,9 +42,12 @@ class ReferenceBackend:
                 f"the run needs {needed:,} bytes, and memory_limit is {self._limit:,}"
             )
         self.peak_bytes = max(self.peak_bytes, needed)
-        values = run.execute(program.nodes, dict(zip(program.feeds, feeds, strict=True)))
-        results = [np.array(values[fetch], order="C") for fetch in program.fetches]
-        self.assign({variable: values[new] for variable, new in program.assignments.items()})
+        try:
+            values = run.execute(None, dict(zip(program.feeds, feeds, strict=True)))
+            results = [np.array(values[fetch], order="C") for fetch in program.fetches]
+            self.assign({variable: values[new] for variable, new in program.assignments.items()})
+        except MemoryError as error:
+            raise adopt(error, "the system has no memory left") from None
         return results
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
@@ -66,32 +71,32 @@ class _Run:
     def __init__(self, program: Program, sizes: Sizes, variables: Mapping[Tensor, Array]) -> None:
         self._program, self._sizes, self._variables = program, sizes, variables
         kept = [*program.fetches, *program.groups, *program.assignments.values()]
-        self._orders = {id(program.nodes): self._order(program.nodes, kept)}
+        self._orders: dict[Subgraph | None, _Order] = {None: self._order(program.nodes, kept)}
         for node in with_bodies(program.nodes):
             for body in node.subgraphs:
                 results = [result for result in body.results if result in program.live]
-                self._orders[id(body.nodes)] = self._order(body.nodes, results)
+                self._orders[body] = self._order(body.nodes, results)
 
-    def peak_bytes(self, nodes: Sequence[Node] | None = None) -> int:
+    def peak_bytes(self, within: Subgraph | None = None) -> int:
         in_use = peak = 0
-        for node, dying in self._orders[id(self._program.nodes if nodes is None else nodes)]:
+        for node, dying in self._orders[within]:
             in_use += sum(
                 self._sizes.byte_count(t) for t in node.outputs if t in self._program.live
             )
-            inside = max((self.peak_bytes(body.nodes) for body in node.subgraphs), default=0)
+            inside = max((self.peak_bytes(body) for body in node.subgraphs), default=0)
             peak = max(peak, in_use + inside)
             in_use -= sum(map(self._sizes.byte_count, dying))
         return peak
 
-    def execute(
-        self, nodes: Sequence[Node], values: dict[Tensor, Array] | ChainMap[Tensor, Array]
-    ) -> Mapping[Tensor, Array]:
-        for node, dying in self._orders[id(nodes)]:
+    def execute(self, within: Subgraph | None, values: _Values) -> _Values:
+        for node, dying in self._orders[within]:
             if node.op == VARIABLE:
                 variable = user_node(node).outputs[0]
                 values[node.outputs[0]] = self._variables.get(variable, node.attrs["value"])
-            elif node.op == ops.SCAN:
-                values.update(self._scan(node, values))
+            elif node.op == ops.COND:
+                values.update(self._branch(node, values))
+            elif node.subgraphs:
+                values.update(self._loop(node, values))
             elif node.op not in (PLACEHOLDER, PARAMETER):
                 values.update(
                     zip(node.outputs, self._sizes.compute(node, values.__getitem__), strict=True)
@@ -100,25 +105,39 @@ class _Run:
                 del values[tensor]
         return values
 
-    def _scan(self, node: Node, outer: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
+    def _branch(self, node: Node, outer: _Values) -> dict[Tensor, Array]:
+        body = node.subgraphs[0 if outer[node.inputs[0]] else 1]
+        values = self.execute(body, ChainMap({}, outer))
+        pairs = zip(node.outputs, body.results, strict=True)
+        return {output: values[result] for output, result in pairs if output in self._program.live}
+
+    def _loop(self, node: Node, outer: _Values) -> dict[Tensor, Array]:
         (body,), count, live = node.subgraphs, node.attrs["carries"], self._program.live
         inputs = [i for i, parameter in enumerate(body.parameters) if parameter in live]
         carries = {i: outer[node.inputs[i]] for i in inputs if i < count}
-        stacks = {
-            y.position: np.empty(self._sizes.shape(y), y.dtype)
-            for y in node.outputs[count:]
-            if y in live
-        }
-        for row in range(*self._sizes.attrs(node)["length"])[:: -1 if node.attrs["reverse"] else 1]:
+        stacked = (y for y in node.outputs[count:] if y in live)
+        stacks = {y.position: np.zeros(self._sizes.shape(y), y.dtype) for y in stacked}
+        is_while = node.op == ops.WHILE_LOOP
+        goes_on = outer[node.inputs[ops.GOES_ON]] if is_while else True
+        for row in itertools.count() if is_while else self._rows(node, outer):
+            if not goes_on:
+                break
             arguments = {
                 body.parameters[i]: carries[i] if i < count else outer[node.inputs[i]][row, ...]
                 for i in inputs
             }
-            values = self.execute(body.nodes, ChainMap(arguments, outer))  # type: ignore[arg-type]
+            values = self.execute(body, ChainMap(arguments, outer))
             carries = {i: values[body.results[i]] for i in carries}
             for i, stack in stacks.items():
                 stack[row] = values[body.results[i]]
+            goes_on = values[body.results[ops.GOES_ON]] if is_while else True
         return {node.outputs[i]: array for i, array in (carries | stacks).items()}
+
+    def _rows(self, scan: Node, outer: _Values) -> range:
+        (length,) = self._sizes.attrs(scan)["length"]
+        if scan.attrs["bounded"]:
+            length = int(outer[scan.inputs[len(scan.subgraphs[0].parameters)]])
+        return range(length)[:: -1 if scan.attrs["reverse"] else 1]
 
     def _order(self, nodes: Sequence[Node], kept: Sequence[Tensor]) -> _Order:
         """Effects in the order in which they were built, and all else as late as it can be."""

@@ -26,7 +26,7 @@ Lowered: TypeAlias = Value | Pair
 
 # Ops that act on the two parts separately. Their real inputs, if any, are conditions or indices.
 _PARTWISE = frozenset(
-    {"add", "subtract", "negative", "add_n", "accumulate", "where", "rint", "concat", "gather"}
+    {"add", "subtract", "negative", "add_n", "accumulate", "where", "round", "concat", "gather"}
     | {"sum", "sum_to_shape", "cumulative_sum"}
     | VIEWS
     | SCATTERS
@@ -86,12 +86,23 @@ def lower_complex(
             emit.map("subtract", real_op(op, a, c), real_op(op, b, d)),
             emit.map("add", real_op(op, a, d), real_op(op, b, c)),
         )
+    if op == "pow" and (count := _small_whole_number(inputs[1])):
+        base = Pair(*(emit.view("broadcast_to", part, shape) for part in inputs[0][:2]))
+        result: Any = base
+        for _ in range(count - 1):
+            result = lower_complex(emit, "multiply", [result, base], shape, dtype, attrs)
+        return result
     if op == "cast":
         return _cast(emit, inputs[0], dtype)
     if op == "complex":
         return Pair(*(emit.view("broadcast_to", part, shape) for part in inputs))
     rule = _RULES.get(op)
     return None if rule is None else rule(emit, *inputs)
+
+
+def _small_whole_number(z: Pair) -> int | None:
+    real, imag = (part.attrs["value"] if part.op == "fill" else None for part in (z.real, z.imag))
+    return int(real) if real is not None and real in (1, 2, 3, 4) and imag == 0 else None
 
 
 def _cast(emit: Emitter, x: Lowered, dtype: DType) -> Lowered:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.compiler.program import at_node
-from tensorplay.graph.dtypes import Array
+from tensorplay.graph.dtypes import Array, frozen_copy
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError, adopt
 from tensorplay.graph.node import Node
 from tensorplay.registry.table import find_op
@@ -19,22 +19,18 @@ def compute_node(
     shapes: Sequence[tuple[int, ...]],
 ) -> list[Array]:
     """The node's outputs, checked against the `shapes` that its type rule gave."""
-    compute = find_op(node.op).compute
+    op = find_op(node.op)
+    compute = op.compute
     assert compute is not None
     try:
+        # A user's function gets copies, since `ufunc.at` writes even to a read-only array.
         # Infinities and NaN are values like any other, as they are in a kernel.
         with np.errstate(all="ignore"):
-            returned = compute(*map(_read_only, inputs), **attrs)
+            returned = compute(*(inputs if op.primitive else map(frozen_copy, inputs)), **attrs)
         return _checked(node, returned, shapes)
     except Exception as error:
         adopted = at_node(adopt(error, f"the compute function of {node.op!r} failed"), node)
         raise adopted from (error.__cause__ if adopted is error else error)
-
-
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _checked(node: Node, returned: Any, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

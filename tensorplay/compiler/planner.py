@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tensorplay.compiler.control_flow import Loop
 from tensorplay.compiler.fusion import Group, form_groups, kept_values, prerequisites, roots_of
 from tensorplay.compiler.kernels.indexing import FAILURE, describe_copies, describe_group
 from tensorplay.compiler.kernels.schedule import kernels_for
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.kernels.terms import Bound
-from tensorplay.compiler.lowering import Loop
 from tensorplay.compiler.merging import merge_groups
 from tensorplay.compiler.ordering import can_overwrite, commit_groups, order_groups
 from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Schedule, Step
@@ -62,7 +62,7 @@ class _Planner:
             if group.anchor.op == "host":
                 steps.append(self._host_call(group))
             elif group.anchor.op == "loop":
-                steps.append(self._loop(group))
+                steps += self._loop(group)
             else:
                 dying = [v for v in group.reads if not readers[v] and v not in kept]
                 self._reuse(group, dying, written)
@@ -104,7 +104,7 @@ class _Planner:
             call.node, tuple(map(self.buffer, call.inputs)), tuple(map(buffers.get, positions))
         )
 
-    def _loop(self, group: Group) -> Repeat:
+    def _loop(self, group: Group) -> Iterator[Repeat]:
         call, *outputs = group.members
         loop: Loop = call.attrs["loop"]
         for inner, outer in (*loop.states.items(), *loop.captures.items()):
@@ -112,8 +112,10 @@ class _Planner:
             self._buffers[inner] = fresh if outer is None else self.buffer(outer)
         for output in outputs:
             self._buffers[output] = self.buffer(output.attrs["state"])
-        steps, commit = self.plan(loop.body)
-        return Repeat(loop.trips, (*steps, *commit), tuple(map(self.buffer, loop.states)))
+        for block, trips in loop.bodies:
+            steps, commit = self.plan(block)
+            count = self.buffer(trips) if isinstance(trips, Value) else trips
+            yield Repeat(count, (*steps, *commit), tuple(map(self.buffer, loop.states)))
 
     def _launches(self, group: Group, written: Sequence[Value]) -> Iterator[Launch]:
         anchor = group.anchor

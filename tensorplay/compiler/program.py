@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
@@ -14,9 +15,17 @@ from tensorplay.graph.traversal import ancestors, post_order, with_bodies
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
 from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs
-from tensorplay.registry.declare import expansion_outputs
+from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import Op
 from tensorplay.registry.table import find_op
+
+
+class Supply(NamedTuple):
+    """A feed that the session supplies: for which op, and which stream or loop."""
+
+    op: str
+    number: int
+    is_live: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +43,35 @@ class Program:
     assignments: dict[Tensor, Tensor]
     # The positions of the feeds whose values, and not only shapes, decide some size.
     size_feeds: list[int]
+    # The last of the feeds.
+    supplies: list[Supply]
 
 
 def make_program(
     fetches: Sequence[Tensor], feeds: Sequence[Tensor], should_inline: Callable[[Op], bool]
 ) -> Program:
     """Prune, inline, and check that the run is complete and assigns no variable twice."""
-    with changed_scope(graph=(graph := Graph()), prefix="", device=None, gradient_of=None):
+    graph = Graph()
+    inliner = _Inliner(graph, should_inline)
+    with changed_scope(graph=graph, prefix="", device=None, gradient_of=None):
         substitution = {feed: _stand_in(feed, graph) for feed in feeds}
-        replay(ancestors(fetches, cut=substitution), substitution, _inliner(should_inline))
-    own_feeds = [substitution[feed] for feed in feeds]
+        replay(ancestors(fetches, cut=substitution), substitution, inliner)
+    own_feeds = [*(substitution[feed] for feed in feeds), *inliner.supplied.values()]
     own_fetches = [substitution[fetch] for fetch in fetches]
     nodes = graph.nodes
     live = set(post_order(own_fetches, _Needs()))
     deciding = _deciding_sizes(nodes)
-    _require_feeds(nodes[len(feeds) :], live | deciding)
-    assignments = _assignments(nodes, live, set(feeds))
-    size_feeds = [position for position, feed in enumerate(own_feeds) if feed in deciding]
-    valued = [fetch for fetch in own_fetches if fetch.node.op != GROUP]
-    groups = [fetch for fetch in own_fetches if fetch.node.op == GROUP]
-    return Program(nodes, own_feeds, valued, groups, live, assignments, size_feeds)
+    _require_feeds(nodes, live | deciding, set(own_feeds))
+    return Program(
+        nodes=nodes,
+        feeds=own_feeds,
+        fetches=[fetch for fetch in own_fetches if fetch.node.op != GROUP],
+        groups=[fetch for fetch in own_fetches if fetch.node.op == GROUP],
+        live=live,
+        assignments=_assignments(nodes, live, set(feeds)),
+        size_feeds=[position for position, feed in enumerate(own_feeds) if feed in deciding],
+        supplies=[Supply(*key, feed in live) for key, feed in inliner.supplied.items()],
+    )
 
 
 def user_node(node: Node) -> Node:
@@ -83,22 +101,30 @@ def _stand_in(feed: Tensor, graph: Graph) -> Tensor:
         return append_node(graph, PLACEHOLDER, (), [feed.spec], {}).outputs[0]
 
 
-def _inliner(
-    should_inline: Callable[[Op], bool],
-) -> Callable[[Node, list[Tensor]], Sequence[Tensor]]:
-    def rebuild(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+class _Inliner:
+    """Rebuilds nodes in a program's graph."""
+
+    def __init__(self, graph: Graph, should_inline: Callable[[Op], bool]) -> None:
+        self.supplied: dict[tuple[str, int], Tensor] = {}
+        self._graph, self._should_inline = graph, should_inline
+
+    def __call__(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         op = find_op(node.op)
+        if node.op in (ops.STREAM_KEY, ops.LOOP_CAPACITY):
+            (number,) = node.attrs.values()
+            key = (node.op, number)
+            if key not in self.supplied:
+                self.supplied[key] = _stand_in(node.outputs[0], self._graph)
+            return [self.supplied[key]]
         with changed_scope(origin=user_node(node)):
             if node.op == "concat":
                 inputs = _in_few_pieces(inputs, node.attrs["axis"])
-            if op.expand is None or not should_inline(op):
-                return copy_node(node, inputs, rebuild)
+            if op.expand is None or not self._should_inline(op):
+                return copy_node(node, inputs, self)
             outputs, nodes = _expansion(node, inputs)
         substitution = {tensor: tensor for tensor in inputs}
-        replay(nodes, substitution, rebuild)
+        replay(nodes, substitution, self)
         return [substitution[output] for output in outputs]
-
-    return rebuild
 
 
 def _in_few_pieces(parts: list[Tensor], axis: int) -> list[Tensor]:
@@ -111,10 +137,8 @@ def _in_few_pieces(parts: list[Tensor], axis: int) -> list[Tensor]:
 
 def _expansion(node: Node, inputs: list[Tensor]) -> tuple[Sequence[Tensor], Sequence[Node]]:
     """The outputs and nodes of a composite, built aside since they may hold composites too."""
-    expand = find_op(node.op).expand
-    assert expand is not None
     try:
-        body = trace(lambda: expansion_outputs(expand(*inputs, **node.attrs)), [])
+        body = trace(lambda: expand_node(node, inputs), [])
         declared, built = ([t.spec for t in tensors] for tensors in (node.outputs, body.results))
         if len(declared) != len(built) or not all(
             a.dtype == b.dtype and may_match(a.shape, b.shape)
@@ -142,10 +166,16 @@ class _Needs:
             return self._of_parameter(*self._owners[tensor])
         if not node.subgraphs:
             return value_inputs(node)
+        if node.op == ops.COND:
+            return [node.inputs[0], *(body.results[tensor.position] for body in node.subgraphs)]
         (body,) = node.subgraphs
-        self._owners.update((p, (node, i)) for i, p in enumerate(body.parameters))
+        if body.parameters[0] not in self._owners:
+            self._owners.update((p, (node, i)) for i, p in enumerate(body.parameters))
         is_carry = tensor.position < node.attrs["carries"]
-        return [(body.parameters if is_carry else body.results)[tensor.position]]
+        own = (body.parameters if is_carry else body.results)[tensor.position]
+        if node.op == ops.WHILE_LOOP:
+            return [own, node.inputs[ops.GOES_ON], body.results[ops.GOES_ON]]
+        return [own, *node.inputs[len(body.parameters) :][: node.attrs["bounded"]]]
 
     @staticmethod
     def _of_parameter(node: Node, position: int) -> Iterator[Tensor]:
@@ -171,10 +201,11 @@ def _deciding_sizes(nodes: list[Node]) -> set[Tensor]:
     return set(post_order(sizes, operands))
 
 
-def _require_feeds(nodes: list[Node], needed: set[Tensor]) -> None:
+def _require_feeds(nodes: list[Node], needed: set[Tensor], fed: set[Tensor]) -> None:
     for node in nodes:
         (tensor, *_) = node.outputs
-        if node.op == PLACEHOLDER and (tensor in needed or not is_known(tensor.shape)):
+        is_unfed = node.op == PLACEHOLDER and tensor not in fed
+        if is_unfed and (tensor in needed or not is_known(tensor.shape)):
             error = ArgumentError(
                 f"the placeholder {user_node(node).name!r}, a {tensor.spec}, is needed but was "
                 "not fed; add it to the feeds"

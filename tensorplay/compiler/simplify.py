@@ -125,6 +125,8 @@ def _pow(emit: Emitter, value: Value) -> Value | None:
     result = emit.fill(1, x.dtype)
     if exponent == -1 and x.dtype.kind == "f":
         return _as(emit, emit.map("divide", result, x), value)
+    if exponent == 0.5:  # As NumPy does.
+        return _as(emit, emit.map("sqrt", x), value)
     if exponent not in (0, 1, 2, 3, 4):
         return None
     for _ in range(int(exponent)):

@@ -69,10 +69,15 @@ class Sizes:
         return () if tensor in self._values else value_inputs(tensor.node)
 
     def _record(self, tensor: Tensor, shape: Any) -> None:
-        if not (is_known(shape) and may_match(shape, tensor.shape)):
+        if not is_known(shape):
+            raise ShapeError(
+                f"the type rule gives {shape} even for the real sizes of a run; "
+                "a shape must follow from the inputs' shapes alone"
+            )
+        if not may_match(shape, tensor.shape):
             raise ShapeError(
                 f"the shape is {shape} in this run, but was {tensor.shape} when the node was "
-                "built; a shape must follow from the inputs' shapes alone"
+                "built; correct the type rule"
             )
         if not is_known(tensor.shape):
             self._shapes[tensor] = shape
@@ -120,20 +125,23 @@ def infer(
 
 def parameter_shapes(node: Node, operands: Sequence[Any]) -> list[Any]:
     """The shapes of a body's parameters, from those of the node's operands."""
-    count = node.attrs["carries"]
-    return [*operands[:count], *(shape[1:] for shape in operands[count:])]
+    count, total = node.attrs.get("carries", 0), len(node.subgraphs[0].parameters)
+    return [*operands[:count], *(shape[1:] for shape in operands[count:total])]
 
 
 def count_flops(nodes: Iterable[Node], program: Program, sizes: Sizes) -> int:
-    """Arithmetic operations as written: a multiply-add is two, and any other function one."""
+    """Arithmetic operations as written: a multiply-add is two, and any other function one.
+
+    The dearer branch of a cond counts, and one trip of a while_loop.
+    """
     total = 0
     for node in nodes:
         if not is_live(node, program):
             continue
         kind, elements = find_op(node.op).kind, math.prod(sizes.shape(node.outputs[0]))
         if node.subgraphs:
-            (trips,) = sizes.attrs(node)["length"]
-            total += trips * count_flops(node.subgraphs[0].nodes, program, sizes)
+            (trips,) = sizes.attrs(node).get("length", (1,))
+            total += trips * max(count_flops(body.nodes, program, sizes) for body in node.subgraphs)
         elif kind is Kind.CONTRACTION:
             total += 2 * elements * sizes.shape(node.inputs[0])[-1]
         elif kind in (Kind.REDUCTION, Kind.CUMULATIVE):

@@ -57,9 +57,9 @@ class HostCall:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
-    """Steps that run `trips` times, which is at least once."""
+    """Steps that run `trips` times. A buffer holds that number, and the steps may raise it."""
 
-    trips: Extent
+    trips: Extent | Buffer
     steps: tuple[Step, ...]
     # The buffers that one trip leaves for the next.
     states: tuple[Buffer, ...]

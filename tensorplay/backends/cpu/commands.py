@@ -22,6 +22,8 @@ _LAUNCH_COST = 200
 _SMALLEST_CHUNK_COST = 100_000
 INTERRUPT_COST = 200_000_000
 _CHUNKS_PER_THREAD = 8
+# What a count that only the run can tell is taken for: enough to make any loop a long one.
+_UNKNOWN_TRIPS = INTERRUPT_COST
 
 
 class _Opcode(IntEnum):
@@ -83,11 +85,15 @@ class Commands:
         return cost
 
     def _repeat(self, repeat: Repeat) -> int:
-        trips = evaluate(repeat.trips, self._layout.symbols)
-        self._add(_Opcode.BEGIN, trips, 0)
+        if isinstance(repeat.trips, Buffer):
+            trips, address = _UNKNOWN_TRIPS, self._address_of(repeat.trips)
+        else:
+            trips, address = evaluate(repeat.trips, self._layout.symbols), 0
+        self._add(_Opcode.BEGIN, 0)
         first = len(self._words)
-        cost = self._steps(repeat.steps)
-        self._words[first - 1] = self._add(_Opcode.END, 0, first, min(cost, INTERRUPT_COST))
+        cost = self._steps(repeat.steps) + _LAUNCH_COST
+        fuel = min(cost, INTERRUPT_COST)
+        self._words[first - 1] = self._add(_Opcode.END, 0, first, fuel, trips, address)
         return trips * cost
 
     def _launch(self, launch: Launch) -> int:

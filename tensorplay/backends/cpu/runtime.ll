@@ -14,8 +14,9 @@
 
 ; A launch is followed by its kernel's arguments.
 %Launch = type { i64, i64, ptr, i64, i64, [0 x i64] }   ; opcode, length, kernel, tasks, chunks
-%Begin = type { i64, i64, i64, i64 }                    ; opcode, length, trips, its End's position
-%End = type { i64, i64, i64, i64, i64 }                 ; opcode, length, trips left, first, cost
+%Begin = type { i64, i64, i64 }                         ; opcode, length, its End's position
+; opcode, length, trips done, the body's position, its cost, trips, or else where to read them
+%End = type { i64, i64, i64, i64, i64, i64, ptr }
 
 declare i32 @sched_yield()
 $declare_pause
@@ -31,7 +32,7 @@ entry:
   br label %next
 
 next:
-  %here = phi i64 [%start, %entry], [%after, %launch], [%after, %begin], [%after, %check], [%target, %jump]
+  %here = phi i64 [%start, %entry], [%after, %launch], [%end, %begin], [%after, %check], [%target, %jump]
   %fuel = phi i64 [%budget, %entry], [%fuel, %launch], [%fuel, %begin], [%fuel, %check], [%fuel.left, %jump]
   %command = getelementptr i64, ptr %table, i64 %here
   %opcode = load i64, ptr %command
@@ -50,24 +51,28 @@ launch:
   br label %next
 
 begin:
-  %trips.at = getelementptr %Begin, ptr %command, i64 0, i32 2
-  %trips = load i64, ptr %trips.at
-  %end.at = getelementptr %Begin, ptr %command, i64 0, i32 3
+  %end.at = getelementptr %Begin, ptr %command, i64 0, i32 2
   %end = load i64, ptr %end.at
   %end.command = getelementptr i64, ptr %table, i64 %end
   %counter = getelementptr %End, ptr %end.command, i64 0, i32 2
-  store i64 %trips, ptr %counter
+  store i64 -1, ptr %counter
   br label %next
 
 ; A long loop returns now and then, so that Python can see Ctrl-C.
 jump:
-  %left.at = getelementptr %End, ptr %command, i64 0, i32 2
-  %left = load i64, ptr %left.at
-  %fewer = sub i64 %left, 1
-  store i64 %fewer, ptr %left.at
+  %done.at = getelementptr %End, ptr %command, i64 0, i32 2
+  %before = load i64, ptr %done.at
+  %done = add i64 %before, 1
+  store i64 %done, ptr %done.at
+  %fixed.at = getelementptr %End, ptr %command, i64 0, i32 5
+  %varying.at.at = getelementptr %End, ptr %command, i64 0, i32 6
+  %varying.at = load ptr, ptr %varying.at.at
+  %is.fixed = icmp eq ptr %varying.at, null
+  %trips.at = select i1 %is.fixed, ptr %fixed.at, ptr %varying.at
+  %trips = load i64, ptr %trips.at
   %first.at = getelementptr %End, ptr %command, i64 0, i32 3
   %first = load i64, ptr %first.at
-  %repeats = icmp sgt i64 %fewer, 0
+  %repeats = icmp slt i64 %done, %trips
   %target = select i1 %repeats, i64 %first, i64 %after
   %cost.at = getelementptr %End, ptr %command, i64 0, i32 4
   %cost = load i64, ptr %cost.at

@@ -17,6 +17,7 @@ from tensorplay.compiler.kernels.indexing import FAILURE
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.memory import evaluate
 from tensorplay.compiler.steps import Buffer, HostCall, Launch, Role, Step
+from tensorplay.compiler.symbols import Extent
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError, OutOfMemoryError
 from tensorplay.graph.tensor import Tensor
@@ -119,8 +120,7 @@ class OpenClRunner:
             return self._launcher(step)
         if isinstance(step, HostCall):
             return partial(self._call_host, step)
-        trips = evaluate(step.trips, self._layout.symbols)
-        return partial(self._repeat, trips, list(map(self._action, step.steps)))
+        return partial(self._repeat, step.trips, list(map(self._action, step.steps)))
 
     def _launcher(self, launch: Launch) -> Callable[[], Any]:
         regions = [
@@ -131,12 +131,20 @@ class OpenClRunner:
         kernel = cl.Kernel(*self._code[launch.kernel])
         return self._queue.launcher(kernel, arguments, launch.kernel.task_count(sizes))
 
-    def _repeat(self, trips: int, actions: Sequence[Callable[[], Any]]) -> None:
-        for trip in range(1, trips + 1):
-            for action in actions:
-                action()
-            if trip % _TRIPS_BETWEEN_WAITS == 0:
-                self._wait()
+    def _repeat(self, trips: Extent | Buffer, actions: Sequence[Callable[[], Any]]) -> None:
+        done = 0
+        while done < (count := self._count(trips)):
+            for trip in range(done + 1, count + 1):
+                for action in actions:
+                    action()
+                if trip % _TRIPS_BETWEEN_WAITS == 0:
+                    self._wait()
+            done = count
+
+    def _count(self, trips: Extent | Buffer) -> int:
+        if isinstance(trips, Buffer):
+            return int(self._queue.read(self._regions[trips], np.empty((), trips.dtype)))
+        return evaluate(trips, self._layout.symbols)
 
     def _call_host(self, call: HostCall) -> None:
         self._wait()

@@ -21,7 +21,7 @@ def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -
         if op in table:
             return table[op](*operands)
     if not target.has_vector_maths and op in elementary.functions_for(target):
-        return elementary.functions_for(target)[op](x)
+        return elementary.functions_for(target)[op](*operands)
     return operands[0].call(op, *operands[1:])
 
 
@@ -92,6 +92,7 @@ _ANY_TYPE: _Table = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "quotient": operator.truediv,
+    "settled": _same,
     "negative": operator.neg,
     "abs": operator.abs,
     "sign": _sign,
@@ -113,6 +114,8 @@ _FLOAT: _Table = {
     "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
+    "round": lambda x: x.call("rint"),
+    "gammaln": lambda x: x.call("lgamma"),
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: abs(x).equals(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,

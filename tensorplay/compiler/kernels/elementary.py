@@ -6,7 +6,8 @@ Each reduces its argument to a short interval, where a truncated Taylor series i
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from tensorplay.graph.dtypes import FLOAT32, FLOAT64, DType
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
+
+
+# From here on, erf is 1 in both precisions.
+_ERF_SATURATES = 6
+# Up to this exponent, the error of a long logarithm stays below an ulp of the power.
+_LARGEST_EXPONENT = 32
 
 
 class _Format(NamedTuple):
@@ -30,11 +37,35 @@ class _Format(NamedTuple):
     exp_degree: int
     log_terms: int
     sine_terms: int
+    erf_terms: int
+    erfc_degree: int
 
 
 _FORMATS = {
-    FLOAT32: _Format(23, 127, (-104, 89), 20, 1e5, exp_degree=7, log_terms=4, sine_terms=4),
-    FLOAT64: _Format(52, 1023, (-746, 710), 40, 1e9, exp_degree=13, log_terms=10, sine_terms=8),
+    FLOAT32: _Format(
+        23,
+        127,
+        (-104, 89),
+        20,
+        1e5,
+        exp_degree=7,
+        log_terms=4,
+        sine_terms=4,
+        erf_terms=11,
+        erfc_degree=7,
+    ),
+    FLOAT64: _Format(
+        52,
+        1023,
+        (-746, 710),
+        40,
+        1e9,
+        exp_degree=13,
+        log_terms=10,
+        sine_terms=8,
+        erf_terms=19,
+        erfc_degree=17,
+    ),
 }
 
 
@@ -45,11 +76,7 @@ def bits_type(dtype: DType) -> DType:
 
 def exp(x: Number) -> Number:
     """`e ** x`."""
-    exponent, excess = _split_exponential(_limited(x, *_FORMATS[x.dtype].exp_range))
-    # Two factors, since the whole power of two may overflow or be subnormal.
-    half = exponent >> 1
-    scale = _power_of_two(half, x.dtype)
-    return excess.fma(scale, scale) * _power_of_two(exponent - half, x.dtype)
+    return _exp_of_sum(x, None)
 
 
 def expm1(x: Number) -> Number:
@@ -97,9 +124,36 @@ def cos(x: Number) -> Number:
     return _with_large_angles(x, "cos", _sine(x, quarter_turns=1))
 
 
-def functions_for(target: Target) -> dict[str, Callable[[Number], Number]]:
+def erf(x: Number) -> Number:
+    """The error function: its own series below 1, and `1 - erfc` above."""
+    layout, square = _FORMATS[x.dtype], x * x
+    series = [(-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(layout.erf_terms)]
+    near = x * _horner(square, [term * 2 / math.sqrt(math.pi) for term in series])
+    limited = _limited(abs(x), 1, _ERF_SATURATES)
+    scaled = _horner(_erfc_variable(limited), _scaled_erfc_series(layout.erfc_degree))
+    far = (1 - exp(-limited * limited) * scaled).call("copysign", x)
+    return (square < 1).select(near, far)
+
+
+def pow(base: Number, exponent: Number) -> Number:
+    """`base ** exponent`, as `exp(exponent * log(abs(base)))` in twice the working precision."""
+    limits, magnitude = np.finfo(base.dtype), abs(base)
+    high, low = _long_logarithm(magnitude)
+    product = exponent * high
+    lost = exponent.fma(low, exponent.fma(high, -product))
+    result = _exp_of_sum(product, lost)
+    is_whole = exponent.call("rint").equals(exponent)
+    is_odd = (exponent * 0.5).call("rint").differs(exponent * 0.5)
+    result = ((base < 0) & is_odd).select(-result, result)
+    is_regular = (magnitude >= limits.tiny) & (magnitude < np.inf) & ((base > 0) | is_whole)
+    is_other = ~(is_regular & (abs(exponent) <= _LARGEST_EXPONENT))
+    return _or_library(is_other, result, lambda: base.call("pow", exponent))
+
+
+def functions_for(target: Target) -> dict[str, Callable[..., Number]]:
     """The functions here, by op, that are accurate on `target`."""
-    functions = [exp, expm1, tanh, log, log1p, *[sin, cos] * target.has_fused_multiply_add]
+    functions: list[Callable[..., Number]] = [exp, expm1, tanh, log, log1p, erf]
+    functions += [sin, cos, pow] if target.has_fused_multiply_add else []
     return {function.__name__: function for function in functions}
 
 
@@ -136,13 +190,22 @@ def _ln2_parts(dtype: DType) -> tuple[float, float]:
     return float(high), float(_LN2 - high)
 
 
-def _split_exponential(x: Number) -> tuple[Number, Number]:
-    """The integer n and the small p for which `exp(x) = 2**n * (1 + p)`."""
+def _split_exponential(x: Number, correction: Number | None = None) -> tuple[Number, Number]:
+    """The integer n and the small p for which `exp(x + correction) = 2**n * (1 + p)`."""
     count, exponent = _nearest_multiple(x, _LN2)
     high, low = _ln2_parts(x.dtype)
     rest = count.fma(-low, count.fma(-high, x))
+    rest = rest if correction is None else rest + correction
     series = [1 / math.factorial(k) for k in range(2, _FORMATS[x.dtype].exp_degree + 1)]
     return exponent, (rest * rest).fma(_horner(rest, series), rest)
+
+
+def _exp_of_sum(x: Number, correction: Number | None) -> Number:
+    exponent, excess = _split_exponential(_limited(x, *_FORMATS[x.dtype].exp_range), correction)
+    # Two factors, since the whole power of two may overflow or be subnormal.
+    half = exponent >> 1
+    scale = _power_of_two(half, x.dtype)
+    return excess.fma(scale, scale) * _power_of_two(exponent - half, x.dtype)
 
 
 def _power_of_two(exponent: Number, dtype: DType) -> Number:
@@ -191,4 +254,42 @@ def _sine(x: Number, quarter_turns: int) -> Number:
 
 def _with_large_angles(x: Number, function: str, regular: Number) -> Number:
     is_large = abs(x) > _FORMATS[x.dtype].largest_angle
-    return x.code.when(is_large.any(), regular, lambda: is_large.select(x.call(function), regular))
+    return _or_library(is_large, regular, lambda: x.call(function))
+
+
+def _or_library(is_other: Number, regular: Number, call: Callable[[], Number]) -> Number:
+    """`regular`, but C's result in the rare lanes that need it. Only then is C called."""
+    return regular.code.when(is_other.any(), regular, lambda: is_other.select(call(), regular))
+
+
+def _long_logarithm(x: Number) -> tuple[Number, Number]:
+    """The logarithm of a normal x, and most of what rounding it has lost."""
+    exponent, mantissa = _split_float(x)
+    f, (ln2_high, ln2_low) = mantissa - 1, _ln2_parts(x.dtype)
+    divisor = f + 2
+    s = f / divisor
+    s_lost = ((-s).fma(divisor, f) - s * (f - (divisor - 2))) / divisor
+    series = [2 / (2 * k + 3) for k in range(_FORMATS[x.dtype].log_terms + 1)]
+    small = (s * s * s).fma(_horner(s * s, series), s_lost.fma(2, exponent * ln2_low))
+    large, middle = exponent * ln2_high, s * 2
+    partial = large + middle
+    small = small + ((large - partial) + middle)
+    total = partial + small
+    return total, (partial - total) + small
+
+
+def _erfc_variable(x: Any) -> Any:
+    """[1, 6] mapped onto [-1, 1], in a way that leaves `erfc(x) exp(x^2)` nearly straight."""
+    return 48 / (5 * x + 10) - 2.2
+
+
+@cache
+def _scaled_erfc_series(degree: int) -> list[float]:
+    """`erfc(x) exp(x^2)` as a polynomial in `_erfc_variable(x)`, by Chebyshev interpolation."""
+    from numpy.polynomial import chebyshev
+
+    def scaled(u: Any) -> list[float]:
+        return [math.erfc(x) * math.exp(x * x) for x in (48 / (u + 2.2) - 10) / 5]
+
+    nodes = chebyshev.chebpts1(4 * degree)
+    return list(chebyshev.cheb2poly(chebyshev.chebfit(nodes, scaled(nodes), degree)))

@@ -19,6 +19,7 @@ class Term(NamedTuple):
     Besides the elementwise ops there are:
     "axis" and "size", a coordinate and a size argument, with their position as detail;
     "literal", with its bytes as detail; "index", with a polynomial as detail; "quotient";
+    "settled", which is its operand as an atom that is not expanded again;
     "load", with an Access as detail; and the ops that combine along the serial axes, which are the
     reductions, the cumulative ops and "matmul".
     """

@@ -29,6 +29,7 @@ class Terms:
         self._numbers: dict[Term, int] = {}
         self._buffers: dict[Value, int] = {}
         self._symbols: dict[str, int] = {}
+        self._quotients: set[int] = set()
 
     def finish(self, writes: Iterable[Write]) -> Bound:
         """The formula with these stores."""
@@ -92,7 +93,9 @@ class Terms:
         """`dividend // divisor`. It is meaningless, but harmless, for a negative dividend."""
         if divisor == ONE or dividend == ZERO:
             return dividend
-        return atom(self.add("quotient", INT64, self.index(dividend), self.index(divisor)))
+        term = self.add("quotient", INT64, self.index(dividend), self.index(divisor))
+        self._quotients.add(term)
+        return atom(term)
 
     def flat(self, index: Sequence[Polynomial], shape: Sequence[Extent]) -> Polynomial:
         """The position of an element in row-major order."""
@@ -110,6 +113,9 @@ class Terms:
         Remainders are written as differences of quotients. Those cancel when the result is
         flattened again, so reading a reshaped buffer in order divides nothing.
         """
+        if len(shape) > 1 and self._quotients.intersection(position.atoms):
+            # Or else coefficients would multiply with each reshape of a chain, until they overflow.
+            position = atom(self.add("settled", INT64, self.index(position)))
         extents = list(map(self.extent, shape))
         leading = [self.quotient(position, product(extents[i + 1 :])) for i in range(len(shape))]
         return tuple(

@@ -1,0 +1,179 @@
+"""Cholesky, QR, and the eigenvalue and singular value decompositions.
+
+None is holomorphic. Each formula is written for the true gradient, dL/dRe + i dL/dIm, and
+`_conjugated` fits it to the sweep.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import Array, real_dtype
+from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import TensorSpec, must_match
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import Builder
+from tensorplay.registry.op import Draw, GradientRule, NoGradient, Sample, sample
+from tensorplay.registry.ops.matrices import (
+    SAMPLE_SHAPES,
+    SQUARE_SAMPLE_SHAPES,
+    adjoint,
+    as_row,
+    conjugate,
+    diagonal_offsets,
+    hermitian_part,
+    matrix_op,
+    matrix_spec,
+    smaller_side,
+    square_spec,
+    well_conditioned,
+    with_nan_passing,
+)
+from tensorplay.registry.request import current_request
+
+
+def _conjugated(formula: Callable[..., Tensor]) -> GradientRule:
+    return lambda node, *grads: [conjugate(formula(node, *map(conjugate, grads)))]
+
+
+def _of_hermitian_part(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    """Reading both triangles alike makes the gradient symmetric, and true of every element."""
+    return with_nan_passing(lambda a: function(a / 2 + np.conj(a).mT / 2))
+
+
+def _samples(shapes: Any) -> Callable[[Draw], list[Sample]]:
+    return lambda draw: [sample(well_conditioned(draw, *shape)) for shape in shapes]
+
+
+def _triangle_with_half_diagonal(x: Tensor, depth: Tensor) -> Tensor:
+    return ops.where(depth > 0, x, ops.where(depth == 0, x / 2, 0))
+
+
+def _divided_on_the_right(x: Tensor, triangle: Tensor, lower: bool) -> Tensor:
+    """`x @ inv(triangle)`."""
+    return ops.solve_triangular(triangle.mT, x.mT, lower=not lower, unit_diagonal=False).mT
+
+
+def _cholesky_gradient(node: Node, grad: Tensor) -> Tensor:
+    factor = node.outputs[0]
+    offsets = diagonal_offsets(factor)
+    inner = _triangle_with_half_diagonal(
+        adjoint(factor) @ ops.where(offsets > 0, 0, grad), -offsets
+    )
+    inner = ops.solve_triangular(adjoint(factor), inner, lower=False, unit_diagonal=False)
+    return hermitian_part(_divided_on_the_right(inner, factor, lower=True))
+
+
+cholesky: Builder = matrix_op(
+    "cholesky",
+    compute=_of_hermitian_part(np.linalg.cholesky),
+    infer=square_spec,
+    gradient=_conjugated(_cholesky_gradient),
+    samples=_samples(SQUARE_SAMPLE_SHAPES),
+)
+
+
+def _infer_qr(a: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    *batch, _, columns = matrix_spec(a).shape
+    if smaller_side(a) not in (None, columns):
+        raise ShapeError(f"expected no more columns than rows, not shape {a.shape}")
+    return a, TensorSpec((*batch, columns, columns), a.dtype)
+
+
+def _qr_gradient(node: Node, of_q: Tensor, of_r: Tensor) -> Tensor:
+    q, r = node.outputs
+    offsets = diagonal_offsets(r)
+    upper = ops.where(offsets < 0, 0, of_r) @ adjoint(r) - adjoint(q) @ of_q
+    inner = 2 * hermitian_part(_triangle_with_half_diagonal(upper, offsets))
+    return _divided_on_the_right(q @ inner + of_q, adjoint(r), lower=True)
+
+
+# Of a matrix that is square or tall.
+qr = matrix_op(
+    "qr",
+    compute=np.linalg.qr,
+    infer=_infer_qr,
+    gradient=_conjugated(_qr_gradient),
+    samples=_samples(SAMPLE_SHAPES),
+)
+
+# A unitary matrix whose first columns span those of its input.
+complete_basis: Builder = matrix_op(
+    "complete_basis",
+    compute=lambda a: np.linalg.qr(a, mode="complete").Q,
+    infer=lambda a: TensorSpec((*matrix_spec(a).shape[:-1], a.shape[-2]), a.dtype),
+    gradient=NoGradient("the basis that it chooses is arbitrary"),
+    samples=_samples(SAMPLE_SHAPES),
+)
+
+
+def _skew(x: Tensor) -> Tensor:
+    return x - adjoint(x)
+
+
+def _off_diagonal(x: Tensor, divisor: Tensor) -> Tensor:
+    """`x / divisor`, and 0 on the diagonal, where the divisor is 0."""
+    return ops.where(diagonal_offsets(x) == 0, 0, x / divisor)
+
+
+def _infer_eigh(a: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    a = square_spec(a)
+    return TensorSpec(a.shape[:-1], real_dtype(a.dtype)), a
+
+
+def _eigh_gradient(node: Node, of_values: Tensor, of_vectors: Tensor) -> Tensor:
+    values, v = as_row(node.outputs[0]), node.outputs[1]
+    left = v * as_row(of_values)
+    # Repeated eigenvalues make the vectors' term 0/0, so it is left out unless they are used.
+    if current_request.get().used_outputs[1]:
+        left += v @ _off_diagonal(_skew(adjoint(v) @ of_vectors) / 2, values - values.mT)
+    return left @ adjoint(v)
+
+
+eigh = matrix_op(
+    "eigh",
+    compute=_of_hermitian_part(np.linalg.eigh),
+    infer=_infer_eigh,
+    gradient=_conjugated(_eigh_gradient),
+    samples=_samples(SQUARE_SAMPLE_SHAPES),
+)
+
+
+def _infer_svd(a: TensorSpec) -> tuple[TensorSpec, ...]:
+    (*batch, rows, columns), rank = matrix_spec(a).shape, smaller_side(a)
+    return (
+        TensorSpec((*batch, rows, rank), a.dtype),
+        TensorSpec((*batch, rank), real_dtype(a.dtype)),
+        TensorSpec((*batch, rank, columns), a.dtype),
+    )
+
+
+def _svd_gradient(node: Node, of_u: Tensor, of_s: Tensor, of_vh: Tensor) -> Tensor:
+    u, s, vh = node.outputs[0], as_row(node.outputs[1]), node.outputs[2]
+    total = (u * as_row(of_s)) @ vh
+    uses_u, _, uses_v = current_request.get().used_outputs
+    if not (uses_u or uses_v):
+        return total
+    within_u, within_v = adjoint(u) @ of_u, vh @ adjoint(of_vh)
+    core = _off_diagonal(_skew(within_u) * s + s.mT * _skew(within_v), (s - s.mT) * (s + s.mT))
+    if u.dtype.kind == "c":
+        core += ops.where(diagonal_offsets(core) == 0, _skew(within_u) / (2 * s), 0)
+    total += u @ core @ vh
+    # What leaves the span of the vectors. A square factor spans everything.
+    if uses_u and not must_match(u.shape[-2:-1], u.shape[-1:]):
+        total += ((of_u - u @ within_u) / s) @ vh
+    if uses_v and not must_match(vh.shape[-2:-1], vh.shape[-1:]):
+        total += (u / s) @ (of_vh - adjoint(within_v) @ vh)
+    return total
+
+
+svd = matrix_op(
+    "svd",
+    compute=with_nan_passing(lambda a: np.linalg.svd(a, full_matrices=False)),
+    infer=_infer_svd,
+    gradient=_conjugated(_svd_gradient),
+    samples=_samples([*SAMPLE_SHAPES, (2, 4)]),
+)

@@ -1,0 +1,105 @@
+"""What the linear-algebra families share. They run on the host, over the last two axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import built_in
+from tensorplay.registry.op import Draw, Kind
+from tensorplay.registry.promotion import to_linear_algebra_type
+
+
+def matrix_op(name: str, **fields: Any) -> Callable[..., Any]:
+    """Declare a host op on floating-point matrices."""
+    return built_in(name, Kind.OPAQUE, promote=to_linear_algebra_type, on_host=True, **fields)
+
+
+def matrix_spec(a: TensorSpec) -> TensorSpec:
+    """`a`, if it is a stack of matrices."""
+    if a.ndim < 2:
+        raise MatrixShapeError(f"expected a matrix, or a stack of them, not shape {a.shape}")
+    return a
+
+
+def square_spec(a: TensorSpec) -> TensorSpec:
+    """`a`, if it is a stack of square matrices."""
+    *batch, rows, columns = matrix_spec(a).shape
+    if not may_be_equal(rows, columns):
+        raise MatrixShapeError(f"expected square matrices, not shape {a.shape}")
+    return TensorSpec((*batch, *common_shape((rows,), (columns,)) * 2), a.dtype)
+
+
+class MatrixShapeError(ShapeError, np.linalg.LinAlgError):
+    """A shape that NumPy refuses with a LinAlgError."""
+
+
+def smaller_side(a: TensorSpec) -> Dimension:
+    """The smaller of a matrix's two dimensions."""
+    rows, columns = matrix_spec(a).shape[-2:]
+    if isinstance(rows, int) and isinstance(columns, int):
+        return min(rows, columns)
+    return rows if rows == columns else None
+
+
+def with_nan_passing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, but NaN for a matrix that is not finite, on which LAPACK may fail or hang."""
+
+    def compute(a: Array, *others: Array, **attrs: Any) -> Any:
+        is_finite = np.asarray(np.isfinite(a).all(axis=(-2, -1)))
+        if is_finite.all():
+            return function(a, *others, **attrs)
+        stand_in = np.where(is_finite[..., None, None], a, np.eye(*a.shape[-2:], dtype=a.dtype))
+        result = function(stand_in, *others, **attrs)
+        parts = [np.array(part) for part in (result if isinstance(result, tuple) else [result])]
+        for part in parts:
+            part[~is_finite] = np.nan
+        return tuple(parts)
+
+    return compute
+
+
+def conjugate(x: Tensor) -> Tensor:
+    """The conjugate, of real numbers too."""
+    return ops.conj(x) if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """The conjugate transpose."""
+    return conjugate(x).mT
+
+
+def hermitian_part(x: Tensor) -> Tensor:
+    """The mean of a matrix and its adjoint."""
+    return x / 2 + adjoint(x) / 2
+
+
+def diagonal_offsets(x: Tensor) -> Tensor:
+    """Column less row, for each element of a matrix: 0 on the diagonal, and positive above it."""
+    return ops.positions_along(x, -1) - ops.positions_along(x, -2)
+
+
+def as_row(x: Tensor) -> Tensor:
+    """Vectors as matrices of one row."""
+    *batch, size = ops.shape_of(x)
+    return ops.reshape(x, shape=(*batch, 1, size))
+
+
+def per_matrix(x: Tensor) -> Tensor:
+    """Scalars, one for each matrix, shaped to broadcast against those."""
+    return ops.reshape(x, shape=(*ops.shape_of(x), 1, 1))
+
+
+def well_conditioned(draw: Draw, *shape: int) -> Array:
+    """Sample matrices with distinct singular values, and positive definite if they are square."""
+    noise, diagonal = draw(*shape, low=-0.4, high=0.4), np.eye(shape[-2], shape[-1])
+    return noise + (diagonal * np.arange(2, 2 + 2 * shape[-1], 2)).astype(np.result_type(noise, 1))
+
+
+SQUARE_SAMPLE_SHAPES = [(2, 3, 3), (1, 1), (0, 2, 2), (0, 0)]
+SAMPLE_SHAPES = [(2, 4, 3), (3, 3), (1, 1), (0, 3, 2)]

@@ -1,0 +1,197 @@
+"""Linear systems, inverses, determinants, and the matrix exponential."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import Array, real_dtype
+from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_be_equal
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import Builder
+from tensorplay.registry.op import Draw, Sample, sample
+from tensorplay.registry.ops.matrices import (
+    SAMPLE_SHAPES,
+    SQUARE_SAMPLE_SHAPES,
+    adjoint,
+    conjugate,
+    diagonal_offsets,
+    matrix_op,
+    matrix_spec,
+    per_matrix,
+    square_spec,
+    well_conditioned,
+    with_nan_passing,
+)
+
+
+def square_samples(draw: Draw) -> list[Sample]:
+    """Samples for an op of one square matrix."""
+    return [sample(well_conditioned(draw, *shape)) for shape in SQUARE_SAMPLE_SHAPES]
+
+
+def _infer_solution(a: TensorSpec, b: TensorSpec, **_: Any) -> TensorSpec:
+    if not may_be_equal(square_spec(a).shape[-1], matrix_spec(b).shape[-2]):
+        raise ShapeError(f"a system of shape {a.shape} cannot have a right side of shape {b.shape}")
+    return TensorSpec((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), a.dtype)
+
+
+def _system_samples(draw: Draw, **attrs: Any) -> list[Sample]:
+    shapes = [((2, 3, 3), (3, 2)), ((1, 1), (2, 1, 1)), ((2, 2), (2, 0)), ((0, 2, 2), (2, 1))]
+    return [sample(well_conditioned(draw, *a), draw(*b), **attrs) for a, b in shapes]
+
+
+def _solve_gradient(node: Node, grad: Tensor) -> list[Tensor]:
+    right = solve(node.inputs[0].mT, grad)
+    return [-right @ node.outputs[0].mT, right]
+
+
+solve: Builder = matrix_op(
+    "solve",
+    compute=np.linalg.solve,
+    infer=_infer_solution,
+    gradient=_solve_gradient,
+    samples=_system_samples,
+)
+
+
+def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
+    import scipy.linalg
+
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    result = np.empty(b.shape, b.dtype)
+    for place in np.ndindex(batch if result.size else (0,)):
+        result[place] = scipy.linalg.solve_triangular(
+            a[place], b[place], lower=lower, unit_diagonal=unit_diagonal, check_finite=False
+        )
+    return result
+
+
+def _triangular_gradient(node: Node, grad: Tensor) -> list[Tensor]:
+    (a, _), lower, unit = node.inputs, node.attrs["lower"], node.attrs["unit_diagonal"]
+    right = solve_triangular(a.mT, grad, lower=not lower, unit_diagonal=unit)
+    depth = -diagonal_offsets(a) if lower else diagonal_offsets(a)
+    return [ops.where(depth >= int(unit), -right @ node.outputs[0].mT, 0), right]
+
+
+solve_triangular: Builder = matrix_op(
+    "solve_triangular",
+    compute=_solve_triangular,
+    infer=_infer_solution,
+    gradient=_triangular_gradient,
+    samples=lambda draw: [
+        *_system_samples(draw, lower=True, unit_diagonal=False),
+        *_system_samples(draw, lower=False, unit_diagonal=True),
+    ],
+)
+
+inv: Builder = matrix_op(
+    "inv",
+    compute=np.linalg.inv,
+    infer=square_spec,
+    gradient=lambda node, grad: [-node.outputs[0].mT @ grad @ node.outputs[0].mT],
+    samples=square_samples,
+)
+
+
+def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
+    """Golub and Pereyra's formula, which holds while the rank stays the same."""
+    a, p, g = node.inputs[0], node.outputs[0], conjugate(grad)
+    left, right = adjoint(g) @ p @ adjoint(p), adjoint(p) @ p @ adjoint(g)
+    inside = adjoint(p) @ g @ adjoint(p)
+    return [conjugate(left - a @ (p @ left) + right - (right @ p) @ a - inside), None]
+
+
+# The second input is the fraction of the largest singular value below which the others count as 0.
+pinv: Builder = matrix_op(
+    "pinv",
+    compute=with_nan_passing(lambda a, cutoff: np.linalg.pinv(a, cutoff.real)),
+    infer=lambda a, _: TensorSpec((*matrix_spec(a).shape[:-2], *a.shape[:-3:-1]), a.dtype),
+    gradient=_pinv_gradient,
+    samples=lambda draw: [
+        sample(well_conditioned(draw, *shape), np.float32(1e-4))
+        for shape in [*SAMPLE_SHAPES, (2, 4)]
+    ],
+)
+
+det: Builder = matrix_op(
+    "det",
+    compute=np.linalg.det,
+    infer=lambda a: TensorSpec(square_spec(a).shape[:-2], a.dtype),
+    gradient=lambda node, grad: [per_matrix(grad) * cofactors(*node.inputs)],
+    samples=square_samples,
+)
+
+
+def _cofactors(a: Array) -> Array:
+    """`det(a) * inv(a).T`, by a formula that does not divide, so that `a` may be singular."""
+    u, s, vh = np.linalg.svd(a)
+    is_own = np.eye(s.shape[-1], dtype=bool)
+    others = np.where(is_own, 1, s[..., None, :]).prod(axis=-1)
+    phase = np.linalg.det(u) * np.linalg.det(vh)
+    return phase[..., None, None] * np.conj((u * others[..., None, :]) @ vh)
+
+
+def _cofactors_gradient(node: Node, grad: Tensor) -> list[Tensor]:
+    c, inverse = node.outputs[0], inv(*node.inputs).mT
+    total = ops.sum(grad * c, axis=(c.ndim - 2, c.ndim - 1), keepdims=True)
+    return [total * inverse - c @ grad.mT @ inverse]
+
+
+cofactors: Builder = matrix_op(
+    "cofactors",
+    compute=with_nan_passing(_cofactors),
+    infer=square_spec,
+    gradient=_cofactors_gradient,
+    samples=square_samples,
+)
+
+
+def _infer_slogdet(a: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
+    batch = square_spec(a).shape[:-2]
+    return TensorSpec(batch, a.dtype), TensorSpec(batch, real_dtype(a.dtype))
+
+
+def _slogdet_gradient(node: Node, of_sign: Tensor, of_log: Tensor) -> list[Tensor]:
+    if of_sign.dtype.kind == "c":  # The sign turns with the imaginary part of log(det).
+        of_log = ops.complex(of_log, ops.imag(of_sign * node.outputs[0]))
+    return [per_matrix(of_log) * inv(*node.inputs).mT]
+
+
+slogdet = matrix_op(
+    "slogdet",
+    compute=np.linalg.slogdet,
+    infer=_infer_slogdet,
+    gradient=_slogdet_gradient,
+    samples=square_samples,
+)
+
+
+def _expm(a: Array) -> Array:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a) if a.size else a
+
+
+def _expm_gradient(node: Node, grad: Tensor) -> list[Tensor]:
+    """The upper right block of `expm([[A', G], [0, A']])` is the derivative at A' along G."""
+    a, rows, columns = node.inputs[0].mT, grad.ndim - 2, grad.ndim - 1
+    # A large G would make the exponential square more often than A needs, and lose digits.
+    largest = ops.max(ops.abs(grad), axis=(rows, columns), keepdims=True, allow_empty=True)
+    scale = ops.stop_gradient(ops.where(largest > 0, largest, 1))
+    upper = ops.concat(a, grad / scale, axis=columns)
+    lower = ops.concat(ops.filled_like(a, 0), a, axis=columns)
+    whole, size = expm(ops.concat(upper, lower, axis=rows)), ops.size_of(a, -1)
+    return [scale * ops.slice_along(ops.slice_along(whole, rows, 0, size), columns, size, size)]
+
+
+expm: Builder = matrix_op(
+    "expm",
+    compute=with_nan_passing(_expm),
+    infer=square_spec,
+    gradient=_expm_gradient,
+    samples=lambda draw: [sample(draw(*shape, low=-1, high=1)) for shape in SQUARE_SAMPLE_SHAPES],
+)

@@ -1,0 +1,220 @@
+"""Special functions of real numbers. SciPy loads only to give their reference values."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.op import Kind, sample
+from tensorplay.registry.ops.elementwise import (
+    ANYWHERE,
+    POSITIVE,
+    WITHIN_ONE,
+    Derivative,
+    Interval,
+    rule,
+    samples_of,
+)
+from tensorplay.registry.promotion import to_real_float_type
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+
+def _from_scipy(name: str) -> Callable[..., Any]:
+    def compute(*arrays: Array) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(*arrays)
+
+    return compute
+
+
+def _special(
+    name: str,
+    derivative: Derivative,
+    doc: str,
+    *,
+    expand: Callable[..., Tensor] | None = None,
+    compute: Callable[..., Any] | None = None,
+    domain: Interval = ANYWHERE,
+    arity: int = 1,
+) -> Builder:
+    return built_in(
+        name,
+        Kind.ELEMENTWISE,
+        compute=compute or _from_scipy(name),
+        expand=expand,
+        promote=to_real_float_type,
+        gradient=rule(derivative),
+        samples=samples_of(arity, domain),
+        doc=doc,
+    )
+
+
+def _series(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The polynomial with these coefficients, the constant first."""
+    result: Any = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+erf: Builder = _special(
+    "erf", lambda g, x, y: g * (_ERF_SLOPE * ops.exp(-(x**2))), "The error function."
+)
+erfc: Builder = _special(
+    "erfc",
+    lambda g, x, y: g * (-_ERF_SLOPE * ops.exp(-(x**2))),
+    "`1 - erf(x)`, accurate for large x.",
+)
+
+
+def _expand_erfinv(p: Tensor) -> Tensor:
+    size = ops.abs(p)
+    # Winitzki's approximation has three digits, and each step of Halley's method triples them.
+    logarithm = ops.log1p(-size) + ops.log1p(size)
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    x = ops.sqrt(ops.sqrt(middle**2 - logarithm / 0.147) - middle)
+    x = ops.where(size < 0.1, size / _ERF_SLOPE, x)
+    for _ in range(p.dtype.itemsize // 4 + 1):
+        excess = ops.where(size < 0.5, erf(x) - size, (1 - size) - erfc(x))
+        x = x - excess / (_ERF_SLOPE * ops.exp(-(x**2)) + x * excess)
+    return ops.copysign(ops.where(size == 1, np.inf, x), p)
+
+
+erfinv: Builder = _special(
+    "erfinv",
+    lambda g, x, y: g * (ops.exp(y**2) / _ERF_SLOPE),
+    "The inverse of `erf`.",
+    expand=_expand_erfinv,
+    domain=WITHIN_ONE,
+)
+
+gammaln: Builder = _special(
+    "gammaln",
+    lambda g, x, y: g * digamma(x),
+    "The logarithm of the gamma function's absolute value.",
+    domain=POSITIVE,
+)
+
+# B(2k) / 2k, for the Bernoulli numbers B.
+_DIGAMMA_SERIES = (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
+
+
+def _expand_digamma(x: Tensor) -> Tensor:
+    # Reflect to the positive side, step up to where the asymptotic series is exact, and sum that.
+    z, steps = ops.where(x < 0, 1 - x, x), 10 if x.dtype.itemsize == 8 else 4
+    stepped = ops.add_n(*(1 / (z + step) for step in reversed(range(steps))))
+    inverse = 1 / (z + steps)
+    value = ops.log(z + steps) - inverse / 2 - _series(inverse**2, _DIGAMMA_SERIES) - stepped
+    fraction = x - ops.round(x)
+    reflected = value - math.pi * ops.cos(math.pi * fraction) / ops.sin(math.pi * fraction)
+    return ops.where(
+        x < 0, ops.where(fraction == 0, np.nan, reflected), ops.where(x == 0, -1 / x, value)
+    )
+
+
+digamma: Builder = _special(
+    "digamma",
+    lambda g, x, y: g * polygamma(x, order=1),
+    "The derivative of `gammaln`.",
+    expand=_expand_digamma,
+    domain=POSITIVE,
+)
+
+polygamma: Builder = built_in(
+    "polygamma",
+    Kind.ELEMENTWISE,
+    compute=lambda x, order: _from_scipy("polygamma")(order, x.astype("float64")).astype(x.dtype),
+    promote=to_real_float_type,
+    gradient=lambda node, g: [g * polygamma(*node.inputs, order=node.attrs["order"] + 1)],
+    samples=lambda draw: [sample(x, order=2) for (x,), _ in samples_of(1, POSITIVE)(draw)],
+    on_host=True,
+)
+
+logit: Builder = _special(
+    "logit",
+    lambda g, p, y: g / ops.log_argument(p * (1 - p)),
+    "`log(p / (1 - p))`, the inverse of `expit`.",
+    # Near one half the quotient is near 1, and its logarithm would lose the difference.
+    expand=lambda p: ops.where(
+        ops.abs(p - 0.5) < 0.25, ops.log1p((2 * p - 1) / (1 - p)), ops.log(p / (1 - p))
+    ),
+    domain=(0.1, 0.9),
+)
+
+xlogy: Builder = _special(
+    "xlogy",
+    lambda g, a, b, y: [
+        g * ops.log(b),
+        g * (a / ops.where((a == 0) & (b <= 0), 1, ops.log_argument(b))),
+    ],
+    "`a * log(b)`, and 0 where a is 0.",
+    expand=lambda a, b: ops.where((a == 0) & ~ops.isnan(b), 0, a * ops.log(b)),
+    domain=POSITIVE,
+    arity=2,
+)
+
+
+def _is_far_tail(x: Tensor) -> Tensor:
+    """Where erfc is about to underflow, and the asymptotic series is exact."""
+    return x < (-20 if x.dtype.itemsize == 8 else -8)
+
+
+def _tail_series(x: Tensor) -> Tensor:
+    """The normal distribution function over `density / -x`, far to the left."""
+    return _series(1 / x**2, [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(11)])
+
+
+def _expand_log_ndtr(x: Tensor) -> Tensor:
+    smaller_tail = erfc(ops.abs(x) * math.sqrt(0.5)) / 2
+    far = -(x / 2) * x - ops.log(-x * math.sqrt(2 * math.pi) / _tail_series(x))
+    return ops.where(
+        _is_far_tail(x), far, ops.where(x < 0, ops.log(smaller_tail), ops.log1p(-smaller_tail))
+    )
+
+
+def _log_ndtr_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    near = ops.exp(-(x**2) / 2) * math.sqrt(2 / math.pi) / erfc(-x * math.sqrt(0.5))
+    return g * ops.where(_is_far_tail(x), -x / _tail_series(x), near)
+
+
+log_ndtr: Builder = _special(
+    "log_ndtr",
+    _log_ndtr_derivative,
+    "The logarithm of the standard normal distribution function, accurate in both tails.",
+    expand=_expand_log_ndtr,
+)
+
+
+def _gap(a: Tensor, b: Tensor) -> Tensor:
+    """`a - b`, and 0 between equal infinities."""
+    return ops.where((a == b) & ops.isinf(a), 0, a - b)
+
+
+def _logaddexp_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
+    possible = ops.where(y == -np.inf, 0, g)
+    return [possible * ops.sigmoid(_gap(a, b)), possible * ops.sigmoid(-_gap(a, b))]
+
+
+logaddexp: Builder = _special(
+    "logaddexp",
+    _logaddexp_derivative,
+    "`log(exp(a) + exp(b))` without overflow. Its gradient is 0 where both are -inf.",
+    expand=lambda a, b: ops.maximum(a, b) + ops.log1p(ops.exp(-ops.abs(_gap(a, b)))),
+    compute=np.logaddexp,
+    arity=2,
+)
+
+softplus: Builder = _special(
+    "softplus",
+    lambda g, x, y: g * ops.sigmoid(x),
+    "`log(1 + exp(x))`, without overflow.",
+    expand=lambda x: ops.maximum(x, 0) + ops.log1p(ops.exp(-ops.abs(x))),
+    compute=lambda x: np.logaddexp(x, 0),
+)

@@ -1,0 +1,69 @@
+"""The feeds that a session supplies by itself: the keys of random draws, and room for loops."""
+
+import hashlib
+import secrets
+import struct
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorplay.compiler.program import Program, Supply
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import LoopCapacityError
+from tensorplay.registry import ops
+
+_FIRST_CAPACITY = 8
+
+
+class Supplies:
+    """One session's seed, how far each stream has advanced, and each loop's capacity."""
+
+    def __init__(self, seed: int | None) -> None:
+        self._seed = secrets.randbits(64) if seed is None else seed
+        self._draws: Counter[int] = Counter()
+        self._capacities: dict[int, int] = {}
+
+    def feeds(self, program: Program) -> list[Array]:
+        """The values of the program's last feeds, for its next run."""
+        return list(map(self._value, program.supplies))
+
+    def run(
+        self,
+        execute: Callable[[Program, Sequence[Array]], list[Array]],
+        program: Program,
+        feeds: Sequence[Array],
+    ) -> list[Array]:
+        """Run the program, and advance the streams that it drew from.
+
+        A run whose loop outgrows the storage of its gradient has changed nothing, so it is simply
+        made again with more.
+        """
+        while True:
+            try:
+                results = execute(program, [*feeds, *self.feeds(program)])
+            except LoopCapacityError as error:
+                trips, loop = error.details
+                self._capacities[loop] = _rounded_up(trips)
+            except MemoryError:
+                self._capacities.clear()  # Later runs may have shorter loops.
+                raise
+            else:
+                self._draws.update(
+                    supply.number
+                    for supply in program.supplies
+                    if supply.op == ops.STREAM_KEY and supply.is_live
+                )
+                return results
+
+    def _value(self, supply: Supply) -> Array:
+        if supply.op == ops.LOOP_CAPACITY:
+            return np.array(self._capacities.get(supply.number, _FIRST_CAPACITY), "int64")
+        state = struct.pack("<3Q", self._seed, supply.number, self._draws[supply.number])
+        digest = hashlib.blake2b(state, digest_size=8).digest()
+        return np.array(int.from_bytes(digest, "little"), "uint64")
+
+
+def _rounded_up(trips: int) -> int:
+    """A power of two, so that loops that keep getting longer are seldom run again."""
+    return 1 << (trips - 1).bit_length()

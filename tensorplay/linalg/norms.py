@@ -1,0 +1,93 @@
+"""Norms. Each has slope 0 at 0, and none overflows or underflows before its result does."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tensorplay import arrays
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentError, ShapeError
+from tensorplay.graph.shapes import as_axes
+from tensorplay.graph.tensor import Tensor
+from tensorplay.linalg.decompositions import as_matrices, svdvals
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type, promote_operands
+from tensorplay.registry.promotion import to_linear_algebra_type
+
+Axis = int | Sequence[int] | None
+
+
+@builds_nodes
+def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`; the extremes for infinite orders, and a count for 0."""
+    if not isinstance(ord, Real) or np.isnan(float(ord)):
+        raise ArgumentError(f"the order of a vector norm must be a number, not {ord!r}")
+    (x,) = promote_operands([x], to_linear_algebra_type)
+    axes, order, sizes = sorted(as_axes(axis, x.ndim)), float(ord), ops.abs(x)
+    if order == np.inf:
+        result = _largest(sizes, axes)
+    elif order == -np.inf:
+        result = arrays.min(sizes, axes, keepdims=True)
+    elif order in (0, 1):
+        terms = sizes if order else as_type(sizes != 0, sizes.dtype)
+        result = arrays.sum(terms, axes, keepdims=True)
+    else:
+        result = _power_norm(x, axes, order)
+    return result if keepdims else arrays.squeeze(result, axes)
+
+
+@builds_nodes
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """A norm of each matrix: "fro", "nuc", or the order 1, 2 or infinity, or their negatives."""
+    x = as_matrices(x)
+    if ord == "fro":
+        result = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        result = arrays.sum(svdvals(x), axis=-1)
+    elif ord in (2, -2):
+        result = vector_norm(svdvals(x), axis=-1, ord=ord * np.inf)
+    elif ord in (1, -1, np.inf, -np.inf):
+        sums = arrays.sum(ops.abs(x), axis=-2 if abs(ord) == 1 else -1)
+        result = vector_norm(sums, axis=-1, ord=ord * np.inf)
+    else:
+        raise ArgumentError(f"{ord!r} is not the order of a matrix norm")
+    return ops.per_matrix(result) if keepdims else result
+
+
+@builds_nodes
+def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """NumPy's `norm`: `vector_norm` along one axis, and `matrix_norm` along two."""
+    (x,) = promote_operands([x], to_linear_algebra_type)
+    axes = as_axes(axis, x.ndim)
+    if ord is None or len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ShapeError(f"a norm of order {ord!r} needs one axis or two, not {len(axes)}")
+    result = matrix_norm(arrays.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return arrays.expand_dims(result, axes) if keepdims else result
+
+
+def _largest(sizes: Tensor, axes: Sequence[int]) -> Tensor:
+    largest = ops.max(sizes, axis=axes, keepdims=True, allow_empty=True)
+    return ops.where(largest < 0, 0, largest)
+
+
+def _power_norm(x: Tensor, axes: Sequence[int], order: float) -> Tensor:
+    sizes = ops.abs(x)
+    extreme = ops.max if order > 0 else ops.min
+    decisive = ops.stop_gradient(extreme(sizes, axis=axes, keepdims=True, allow_empty=True))
+    # Only where the powers would leave the type's range, since scaling costs a rounding.
+    safe = float(np.finfo(sizes.dtype).max) ** (1 / max(4 * abs(order), 2))
+    is_extreme = (decisive > safe) | (decisive < 1 / safe)
+    scale = ops.where(is_extreme & (decisive > 0) & ops.isfinite(decisive), decisive, 1)
+    if (
+        order == 2
+    ):  # Without `abs`, whose kink would spoil second derivatives where an element is 0.
+        powers = arrays.real((x / scale) * arrays.conj(x / scale))
+    else:
+        powers = (sizes / scale) ** order
+    total = arrays.sum(powers, axes, keepdims=True)
+    root = ops.sqrt(total) if order == 2 else total ** (1 / order)
+    return ops.where(decisive <= 0, 0, scale * root)

@@ -1,0 +1,141 @@
+"""Random tensors.
+
+Each call builds a stream of its own, which gives fresh values in each run and in each trip of a
+loop. A gradient sees the draws of its forward pass. With the session's `seed`, the bits repeat, on
+any device.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay import arrays
+from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
+from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.dtypes import FLOAT32, INT64, DType, as_dtype, extremes
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError
+from tensorplay.graph.graph import next_number
+from tensorplay.graph.scope import current_scope
+from tensorplay.graph.shapes import as_axis
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
+from tensorplay.registry.attributes import Size
+
+__all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uniform"]
+
+
+@builds_nodes
+def uniform(shape: Any = (), low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
+    """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
+    sizes, dtype = as_sizes(shape), _float_type(dtype)
+    low, high = (_parameter(bound, sizes, dtype) for bound in (low, high))
+    values = low + (high - low) * _unit(sizes, dtype)
+    # Rounding can reach the upper bound.
+    return ops.where(values == high, ops.nextafter(high, low), values)
+
+
+@builds_nodes
+def normal(shape: Any = (), mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
+    """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
+    sizes, dtype = as_sizes(shape), _float_type(dtype)
+    # Box and Muller's transform.
+    radius = ops.sqrt(-2 * ops.log1p(-_unit(sizes, dtype)))
+    standard = radius * ops.cos(2 * math.pi * _unit(sizes, dtype))
+    return _parameter(mean, sizes, dtype) + _parameter(std, sizes, dtype) * standard
+
+
+@builds_nodes
+def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
+    """1 with probability p, else 0. The shape is p's by default."""
+    precision = p.dtype if isinstance(p, Tensor) and p.dtype.kind == "f" else FLOAT32
+    p = converted(p, precision)
+    message = "a probability must lie in [0, 1]"
+    p = ops.require(p, (p >= 0) & (p <= 1), error="value", message=message)
+    sizes = ops.shape_of(p) if shape is None else as_sizes(shape)
+    return as_type(_unit(sizes, precision) < _parameter(p, sizes, precision), as_dtype(dtype))
+
+
+@builds_nodes
+def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) -> Tensor:
+    """Uniform integers in [low, high), or in [0, low) without `high`.
+
+    Some values are likelier than others by at most `(high - low) / 2**64` of their chance.
+    """
+    dtype = as_dtype(dtype)
+    if dtype.kind not in "iu":
+        raise ArgumentTypeError(f"expected an integer type, not {dtype}")
+    low, high = (0, low) if high is None else (low, high)
+    if not holds_tensors([low, high]) and np.any(np.less_equal(high, low)):
+        raise ArgumentError(f"there is no integer from {low} to below {high}")
+    first = converted(low, dtype)
+    last = converted(high - 1 if isinstance(high, int) else as_tensor(high) - 1, dtype)
+    first = ops.require(first, first <= last, error="value", message="high must be above low")
+    sizes = broadcast_sizes(first, last) if shape is None else as_sizes(shape)
+    start, stop = (as_type(_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
+    bits, span = _bits(sizes), stop - start
+    return as_type(
+        start + ops.where(span == extremes(ops.UINT64)[1], bits, bits % (span + 1)), dtype
+    )
+
+
+@builds_nodes
+def categorical(logits: Any, shape: Any = None) -> Tensor:
+    """Class numbers, with the probabilities `softmax(logits)` along the last axis.
+
+    There is one for each row by default; the rows broadcast to `shape`.
+    """
+    logits = as_tensor(logits)
+    logits = logits if logits.dtype.kind == "f" else converted(logits, FLOAT32)
+    largest = ops.stop_gradient(arrays.max(logits, axis=-1, keepdims=True))
+    message = "each row of logits needs a finite largest value"
+    shifted = ops.require(logits - largest, ops.isfinite(largest), error="value", message=message)
+    *rows, classes = ops.shape_of(logits)
+    sizes = (*(rows if shape is None else as_sizes(shape)), classes)
+    # The class whose exponential waiting time, at the rate exp(logit), ends first.
+    waiting = ops.maximum(-ops.log1p(-_unit(sizes, logits.dtype)), np.finfo(logits.dtype).tiny)
+    return arrays.argmax(ops.broadcast_to(shifted, shape=sizes) - ops.log(waiting), axis=-1)
+
+
+@builds_nodes
+def permutation(x: Any, axis: int = 0) -> Tensor:
+    """x shuffled along an axis; or for an integer n, the numbers below it in a random order."""
+    if not isinstance(x, int):
+        x = as_tensor(x)
+    if isinstance(x, int) or x.ndim == 0:
+        return arrays.argsort(_bits(as_sizes(x)))
+    return arrays.take(x, permutation(ops.size_of(x, as_axis(axis, x.ndim))), axis=axis)
+
+
+def _bits(shape: Sequence[Size]) -> Tensor:
+    scope = current_scope.get()
+    if scope.is_expansion:
+        raise StateError(
+            "an op's expansion is built more than once, and so cannot draw random numbers; "
+            "draw them outside, and pass them as an input"
+        )
+    key = ops.stream_key(stream=next_number(current_graph(), "stream"))
+    for trip in scope.trips:
+        key = ops.random_bits(key, trip)
+    return ops.random_bits(key, ops.iota(shape=tuple(shape)))
+
+
+def _unit(shape: Sequence[Size], dtype: DType) -> Tensor:
+    """Uniform in [0, 1), with as many bits as the type holds."""
+    digits = np.finfo(dtype).nmant + 1
+    # Through a signed type, which processors convert in vectors.
+    whole = as_type(_bits(shape) >> (64 - digits), np.dtype(f"i{dtype.itemsize}"))
+    return as_type(whole, dtype) * 2.0**-digits
+
+
+def _float_type(dtype: Any) -> DType:
+    if as_dtype(dtype).kind != "f":
+        raise ArgumentTypeError(f"expected float32 or float64, not {dtype}")
+    return as_dtype(dtype)
+
+
+def _parameter(value: Any, shape: Sequence[Size], dtype: DType) -> Tensor:
+    tensor = converted(value, dtype)
+    return ops.broadcast_to(tensor, shape=tuple(shape)) if tensor.ndim else tensor
