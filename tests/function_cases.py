@@ -144,9 +144,7 @@ CASES = {
     **each("tile", call(M, (2, 1, 3)), call(M, 2)),
     **each("repeat", call(M, 2), call(M, [2, 0, 1], axis=0)),
     **each("roll", call(M, 5), call(CUBE, (1, -6), axis=(0, 2))),
-    **each(
-        "diff", call(M), call(M, n=2, axis=0, prepend=0.5, append=[[1.0, 2, 3, 4]]), call(TRUTHS)
-    ),
+    **each("diff", call(M), call(M, n=2, axis=0, prepend=0.5, append=N[:1]), call(TRUTHS)),
     **each(
         "pad",
         call(M, 1),
@@ -280,7 +278,7 @@ def oracles(xp, special, linalg):
         "nn.softmax": special.softmax,
         "nn.log_softmax": special.log_softmax,
         "nn.cross_entropy": lambda x, y: (
-            -(special.log_softmax(x, -1) * one_hot(y, 4)).sum(-1).mean()
+            -(special.log_softmax(x, axis=-1) * one_hot(y, 4)).sum(-1).mean()
         ),
         "special.softplus": lambda x: xp.logaddexp(x, 0),
         "linalg.lstsq": lstsq,

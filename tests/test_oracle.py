@@ -20,6 +20,29 @@ def jax():
     return jax
 
 
+def oracle(name, jax):
+    """JAX's function. Where it refuses a call or has no rule, the same in its other functions."""
+    xp = jax.numpy
+
+    def split(x, cuts, axis=0):
+        return xp.split(x, cuts if np.ndim(cuts) == 0 else np.minimum(cuts, x.shape[axis]), axis)
+
+    def completed(q):
+        *batch, rows, count = q.shape
+        further = np.random.default_rng(0).normal(size=(*batch, rows, rows - count))
+        return xp.linalg.qr(xp.concat([q, further], -1)).Q
+
+    def svd(x, full_matrices=True):
+        u, s, vh = xp.linalg.svd(x, full_matrices=False)
+        if full_matrices:
+            u, v = (xp.concat([q, completed(q)[..., q.shape[-1] :]], -1) for q in (u, vh.mT))
+            vh = v.mT
+        return u, s, vh
+
+    stand_ins = {"split": split, "linalg.svd": svd, "nextafter": lambda a, b: a + 0 * b}
+    return stand_ins.get(name) or theirs(name, xp, jax.scipy.special, jax.scipy.linalg)
+
+
 def floating(arrays):
     return [position for position, array in enumerate(arrays) if array.dtype.kind in "fc"]
 
@@ -42,7 +65,7 @@ def test_gradient(name, case, jax):
     def loss(xp, results):
         return sum(xp.sum(xp.real(y * weight)) for y, weight in zip(results, weights, strict=True))
 
-    function = theirs(name, xp, jax.scipy.special, jax.scipy.linalg)
+    function = oracle(name, jax)
     expected = jax.grad(lambda *arrays: loss(xp, case.apply(function, xp, arrays)), wrt)(
         *map(xp.asarray, case.arrays)
     )
