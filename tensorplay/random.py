@@ -15,22 +15,22 @@ from tensorplay import arrays
 from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import FLOAT32, INT64, DType, as_dtype, extremes
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError
+from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import next_number
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
+from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import Size
 
 __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uniform"]
 
 
 @builds_nodes
-def uniform(shape: Any = (), low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
+def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
-    sizes, dtype = as_sizes(shape), _float_type(dtype)
+    sizes, dtype = _shape(shape, low, high), _float_type(dtype)
     low, high = (_parameter(bound, sizes, dtype) for bound in (low, high))
     values = low + (high - low) * _unit(sizes, dtype)
     # Rounding can reach the upper bound.
@@ -38,9 +38,9 @@ def uniform(shape: Any = (), low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) 
 
 
 @builds_nodes
-def normal(shape: Any = (), mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
+def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
-    sizes, dtype = as_sizes(shape), _float_type(dtype)
+    sizes, dtype = _shape(shape, mean, std), _float_type(dtype)
     # Box and Muller's transform.
     radius = ops.sqrt(-2 * ops.log1p(-_unit(sizes, dtype)))
     standard = radius * ops.cos(2 * math.pi * _unit(sizes, dtype))
@@ -54,7 +54,7 @@ def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
     p = converted(p, precision)
     message = "a probability must lie in [0, 1]"
     p = ops.require(p, (p >= 0) & (p <= 1), error="value", message=message)
-    sizes = ops.shape_of(p) if shape is None else as_sizes(shape)
+    sizes = _shape(shape, p)
     return as_type(_unit(sizes, precision) < _parameter(p, sizes, precision), as_dtype(dtype))
 
 
@@ -68,12 +68,10 @@ def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) 
     if dtype.kind not in "iu":
         raise ArgumentTypeError(f"expected an integer type, not {dtype}")
     low, high = (0, low) if high is None else (low, high)
-    if not holds_tensors([low, high]) and np.any(np.less_equal(high, low)):
-        raise ArgumentError(f"there is no integer from {low} to below {high}")
-    first = converted(low, dtype)
-    last = converted(high - 1 if isinstance(high, int) else as_tensor(high) - 1, dtype)
-    first = ops.require(first, first <= last, error="value", message="high must be above low")
-    sizes = broadcast_sizes(first, last) if shape is None else as_sizes(shape)
+    first, above = converted(low, dtype), high if isinstance(high, int) else as_tensor(high)
+    first = ops.require(first, first < above, error="value", message="high must be above low")
+    last = converted(above - 1, dtype)
+    sizes = _shape(shape, first, last)
     start, stop = (as_type(_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
     bits, span = _bits(sizes), stop - start
     return as_type(
@@ -128,6 +126,11 @@ def _unit(shape: Sequence[Size], dtype: DType) -> Tensor:
     # Through a signed type, which processors convert in vectors.
     whole = as_type(_bits(shape) >> (64 - digits), np.dtype(f"i{dtype.itemsize}"))
     return as_type(whole, dtype) * 2.0**-digits
+
+
+def _shape(shape: Any, *parameters: Any) -> Sequence[Size]:
+    """The shape asked for, or else the one that the parameters broadcast to."""
+    return broadcast_sizes(*map(as_tensor, parameters)) if shape is None else as_sizes(shape)
 
 
 def _float_type(dtype: Any) -> DType:

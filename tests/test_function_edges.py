@@ -48,6 +48,40 @@ def test_least_squares_of_deficient_rank():
     assert rank == 1
 
 
+def test_a_negative_cutoff_means_machine_precision():
+    solution = evaluate(lambda a: tp.linalg.lstsq(a, [1.0, 2.0], rcond=-1)[0], np.diag([1.0, 0.0]))
+    assert solution.tolist() == [1, 0]
+
+
+def test_small_integers_do_not_overflow_on_the_way():
+    data, ids = np.full(256, 200, "uint8"), np.full(256, 255, "uint8")
+    results = [
+        tp.segment_sum(data, ids)[255],
+        tp.segment_mean(data, ids)[255],
+        tp.polyval(data[:2], 10),
+    ]
+    assert run(results) == [51200, 200, 2200]
+    assert run(tp.segment_sum(np.zeros(0), [], 2)).tolist() == [0, 0]
+
+
+def test_interpolation_beside_infinities():
+    x, knots = np.arange(-1, 6.5, 0.5), np.arange(6.0)
+    table = np.array([-np.inf, 1, 2, np.inf, np.inf, 0])
+    assert_same(evaluate(tp.interp, x, knots, table), np.interp(x, knots, table))
+
+
+def test_arguments_that_could_be_misread():
+    x = tp.ones((1, 6))
+    assert tp.pad(x, {1: 2}).shape == (1, 10)
+    assert len(tp.split(x, np.array(3), axis=1)) == 3
+    assert (np.ndim(x), np.size(x), np.sum(x, out=None).shape) == (2, 6, ())
+    assert tp.random.normal(mean=x).shape == x.shape
+    assert (
+        tp.cond(True, lambda a, b: a * b, lambda a, b: a, x.astype("float32"), 2.0).dtype
+        == "float32"
+    )
+
+
 def test_the_gradient_of_expm_at_any_scale():
     a = np.array([[0.1, 1.0], [-2.0, 0.3]])
     plain = evaluate(gradient_of(tp.linalg.expm), a)

@@ -118,6 +118,12 @@ GRADIENTS = {
         [1, 1],
     ),
     "norm": (tp.linalg.norm, [0, 0], [0, 0]),
+    "nuclear norm": (lambda a: tp.linalg.norm(a, "nuc"), np.zeros((2, 2)), np.zeros((2, 2))),
+    "one eigenvector beside repeated others": (
+        lambda a: tp.linalg.eigh(a)[1][0, 2] * tp.linalg.eigh(a)[1][2, 2],
+        np.diag([0.0, 0, 1]),
+        [[0, 0, 0.5], [0, 0, 0], [0.5, 0, 0]],
+    ),
     "a huge norm": (tp.linalg.norm, [3e200, 4e200], [0.6, 0.8]),
     "a tiny norm": (tp.linalg.norm, [3e-200, 4e-200], [0.6, 0.8]),
     "softplus": (tp.special.softplus, [0, 800], [0.5, 1]),
@@ -174,6 +180,19 @@ NO_DERIVATIVE = {
     "erfinv": (tp.special.erfinv, 1),
     "gammaln": (tp.special.gammaln, -2),
     "xlogy": (lambda y: tp.special.xlogy(1, y), -1),
+    "eigenvectors, but for rounding": (
+        lambda a: tp.linalg.eigh(a)[1][1] ** 2 * [1, 2, 3],
+        np.eye(3) + 1,
+    ),
+    "singular vectors, but for rounding": (
+        lambda a: tp.linalg.svd(a)[0][1] ** 2 * [1, 2, 3],
+        np.eye(3) + 1,
+    ),
+    "the gradient of a nearly singular determinant": (
+        lambda a: gradient_of(tp.linalg.det)(a)[0, 0],
+        np.arange(1, 10).reshape(3, 3) / 10,
+    ),
+    "a truncated pseudo-inverse": (lambda a: tp.linalg.pinv(a, 0.5), np.diag([2, 0.8])),
     "atan2": (lambda y: tp.atan2(y, 0), 0),
     "eigenvectors": (lambda a: tp.linalg.eigh(a)[1] * [[1, 2], [3, 4]], np.eye(2)),
 }

@@ -30,12 +30,12 @@ def oracle(name, jax):
     def completed(q):
         *batch, rows, count = q.shape
         further = np.random.default_rng(0).normal(size=(*batch, rows, rows - count))
-        return xp.linalg.qr(xp.concat([q, further], -1)).Q
+        return xp.linalg.qr(xp.concat([q, further], axis=-1)).Q
 
     def svd(x, full_matrices=True):
         u, s, vh = xp.linalg.svd(x, full_matrices=False)
         if full_matrices:
-            u, v = (xp.concat([q, completed(q)[..., q.shape[-1] :]], -1) for q in (u, vh.mT))
+            u, v = (xp.concat([q, completed(q)[..., q.shape[-1] :]], axis=-1) for q in (u, vh.mT))
             vh = v.mT
         return u, s, vh
 

@@ -167,6 +167,8 @@ def test_parameters_are_differentiable():
         lambda: tp.random.bernoulli(1.5),
         lambda: tp.random.integers(3, 3),
         lambda: tp.random.integers(tp.Variable(3), 3),
+        lambda: tp.random.integers(0, tp.Variable(np.uint8(0))),
+        lambda: tp.random.integers([0, 1], [3, 4, 5]),
         lambda: tp.random.integers(0, 300, dtype="uint8"),
         lambda: tp.random.categorical([np.nan, 0.0]),
         lambda: tp.random.categorical([-np.inf, -np.inf]),

@@ -4,7 +4,9 @@ None is holomorphic. Each formula is written for the true gradient, dL/dRe + i d
 `_conjugated` fits it to the sweep.
 """
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from tensorplay.registry.ops.matrices import (
     hermitian_part,
     matrix_op,
     matrix_spec,
+    rounding_level,
     smaller_side,
     square_spec,
     well_conditioned,
@@ -114,9 +117,18 @@ def _skew(x: Tensor) -> Tensor:
     return x - adjoint(x)
 
 
-def _off_diagonal(x: Tensor, divisor: Tensor) -> Tensor:
-    """`x / divisor`, and 0 on the diagonal, where the divisor is 0."""
-    return ops.where(diagonal_offsets(x) == 0, 0, x / divisor)
+def _over_gaps(x: Tensor, values: Tensor, grads: Sequence[Tensor]) -> Tensor:
+    """`x[i, j] / (values[j] - values[i])` off the diagonal, where `values` is a row.
+
+    Values that differ only by rounding are repeated. Their vectors have no derivative, so the
+    result is NaN, unless no column of `grads` asks anything of either.
+    """
+    gaps, rows = values - values.mT, (values.ndim - 2,)
+    asks = [ops.any_(grad != 0, axis=rows, keepdims=True) for grad in grads]
+    is_asked = functools.reduce(operator.or_, asks)
+    is_tied = ops.abs(gaps) <= rounding_level(values, ulps=16)
+    is_absent = (diagonal_offsets(x) == 0) | (is_tied & ~is_asked & ~is_asked.mT)
+    return ops.where(is_absent, 0, x / ops.undefined_where(is_tied, gaps))
 
 
 def _infer_eigh(a: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
@@ -129,7 +141,8 @@ def _eigh_gradient(node: Node, of_values: Tensor, of_vectors: Tensor) -> Tensor:
     left = v * as_row(of_values)
     # Repeated eigenvalues make the vectors' term 0/0, so it is left out unless they are used.
     if current_request.get().used_outputs[1]:
-        left += v @ _off_diagonal(_skew(adjoint(v) @ of_vectors) / 2, values - values.mT)
+        turning = _skew(adjoint(v) @ of_vectors) / 2
+        left += v @ _over_gaps(turning, values, [of_vectors, as_row(of_values)])
     return left @ adjoint(v)
 
 
@@ -158,7 +171,8 @@ def _svd_gradient(node: Node, of_u: Tensor, of_s: Tensor, of_vh: Tensor) -> Tens
     if not (uses_u or uses_v):
         return total
     within_u, within_v = adjoint(u) @ of_u, vh @ adjoint(of_vh)
-    core = _off_diagonal(_skew(within_u) * s + s.mT * _skew(within_v), (s - s.mT) * (s + s.mT))
+    turning = (_skew(within_u) * s + s.mT * _skew(within_v)) / (s + s.mT)
+    core = _over_gaps(turning, s, [of_u, as_row(of_s), of_vh.mT])
     if u.dtype.kind == "c":
         core += ops.where(diagonal_offsets(core) == 0, _skew(within_u) / (2 * s), 0)
     total += u @ core @ vh

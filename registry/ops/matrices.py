@@ -95,6 +95,17 @@ def per_matrix(x: Tensor) -> Tensor:
     return ops.reshape(x, shape=(*ops.shape_of(x), 1, 1))
 
 
+def rounding_level(values: Tensor, ulps: float) -> Tensor:
+    """What a factorisation's rounding can amount to, beside the largest of each line of values."""
+    largest = ops.max(ops.abs(values), axis=(values.ndim - 1,), keepdims=True, allow_empty=True)
+    return largest * (ulps * float(np.finfo(values.dtype).eps))
+
+
+def any_in_line(truths: Tensor) -> Tensor:
+    """Whether each line has a true element, shaped to broadcast against one matrix for each."""
+    return per_matrix(ops.any_(truths, axis=(truths.ndim - 1,), keepdims=False))
+
+
 def well_conditioned(draw: Draw, *shape: int) -> Array:
     """Sample matrices with distinct singular values, and positive definite if they are square."""
     noise, diagonal = draw(*shape, low=-0.4, high=0.4), np.eye(shape[-2], shape[-1])

@@ -16,11 +16,13 @@ from tensorplay.registry.ops.matrices import (
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
+    any_in_line,
     conjugate,
     diagonal_offsets,
     matrix_op,
     matrix_spec,
     per_matrix,
+    rounding_level,
     square_spec,
     well_conditioned,
     with_nan_passing,
@@ -98,11 +100,16 @@ inv: Builder = matrix_op(
 
 
 def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
-    """Golub and Pereyra's formula, which holds while the rank stays the same."""
+    """Golub and Pereyra's formula, which holds if what the cutoff drops is, and stays, 0."""
     a, p, g = node.inputs[0], node.outputs[0], conjugate(grad)
     left, right = adjoint(g) @ p @ adjoint(p), adjoint(p) @ p @ adjoint(g)
     inside = adjoint(p) @ g @ adjoint(p)
-    return [conjugate(left - a @ (p @ left) + right - (right @ p) @ a - inside), None]
+    total = conjugate(left - a @ (p @ left) + right - (right @ p) @ a - inside)
+    values, cutoff = ops.svd(a)[1], ops.abs(node.inputs[1])
+    precision = float(np.finfo(values.dtype).eps)
+    is_dropped = values <= rounding_level(values, ulps=1 / precision) * cutoff[..., None]
+    is_truncated = any_in_line(is_dropped & (values > rounding_level(values, precision**-0.5)))
+    return [ops.undefined_where(is_truncated, total), None]
 
 
 # The second input is the fraction of the largest singular value below which the others count as 0.
@@ -138,7 +145,10 @@ def _cofactors(a: Array) -> Array:
 def _cofactors_gradient(node: Node, grad: Tensor) -> list[Tensor]:
     c, inverse = node.outputs[0], inv(*node.inputs).mT
     total = ops.sum(grad * c, axis=(c.ndim - 2, c.ndim - 1), keepdims=True)
-    return [total * inverse - c @ grad.mT @ inverse]
+    # The two terms cancel, and of a matrix that is singular but for rounding nothing is left.
+    values = ops.svd(*node.inputs)[1]
+    is_singular = any_in_line(values <= rounding_level(values, ulps=8))
+    return [ops.undefined_where(is_singular, total * inverse - c @ grad.mT @ inverse)]
 
 
 cofactors: Builder = matrix_op(

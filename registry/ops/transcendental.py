@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
@@ -11,13 +12,17 @@ from tensorplay.registry.declare import Builder
 from tensorplay.registry.ops.elementwise import POSITIVE, WITHIN_ONE, from_ufunc
 
 
-def log_argument(x: Tensor) -> Tensor:
-    """x, but NaN where it is negative.
+def undefined_where(condition: Tensor, x: Tensor) -> Tensor:
+    """x, but NaN where a formula would otherwise pass off a number as a derivative.
 
-    There 1/x would pass for the slope of a logarithm that has none. Adding the NaN, and not
-    selecting it, carries it to every order.
+    Multiplying by the NaN, and not selecting it, carries it to every order.
     """
-    return x if x.dtype.kind == "c" else x + ops.where(x < 0, as_type(np.nan, x.dtype), 0)
+    return x * ops.where(condition, as_type(np.nan, real_dtype(x.dtype)), 1)
+
+
+def log_argument(x: Tensor) -> Tensor:
+    """x, but NaN where it is negative, and so has no logarithm for 1/x to be the slope of."""
+    return x if x.dtype.kind == "c" else undefined_where(x < 0, x)
 
 
 exp: Builder = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")

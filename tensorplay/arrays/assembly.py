@@ -48,7 +48,7 @@ def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
     """x cut before the given indices, or into a number of pieces as even as can be."""
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
-    if isinstance(indices_or_sections, Iterable):
+    if is_sequence(indices_or_sections):
         cuts = list(as_sizes(indices_or_sections))
     else:
         count, size = _piece_count(indices_or_sections), ops.size_of(x, axis)
@@ -59,7 +59,7 @@ def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
 @builds_nodes
 def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`array_split`, where a number of pieces must divide the axis."""
-    if isinstance(indices_or_sections, Iterable):
+    if is_sequence(indices_or_sections):
         return array_split(x, indices_or_sections, axis)
     x, count = as_tensor(x), _piece_count(indices_or_sections)
     axis = as_axis(axis, x.ndim)
@@ -131,7 +131,7 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
             "counts in a tensor would give a shape that depends on values; pass a NumPy array, or "
             "index with tp.searchsorted(tp.cumsum(counts), tp.arange(total), side='right')"
         )
-    if isinstance(repeats, Tensor) or np.size(repeats) == 1:
+    if isinstance(repeats, Tensor) or as_array(repeats).size == 1:
         count = as_size(repeats if isinstance(repeats, Tensor) else np.ravel(repeats)[0])
         copies = ops.broadcast_to(expand_dims(x, axis + 1), shape=(*before, size, count, *after))
         return ops.reshape(copies, shape=(*before, ops.product([size, count]), *after))
@@ -185,10 +185,14 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
     """x with borders: "constant", or its own elements by "edge", "reflect", "symmetric" or "wrap".
 
     `pad_width` and `constant_values` are one number, (before, after), or such a pair for each axis.
+    `pad_width` may also be a dict from axes to widths.
     """
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise ArgumentError(f"unknown mode {mode!r}; see help(tp.pad)")
     x = as_tensor(x)
+    if isinstance(pad_width, dict):
+        by_axis = {as_axis(axis, x.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
+        pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     settings = zip(_pairs(pad_width, x.ndim), _pairs(constant_values, x.ndim), strict=True)
     for axis, (widths, values) in enumerate(settings):
         (before, after), size = as_sizes(widths), ops.size_of(x, axis)

@@ -38,7 +38,7 @@ def cond(
     """
     predicate = _predicate(pred)
     leaves, operand_structure = flatten(operands)
-    arguments = unflatten(operand_structure, map(as_tensor, leaves))
+    arguments = unflatten(operand_structure, (x if is_weak(x) else as_tensor(x) for x in leaves))
     structures: list[Structure] = []
     returned: list[list[Any]] = []
 

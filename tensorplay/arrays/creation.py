@@ -147,7 +147,7 @@ def linspace(
         start, stop = promote_operands([start, stop], to_linear_algebra_type)
         count = as_size(num)
         steps = ops.iota(shape=(count, *(1,) * max(start.ndim, stop.ndim)))
-        divisor, real = larger(count - int(endpoint), 1), real_dtype(start.dtype)
+        divisor, real = larger(count - bool(endpoint), 1), real_dtype(start.dtype)
         values = start + as_type(steps, real) * ((stop - start) / as_type(divisor, real))
         values = ops.where(steps == divisor, stop, values)
         if dtype is None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.control_flow import scan
 from tensorplay.arrays.sorting import argsort, searchsorted
 from tensorplay.graph.building import builds_nodes
@@ -28,14 +29,19 @@ def interp(
         raise ShapeError(f"xp must be a vector of at least one point, not of shape {xp.shape}")
     fp = ops.shaped_like(as_tensor(fp), xp, "fp")
     if period is not None:
-        period, order = abs(period), argsort(xp % abs(period))
+        period = ops.abs(converted(period, x.dtype))
+        period = ops.require(period, period > 0, error="value", message="the period cannot be 0")
+        order = argsort(xp % period)
         x, xp, fp = x % period, (xp % period)[order], fp[order]
         xp = ops.concat(xp[-1:] - period, xp, xp[:1] + period, axis=0)
         fp = ops.concat(fp[-1:], fp, fp[:1], axis=0)
     upper = ops.minimum(ops.maximum(searchsorted(xp, x, "right"), 1), ops.size_of(xp, 0) - 1)
     lower = ops.maximum(upper - 1, 0)
-    start, width, base = xp[lower], xp[upper] - xp[lower], fp[lower]
-    inside = ops.where(width == 0, fp[upper], base + (x - start) / width * (fp[upper] - base))
+    start, end, first, last = xp[lower], xp[upper], fp[lower], fp[upper]
+    line = first + (x - start) / (end - start) * (last - first)
+    # A piece that has no width or an infinite end has no line, only its ends.
+    ends = ops.where(x == end, last, ops.where(x == start, first, first + last))
+    inside = ops.where(ops.isnan(line) & ~ops.isnan(x), ends, line)
     inside = ops.where(x > xp[-1], fp[-1] if right is None else right, inside)
     return ops.where(x < xp[0], fp[0] if left is None else left, inside)
 
@@ -43,7 +49,7 @@ def interp(
 @builds_nodes
 def polyval(p: Any, x: Any) -> Tensor:
     """The polynomial with the coefficients p, the highest power's first, at x."""
-    p, x = promote_operands([p, x])
+    p, x = promote_operands([p, as_tensor(x)])
     if not p.ndim:
         raise ShapeError("the coefficients must lie along a first axis")
     result = ops.filled_like(x, 0)

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorplay.arrays.standard import API_VERSIONS
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 
@@ -38,6 +40,9 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping
 
 def apply_function(original: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """What `Tensor.__array_function__` does."""
+    if original in (np.ndim, np.size) and len(arguments) == 1 and not options:
+        return getattr(arguments[0], original.__name__)
+    options = {key: value for key, value in options.items() if key != "out" or value is not None}
     namespace = _NAMESPACES.get(original.__module__)
     function = _find(namespace, original.__name__) if namespace else None
     if function is None:

@@ -97,13 +97,13 @@ def at(
 def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
     """The slices of x at `indices` along an axis; of the flattened x if `axis` is None."""
     x = ravel(x) if axis is None else as_tensor(x)
-    return getitem(x, (*[_EVERYTHING] * as_axis(axis or 0, x.ndim), _integers(indices)))
+    return getitem(x, (*[_EVERYTHING] * as_axis(axis or 0, x.ndim), integer_indices(indices)))
 
 
 @builds_nodes
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
     """For each line of x along an axis, its elements at that line's `indices`."""
-    x, indices = ravel(x) if axis is None else as_tensor(x), as_tensor(_integers(indices))
+    x, indices = ravel(x) if axis is None else as_tensor(x), as_tensor(integer_indices(indices))
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices must have {x.ndim} dimensions, not {indices.ndim}")
     chosen = as_axis(axis or 0, x.ndim)
@@ -202,7 +202,7 @@ def _entry(item: Any) -> Any:
     is_fixed = not holds_tensors(item)
     if is_fixed and _is_mask(mask := _index_array(item)) and mask.ndim:
         return mask
-    index = _integers(item)
+    index = integer_indices(item)
     return int(index) if is_fixed and not index.ndim else index
 
 
@@ -214,7 +214,8 @@ def _index_array(item: Any) -> Any:
     return array.astype(INT64) if array.size == 0 and isinstance(item, list | tuple) else array
 
 
-def _integers(item: Any) -> Any:
+def integer_indices(item: Any) -> Any:
+    """An integer tensor or array. An empty list counts as one."""
     index = as_tensor(item) if holds_tensors(item) else _index_array(item)
     if index.dtype.kind == "b":
         raise IndexTypeError(

@@ -23,7 +23,7 @@ def _reduce(build: Callable[..., Tensor], x: Any, axis: Axis, keepdims: bool) ->
     return build(x, axis=sorted(as_axes(axis, x.ndim)), keepdims=bool(keepdims))
 
 
-def _summable(x: Any, dtype: Any) -> Tensor:
+def summable(x: Any, dtype: Any) -> Tensor:
     """x in the type that NumPy sums it in."""
     x = as_tensor(x)
     if dtype is None:
@@ -41,13 +41,13 @@ def _averageable(x: Any, dtype: Any) -> Tensor:
 @builds_nodes
 def sum(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum. Floats are added in compensated blocks, so its error does not grow with length."""
-    return _reduce(ops.sum, _summable(x, dtype), axis, keepdims)
+    return _reduce(ops.sum, summable(x, dtype), axis, keepdims)
 
 
 @builds_nodes
 def prod(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The product. Its derivatives are right where factors are zero."""
-    return _reduce(ops.prod, _summable(x, dtype), axis, keepdims)
+    return _reduce(ops.prod, summable(x, dtype), axis, keepdims)
 
 
 @builds_nodes
@@ -158,7 +158,7 @@ def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
     """Running sums along an axis, after a leading 0 if `include_initial`."""
-    return _running(ops.cumulative_sum, _summable(x, dtype), axis, 0 if include_initial else None)
+    return _running(ops.cumulative_sum, summable(x, dtype), axis, 0 if include_initial else None)
 
 
 @builds_nodes
@@ -166,7 +166,7 @@ def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
     """Running products along an axis, after a leading 1 if `include_initial`."""
-    return _running(ops.cumulative_prod, _summable(x, dtype), axis, 1 if include_initial else None)
+    return _running(ops.cumulative_prod, summable(x, dtype), axis, 1 if include_initial else None)
 
 
 @builds_nodes

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from tensorplay.arrays.arguments import as_size
+from tensorplay.arrays.indexing import integer_indices
+from tensorplay.arrays.reductions import summable
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import BOOL, INT64
+from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -20,13 +22,12 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: Any = None) -> Tensor
     An id outside [0, num_segments) is an error. `num_segments` may be left out if the ids are an
     array.
     """
-    data, ids = as_tensor(data), as_tensor(segment_ids)
-    if num_segments is None and holds_tensors(segment_ids):
-        raise ArgumentError(
-            "give num_segments: the result's shape cannot depend on a tensor's values"
-        )
-    count = as_size(np.max(segment_ids, initial=-1) + 1 if num_segments is None else num_segments)
-    data = as_type(data, INT64) if data.dtype == BOOL else data
+    data, ids = summable(data, None), as_tensor(integer_indices(segment_ids))
+    if num_segments is None:
+        if holds_tensors(segment_ids):
+            raise ArgumentError("give num_segments: a shape cannot depend on a tensor's values")
+        num_segments = int(np.max(segment_ids)) + 1 if ids.size else 0
+    count = as_size(num_segments)
     totals = ops.filled((count, *ops.shape_of(data)[ids.ndim :]), 0, data.dtype)
     return ops.scatter_add(totals, data, ops.check_indices(ids, count, what="segment", wrap=False))
 
@@ -35,7 +36,7 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: Any = None) -> Tensor
 def segment_mean(data: Any, segment_ids: Any, num_segments: Any = None) -> Tensor:
     """`segment_sum` over the number of rows in each segment. An empty one gives NaN."""
     totals = segment_sum(data, segment_ids, num_segments)
-    ids, count = as_tensor(segment_ids), ops.size_of(totals, 0)
+    ids, count = as_tensor(integer_indices(segment_ids)), ops.size_of(totals, 0)
     sizes = segment_sum(ops.filled(ops.shape_of(ids), 1, INT64), ids, count)
     sizes = ops.reshape(sizes, shape=(count, *(1,) * (totals.ndim - 1)))
     return totals / as_type(sizes, totals.dtype)

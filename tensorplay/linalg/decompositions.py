@@ -50,7 +50,10 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
 
 @builds_nodes
 def eigh(x: Any, /) -> EighResult:
-    """The eigenvalues and eigenvectors of the Hermitian part of x."""
+    """The eigenvalues and eigenvectors of the Hermitian part of x.
+
+    Gradients hold for a loss that does not depend on the phase of complex vectors.
+    """
     return EighResult(*ops.eigh(x))
 
 
@@ -62,7 +65,10 @@ def eigvalsh(x: Any, /) -> Tensor:
 
 @builds_nodes
 def qr(x: Any, /, mode: str = "reduced") -> Any:
-    """A unitary Q and an upper triangular R. "complete" makes Q square, and "r" gives R alone."""
+    """A unitary Q and an upper triangular R. "complete" makes Q square, and "r" gives R alone.
+
+    Gradients hold for a loss that does not depend on which basis Q's further columns form.
+    """
     if mode not in ("reduced", "complete", "r"):
         raise ArgumentError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     x = as_matrices(x)
@@ -81,7 +87,11 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
 
 @builds_nodes
 def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    """The singular value decomposition. `full_matrices` makes U and Vh square."""
+    """The singular value decomposition. `full_matrices` makes U and Vh square.
+
+    Gradients hold for a loss that depends neither on the phase of complex vectors, nor on which
+    basis the further vectors of a full decomposition form.
+    """
     u, s, vh = ops.svd(x)
     if not compute_uv:
         return s

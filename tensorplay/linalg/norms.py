@@ -42,10 +42,12 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: An
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
     """A norm of each matrix: "fro", "nuc", or the order 1, 2 or infinity, or their negatives."""
     x = as_matrices(x)
+    if not isinstance(ord, str | Real):
+        raise ArgumentError(f"the order of a matrix norm must be a name or a number, not {ord!r}")
     if ord == "fro":
         result = vector_norm(x, axis=(-2, -1))
     elif ord == "nuc":
-        result = arrays.sum(svdvals(x), axis=-1)
+        result = vector_norm(svdvals(x), axis=-1, ord=1)
     elif ord in (2, -2):
         result = vector_norm(svdvals(x), axis=-1, ord=ord * np.inf)
     elif ord in (1, -1, np.inf, -np.inf):

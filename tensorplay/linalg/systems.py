@@ -42,7 +42,7 @@ def solve(x1: Any, x2: Any, /) -> Tensor:
 
 @builds_nodes
 def solve_triangular(
-    a: Any, b: Any, /, *, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
+    a: Any, b: Any, /, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Tensor:
     """`solve` for a triangular a, as in SciPy. `trans` "T" transposes a, and "C" conjugates too."""
     if trans not in (0, 1, 2, "N", "T", "C"):
@@ -62,7 +62,7 @@ def inv(x: Any, /) -> Tensor:
 
 @builds_nodes
 def det(x: Any, /) -> Tensor:
-    """The determinant. At a singular matrix it has a first derivative, and the second raises."""
+    """The determinant. At a singular matrix it has only a first derivative."""
     return ops.det(x)
 
 
@@ -79,10 +79,13 @@ def expm(x: Any, /) -> Tensor:
 
 
 @builds_nodes
-def pinv(x: Any, /, rtol: Any = None) -> Tensor:
-    """The pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
+def pinv(x: Any, /, rcond: Any = None, *, rtol: Any = None) -> Tensor:
+    """The pseudo-inverse. Singular values up to `rtol` times the largest count as 0.
+
+    `rcond` is NumPy's name for `rtol`. Where that drops a value that is not 0, the gradient is NaN.
+    """
     x = as_matrices(x)
-    return ops.pinv(x, _cutoff(x, rtol))
+    return ops.pinv(x, _cutoff(x, rcond if rtol is None else rtol))
 
 
 @builds_nodes
@@ -139,8 +142,9 @@ def _on_columns(function: Callable[[Tensor], Tensor], b: Any) -> Tensor:
 
 
 def _cutoff(x: Tensor, rtol: Any) -> Tensor:
-    """`rtol`; by default the longer side times the type's precision."""
+    """`rtol`; by default the longer side times the type's precision, and if negative that."""
     dtype = real_dtype(x.dtype)
     if rtol is not None:
-        return converted(rtol, dtype)
+        given = converted(rtol, dtype)
+        return ops.where(given < 0, np.finfo(dtype).eps, given)
     return as_type(larger(*ops.shape_of(x)[-2:]), dtype) * np.finfo(dtype).eps
