@@ -59,7 +59,7 @@ class _Tiles:
         if not self.batch and nominal(self.rows.extent) <= tallest:
             # One block of rows would leave a narrow result with a single task.
             widest = min(widest, max(nominal(self.columns.extent) // 2, 2 * self.tile_columns))
-        self.block_rows = _even_block(self.rows, tallest, self.tile_rows)
+        self.block_rows = _even_block(self.rows, tallest, self.tile_rows, in_pairs=True)
         self.block_columns = _even_block(self.columns, widest, self.tile_columns)
         self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
         self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
@@ -200,10 +200,15 @@ class _Tiles:
         )
 
 
-def _even_block(axis: Axis, largest: int, unit: int) -> int:
-    """A block length of whole units, near `largest`, that leaves no sliver at the axis's end."""
+def _even_block(axis: Axis, largest: int, unit: int, in_pairs: bool = False) -> int:
+    """A block length of whole units, near `largest`, that leaves no sliver at the axis's end.
+
+    `in_pairs` makes the number of blocks even, so that the last does not leave a thread alone.
+    """
     extent = axis.extent.constant
     if extent is None:
         return largest // unit * unit
-    share = -(-extent // -(-extent // largest))
+    count = -(-extent // largest)
+    count += count % 2 if in_pairs and count > 1 else 0
+    share = -(-extent // count)
     return -(-share // unit) * unit
