@@ -178,6 +178,14 @@ def test_integers_wrap_and_never_trap(dtype, compiled_device):
     check_exactly(["pow"], all_pairs(values[values >= 0]), compiled_device)
 
 
+def test_complex_numbers_are_ordered_in_kernels(compiled_device):
+    values = np.array([complex(a, b) for a in (-1, 2, np.nan) for b in (0, 3, np.nan)])
+    names = ["less", "less_equal", "greater", "greater_equal", "maximum", "minimum"]
+    check_exactly(names, all_pairs(values), compiled_device)
+    z = tp.placeholder("complex128", (5,))
+    assert tp.Session(device=compiled_device).plan([tp.sort(z), tp.maximum(z, 1)]).host_nodes == []
+
+
 def test_a_negative_integer_power_in_a_feed(device):
     with pytest.raises(ValueError, match="negative power"):
         evaluate(tp.pow, [2, 2], [1, -1], device=device)

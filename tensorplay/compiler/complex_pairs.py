@@ -4,6 +4,7 @@ In memory a complex tensor is a real one with a last axis of 2, which has NumPy'
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorplay.compiler.emitter import Emitter
@@ -139,15 +140,47 @@ def _test(op: str, joined_by: str) -> Callable[..., Value]:
     return rule
 
 
+def _order(strictly: str, of_ties: str) -> Callable[[Emitter, Pair, Pair], Value]:
+    """NumPy's order: by real parts, then by imaginary ones, and false beside any NaN."""
+
+    def rule(emit: Emitter, x: Pair, y: Pair) -> Value:
+        test = partial(emit.map, dtype=BOOL)
+        has_nan = test("bitwise_or", test("isnan", x.imag), test("isnan", y.imag))
+        by_real = test(
+            "bitwise_and", test(strictly, x.real, y.real), test("bitwise_invert", has_nan)
+        )
+        by_imag = test("bitwise_and", test("equal", x.real, y.real), test(of_ties, x.imag, y.imag))
+        return test("bitwise_or", by_real, by_imag)
+
+    return rule
+
+
+def _extreme(comparison: str) -> Callable[[Emitter, Pair, Pair], Pair]:
+    def rule(emit: Emitter, x: Pair, y: Pair) -> Pair:
+        tests: list[Any] = [_RULES[comparison](emit, x, y), _RULES["isnan"](emit, x)]
+        wins = emit.map("bitwise_or", *tests)
+        return Pair(
+            emit.map("where", wins, x.real, y.real), emit.map("where", wins, x.imag, y.imag)
+        )
+
+    return rule
+
+
 _RULES: dict[str, Callable[..., Lowered]] = {
     "abs": lambda emit, z: emit.map("hypot", z.real, z.imag),
     "conj": lambda emit, z: Pair(z.real, emit.map("negative", z.imag)),
     "divide": _divide,
     "equal": _test("equal", "bitwise_and"),
+    "greater": _order("greater", "greater"),
+    "greater_equal": _order("greater", "greater_equal"),
     "imag": lambda emit, z: z.imag,
     "isfinite": _test("isfinite", "bitwise_and"),
     "isinf": _test("isinf", "bitwise_or"),
     "isnan": _test("isnan", "bitwise_or"),
+    "less": _order("less", "less"),
+    "less_equal": _order("less", "less_equal"),
+    "maximum": _extreme("greater_equal"),
+    "minimum": _extreme("less_equal"),
     "not_equal": _test("not_equal", "bitwise_or"),
     "real": lambda emit, z: z.real,
 }
