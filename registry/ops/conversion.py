@@ -9,6 +9,7 @@ import numpy as np
 from tensorplay.graph.dtypes import Array, DType, extremes, real_dtype
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
+from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import Derivative, rule, samples_of
@@ -71,6 +72,11 @@ conj: Builder = built_in(
     gradient=rule(lambda g, x, y: conj(g)),
     samples=samples_of(1),
 )
+
+
+def conjugate(x: Tensor) -> Tensor:
+    """The conjugate, of real numbers too."""
+    return conj(x) if x.dtype.kind == "c" else x
 
 
 def _complex(re: Array, im: Array) -> Array:

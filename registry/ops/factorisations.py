@@ -18,21 +18,21 @@ from tensorplay.graph.shapes import TensorSpec, must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder
-from tensorplay.registry.op import Draw, GradientRule, NoGradient, Sample, sample
+from tensorplay.registry.op import GradientRule, NoGradient
+from tensorplay.registry.ops.conversion import conjugate
 from tensorplay.registry.ops.matrices import (
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     as_row,
-    conjugate,
     diagonal_offsets,
     hermitian_part,
     matrix_op,
+    matrix_samples,
     matrix_spec,
     rounding_level,
     smaller_side,
     square_spec,
-    well_conditioned,
     with_nan_passing,
 )
 from tensorplay.registry.request import current_request
@@ -45,10 +45,6 @@ def _conjugated(formula: Callable[..., Tensor]) -> GradientRule:
 def _of_hermitian_part(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     """Reading both triangles alike makes the gradient symmetric, and true of every element."""
     return with_nan_passing(lambda a: function(a / 2 + np.conj(a).mT / 2))
-
-
-def _samples(shapes: Any) -> Callable[[Draw], list[Sample]]:
-    return lambda draw: [sample(well_conditioned(draw, *shape)) for shape in shapes]
 
 
 def _triangle_with_half_diagonal(x: Tensor, depth: Tensor) -> Tensor:
@@ -75,7 +71,7 @@ cholesky: Builder = matrix_op(
     compute=_of_hermitian_part(np.linalg.cholesky),
     infer=square_spec,
     gradient=_conjugated(_cholesky_gradient),
-    samples=_samples(SQUARE_SAMPLE_SHAPES),
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
@@ -100,7 +96,7 @@ qr = matrix_op(
     compute=np.linalg.qr,
     infer=_infer_qr,
     gradient=_conjugated(_qr_gradient),
-    samples=_samples(SAMPLE_SHAPES),
+    samples=matrix_samples(SAMPLE_SHAPES),
 )
 
 # A unitary matrix whose first columns span those of its input.
@@ -109,7 +105,7 @@ complete_basis: Builder = matrix_op(
     compute=lambda a: np.linalg.qr(a, mode="complete").Q,
     infer=lambda a: TensorSpec((*matrix_spec(a).shape[:-1], a.shape[-2]), a.dtype),
     gradient=NoGradient("the basis that it chooses is arbitrary"),
-    samples=_samples(SAMPLE_SHAPES),
+    samples=matrix_samples(SAMPLE_SHAPES),
 )
 
 
@@ -151,7 +147,7 @@ eigh = matrix_op(
     compute=_of_hermitian_part(np.linalg.eigh),
     infer=_infer_eigh,
     gradient=_conjugated(_eigh_gradient),
-    samples=_samples(SQUARE_SAMPLE_SHAPES),
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
@@ -189,5 +185,5 @@ svd = matrix_op(
     compute=with_nan_passing(lambda a: np.linalg.svd(a, full_matrices=False)),
     infer=_infer_svd,
     gradient=_conjugated(_svd_gradient),
-    samples=_samples([*SAMPLE_SHAPES, (2, 4)]),
+    samples=matrix_samples([*SAMPLE_SHAPES, (2, 4)]),
 )

@@ -1,6 +1,6 @@
 """What the linear-algebra families share. They run on the host, over the last two axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import built_in
-from tensorplay.registry.op import Draw, Kind
+from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.promotion import to_linear_algebra_type
 
 
@@ -64,14 +64,9 @@ def with_nan_passing(function: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
-def conjugate(x: Tensor) -> Tensor:
-    """The conjugate, of real numbers too."""
-    return ops.conj(x) if x.dtype.kind == "c" else x
-
-
 def adjoint(x: Tensor) -> Tensor:
     """The conjugate transpose."""
-    return conjugate(x).mT
+    return ops.conjugate(x).mT
 
 
 def hermitian_part(x: Tensor) -> Tensor:
@@ -110,6 +105,11 @@ def well_conditioned(draw: Draw, *shape: int) -> Array:
     """Sample matrices with distinct singular values, and positive definite if they are square."""
     noise, diagonal = draw(*shape, low=-0.4, high=0.4), np.eye(shape[-2], shape[-1])
     return noise + (diagonal * np.arange(2, 2 + 2 * shape[-1], 2)).astype(np.result_type(noise, 1))
+
+
+def matrix_samples(shapes: Sequence[tuple[int, ...]]) -> Callable[[Draw], list[Sample]]:
+    """Samples for an op of one matrix."""
+    return lambda draw: [sample(well_conditioned(draw, *shape)) for shape in shapes]
 
 
 SQUARE_SAMPLE_SHAPES = [(2, 3, 3), (1, 1), (0, 2, 2), (0, 0)]

@@ -12,14 +12,15 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import Draw, Sample, sample
+from tensorplay.registry.ops.conversion import conjugate
 from tensorplay.registry.ops.matrices import (
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     any_in_line,
-    conjugate,
     diagonal_offsets,
     matrix_op,
+    matrix_samples,
     matrix_spec,
     per_matrix,
     rounding_level,
@@ -27,11 +28,6 @@ from tensorplay.registry.ops.matrices import (
     well_conditioned,
     with_nan_passing,
 )
-
-
-def square_samples(draw: Draw) -> list[Sample]:
-    """Samples for an op of one square matrix."""
-    return [sample(well_conditioned(draw, *shape)) for shape in SQUARE_SAMPLE_SHAPES]
 
 
 def _infer_solution(a: TensorSpec, b: TensorSpec, **_: Any) -> TensorSpec:
@@ -95,7 +91,7 @@ inv: Builder = matrix_op(
     compute=np.linalg.inv,
     infer=square_spec,
     gradient=lambda node, grad: [-node.outputs[0].mT @ grad @ node.outputs[0].mT],
-    samples=square_samples,
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
@@ -129,7 +125,7 @@ det: Builder = matrix_op(
     compute=np.linalg.det,
     infer=lambda a: TensorSpec(square_spec(a).shape[:-2], a.dtype),
     gradient=lambda node, grad: [per_matrix(grad) * cofactors(*node.inputs)],
-    samples=square_samples,
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
@@ -156,7 +152,7 @@ cofactors: Builder = matrix_op(
     compute=with_nan_passing(_cofactors),
     infer=square_spec,
     gradient=_cofactors_gradient,
-    samples=square_samples,
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
@@ -176,7 +172,7 @@ slogdet = matrix_op(
     compute=np.linalg.slogdet,
     infer=_infer_slogdet,
     gradient=_slogdet_gradient,
-    samples=square_samples,
+    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 

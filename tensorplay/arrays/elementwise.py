@@ -164,8 +164,7 @@ def imag(x: Any, /) -> Tensor:
 @builds_nodes
 def conj(x: Any, /) -> Tensor:
     """The complex conjugate."""
-    x = as_tensor(x)
-    return ops.conj(x) if x.dtype.kind == "c" else x
+    return ops.conjugate(as_tensor(x))
 
 
 @builds_nodes
