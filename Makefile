@@ -25,6 +25,7 @@ lint: $(VENV)/ready
 
 benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/aggregation.py
+	$(BIN)/python benchmarks/derivatives.py
 	.venv-peers/bin/python benchmarks/compare.py
 
 $(VENV)/ready: EXTRAS := pocl,demo,dev

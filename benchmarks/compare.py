@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import workloads
 
-WORKLOADS = ["chain", "mlp"]
+WORKLOADS = ["chain", "mlp", "per_example"]
 LIBRARIES = ["tensorplay", "jax"]
 # A training step's later results show that its updates agree too.
 COMPARED_CALL = 5
@@ -59,7 +59,7 @@ def compare(workload, rounds, seconds):
     ours, theirs = (statistics.median(t for m in runs for t in m.calls) for runs in by_library)
     firsts = (statistics.median(m.first_result for m in runs) for runs in by_library)
     print(
-        f"{workload:<10}{ours * 1e3:>11.2f} ms{theirs * 1e3:>9.2f} ms{theirs / ours:>9.2f}x",
+        f"{workload:<12}{ours * 1e3:>11.2f} ms{theirs * 1e3:>9.2f} ms{theirs / ours:>9.2f}x",
         *(f"{first:>14.2f} s" for first in firsts),
         sep="",
         flush=True,
@@ -73,7 +73,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="processes for each library")
     parser.add_argument("--seconds", type=float, default=2, help="of calls in each process")
     options = parser.parse_args()
-    print(f"{'workload':<10}{'TensorPlay':>14}{'JAX':>12}{'speed-up':>10}", end="")
+    print(f"{'workload':<12}{'TensorPlay':>14}{'JAX':>12}{'speed-up':>10}", end="")
     print(f"{'first result':>16}{'JAX first':>16}")
     chosen = [options.only] if options.only else WORKLOADS
     speed_ups = [compare(workload, options.rounds, options.seconds) for workload in chosen]

@@ -49,3 +49,15 @@ def mlp(layers, images, labels):
         return [np.asarray(loss)]
 
     return train
+
+
+def per_example(layers, images, labels):
+    def loss_of(parameters, x, label):
+        for weight, bias in parameters:
+            logits = x @ weight + bias
+            x = jax.nn.relu(logits)
+        return -jax.nn.log_softmax(logits)[label]
+
+    function = jax.jit(jax.vmap(jax.grad(loss_of), (None, 0, 0)))
+    parameters = jax.tree.map(jnp.array, layers)
+    return lambda: list(map(np.asarray, jax.tree.leaves(function(parameters, images, labels))))

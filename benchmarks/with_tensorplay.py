@@ -28,3 +28,17 @@ def mlp(layers, images, labels):
         step = tp.optim.Adam(LEARNING_RATE).minimize(loss)
     train = Session(graph).compile([loss, step], [x, y])
     return lambda: train(images, labels)[:1]
+
+
+def per_example(layers, images, labels):
+    def gradient(hidden, label):
+        for weight, bias in zip(variables[::2], variables[1::2], strict=True):
+            logits = hidden @ weight + bias
+            hidden = tp.nn.relu(logits)
+        return tp.gradients(tp.nn.cross_entropy(logits, label), variables)
+
+    with tp.Graph() as graph:
+        x, y = tp.placeholder("float32", images.shape), tp.placeholder("int32", labels.shape)
+        variables = [tp.Variable(array) for layer in layers for array in layer]
+        fetches = tp.vmap(gradient)(x, y)
+    return partial(Session(graph).compile(fetches, [x, y]), images, labels)

@@ -21,3 +21,8 @@ def mlp(batch=128, sizes=(784, 512, 256, 10)):
     ]
     images = rng.normal(size=(batch, sizes[0])).astype("float32")
     return layers, images, rng.integers(0, sizes[-1], batch).astype("int32")
+
+
+def per_example():
+    """A small network and a batch, for the gradient of each example's own loss."""
+    return mlp(batch=256, sizes=(64, 64, 32, 10))

@@ -63,6 +63,10 @@ class ArgumentTypeError(TensorPlayError, TypeError):
     """An argument, or a tensor's element type, is of the wrong kind."""
 
 
+class ImmutableError(ArgumentTypeError):
+    """Something was assigned into a tensor."""
+
+
 class ShapeError(TensorPlayError, ValueError):
     """Shapes do not fit together."""
 
@@ -112,3 +116,11 @@ class LoopCapacityError(OutOfMemoryError):
 
 class GradientNotRegisteredError(TensorPlayError, LookupError):
     """An op on a differentiated path has neither a gradient rule nor a reason for having none."""
+
+
+class ForwardModeError(TensorPlayError, NotImplementedError, ValueError):
+    """A gradient rule gives no forward mode, since it is not linear in its gradient."""
+
+
+class AnomalyError(TensorPlayError, FloatingPointError, RuntimeError):
+    """Under `detect_anomaly`, a run would have given or assigned a NaN or an infinity."""

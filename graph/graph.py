@@ -10,6 +10,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
+from tensorplay.graph.modes import grad_enabled
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
 from tensorplay.graph.scope import checked_name, current_scope
 from tensorplay.graph.shapes import TensorSpec
@@ -43,6 +44,10 @@ class Graph:
     def variables(self) -> list[Tensor]:
         """Every variable, oldest first."""
         return [node.outputs[0] for node in self.nodes if node.op == VARIABLE]
+
+    def _nodes_from(self, start: int) -> list[Node]:
+        """`nodes[start:]`, in time that does not grow with `start`."""
+        return list(itertools.islice(reversed(self._nodes.values()), len(self) - start))[::-1]
 
     def finalize(self) -> None:
         """Refuse further nodes, so that a loop cannot grow the graph by accident."""
@@ -115,6 +120,15 @@ class Graph:
             self._next_suffix.pop(name.rpartition("_")[0], None)
 
 
+class ScratchGraph(Graph):
+    """The library's own graph for one job. It may use any other's tensors, and adds to none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Its streams and loops may run beside those of a user's graph, which count from 1.
+        self._counts.update(stream=2**32, loop=2**32)
+
+
 _default = Graph()
 
 
@@ -147,13 +161,19 @@ def append_node(
     subgraphs: Sequence[Subgraph] = (),
     name: str | None = None,
     outputs: Sequence[Tensor] | None = None,
+    model: Node | None = None,
 ) -> Node:
-    """Add a node. `outputs` supplies blank instances, for subclasses of Tensor."""
+    """Add a node, which stands for `model` if there is one.
+
+    `outputs` supplies blank instances, for subclasses of Tensor.
+    """
     if graph._finalized:
         raise StateError("the graph is finalized; build every node before graph.finalize()")
     for tensor in inputs:
         require_visible(tensor, graph)
     scope = current_scope.get()
+    model = model or scope.model
+    located = scope.origin or model
     tensors = tuple(outputs or (object.__new__(Tensor) for _ in specs))
     with graph._lock:
         node = Node(
@@ -164,8 +184,9 @@ def append_node(
             attrs=MappingProxyType(dict(attrs)),
             subgraphs=tuple(subgraphs),
             device=scope.device,
-            gradient_of=scope.gradient_of,
-            source=scope.origin.source if scope.origin else user_source(),
+            gradient_of=scope.gradient_of or (model and model.gradient_of),
+            source=located.source if located else user_source(),
+            no_grad=model.no_grad if model else not grad_enabled.get(),
             graph=graph,
             serial=next(_serials),
             origin=scope.origin,
@@ -176,19 +197,24 @@ def append_node(
     return node
 
 
+def is_visible(tensor: Tensor, graph: Graph) -> bool:
+    """Whether `tensor` belongs to `graph` or to a graph around it."""
+    while graph is not tensor.graph and graph.parent is not None:
+        graph = graph.parent
+    return graph is tensor.graph or (isinstance(graph, ScratchGraph) and not tensor.graph.parent)
+
+
 def require_visible(tensor: Tensor, graph: Graph) -> None:
-    """Raise unless `tensor` belongs to `graph` or to a graph around it."""
-    enclosing: Graph | None = graph
-    while enclosing is not None:
-        if enclosing is tensor.graph:
-            return
-        enclosing = enclosing.parent
+    """Raise unless a node of `graph` can have `tensor` as an input."""
+    if is_visible(tensor, graph):
+        return
     described = f"{tensor.name!r} (built at {tensor.node.source})"
     if current_scope.get().is_expansion:
         raise ArgumentError(f"an expansion cannot close over {described}; pass it as an input")
     if root_of(tensor.graph) is root_of(graph):
         raise ArgumentError(
-            f"{described} exists only inside a control-flow body; return it from the body"
+            f"{described} exists only inside a control-flow body, a vmap or a checkpoint; "
+            "pass it in as an argument, or return it from the body"
         )
     raise ArgumentError(
         f"{described} belongs to another graph; build everything under one `with graph:`"

@@ -1,6 +1,6 @@
 """Values nested in lists, tuples and dicts."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from tensorplay.graph.errors import ArgumentError
@@ -65,3 +65,9 @@ def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     if keys is not None:
         return dict(zip(keys, items, strict=True))
     return container(*items) if hasattr(container, "_fields") else container(items)
+
+
+def mapped(function: Callable[[Any], Any], nested: Any) -> Any:
+    """`nested` with `function` applied to each leaf."""
+    leaves, structure = flatten(nested)
+    return unflatten(structure, list(map(function, leaves)))

@@ -31,6 +31,8 @@ class Node:
     device: str | None
     gradient_of: Node | None
     source: Source
+    # Whether it was built under `no_grad`, so that no derivative passes through it.
+    no_grad: bool
     graph: Graph
     # Rises with time across all graphs, so sorting by it is a topological order.
     serial: int

@@ -24,6 +24,8 @@ class Scope(NamedTuple):
     device: str | None = None
     gradient_of: Node | None = None
     origin: Node | None = None
+    # The node that new ones are made in place of. They take its line and its grad mode.
+    model: Node | None = None
     # The trip counters of the loops whose bodies are being built, outermost first.
     trips: tuple[Tensor, ...] = ()
     is_expansion: bool = False

@@ -1,8 +1,9 @@
 """Where in the user's program something was built."""
 
+import inspect
 import sys
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # NumPy and contextlib call back into the library, so their frames are not the user's either.
 _NOT_THE_USER = frozenset({"tensorplay", "numpy", "contextlib"})
@@ -20,10 +21,27 @@ class Source(NamedTuple):
 
 def user_source() -> Source:
     """The innermost line on the stack that is outside the library."""
+    frame = _user_frame()
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_package() -> str:
+    """The top-level package of that line."""
+    return _package_of(_user_frame())
+
+
+def definition_of(function: Any) -> Source | None:
+    """Where a function was written, looking through decorators and `partial`."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return code and Source(code.co_filename, code.co_firstlineno)
+
+
+def _user_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
     while frame.f_back is not None and _package_of(frame) in _NOT_THE_USER:
         frame = frame.f_back
-    return Source(frame.f_code.co_filename, frame.f_lineno)
+    return frame
 
 
 def _package_of(frame: FrameType) -> str:

@@ -1,13 +1,16 @@
 """Tracing a Python function into a body, and building a body's nodes again elsewhere."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.graph import Graph, append_node, require_visible
+from tensorplay.graph.nesting import flatten
 from tensorplay.graph.node import PARAMETER, Node, Subgraph
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
 
 Substitution = dict[Tensor, Tensor]
 # Builds a node's stand-in from the stand-ins of its inputs, and returns its outputs.
@@ -60,20 +63,41 @@ def copy_node(node: Node, inputs: list[Tensor], rebuild: Rebuild | None = None) 
         bodies = [_copy_body(body, outer, rebuild or copy_node) for body in node.subgraphs]
         inputs = inputs[: len(explicit_inputs(node))] + captures_of(bodies)
     specs = [output.spec for output in node.outputs]
-    copy = append_node(current_graph(), node.op, inputs, specs, node.attrs, subgraphs=bodies)
-    return copy.outputs
+    graph = current_graph()
+    return append_node(
+        graph, node.op, inputs, specs, node.attrs, subgraphs=bodies, model=node
+    ).outputs
 
 
 def call(
     body: Subgraph, arguments: Sequence[Tensor], outer: Substitution, rebuild: Rebuild = copy_node
 ) -> list[Tensor]:
-    """The body's results for `arguments`, built in the current graph.
+    """The body's results for `arguments`, and no node that they do not need, in the current graph.
 
     `outer` holds a stand-in for each capture.
     """
     substitution = outer | dict(zip(body.parameters, arguments, strict=True))
-    replay(body.nodes, substitution, rebuild)
+    replay(ancestors(body.results, cut=set(body.captures)), substitution, rebuild)
     return [substitution[result] for result in body.results]
+
+
+def call_in_place(
+    body: Subgraph, arguments: Sequence[Tensor] = (), rebuild: Rebuild = copy_node
+) -> list[Tensor]:
+    """`call`, where the tensors that the body closes over are still to be had."""
+    return call(body, arguments, {tensor: tensor for tensor in body.captures}, rebuild)
+
+
+def trace_nested(function: Callable[..., Any], specs: Sequence[TensorSpec]) -> tuple[Subgraph, Any]:
+    """`trace` for a function whose tensors nest, and the structure that they have."""
+    structures = []
+
+    def flat(*parameters: Tensor) -> list[Tensor]:
+        leaves, structure = flatten(function(*parameters))
+        structures.append(structure)
+        return leaves
+
+    return trace(flat, specs), structures[0]
 
 
 def _copy_body(body: Subgraph, outer: Substitution, rebuild: Rebuild) -> Subgraph:

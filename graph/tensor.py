@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from tensorplay.graph.dtypes import DType
-from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.errors import ArgumentTypeError, ImmutableError
 from tensorplay.graph.shapes import Shape, TensorSpec, element_count
 
 if TYPE_CHECKING:
@@ -223,7 +223,7 @@ class Tensor:
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise ArgumentTypeError(
+        raise ImmutableError(
             "a tensor cannot be changed; write x = x.at[i].set(v), "
             "or for a variable, x.assign(x.at[i].set(v))"
         )

@@ -10,11 +10,20 @@ from tensorplay.graph.graph import Graph
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
-from tensorplay.graph.source import user_source
-from tensorplay.graph.subgraphs import trace
+from tensorplay.graph.source import user_package, user_source
+from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import apply_op, as_tensor
-from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Op, Promotion, Sample
+from tensorplay.registry.op import (
+    BUILT_IN,
+    Draw,
+    GradientRule,
+    Kind,
+    NoGradient,
+    Op,
+    Promotion,
+    Sample,
+)
 from tensorplay.registry.promotion import keep_types, promoted
 from tensorplay.registry.table import (
     add_op,
@@ -65,7 +74,14 @@ def declare_op(
             checked_callable(function, what)
     kind = Kind.ELEMENTWISE if elementwise else Kind.OPAQUE
     return built_in(
-        name, kind, compute=compute, infer=infer, expand=expand, ordered=ordered, on_host=True
+        name,
+        kind,
+        compute=compute,
+        infer=infer,
+        expand=expand,
+        ordered=ordered,
+        on_host=True,
+        provider=user_package(),
     )
 
 
@@ -83,6 +99,7 @@ def built_in(
     ordered: bool = False,
     on_host: bool = False,
     doc: str | None = None,
+    provider: str = BUILT_IN,
 ) -> Builder:
     """Declare an op with all that the library's own have. See `Op` for the fields."""
     op = Op(
@@ -97,6 +114,7 @@ def built_in(
         primitive=expand is None and not on_host,
         samples=samples,
         source=user_source(),
+        provider=provider,
     )
     add_op(op)
     if isinstance(gradient, NoGradient):
@@ -121,7 +139,8 @@ def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:
 def expand_node(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The outputs of a composite's expansion on `inputs`, built in the current graph."""
     expand = find_op(node.op).expand
-    assert expand is not None
+    if expand is None:
+        return call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)))
     return _as_list(_expand(expand, inputs, node.attrs))
 
 

@@ -15,9 +15,12 @@ Promotion: TypeAlias = Callable[[Sequence[OperandType]], Sequence[DType]]
 Draw: TypeAlias = Callable[..., Array]
 GradientRule: TypeAlias = Callable[..., Any]
 
+# The provider of the library's own ops.
+BUILT_IN = "tensorplay"
+
 
 class Kind(Enum):
-    """How an op's elements depend on its inputs'. Masks, fusion and lowering follow from it."""
+    """How an op's elements depend on its inputs'. Masks, batching and fusion follow from it."""
 
     SOURCE = "source"
     ELEMENTWISE = "elementwise"
@@ -27,8 +30,12 @@ class Kind(Enum):
     # Each line along the attribute `axis` depends on that line alone.
     LINEWISE = "linewise"
     CONTRACTION = "contraction"
+    # Each matrix in the last two axes is a problem of its own, and the other axes broadcast.
+    MATRIX = "matrix"
     INDEXING = "indexing"
     STRUCTURED = "structured"
+    # The node holds its own expansion, as a body without parameters.
+    CALL = "call"
     EFFECT = "effect"
     OPAQUE = "opaque"
 
@@ -67,6 +74,13 @@ class Op:
     primitive: bool
     samples: Callable[[Draw], Iterable[Sample]] | None
     source: Source
+    # The package that declared it.
+    provider: str
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether its nodes can be replaced by an expansion."""
+        return self.expand is not None or self.kind is Kind.CALL
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ be 0/0.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from tensorplay.graph.modes import setting
 from tensorplay.graph.tensor import Tensor
 
 
@@ -20,3 +22,15 @@ class Request(NamedTuple):
 
 
 current_request: ContextVar[Request] = ContextVar("request")
+
+_NO_REQUEST = Request([], [], sum)  # type: ignore[arg-type]
+
+
+def is_inside_rule() -> bool:
+    """Whether a rule is running, in which complex gradients are conjugated."""
+    return current_request.get(_NO_REQUEST) is not _NO_REQUEST
+
+
+def outside_rules() -> AbstractContextManager[None]:
+    """Run a user's function with the user's conventions, even if a rule is what calls it."""
+    return setting(current_request, _NO_REQUEST)

@@ -8,7 +8,8 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from tensorplay.registry.op import GradientRule, NoGradient, Op
+from tensorplay.graph.modes import setting
+from tensorplay.registry.op import BUILT_IN, GradientRule, NoGradient, Op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +26,9 @@ def add_op(op: Op) -> None:
         raise ArgumentError(f"an op's name must be in snake case, like 'my_op', not {op.name!r}")
     holder = _ops.setdefault(op.name, op)
     if holder is not op:
-        owner = "TensorPlay" if _is_built_in(holder) else f"the op declared at {holder.source}"
+        owner = (
+            "TensorPlay" if holder.provider == BUILT_IN else f"the op declared at {holder.source}"
+        )
         raise ArgumentError(f"the op name {op.name!r} is taken by {owner}; choose another")
 
 
@@ -77,6 +80,16 @@ def override_gradient(rules: Mapping[str, GradientRule]) -> AbstractContextManag
     )
 
 
+def without_overrides() -> AbstractContextManager[None]:
+    """Use the ops' own rules inside the `with` block."""
+    return setting(_overrides, {})
+
+
+def has_built_in_rule(name: str) -> bool:
+    """Whether the op, and the rule that is in force for it, are the library's own."""
+    return find_op(name).provider == BUILT_IN and name not in _overrides.get()
+
+
 def registered_gradient(name: str) -> GradientRule | NoGradient | None:
     """The op's own rule, its reason for none, or None if it has neither."""
     return _gradients.get(name)
@@ -97,11 +110,8 @@ def checked_callable(function: Function, what: str) -> Function:
 
 @contextmanager
 def _overriding(rules: Mapping[str, GradientRule]) -> Iterator[None]:
-    token = _overrides.set({**_overrides.get(), **rules})
-    try:
+    with setting(_overrides, {**_overrides.get(), **rules}):
         yield
-    finally:
-        _overrides.reset(token)
 
 
 def _set_gradient(name: str, gradient: GradientRule | NoGradient) -> None:
@@ -113,8 +123,3 @@ def _set_gradient(name: str, gradient: GradientRule | NoGradient) -> None:
             f"the op {name!r} {state} already; use tp.registry.override_gradient to replace that"
         )
     _gradients[name] = gradient
-
-
-def _is_built_in(op: Op) -> bool:
-    module = getattr(op.expand, "__module__", None) or ""
-    return op.primitive or module.startswith("tensorplay.")

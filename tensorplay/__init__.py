@@ -8,7 +8,6 @@
 12.0
 """
 
-import importlib as _importlib
 import os as _os
 import typing as _typing
 
@@ -24,16 +23,50 @@ from tensorplay import registry
 from tensorplay.arrays import *
 from tensorplay.arrays import standard as _standard
 from tensorplay.autograd.gradients import gradients
-from tensorplay.graph.errors import GradientNotRegisteredError, TensorPlayError
+from tensorplay.graph.errors import AnomalyError, GradientNotRegisteredError, TensorPlayError
 from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.lazy import lazy_names as _lazy_names
 from tensorplay.graph.scope import device, name_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 
 if _typing.TYPE_CHECKING:
-    from tensorplay import fft, linalg, nn, optim, random, special
+    from tensorplay import autograd, fft, inspect, linalg, nn, optim, random, special, utils
+    from tensorplay.autograd.batching.vmap import vmap
+    from tensorplay.autograd.checkpoint import checkpoint
+    from tensorplay.autograd.custom import custom_gradient
+    from tensorplay.autograd.forward import jvp
+    from tensorplay.autograd.jacobians import (
+        batch_jacobian,
+        hessian,
+        hessian_diagonal,
+        hvp,
+        jacobian,
+    )
+    from tensorplay.autograd.value_and_grad import value_and_grad
     from tensorplay.backends.discovery import devices
     from tensorplay.session import Session
+else:
+    __getattr__, __dir__ = _lazy_names(
+        __name__,
+        ["fft", "inspect", "linalg", "nn", "optim", "random", "special", "utils"],
+        {
+            "autograd.batching.vmap": ["vmap"],
+            "autograd.checkpoint": ["checkpoint"],
+            "autograd.custom": ["custom_gradient"],
+            "autograd.forward": ["jvp"],
+            "autograd.jacobians": [
+                "batch_jacobian",
+                "hessian",
+                "hessian_diagonal",
+                "hvp",
+                "jacobian",
+            ],
+            "autograd.value_and_grad": ["value_and_grad"],
+            "backends.discovery": ["devices"],
+            "session": ["Session"],
+        },
+    )
 
 __version__ = "0.1.0"
 __array_api_version__ = _standard.API_VERSIONS[-1]
@@ -46,20 +79,21 @@ float32, float64 = _np.dtype("float32"), _np.dtype("float64")
 complex64, complex128 = _np.dtype("complex64"), _np.dtype("complex128")
 e, inf, nan, pi, newaxis = _np.e, _np.inf, _np.nan, _np.pi, None
 
-# What loads on first use: sub-namespaces, and the names that bring the compiler with them.
-_NAMESPACES = ("fft", "linalg", "nn", "optim", "random", "special")
-_DEFINED_IN = {"Session": "session", "devices": "backends.discovery"}
-
 __all__ = [
+    "AnomalyError",
     "GradientNotRegisteredError",
     "Graph",
     "Session",
     "Tensor",
     "TensorPlayError",
     "TensorSpec",
+    "autograd",
+    "batch_jacobian",
     "bool",
+    "checkpoint",
     "complex64",
     "complex128",
+    "custom_gradient",
     "default_graph",
     "device",
     "devices",
@@ -68,11 +102,17 @@ __all__ = [
     "float32",
     "float64",
     "gradients",
+    "hessian",
+    "hessian_diagonal",
+    "hvp",
     "inf",
+    "inspect",
     "int8",
     "int16",
     "int32",
     "int64",
+    "jacobian",
+    "jvp",
     "linalg",
     "name_scope",
     "nan",
@@ -87,21 +127,8 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
-]  # fmt: skip
+    "utils",
+    "value_and_grad",
+    "vmap",
+]
 __all__ += _arrays.__all__
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
-
-
-if not _typing.TYPE_CHECKING:  # A type checker would take every misspelling for a lazy name.
-
-    def __getattr__(name):
-        if name in _NAMESPACES:
-            return _importlib.import_module(f"{__name__}.{name}")
-        if name not in _DEFINED_IN:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(_importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
-        globals()[name] = value
-        return value

@@ -9,12 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensorplay.backends import anomalies
 from tensorplay.backends.base import Plan
 from tensorplay.backends.discovery import open_backend
 from tensorplay.backends.supplies import Supplies
-from tensorplay.compiler.program import Program, at_node, is_live, make_program
+from tensorplay.compiler.program import Program, at_node, is_live, make_program, user_node
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import (
+    AnomalyError,
     ArgumentError,
     ArgumentTypeError,
     DeviceError,
@@ -23,7 +25,8 @@ from tensorplay.graph.errors import (
     TensorPlayError,
     locate,
 )
-from tensorplay.graph.graph import Graph, default_graph, require_visible
+from tensorplay.graph.graph import Graph, ScratchGraph, default_graph, require_visible
+from tensorplay.graph.modes import anomalies_detected
 from tensorplay.graph.nesting import flatten, unflatten
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.scope import checked_device_name
@@ -41,6 +44,7 @@ class _Request:
     """A choice of fetches and feeds, resolved."""
 
     program: Program
+    fetches: list[Tensor]
     feeds: list[Tensor]
     # The positions among the fetches of the groups, which give None.
     groups: list[int]
@@ -178,6 +182,26 @@ class Session:
 
     def _execute(self, request: _Request, values: Sequence[Any]) -> list[Any]:
         arrays = list(map(_converted, request.feeds, values))
+        if anomalies_detected.get():
+            return self._run_checked(request, arrays)
+        return self._run(request, arrays)
+
+    def _run_checked(self, request: _Request, arrays: list[Array]) -> list[Any]:
+        """The device looks at the results before it commits, and NumPy finds what went wrong."""
+        with self._lock:
+            try:
+                return self._run(self._request(request.fetches, request.feeds, True), arrays)
+            except AnomalyError as error:
+                program = make_program(request.fetches, request.feeds, anomalies.should_inline)
+                variables = [user_node(n).outputs[0] for n in program.nodes if n.op == VARIABLE]
+                current = self._run(self._request(variables, []), [])
+                feeds = [*arrays, *self._supplies.feeds(program)]
+                state = dict(zip(variables, current, strict=True))
+                raise (
+                    self._exclusively(anomalies.find_anomaly, program, feeds, state) or error
+                ) from None
+
+    def _run(self, request: _Request, arrays: list[Array]) -> list[Any]:
         run = self._backend.run
         if request.program.supplies:
             run = partial(self._supplies.run, run)
@@ -203,30 +227,35 @@ class Session:
                 "the session is closed; run inside its `with` block, or make a new one"
             )
 
-    def _request(self, fetch_keys: Sequence[Any], feed_keys: Sequence[Any]) -> _Request:
+    def _request(
+        self, fetch_keys: Sequence[Any], feed_keys: Sequence[Any], must_be_finite: bool = False
+    ) -> _Request:
         fetches, feeds = list(map(self._tensor, fetch_keys)), list(map(self._tensor, feed_keys))
-        key = (*fetches, None, *feeds)
+        key = (must_be_finite, *fetches, None, *feeds)
         with self._lock:
             self._require_open()
             if key not in self._requests:
-                self._requests[key] = self._prepare(fetches, feeds)
+                self._requests[key] = self._prepare(fetches, feeds, must_be_finite)
                 if len(self._requests) > _MAX_PROGRAMS:
                     self._requests.popitem(last=False)
             self._requests.move_to_end(key)
             return self._requests[key]
 
-    def _prepare(self, fetches: list[Tensor], feeds: list[Tensor]) -> _Request:
+    def _prepare(
+        self, fetches: list[Tensor], feeds: list[Tensor], must_be_finite: bool
+    ) -> _Request:
         seen = set()
         for feed in feeds:
             if feed in seen or feed.node.op == GROUP:
                 problem = "is fed twice" if feed in seen else "has no value, and cannot be fed"
                 raise ArgumentError(f"{feed.name!r} {problem}")
             seen.add(feed)
-        program = make_program(fetches, feeds, self._backend.should_inline)
+        program = make_program(fetches, feeds, self._backend.should_inline, must_be_finite)
         for node in program.nodes[len(feeds) :]:
             if node.origin is not None and is_live(node, program):
                 self._require_placed_here(node.origin)
-        return _Request(program, feeds, [i for i, x in enumerate(fetches) if x.node.op == GROUP])
+        groups = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
+        return _Request(program, fetches, feeds, groups)
 
     def _require_placed_here(self, node: Node) -> None:
         if node.device is None or self._device == "reference":
@@ -244,7 +273,7 @@ class Session:
             return self._graph[key]
         if not isinstance(key, Tensor):
             raise ArgumentTypeError(f"expected a tensor or its name, not {key!r}")
-        if key.graph is not self._graph:
+        if key.graph is not self._graph and not isinstance(key.graph, ScratchGraph):
             require_visible(key, self._graph)
         return key
 

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -18,6 +19,12 @@ _op_numbers = itertools.count()
 def unique(name):
     """A name that no other test has registered."""
     return f"{name}_{next(_op_numbers)}"
+
+
+def here():
+    """The caller's file and line, as messages write them."""
+    frame = inspect.currentframe().f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 class Feeds(dict):

@@ -18,6 +18,8 @@ TESTED_ELSEWHERE = {
     *("default_graph", "device", "devices", "name_scope", "cond", "scan", "while_loop"),
     *("broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type", "nonzero"),
     *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
+    *("AnomalyError", "checkpoint", "custom_gradient", "jvp", "value_and_grad", "vmap"),
+    *("batch_jacobian", "hessian", "hessian_diagonal", "hvp", "jacobian"),
 }
 REAL_ONLY = ("special.", "nn.", "logsumexp")
 ON_THE_HOST = ("linalg.", "fft.", "special.polygamma")

@@ -13,7 +13,8 @@ from tensorplay.registry.table import find_op, registered_gradient
 
 # These have no meaning apart from a session or a body, and have test files of their own.
 WITHOUT_SAMPLES = {"placeholder", "parameter", "variable", "assign", "group", "stream_key"}
-WITHOUT_SAMPLES |= {"cond", "scan", "while_loop", "loop_capacity"}
+WITHOUT_SAMPLES |= {"cond", "scan", "while_loop", "loop_capacity", "add_to_grad", "zero_grad"}
+WITHOUT_SAMPLES |= {"checkpoint", "custom_gradient", "differentiated_once"}
 SAMPLED = [op for op in BUILT_IN_OPS if op.name not in WITHOUT_SAMPLES]
 DIFFERENTIABLE = [op for op in SAMPLED if not isinstance(registered_gradient(op.name), NoGradient)]
 OTHER_TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "complex64"]
@@ -24,7 +25,7 @@ def each(ops):
 
 
 def has_gradient_or_reason(op):
-    return registered_gradient(op.name) is not None or op.expand is not None
+    return registered_gradient(op.name) is not None or op.is_composite
 
 
 def generator(op):

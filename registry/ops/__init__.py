@@ -5,6 +5,7 @@ These builders are strict: axes are counted from the front, and attributes have 
 """
 
 from tensorplay.registry.ops.arithmetic import *
+from tensorplay.registry.ops.calls import *
 from tensorplay.registry.ops.contraction import *
 from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *

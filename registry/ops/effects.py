@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorplay.graph.dtypes import BOOL, Array
 from tensorplay.graph.errors import (
+    AnomalyError,
     ArgumentError,
     ConversionError,
     LoopCapacityError,
@@ -21,6 +22,8 @@ from tensorplay.registry.op import Kind, NoGradient, sample
 
 ASSIGN = "assign"
 REQUIRE = "require"
+ADD_TO_GRAD = "add_to_grad"
+ZERO_GRAD = "zero_grad"
 MAX_DETAILS = 2
 
 _ERRORS = {
@@ -28,6 +31,7 @@ _ERRORS = {
     "value": ArgumentError,
     "conversion": ConversionError,
     "capacity": LoopCapacityError,
+    "anomaly": AnomalyError,
 }
 
 
@@ -56,6 +60,20 @@ built_in(
     infer=lambda *inputs: TensorSpec((), BOOL),
     gradient=NoGradient("it has no value"),
 )
+
+
+def _on_accumulator(name: str) -> Builder:
+    """An op whose first input is a variable's `.grad`. A run joins them into one assignment."""
+    return built_in(
+        name,
+        Kind.EFFECT,
+        infer=lambda accumulator, *term: accumulator,
+        gradient=NoGradient("it only changes a variable's .grad"),
+    )
+
+
+add_to_grad: Builder = _on_accumulator(ADD_TO_GRAD)
+zero_grad: Builder = _on_accumulator(ZERO_GRAD)
 
 
 def failure(attrs: Mapping[str, Any], details: Iterable[int]) -> TensorPlayError:

@@ -65,6 +65,8 @@ def rule(derivative: Derivative) -> GradientRule:
         terms = derivative(grad, *node.inputs, node.outputs[0])
         return terms if isinstance(terms, list) else [terms]
 
+    # Messages then point at the formula, and not at this adapter.
+    gradient.__wrapped__ = derivative  # type: ignore[attr-defined]
     return gradient
 
 

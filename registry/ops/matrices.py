@@ -17,7 +17,7 @@ from tensorplay.registry.promotion import to_linear_algebra_type
 
 def matrix_op(name: str, **fields: Any) -> Callable[..., Any]:
     """Declare a host op on floating-point matrices."""
-    return built_in(name, Kind.OPAQUE, promote=to_linear_algebra_type, on_host=True, **fields)
+    return built_in(name, Kind.MATRIX, promote=to_linear_algebra_type, on_host=True, **fields)
 
 
 def matrix_spec(a: TensorSpec) -> TensorSpec:

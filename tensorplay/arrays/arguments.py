@@ -22,6 +22,11 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Iterable) and getattr(value, "shape", None) != ()
 
 
+def is_array(value: Any) -> bool:
+    """Whether `value` is a tensor, or an array or scalar of NumPy's or of a library like it."""
+    return hasattr(value, "__array__") and not isinstance(value, type | str)
+
+
 def as_size(size: Any) -> Size:
     """An int, or a scalar integer tensor as int64."""
     if isinstance(size, Tensor):

@@ -1,17 +1,22 @@
 """State that a session keeps between runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, as_array, frozen_copy, is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import append_node, root_of
+from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.node import VARIABLE
+from tensorplay.graph.scope import Scope, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, GROUP, as_tensor, holds_tensors
 
@@ -34,12 +39,27 @@ class Variable(Tensor):
         """Whether an optimiser updates it by default."""
         return bool(self.node.attrs["trainable"])
 
+    @property
+    def grad(self) -> "Variable | None":
+        """The variable in which `tp.autograd.backward` adds up gradients; None unless floating.
+
+        It is made on first use, starts at zero, and is named after this one: `w/grad`.
+        """
+        if not is_inexact(self.dtype):
+            return None
+        name = f"{self.name}/grad"
+        with self.graph._lock, setting(current_scope, Scope(self.graph, device=self.device)):
+            held = self.graph._find(name)
+            if isinstance(held, Variable) and held.spec == self.spec and not held.trainable:
+                return held
+            return Variable(np.zeros_like(self.node.attrs["value"]), name, trainable=False)
+
     @builds_nodes
     def assign(self, value: Any) -> Tensor:
         """The new value. A run that needs this tensor gives the variable that value."""
         if current_graph().parent is not None:
             raise StateError(
-                "a variable cannot be assigned inside control flow; "
+                "a variable cannot be assigned inside control flow, vmap or checkpoint; "
                 "return the new value from the body and assign it outside"
             )
         return ops.assign(self, converted(value, self.dtype))
@@ -72,6 +92,24 @@ def variable(value: Any, name: str | None, trainable: bool, instance: Any) -> No
     attrs = {"value": array, "trainable": trainable}
     graph = root_of(current_graph())
     append_node(graph, VARIABLE, (), [spec], attrs, name=name, outputs=[instance()])
+
+
+def trainable_behind(tensors: Iterable[Tensor]) -> list[Variable]:
+    """The trainable floating variables that the tensors are computed from."""
+    outputs = (node.outputs[0] for node in ancestors(tensors))
+    return [x for x in outputs if isinstance(x, Variable) and x.trainable and is_inexact(x.dtype)]
+
+
+def variables_of(model: Any) -> list[Variable]:
+    """An argument that is a variable, several, or something with `parameters()`."""
+    if callable(getattr(model, "parameters", None)):
+        model = model.parameters()
+    is_several = isinstance(model, Iterable) and not isinstance(model, Tensor)
+    listed = list(model) if is_several else [model]
+    for item in listed:
+        if not isinstance(item, Variable):
+            raise ArgumentTypeError(f"expected a tp.Variable, several, or a module, not {item!r}")
+    return list(dict.fromkeys(listed))
 
 
 @builds_nodes

@@ -7,7 +7,7 @@ zeroes the others after every rule.
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorplay.graph.dtypes import FLOAT32
@@ -21,11 +21,21 @@ from tensorplay.registry.table import find_op, registered_gradient
 
 
 class Cotangent(NamedTuple):
-    """A gradient, which is 0 wherever its mask, if it has one, is false."""
+    """A gradient, which is 0 wherever its mask, if it has one, is false. A tangent is the same."""
 
     value: Tensor
     # Boolean, and it broadcasts to the value's shape.
     mask: Tensor | None = None
+
+
+def values_of(cotangents: Iterable[Cotangent | None]) -> list[Tensor | None]:
+    """The gradients without their masks."""
+    return [None if cotangent is None else cotangent.value for cotangent in cotangents]
+
+
+def or_zeros(terms: Sequence[Tensor | None], xs: Sequence[Tensor]) -> list[Tensor]:
+    """Each term, or zeros like its x where it is absent."""
+    return [ops.filled_like(x, 0) if t is None else t for t, x in zip(terms, xs, strict=True)]
 
 
 def either(masks: Sequence[Tensor | None]) -> Tensor | None:

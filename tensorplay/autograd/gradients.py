@@ -1,13 +1,15 @@
 """`tp.gradients`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.elementwise import conj
-from tensorplay.autograd.cotangent import Cotangent
+from tensorplay.autograd.cotangent import Cotangent, or_zeros
+from tensorplay.autograd.explain import explanation
+from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.sweep import sweep
-from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import require_visible
@@ -16,12 +18,12 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor
-from tensorplay.registry.request import current_request
+from tensorplay.registry.request import is_inside_rule
 
 _UNCONNECTED = ("none", "zero", "raise")
 
 
-@builds_nodes
+@differentiates
 def gradients(
     ys: Tensor | Iterable[Tensor],
     xs: Tensor | Iterable[Tensor],
@@ -52,23 +54,41 @@ def gradients(
     if not (isinstance(unconnected, str) and unconnected in _UNCONNECTED):
         raise ArgumentError(f"unconnected must be one of {_UNCONNECTED}, not {unconnected!r}")
     aggregate = find_aggregation(aggregation)
-    outputs, inputs = _tensors(ys, "ys"), _tensors(xs, "xs")
-    stops = set(_tensors(stop_gradients, "stop_gradients"))
-    weights = _weights(grad_ys, outputs, isinstance(ys, Tensor))
+    outputs, inputs = tensor_list(ys, "ys"), tensor_list(xs, "xs")
+    stops = set(tensor_list(stop_gradients, "stop_gradients"))
+    weights = (
+        [None] * len(outputs)
+        if grad_ys is None
+        else one_for_each(grad_ys, outputs, "grad_ys", "ys")
+    )
     seeds = [(y, _seed(y, weight)) for y, weight in zip(outputs, weights, strict=True)]
     cotangents = sweep([(y, s) for y, s in seeds if s is not None], inputs, aggregate, stops)
-    return [
-        _missing(x, unconnected) if cotangent is None else _converted(cotangent.value)
-        for x, cotangent in zip(inputs, cotangents, strict=True)
-    ]
+    found = [None if cotangent is None else _converted(cotangent.value) for cotangent in cotangents]
+    if unconnected == "raise":
+        require_connected(outputs, inputs, found, "unconnected='zero' or 'none'", stops)
+    return or_zeros(found, inputs) if unconnected == "zero" else found
+
+
+def require_connected(
+    ys: list[Tensor],
+    xs: list[Tensor],
+    found: list[Any],
+    remedy: str,
+    stops: Collection[Tensor] = (),
+) -> None:
+    """Raise, and say why, if a gradient that was found is None."""
+    for x, gradient in zip(xs, found, strict=True):
+        if gradient is None:
+            raise ArgumentError(f"{explanation(ys, x, stops)}\nPass {remedy} if that is expected.")
 
 
 def _converted(gradient: Tensor) -> Tensor:
     """A gradient between the user's convention and the sweep's, in which a rule already works."""
-    return gradient if current_request.get(None) else conj(gradient)
+    return gradient if is_inside_rule() else conj(gradient)
 
 
-def _tensors(given: Any, what: str) -> list[Tensor]:
+def tensor_list(given: Any, what: str) -> list[Tensor]:
+    """An argument that is a tensor, or several."""
     is_several = isinstance(given, Iterable) and not isinstance(given, Tensor | str)
     items = list(given) if is_several else [given]
     for item in items:
@@ -78,14 +98,13 @@ def _tensors(given: Any, what: str) -> list[Tensor]:
     return items
 
 
-def _weights(grad_ys: Any, ys: list[Tensor], is_single: bool) -> list[Any]:
-    if grad_ys is None:
-        return [None] * len(ys)
-    weights = list(grad_ys) if isinstance(grad_ys, list | tuple) else [grad_ys]
-    if len(weights) != len(ys):
-        advice = "; wrap a list of numbers in np.array" if is_single else ""
-        raise ArgumentError(f"there are {len(weights)} grad_ys for {len(ys)} ys{advice}")
-    return weights
+def one_for_each(given: Any, tensors: list[Tensor], what: str, of_what: str) -> list[Any]:
+    """An argument that has an entry for each of `tensors`, and may be bare if there is one."""
+    entries = list(given) if isinstance(given, list | tuple) else [given]
+    if len(entries) != len(tensors):
+        advice = "; wrap a list of numbers in np.array" if len(tensors) == 1 else ""
+        raise ArgumentError(f"there are {len(entries)} {what} for {len(tensors)} {of_what}{advice}")
+    return entries
 
 
 def _seed(y: Tensor, weight: Any) -> Cotangent | None:
@@ -97,13 +116,3 @@ def _seed(y: Tensor, weight: Any) -> Cotangent | None:
             return Cotangent(ops.filled_like(y, 1))
         seed = ops.shaped_like(converted(weight, y.dtype), y, f"the grad_ys entry for {y.name!r}")
         return Cotangent(_converted(seed))
-
-
-def _missing(x: Tensor, unconnected: str) -> Tensor | None:
-    if unconnected == "raise":
-        cause = "no y depends on it differentiably" if is_inexact(x.dtype) else f"it is {x.dtype}"
-        raise ArgumentError(
-            f"{x.name!r} (built at {x.node.source}) has no gradient: {cause}; "
-            "pass unconnected='zero' or 'none' if that is expected"
-        )
-    return ops.filled_like(x, 0) if unconnected == "zero" else None

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast
+from tensorplay.autograd.paths import depending_on, is_blocked
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -15,9 +16,11 @@ from tensorplay.graph.errors import (
     TensorPlayError,
     locate,
 )
+from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, describe
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import may_broadcast_to, may_match
+from tensorplay.graph.subgraphs import call, copy_node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
@@ -25,9 +28,9 @@ from tensorplay.registry.aggregations import Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
-from tensorplay.registry.op import GradientRule, Kind, NoGradient
+from tensorplay.registry.op import GradientRule, Kind
 from tensorplay.registry.request import Request, current_request
-from tensorplay.registry.table import effective_gradient, find_op, registered_gradient
+from tensorplay.registry.table import effective_gradient, find_op, has_built_in_rule
 
 
 def sweep(
@@ -46,44 +49,38 @@ def sweep(
 
     def total(tensor: Tensor) -> Cotangent | None:
         if tensor in terms and tensor in varying:
-            with _scope_for(tensor.node):
+            with scope_for(tensor.node):
                 totals[tensor] = _sum(terms.pop(tensor), tensor, aggregate)
         return totals.get(tensor)
 
     for node in reversed(nodes):
         wanted = [tensor in varying for tensor in node.inputs]
-        if not any(wanted) or isinstance(effective_gradient(node.op), NoGradient):
+        if not any(wanted) or is_blocked(node):
             continue
         cotangents = [None if output in stops else total(output) for output in node.outputs]
         used = [cotangent is not None for cotangent in cotangents]
         if any(used):
-            results = _pull_back(node, cotangents, Request(used, wanted, aggregate))
+            results = pull_back(node, cotangents, Request(used, wanted, aggregate))
             for tensor, result in zip(node.inputs, results, strict=True):
                 if result is not None:
                     terms[tensor].append(result)
     return [total(x) for x in xs]
 
 
-def depending_on(
-    xs: Iterable[Tensor], nodes: Iterable[Node], stops: Collection[Tensor] = ()
-) -> set[Tensor]:
-    """The floating tensors among `xs`, and those that `nodes` compute differentiably from them."""
-    varying = {x for x in xs if is_inexact(x.dtype)}
-    for node in nodes:
-        blocked = isinstance(effective_gradient(node.op), NoGradient)
-        if not blocked and any(tensor in varying for tensor in node.inputs):
-            varying.update(y for y in node.outputs if is_inexact(y.dtype) and y not in stops)
-    return varying
+def copies_of(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Copies keep a sweep's inputs apart, where one is given twice or computed from another."""
+    return [ops.identity(tensor) for tensor in tensors]
 
 
-def _scope_for(node: Node) -> AbstractContextManager[None]:
+def scope_for(node: Node, purpose: str = "gradients") -> AbstractContextManager[None]:
+    """The scope of the nodes that make up a derivative of `node`."""
     scope = current_scope.get()
     if scope.gradient_of is not None and node.gradient_of is scope.gradient_of:
         # The node is part of an expansion or a body that a rule built, and the rule's scope holds.
         return changed_scope()
     folder, slash, _ = node.name.rpartition("/")
-    prefix = f"{scope.prefix}gradients/{folder}{slash}"
-    return changed_scope(prefix=prefix, device=node.device, gradient_of=node)
+    prefix = f"{scope.prefix}{purpose}/{folder}{slash}"
+    return changed_scope(prefix=prefix, device=node.device, gradient_of=node, model=None)
 
 
 def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cotangent:
@@ -99,15 +96,16 @@ def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cota
     return Cotangent(total, either([term.mask for term in terms]) if tensor.node.inputs else None)
 
 
-def _pull_back(
+def pull_back(
     node: Node, cotangents: list[Cotangent | None], request: Request
 ) -> list[Cotangent | None]:
+    """The term for each of the node's wanted inputs, from the cotangents of its outputs."""
     rule = effective_gradient(node.op)
     try:
-        with _scope_for(node):
+        with scope_for(node):
             if callable(rule):
                 return _through_rule(node, rule, cotangents, request)
-            if find_op(node.op).expand is not None:
+            if find_op(node.op).is_composite:
                 return _through_expansion(node, cotangents, request)
         raise GradientNotRegisteredError(
             f"the op {node.op!r} lies between xs and ys and has no gradient; give it one with "
@@ -122,13 +120,33 @@ def _pull_back(
 def _through_expansion(
     node: Node, cotangents: list[Cotangent | None], request: Request
 ) -> list[Cotangent | None]:
-    # Copies keep the inputs apart, even where one is passed twice or computed from another.
-    inputs = [ops.identity(tensor) for tensor in node.inputs]
-    outputs = expand_node(node, inputs)
+    if node.op == ops.CHECKPOINT:
+        inputs, outputs = _recomputed(node, [c.value for c in cotangents if c is not None])
+        # The body is the user's own, so its nodes are treated as if they stood in the graph.
+        aggregate, scope = request.aggregate, changed_scope(gradient_of=None)
+    else:
+        inputs = copies_of(node.inputs)
+        outputs = expand_node(node, inputs)
+        aggregate, scope = find_aggregation("add_n"), changed_scope()
     seeds = [(y, seed) for y, seed in zip(outputs, cotangents, strict=True) if seed is not None]
     xs = [x for x, wanted in zip(inputs, request.wanted_inputs, strict=True) if wanted]
-    results = dict(zip(xs, sweep(seeds, xs, find_aggregation("add_n"), set(inputs)), strict=True))
+    with scope:
+        results = dict(zip(xs, sweep(seeds, xs, aggregate, set(inputs)), strict=True))
     return [results.get(x) for x in inputs]
+
+
+def _recomputed(node: Node, grads: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and outputs of a checkpoint's body, built again to run once `grads` exist."""
+    after = [ops.stop_gradient(grad) for grad in grads]
+
+    def rebuild(inner: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+        outputs = copy_node(inner, inputs)
+        # A draw depends on no input, and would be merged with the first one, and so stored.
+        return [ops.barrier(*outputs, *after)] if inner.op == ops.STREAM_KEY else outputs
+
+    # An integer may be a size, which cannot wait for anything.
+    inputs = [ops.barrier(x, *after) if is_inexact(x.dtype) else x for x in node.inputs]
+    return inputs, call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)), rebuild)
 
 
 def _through_rule(
@@ -138,12 +156,9 @@ def _through_rule(
         cotangent.value if cotangent else ops.filled_like(y, 0) if is_inexact(y.dtype) else None
         for y, cotangent in zip(node.outputs, cotangents, strict=True)
     ]
-    token = current_request.set(request)
-    try:
+    with setting(current_request, request):
         terms = _listed(rule(node, *grads), node)
-    finally:
-        current_request.reset(token)
-    is_trusted = find_op(node.op).primitive and rule is registered_gradient(node.op)
+    is_trusted = find_op(node.op).primitive and has_built_in_rule(node.op)
     masks = input_masks(node, cotangents)
     return [
         _fitted(term, mask, node, x, is_trusted) if wanted and term is not None else None
@@ -165,13 +180,19 @@ def _listed(returned: Any, node: Node) -> list[Any]:
     return terms
 
 
-def _fitted(term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: bool) -> Cotangent:
-    """A rule's term, masked, and in the shape and type of its input `x`."""
+def checked_term(term: Any, x: Tensor) -> Tensor:
+    """What a rule returned for the input `x`, if it can be summed and converted to x's spec."""
     value = as_tensor(term)
     if not is_inexact(value.dtype):
         raise ArgumentTypeError(f"the rule returned {value.dtype} for an input of type {x.dtype}")
     if not may_broadcast_to(x.shape, value.shape):
         raise ShapeError(f"the rule returned shape {value.shape} for an input of shape {x.shape}")
+    return value
+
+
+def _fitted(term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: bool) -> Cotangent:
+    """A rule's term, masked, and in the shape and type of its input `x`."""
+    value = checked_term(term, x)
     kind = find_op(node.op).kind
     only_moves = is_trusted and (node.op == "where" or kind in (Kind.MOVEMENT, Kind.INDEXING))
     if mask is not None and not only_moves:

@@ -8,7 +8,6 @@ from tensorplay.compiler.program import Program
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.op import Op
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Backend(Protocol):
     def peak_bytes(self) -> int:
         """The most device memory that has been in use at once."""
 
-    def should_inline(self, op: Op) -> bool:
+    def should_inline(self, node: Node) -> bool:
         """Whether a composite is replaced by its expansion."""
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:

@@ -23,7 +23,6 @@ from tensorplay.compiler.symbols import Symbols
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.op import Op
 
 _MAX_RUNNERS = 128
 _RESIDENT = (Role.VARIABLE, Role.CONSTANT)
@@ -56,7 +55,7 @@ class CompiledBackend:
     def peak_bytes(self) -> int:
         return self._allocator.peak_bytes
 
-    def should_inline(self, op: Op) -> bool:
+    def should_inline(self, node: Node) -> bool:
         return True
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from tensorplay.compiler.host import compute_node
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.memory import Place
-from tensorplay.compiler.program import Program, at_node, value_inputs
+from tensorplay.compiler.program import Program, at_node
 from tensorplay.compiler.sizes import Sizes
 from tensorplay.compiler.steps import Buffer, HostCall, Launch, Schedule
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import TensorPlayError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.needs import value_inputs
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 

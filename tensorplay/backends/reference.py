@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 import numpy as np
 
 from tensorplay.backends.base import Plan
-from tensorplay.compiler.program import Program, is_live, user_node, value_inputs
+from tensorplay.compiler.program import Program, is_live, user_node
 from tensorplay.compiler.sizes import Sizes, count_flops
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import OutOfMemoryError, adopt
@@ -15,12 +15,13 @@ from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgra
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order, with_bodies
 from tensorplay.registry import ops
-from tensorplay.registry.op import Kind, Op
+from tensorplay.registry.needs import value_inputs
+from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 
 # A node to compute, and the tensors that nothing reads after it.
 _Order = list[tuple[Node, list[Tensor]]]
-_Values = MutableMapping[Tensor, Array]
+Values = MutableMapping[Tensor, Array]
 
 
 class ReferenceBackend:
@@ -31,11 +32,11 @@ class ReferenceBackend:
         self._limit = memory_limit
         self._variables: dict[Tensor, Array] = {}
 
-    def should_inline(self, op: Op) -> bool:
-        return op.compute is None
+    def should_inline(self, node: Node) -> bool:
+        return find_op(node.op).compute is None
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
-        run = _Run(program, Sizes(program, feeds), self._variables)
+        run = Run(program, Sizes(program, feeds), self._variables)
         needed = run.peak_bytes()
         if self._limit is not None and needed > self._limit:
             raise OutOfMemoryError(
@@ -58,7 +59,7 @@ class ReferenceBackend:
             if is_live(node, program) and find_op(node.op).kind is not Kind.SOURCE
         )
         flops = count_flops(program.nodes, program, sizes)
-        return Plan(_Run(program, sizes, {}).peak_bytes(), flops, [], list(dict.fromkeys(computed)))
+        return Plan(Run(program, sizes, {}).peak_bytes(), flops, [], list(dict.fromkeys(computed)))
 
     def assign(self, values: dict[Tensor, Array]) -> None:
         self._variables.update({variable: array.copy() for variable, array in values.items()})
@@ -67,7 +68,9 @@ class ReferenceBackend:
         self._variables.clear()
 
 
-class _Run:
+class Run:
+    """One run of a program."""
+
     def __init__(self, program: Program, sizes: Sizes, variables: Mapping[Tensor, Array]) -> None:
         self._program, self._sizes, self._variables = program, sizes, variables
         kept = [*program.fetches, *program.groups, *program.assignments.values()]
@@ -88,35 +91,40 @@ class _Run:
             in_use -= sum(map(self._sizes.byte_count, dying))
         return peak
 
-    def execute(self, within: Subgraph | None, values: _Values) -> _Values:
+    def execute(self, within: Subgraph | None, values: Values) -> Values:
         for node, dying in self._orders[within]:
-            if node.op == VARIABLE:
-                variable = user_node(node).outputs[0]
-                values[node.outputs[0]] = self._variables.get(variable, node.attrs["value"])
-            elif node.op == ops.COND:
+            if node.op == ops.COND:
                 values.update(self._branch(node, values))
             elif node.subgraphs:
                 values.update(self._loop(node, values))
             elif node.op not in (PLACEHOLDER, PARAMETER):
-                values.update(
-                    zip(node.outputs, self._sizes.compute(node, values.__getitem__), strict=True)
-                )
+                values.update(zip(node.outputs, self.compute(node, values), strict=True))
             for tensor in dying:
                 del values[tensor]
         return values
 
-    def _branch(self, node: Node, outer: _Values) -> dict[Tensor, Array]:
+    def compute(self, node: Node, values: Values) -> list[Array]:
+        """The outputs of a node without a body."""
+        if node.op == VARIABLE:
+            return [self._variables.get(user_node(node).outputs[0], node.attrs["value"])]
+        return self._sizes.compute(node, values.__getitem__)
+
+    def blank(self, y: Tensor) -> Array:
+        """Room for the rows of a loop's output."""
+        return np.zeros(self._sizes.shape(y), y.dtype)
+
+    def _branch(self, node: Node, outer: Values) -> dict[Tensor, Array]:
         body = node.subgraphs[0 if outer[node.inputs[0]] else 1]
         values = self.execute(body, ChainMap({}, outer))
         pairs = zip(node.outputs, body.results, strict=True)
         return {output: values[result] for output, result in pairs if output in self._program.live}
 
-    def _loop(self, node: Node, outer: _Values) -> dict[Tensor, Array]:
+    def _loop(self, node: Node, outer: Values) -> dict[Tensor, Array]:
         (body,), count, live = node.subgraphs, node.attrs["carries"], self._program.live
         inputs = [i for i, parameter in enumerate(body.parameters) if parameter in live]
         carries = {i: outer[node.inputs[i]] for i in inputs if i < count}
         stacked = (y for y in node.outputs[count:] if y in live)
-        stacks = {y.position: np.zeros(self._sizes.shape(y), y.dtype) for y in stacked}
+        stacks = {y.position: self.blank(y) for y in stacked}
         is_while = node.op == ops.WHILE_LOOP
         goes_on = outer[node.inputs[ops.GOES_ON]] if is_while else True
         for row in itertools.count() if is_while else self._rows(node, outer):
@@ -133,7 +141,7 @@ class _Run:
             goes_on = values[body.results[ops.GOES_ON]] if is_while else True
         return {node.outputs[i]: array for i, array in (carries | stacks).items()}
 
-    def _rows(self, scan: Node, outer: _Values) -> range:
+    def _rows(self, scan: Node, outer: Values) -> range:
         (length,) = self._sizes.attrs(scan)["length"]
         if scan.attrs["bounded"]:
             length = int(outer[scan.inputs[len(scan.subgraphs[0].parameters)]])

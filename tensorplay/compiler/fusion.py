@@ -55,6 +55,8 @@ class Group:
     # listed, or in another way, which is listed as None.
     reads: dict[Value, set[Space | None]] = field(default_factory=dict)
     weight: int = 1
+    # Values that it waits for without reading them.
+    after: set[Value] = field(default_factory=set)
 
 
 class _Use(NamedTuple):
@@ -88,9 +90,9 @@ def prerequisites(value: Value) -> Sequence[Value]:
 
 
 def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
-    """The values that something other than a kernel reads from memory."""
+    """The values that something other than a kernel reads from memory, or that one waits for."""
     kept = {*block.effects, *block.outputs, *block.assignments.values()}
-    return kept.union(*(value.inputs for value in values if value.op in CALLS))
+    return kept.union(*(prerequisites(v) if v.op in CALLS else v.after for v in values))
 
 
 def form_groups(values: Sequence[Value], kept: set[Value]) -> list[Group]:
@@ -115,6 +117,7 @@ def form_groups(values: Sequence[Value], kept: set[Value]) -> list[Group]:
             own = [_Use(groups[-1], evaluation_space(value), False)]
         for use in own:
             use.group.weight += value.op not in GENERATED
+            use.group.after.update(value.after)
             pending_reads[use.group].discard(value)
             for position, operand in enumerate(value.inputs):
                 uses[operand][_passed_on(use, value, position, routes)] = None

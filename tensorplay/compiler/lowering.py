@@ -1,7 +1,7 @@
 """From a program's live nodes to a block of values."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tensorplay.compiler.complex_pairs import (
     Lowered,
@@ -14,7 +14,7 @@ from tensorplay.compiler.complex_pairs import (
 from tensorplay.compiler.control_flow import lower_control_flow
 from tensorplay.compiler.emitter import Emitter, fingerprint
 from tensorplay.compiler.primitives import lower_primitive
-from tensorplay.compiler.program import Program, is_live, user_node, value_inputs
+from tensorplay.compiler.program import Program, is_live, user_node
 from tensorplay.compiler.simplify import simplify
 from tensorplay.compiler.symbols import Space, Symbols
 from tensorplay.compiler.values import GENERATED, STORED_SOURCES, Block, Value
@@ -24,6 +24,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, GROUP
 from tensorplay.registry.attributes import DIMENSION_SIZE
+from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import find_op
 
 _PASS_THROUGH = frozenset({"identity", "stop_gradient", "ensure_shape", ops.ASSIGN})
@@ -142,12 +143,25 @@ class Lowering:
         inputs: list[Any] = [self.lowered(tensor) for tensor in value_inputs(node)]
         if node.op == ops.REQUIRE:
             self._require(node, *inputs[1:])
+        if node.op == ops.BARRIER:
+            return self._behind(*inputs)
         if node.op in _PASS_THROUGH or node.op == ops.REQUIRE:
             return inputs[0]
         is_complex = output.dtype.kind == "c" or any(isinstance(x, Pair) for x in inputs)
         shape, attrs = self.symbols.shape(output), self.symbols.attrs(node)
         lower_op = lower_complex if is_complex else lower_primitive
         return lower_op(self.emit, node.op, inputs, shape, output.dtype, attrs)
+
+    def _behind(self, x: Lowered, *others: Lowered) -> Lowered:
+        """A view of x, which costs nothing, is merged with nothing, and waits for the others."""
+        if isinstance(x, Pair):
+            real, imag = (cast(Value, self._behind(part, *others)) for part in x[:2])
+            return Pair(real, imag)
+        if x.op in GENERATED:
+            return x
+        parts = (part for y in others for part in (y[:2] if isinstance(y, Pair) else [y]))
+        after = [part for part in parts if part.op not in GENERATED]
+        return self.emit.distinct("broadcast_to", [x], x.shape, x.dtype, after)
 
     def _constant(self, tensor: Tensor) -> Lowered:
         array, shape = tensor.node.attrs["value"], self.symbols.shape(tensor)

@@ -24,7 +24,7 @@ class GroupGraph:
         self.before: dict[Group, set[Group]] = {group: set() for group in groups}
         self.after: dict[Group, set[Group]] = {group: set() for group in groups}
         for group in groups:
-            for value in (*group.reads, *group.anchor.after):
+            for value in (*group.reads, *group.after):
                 if value in self.owner:
                     self.before[group].add(self.owner[value])
                     self.after[self.owner[value]].add(group)

@@ -1,22 +1,27 @@
 """The first stage: a private copy of what the fetches need, with composites inlined."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from tensorplay.compiler.accumulators import join_accumulations
+from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
+from tensorplay.graph.modes import setting
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, describe
-from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.scope import Scope, changed_scope, current_scope
 from tensorplay.graph.shapes import is_known, may_match
 from tensorplay.graph.subgraphs import copy_node, replay, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order, with_bodies
 from tensorplay.registry import ops
-from tensorplay.registry.apply import GROUP
-from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs
+from tensorplay.registry.apply import GROUP, apply_op
+from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
-from tensorplay.registry.op import Op
+from tensorplay.registry.needs import Needs, value_inputs
 from tensorplay.registry.table import find_op
 
 
@@ -48,18 +53,31 @@ class Program:
 
 
 def make_program(
-    fetches: Sequence[Tensor], feeds: Sequence[Tensor], should_inline: Callable[[Op], bool]
+    fetches: Sequence[Tensor],
+    feeds: Sequence[Tensor],
+    should_inline: Callable[[Node], bool],
+    must_be_finite: bool = False,
 ) -> Program:
-    """Prune, inline, and check that the run is complete and assigns no variable twice."""
+    """Prune, inline, and check that the run is complete and assigns no variable twice.
+
+    With `must_be_finite`, a run fails before it gives or assigns a NaN or an infinity.
+    """
     graph = Graph()
     inliner = _Inliner(graph, should_inline)
-    with changed_scope(graph=graph, prefix="", device=None, gradient_of=None):
+    with setting(current_scope, Scope(graph)):
         substitution = {feed: _stand_in(feed, graph) for feed in feeds}
-        replay(ancestors(fetches, cut=substitution), substitution, inliner)
-    own_feeds = [*(substitution[feed] for feed in feeds), *inliner.supplied.values()]
-    own_fetches = [substitution[fetch] for fetch in fetches]
+        own_feeds = list(substitution.values())
+        needed = ancestors(fetches, cut=substitution)
+        join_accumulations(needed, substitution, inliner)
+        replay(needed, substitution, inliner)
+        own_fetches = [substitution[fetch] for fetch in fetches]
+        live = set(post_order(own_fetches, Needs()))
+        assignments = _assignments(graph.nodes, live, set(feeds))
+        if must_be_finite:
+            own_fetches.append(_finite_check([*own_fetches, *assignments.values()]))
+            live = set(post_order(own_fetches, Needs()))
+    own_feeds += inliner.supplied.values()
     nodes = graph.nodes
-    live = set(post_order(own_fetches, _Needs()))
     deciding = _deciding_sizes(nodes)
     _require_feeds(nodes, live | deciding, set(own_feeds))
     return Program(
@@ -68,7 +86,7 @@ def make_program(
         fetches=[fetch for fetch in own_fetches if fetch.node.op != GROUP],
         groups=[fetch for fetch in own_fetches if fetch.node.op == GROUP],
         live=live,
-        assignments=_assignments(nodes, live, set(feeds)),
+        assignments=assignments,
         size_feeds=[position for position, feed in enumerate(own_feeds) if feed in deciding],
         supplies=[Supply(*key, feed in live) for key, feed in inliner.supplied.items()],
     )
@@ -84,13 +102,6 @@ def is_live(node: Node, program: Program) -> bool:
     return any(output in program.live for output in node.outputs)
 
 
-def value_inputs(node: Node) -> Sequence[Tensor]:
-    """The inputs whose values a node without a body reads."""
-    if node.op == DIMENSION_SIZE:
-        return ()
-    return node.inputs[1:] if node.op == ops.ASSIGN else split_inputs(node)[0]
-
-
 def at_node(error: TensorPlayError, node: Node) -> TensorPlayError:
     """`error`, naming the user's node and line."""
     return locate(error, describe(node), node.source, final=True)
@@ -101,10 +112,20 @@ def _stand_in(feed: Tensor, graph: Graph) -> Tensor:
         return append_node(graph, PLACEHOLDER, (), [feed.spec], {}).outputs[0]
 
 
+def _finite_check(results: Sequence[Tensor]) -> Tensor:
+    checks = []
+    for result in results:
+        if is_inexact(result.dtype):
+            with changed_scope(origin=user_node(result.node)):
+                holds, message = ops.isfinite(result), "the result has a NaN or an infinity"
+                checks.append(ops.require(np.True_, holds, error="anomaly", message=message))
+    return apply_op(find_op(GROUP), checks, {})
+
+
 class _Inliner:
     """Rebuilds nodes in a program's graph."""
 
-    def __init__(self, graph: Graph, should_inline: Callable[[Op], bool]) -> None:
+    def __init__(self, graph: Graph, should_inline: Callable[[Node], bool]) -> None:
         self.supplied: dict[tuple[str, int], Tensor] = {}
         self._graph, self._should_inline = graph, should_inline
 
@@ -119,7 +140,7 @@ class _Inliner:
         with changed_scope(origin=user_node(node)):
             if node.op == "concat":
                 inputs = _in_few_pieces(inputs, node.attrs["axis"])
-            if op.expand is None or not self._should_inline(op):
+            if not (op.is_composite and self._should_inline(node)):
                 return copy_node(node, inputs, self)
             outputs, nodes = _expansion(node, inputs)
         substitution = {tensor: tensor for tensor in inputs}
@@ -152,36 +173,6 @@ def _expansion(node: Node, inputs: list[Tensor]) -> tuple[Sequence[Tensor], Sequ
         at_node(error, node)
         raise
     return body.results, body.nodes
-
-
-class _Needs:
-    """The tensors that a tensor's value is computed from, looking through loop bodies."""
-
-    def __init__(self) -> None:
-        self._owners: dict[Tensor, tuple[Node, int]] = {}
-
-    def __call__(self, tensor: Tensor) -> Iterable[Tensor]:
-        node = tensor.node
-        if node.op == PARAMETER:
-            return self._of_parameter(*self._owners[tensor])
-        if not node.subgraphs:
-            return value_inputs(node)
-        if node.op == ops.COND:
-            return [node.inputs[0], *(body.results[tensor.position] for body in node.subgraphs)]
-        (body,) = node.subgraphs
-        if body.parameters[0] not in self._owners:
-            self._owners.update((p, (node, i)) for i, p in enumerate(body.parameters))
-        is_carry = tensor.position < node.attrs["carries"]
-        own = (body.parameters if is_carry else body.results)[tensor.position]
-        if node.op == ops.WHILE_LOOP:
-            return [own, node.inputs[ops.GOES_ON], body.results[ops.GOES_ON]]
-        return [own, *node.inputs[len(body.parameters) :][: node.attrs["bounded"]]]
-
-    @staticmethod
-    def _of_parameter(node: Node, position: int) -> Iterator[Tensor]:
-        yield node.inputs[position]
-        if position < node.attrs["carries"]:
-            yield node.subgraphs[0].results[position]
 
 
 def _deciding_sizes(nodes: list[Node]) -> set[Tensor]:

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensorplay.compiler.host import compute_node
-from tensorplay.compiler.program import Program, at_node, is_live, user_node, value_inputs
+from tensorplay.compiler.program import Program, at_node, is_live, user_node
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError, TensorPlayError
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
@@ -16,6 +16,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
 from tensorplay.registry.apply import infer_outputs
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
+from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.arrays.variables import Variable, grouped
+from tensorplay.arrays.variables import Variable, grouped, trainable_behind, variables_of
 from tensorplay.autograd.gradients import gradients
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import DType, as_array, is_inexact, real_dtype
+from tensorplay.graph.dtypes import DType, as_array, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation
 from tensorplay.registry.apply import as_type
@@ -56,7 +55,7 @@ class Optimizer(ABC):
             raise ArgumentTypeError(f"the loss must be a real floating-point tensor, not {loss!r}")
         if loss.ndim:
             raise ShapeError(f"the loss must be a scalar, not of shape {loss.shape}; take tp.mean")
-        chosen = _trainable_behind(loss) if variables is None else _listed(variables)
+        chosen = trainable_behind([loss]) if variables is None else variables_of(variables)
         unconnected = "none" if variables is None else "raise"
         grads = gradients(loss, chosen, aggregation=aggregation, unconnected=unconnected)
         pairs = [(v, grad) for v, grad in zip(chosen, grads, strict=True) if grad is not None]
@@ -101,17 +100,3 @@ def checked_rate(rate: Any, what: str, below: float = np.inf) -> Any:
 def in_precision_of(rate: Any, dtype: DType) -> Tensor:
     """A rate as a real tensor that does not widen `dtype`."""
     return as_type(rate, real_dtype(dtype))
-
-
-def _trainable_behind(loss: Tensor) -> list[Variable]:
-    outputs = (node.outputs[0] for node in ancestors([loss]))
-    return [x for x in outputs if isinstance(x, Variable) and x.trainable and is_inexact(x.dtype)]
-
-
-def _listed(variables: Any) -> list[Variable]:
-    is_several = isinstance(variables, Iterable) and not isinstance(variables, Tensor)
-    listed = list(variables) if is_several else [variables]
-    for variable in listed:
-        if not isinstance(variable, Variable):
-            raise ArgumentTypeError(f"only a tp.Variable can be optimised, not {variable!r}")
-    return list(dict.fromkeys(listed))

@@ -177,8 +177,10 @@ class _Function:
                 return f"as_{kind}({names[0]})"
             case "convert":
                 return _convert(operands[0], result, names[0])
-            case "fma" | "call":
-                return f"{detail or op}({', '.join(names)})"
+            case "fma":
+                return f"fma({', '.join(names)})"
+            case "call":
+                return _call(detail, result.dtype, result.lanes, names)
             case "splat":
                 return f"({kind})({'-' * (result.dtype == BOOL)}{names[0]})"
             case "vector":
@@ -202,6 +204,17 @@ def _wrapping(symbol: str, result: Register, a: str, b: str) -> str:
         return f"({unsigned}){a} {symbol} ({unsigned}){b}"
     unsigned = _type(np.dtype(f"u{dtype.itemsize}"), lanes)
     return f"as_{_type(dtype, lanes)}(as_{unsigned}({a}) {symbol} as_{unsigned}({b}))"
+
+
+def _call(function: str, dtype: DType, lanes: int, names: list[str]) -> str:
+    """A library function, in halves: with 64-byte vectors PoCL 3.1's pow and fmod mix up lanes."""
+    if lanes * dtype.itemsize < 64:
+        return f"{function}({', '.join(names)})"
+    low, high = (
+        _call(function, dtype, lanes // 2, [f"{name}.{half}" for name in names])
+        for half in ("lo", "hi")
+    )
+    return f"({_type(dtype, lanes)})({low}, {high})"
 
 
 def _select(result: Register, condition: str, a: str, b: str) -> str:

@@ -1,0 +1,111 @@
+"""`tp.vmap`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorplay.arrays.arguments import is_array
+from tensorplay.arrays.control_flow import row_specs
+from tensorplay.arrays.manipulation import moveaxis
+from tensorplay.autograd.batching.batcher import Batcher
+from tensorplay.autograd.batching.rows import is_batched, with_rows
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentError, ShapeError
+from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.scope import changed_scope, current_scope
+from tensorplay.graph.shapes import as_axis, may_be_equal, must_match
+from tensorplay.graph.subgraphs import call_in_place, trace_nested
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.attributes import Size
+from tensorplay.registry.table import checked_callable
+
+
+def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`fn` applied to each row of its arguments, as batched nodes and not as a loop.
+
+    Parameters
+    ----------
+    in_axes
+        The axis to map over: an int for all positional arguments, or a tuple with an entry for
+        each. None shares an argument among the rows, as keyword arguments are. An entry may nest
+        as its argument does.
+    out_axes
+        Where the rows go in each result, given in the same way.
+    """
+    checked_callable(fn, "what is mapped")
+
+    @builds_nodes
+    @functools.wraps(fn)
+    def vectorised(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten(args)
+        leaves = [as_tensor(leaf) if is_array(leaf) else leaf for leaf in leaves]
+        axes = _for_each_leaf(in_axes, args, "in_axes")
+        fronted = {i: _to_front(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
+        size, batches = _with_equal_rows(list(fronted.values()))
+
+        def one_row(number: Tensor, *row: Tensor) -> Any:
+            given = dict(enumerate(leaves)) | dict(zip(fronted, row, strict=True))
+            # To a random draw, the number of the row is like that of a loop's trip.
+            with changed_scope(trips=(*current_scope.get().trips, number)):
+                return mapped(as_tensor, fn(*unflatten(structure, given.values()), **kwargs))
+
+        batches = [ops.iota(shape=(size,)), *batches]
+        body, returned = trace_nested(one_row, row_specs(batches))
+        results = call_in_place(body, batches, Batcher(size))
+        places = _for_each_leaf(out_axes, unflatten(returned, results), "out_axes")
+        triples = zip(results, body.results, places, strict=True)
+        return unflatten(returned, [_placed(*triple, size) for triple in triples])
+
+    return vectorised
+
+
+def _for_each_leaf(axes: Any, nested: Any, what: str) -> list[Any]:
+    if not isinstance(axes, list | tuple | dict):
+        return [axes] * len(flatten(nested)[0])
+    if isinstance(axes, dict) and isinstance(nested, dict) and set(axes) == set(nested):
+        pairs = [(axes[key], item) for key, item in nested.items()]
+    elif (
+        not isinstance(axes, dict) and isinstance(nested, list | tuple) and len(axes) == len(nested)
+    ):
+        pairs = list(zip(axes, nested, strict=True))
+    else:
+        found = f"{len(nested)} items" if isinstance(nested, list | tuple | dict) else "one tensor"
+        raise ArgumentError(f"{what} has {axes!r} for {found}; give an int or None for each")
+    return [axis for pair in pairs for axis in _for_each_leaf(*pair, what)]
+
+
+def _to_front(value: Any, axis: Any) -> Tensor:
+    if not (isinstance(value, Tensor) and value.ndim):
+        raise ShapeError(
+            f"{value!r} has no axis to map over; pass arrays and not lists, and give in_axes=None "
+            "for what the rows share"
+        )
+    return moveaxis(value, axis, 0) if as_axis(axis, value.ndim) else value
+
+
+def _with_equal_rows(batches: Sequence[Tensor]) -> tuple[Size, list[Tensor]]:
+    """The number of rows, and the batches, checked so that one row cannot broadcast to many."""
+    if not batches:
+        raise ArgumentError("nothing is mapped over; at least one of in_axes must be an int")
+    model = min(batches, key=lambda batch: not isinstance(batch.shape[0], int))
+    if not all(may_be_equal(batch.shape[0], model.shape[0]) for batch in batches):
+        sizes = ", ".join(str(batch.shape[0]) for batch in batches)
+        raise ShapeError(f"the mapped axes must have one size, not {sizes}")
+    size, what = ops.size_of(model, 0), "a mapped argument, with its mapped axis first,"
+    return size, [
+        batch
+        if batch is model or must_match(batch.shape[:1], model.shape[:1])
+        else ops.ensure_shape(batch, shape=(size, *ops.shape_of(batch)[1:]), what=what)
+        for batch in batches
+    ]
+
+
+def _placed(new: Tensor, old: Tensor, axis: Any, size: Size) -> Tensor:
+    if axis is None:
+        if is_batched(new, old):
+            raise ArgumentError("a result differs from row to row, so its out_axes cannot be None")
+        return new
+    whole = with_rows(new, old, size)
+    return moveaxis(whole, 0, axis) if as_axis(axis, whole.ndim) else whole

@@ -1,0 +1,29 @@
+"""`tp.checkpoint`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.nesting import mapped, unflatten
+from tensorplay.graph.subgraphs import trace_nested
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.table import checked_callable
+
+
+def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, but its gradient computes its intermediates again instead of storing them.
+
+    The second computation makes the same random draws. `fn` may close over tensors, and cannot
+    assign a variable.
+    """
+    checked_callable(fn, "what is checkpointed")
+
+    @builds_nodes
+    @functools.wraps(fn)
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        body, structure = trace_nested(lambda: mapped(as_tensor, fn(*args, **kwargs)), [])
+        return unflatten(structure, body.results and ops.control_node(ops.CHECKPOINT, [], [body]))
+
+    return checkpointed

@@ -1,0 +1,182 @@
+"""Derivatives of functions, with PyTorch's return conventions.
+
+`inputs` is an array or a tensor, or a tuple of them, and `func` returns a tensor or a tuple. Given
+any tensor, these build nodes and return tensors. Given arrays alone, they return arrays; `func` can
+then use variables only with `session=`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tensorplay.arrays.arguments import is_array
+from tensorplay.autograd import forward, jacobians
+from tensorplay.autograd.grad_mode import differentiates
+from tensorplay.autograd.gradients import gradients, one_for_each
+from tensorplay.autograd.traced import as_floating, require_trained, scratch
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.nesting import flatten
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, holds_tensors
+from tensorplay.registry.table import checked_callable
+from tensorplay.session import Session
+
+__all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
+
+Func = Callable[..., Any]
+
+
+def jacobian(
+    func: Func,
+    inputs: Any,
+    create_graph: bool = False,
+    *,
+    vectorize: bool = True,
+    session: Session | None = None,
+) -> Any:
+    """The Jacobian. With tuples, `result[i][j]` is that of output i in input j.
+
+    It is always batched and differentiable, so `create_graph` and `vectorize` change nothing.
+    """
+    return _in_kind(_jacobian, func, inputs, None, session)
+
+
+def hessian(
+    func: Func,
+    inputs: Any,
+    create_graph: bool = False,
+    *,
+    vectorize: bool = True,
+    session: Session | None = None,
+) -> Any:
+    """The Hessian of a scalar function. With a tuple, `result[i][j]` is in inputs i and j."""
+    return _in_kind(_jacobian, _gradient_function(func, inputs), inputs, None, session)
+
+
+def jvp(
+    func: Func,
+    inputs: Any,
+    v: Any = None,
+    create_graph: bool = False,
+    *,
+    session: Session | None = None,
+) -> Any:
+    """`(func(*inputs), J v)`, with `v` like the inputs. It may be left out for one element."""
+    return _in_kind(_jvp, func, inputs, v, session)
+
+
+def vjp(
+    func: Func,
+    inputs: Any,
+    v: Any = None,
+    create_graph: bool = False,
+    *,
+    session: Session | None = None,
+) -> Any:
+    """`(func(*inputs), v' J)`, with `v` like the outputs. It may be left out for one element."""
+    return _in_kind(_vjp, func, inputs, v, session)
+
+
+def hvp(
+    func: Func,
+    inputs: Any,
+    v: Any = None,
+    create_graph: bool = False,
+    *,
+    session: Session | None = None,
+) -> Any:
+    """`(func(*inputs), H v)` for a scalar function, with `v` like the inputs."""
+    return _in_kind(_hvp, func, inputs, v, session)
+
+
+def vhp(
+    func: Func,
+    inputs: Any,
+    v: Any = None,
+    create_graph: bool = False,
+    *,
+    session: Session | None = None,
+) -> Any:
+    """`(func(*inputs), v' H)`, which is `hvp` since the Hessian is symmetric."""
+    return hvp(func, inputs, v, session=session)
+
+
+def _in_kind(build: Func, func: Func, inputs: Any, v: Any, session: Session | None) -> Any:
+    checked_callable(func, "what is differentiated")
+    if holds_tensors([inputs, v]):
+        return _built(build, func, inputs, v)
+    with scratch() as graph:
+        arrays = list(map(as_floating, _items(inputs)))
+        feeds = {ops.placeholder(shape=x.shape, dtype=x.dtype): x for x in arrays}
+        fetches = _built(build, func, _like(inputs, list(feeds)), v)
+    require_trained(flatten(fetches)[0], session)
+    if session is not None:
+        return session.run(fetches, feeds)
+    with Session(graph) as own:
+        return own.run(fetches, feeds)
+
+
+@differentiates
+def _built(build: Func, func: Func, inputs: Any, v: Any) -> Any:
+    # Copies keep an input apart from another that equals it, and from what `func` closes over.
+    xs = [ops.identity(x if holds_tensors(x) else as_floating(x)) for x in _items(inputs)]
+    for x in xs:
+        if x.dtype.kind not in "fc":
+            raise ArgumentTypeError(f"an input is {x.dtype}; only floating ones have derivatives")
+    returned = func(*xs)
+    return build(_like(returned, list(map(as_tensor, _items(returned)))), _like(inputs, xs), v)
+
+
+def _is_several(value: Any) -> bool:
+    """A list of numbers is one array; a tuple, or a list of arrays, is several."""
+    return isinstance(value, tuple) or (isinstance(value, list) and any(map(is_array, value)))
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if _is_several(value) else [value]
+
+
+def _like(model: Any, items: list[Any]) -> Any:
+    return tuple(items) if _is_several(model) else items[0]
+
+
+def _vectors(v: Any, tensors: Any, of_what: str) -> list[Any]:
+    items = _items(tensors)
+    if v is not None:
+        return one_for_each(
+            v if _is_several(tensors) else _items(v), items, "vectors in v", of_what
+        )
+    if len(items) != 1 or items[0].size != 1:
+        raise ArgumentError(f"v can be left out only if the {of_what} have one element in all")
+    return [ops.filled_like(items[0], 1)]
+
+
+def _scalar(y: Any) -> Tensor:
+    if _is_several(y) or as_tensor(y).size != 1:
+        raise ShapeError(f"the function must return one tensor of one element, not {y!r}")
+    return as_tensor(y)
+
+
+def _gradient_function(func: Func, inputs: Any) -> Func:
+    checked_callable(func, "what is differentiated")
+    return lambda *xs: _like(inputs, gradients(_scalar(func(*xs)), xs, unconnected="zero"))
+
+
+def _jacobian(ys: Any, xs: Any, _: None) -> Any:
+    def of_output(y: Tensor) -> Any:
+        return _like(xs, list(map(partial(jacobians.dense_jacobian, y), _items(xs))))
+
+    return _like(ys, list(map(of_output, _items(ys))))
+
+
+def _jvp(ys: Any, xs: Any, v: Any) -> Any:
+    return ys, _like(ys, forward.jvp(ys, xs, _vectors(v, xs, "inputs")))
+
+
+def _vjp(ys: Any, xs: Any, v: Any) -> Any:
+    return ys, _like(xs, gradients(ys, xs, _vectors(v, ys, "outputs"), unconnected="zero"))
+
+
+def _hvp(y: Any, xs: Any, v: Any) -> Any:
+    return y, jacobians.hvp(_scalar(y), xs, _like(xs, _vectors(v, xs, "inputs")))

@@ -1,0 +1,63 @@
+"""Whether derivatives pass through the nodes that are being built.
+
+A node keeps the mode that it was built in, whenever its gradient is asked for.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from tensorplay.autograd.switches import Immediate, Switch
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.modes import grad_enabled, setting
+from tensorplay.graph.nesting import mapped
+from tensorplay.registry import ops
+
+__all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def is_grad_enabled() -> bool:
+    """Whether derivatives pass through a node that is built now."""
+    return grad_enabled.get()
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A context manager or decorator: the nodes built inside are constants to every derivative."""
+    return _bare_or_called(Switch(grad_enabled, False), function)
+
+
+def enable_grad(function: Callable[..., Any] | None = None) -> Any:
+    """A context manager or decorator that undoes an enclosing `no_grad`."""
+    return _bare_or_called(Switch(grad_enabled, True), function)
+
+
+def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
+    """`no_grad`, or `enable_grad` if `mode` is false."""
+    return no_grad(mode) if callable(mode) else Switch(grad_enabled, not mode)
+
+
+def set_grad_enabled(mode: bool) -> Immediate:
+    """Set the mode from now on, or as a context manager or decorator, for a while."""
+    return Immediate(grad_enabled, bool(mode))
+
+
+def differentiates(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """`builds_nodes` for a function that builds derivatives.
+
+    It differentiates nodes of its own making, so `no_grad` governs only its results.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        with setting(grad_enabled, True):
+            result = function(*args, **kwargs)
+        return result if is_grad_enabled() else mapped(ops.identity, result)
+
+    return builds_nodes(wrapper)
+
+
+def _bare_or_called(switch: Switch, function: Callable[..., Any] | None) -> Any:
+    return switch if function is None else switch(function)

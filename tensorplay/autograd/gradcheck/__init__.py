@@ -1,0 +1,28 @@
+"""Checking gradients against finite differences. The module can be called, as `gradcheck`."""
+
+import sys
+from types import ModuleType
+
+from tensorplay.autograd.gradcheck.checks import gradcheck, gradgradcheck
+from tensorplay.autograd.gradcheck.matrices import (
+    get_analytical_jacobian,
+    get_numerical_jacobian,
+    get_numerical_jacobian_wrt_specific_input,
+)
+from tensorplay.autograd.gradcheck.subject import GradcheckError
+
+__all__ = [
+    "GradcheckError",
+    "get_analytical_jacobian",
+    "get_numerical_jacobian",
+    "get_numerical_jacobian_wrt_specific_input",
+    "gradcheck",
+    "gradgradcheck",
+]
+
+
+class _CallableModule(ModuleType):
+    __call__ = staticmethod(gradcheck)
+
+
+sys.modules[__name__].__class__ = _CallableModule

@@ -1,0 +1,196 @@
+"""Finding the node at fault. Each is checked by itself, on the values that it really got."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from tensorplay.autograd.gradcheck.differences import difference
+from tensorplay.autograd.gradcheck.problem import Problem
+from tensorplay.autograd.paths import is_blocked, operands
+from tensorplay.autograd.traced import scratch
+from tensorplay.graph.dtypes import Array, is_inexact
+from tensorplay.graph.errors import TensorPlayError
+from tensorplay.graph.node import Node
+from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.subgraphs import call
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors, post_order
+from tensorplay.registry import ops
+from tensorplay.registry.attributes import fill_holes, split_inputs
+from tensorplay.registry.declare import expand_node
+from tensorplay.registry.op import Kind
+from tensorplay.registry.table import effective_gradient, find_op, has_built_in_rule
+from tensorplay.session import Session
+
+Feeds = Mapping[Tensor, Array]
+
+# The most trips of a loop that are searched.
+_TRIPS = 32
+
+
+class Fault(Enum):
+    """What is the matter with a node."""
+
+    WRONG = "its rule disagrees with its values"
+    CUT = "it passes no gradient, though its values vary"
+    KINK = "it has no derivative at its input"
+    NOT_FINITE = "its values or its gradient are not finite"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A node at fault, and along a random direction in one input, the two slopes that differ."""
+
+    fault: Fault
+    node: Node
+    input: int = 0
+    by_rule: float = 0
+    by_values: float = 0
+    # Their difference, beside the size of the terms that they sum.
+    error: float = 0
+
+
+def values_of(tensors: Sequence[Tensor], feeds: Feeds) -> dict[Tensor, Array]:
+    """The tensors' values by NumPy."""
+    with scratch() as graph:
+        return dict(
+            zip(tensors, Session(graph, "reference").run(list(tensors), feeds), strict=True)
+        )
+
+
+def path_between(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> list[Node]:
+    """The nodes that a change of the xs passes on its way to the ys, blocked or not."""
+    behind = set(post_order(ys, lambda y: () if y in feeds else operands(y.node)))
+    varying, path = set(xs), []
+    for node in ancestors(ys, cut=feeds):
+        is_between = not (behind.isdisjoint(node.outputs) or varying.isdisjoint(operands(node)))
+        if is_between and find_op(node.op).kind is not Kind.SOURCE:
+            varying.update(node.outputs)
+            path.append(node)
+    return path
+
+
+def findings(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> Iterator[Finding]:
+    """What is the matter with each node between the xs and the ys, from the first to the last."""
+    path = path_between(ys, xs, feeds)
+    read = list(dict.fromkeys(x for node in path for x in operands(node)))
+    values, varying = values_of(read, feeds), {*xs, *(y for node in path for y in node.outputs)}
+    used = {*ys, *read}
+    for node in path:
+        own = {x: values[x] for x in operands(node)}
+        inputs = [x for x in dict.fromkeys(operands(node)) if x in varying and is_inexact(x.dtype)]
+        outputs = [y for y in node.outputs if y in used and is_inexact(y.dtype)]
+        # A custom gradient's function reads what it closes over, so the feeds stay in force.
+        given = {**feeds, **own} if node.op == ops.CUSTOM_GRADIENT else own
+        if inputs and outputs and (finding := _examine(node, outputs, inputs, given)):
+            yield from list(_inside(node, inputs, own)) or [finding]
+
+
+def _examine(node: Node, ys: list[Tensor], xs: list[Tensor], feeds: Feeds) -> Finding | None:
+    finding = _at_point(node, ys, xs, feeds)
+    if finding is None or finding.fault not in (Fault.KINK, Fault.NOT_FINITE):
+        return finding
+    # A wrong rule is wrong beside the kink too.
+    rng = np.random.default_rng(0)
+    shifts = {x: rng.uniform(1e-3, 1e-2, feeds[x].shape) * np.maximum(1, abs(feeds[x])) for x in xs}
+    moved = {x: np.asarray(feeds[x] + shift, x.dtype) for x, shift in shifts.items()}
+    beside = _at_point(node, ys, xs, {**feeds, **moved})
+    return beside if beside and beside.fault is Fault.WRONG else finding
+
+
+def _at_point(node: Node, ys: list[Tensor], xs: list[Tensor], feeds: Feeds) -> Finding | None:
+    with scratch() as graph:
+        problem = Problem(ys, xs, feeds, Session(graph, "reference"))
+    rng = np.random.default_rng(0)
+    # An element that is not finite may be one that `where` drops, so it is left out.
+    weights = np.where(np.isfinite(problem.value), rng.uniform(1.5, 3, problem.outputs.size), 0)
+    weights *= rng.choice([-1, 1], weights.size)
+    gradient = problem.pull(weights)
+    for number, x in enumerate(xs):
+        direction, span = np.zeros(problem.inputs.size), problem.inputs.span(number)
+        direction[span] = (rng.uniform(0.5, 1, direction.size) * np.isfinite(gradient))[span]
+        if found := _along(problem, weights, np.nan_to_num(gradient), direction):
+            fault = Fault.CUT if found[0] is Fault.WRONG and is_blocked(node) else found[0]
+            position = next(i for i, operand in enumerate(operands(node)) if operand is x)
+            return Finding(fault, node, position, *found[1:])
+    is_finite = np.isfinite(gradient).all() and np.isfinite(problem.value).all()
+    return None if is_finite else Finding(Fault.NOT_FINITE, node)
+
+
+def _along(
+    problem: Problem, weights: Array, gradient: Array, direction: Array
+) -> tuple[Fault, float, float, float] | None:
+    """The fault, both slopes and the error; or None if a precise step agrees with the rule."""
+    step, rtol = (1e-6, 1e-6) if problem.precision < 1e-10 else (1e-3, 2e-3)
+    size = np.abs(np.nan_to_num(problem.point))
+    scales = [np.maximum(1, size), np.where(size > 0, size, 1), np.ones_like(size)]
+    verdict = None
+    for scale, factor in [(scale, factor) for factor in (1, 30, 1 / 30) for scale in scales]:
+        try:
+            found = difference(problem, factor * step * scale * direction, factor * step)
+        except TensorPlayError:  # The step left the op's domain.
+            continue
+        live = weights != 0
+        by_values, before, after = (weights[live] @ part[live] for part in found[:3])
+        terms = gradient * np.nan_to_num(found.direction)
+        total = np.abs(terms).sum() + np.abs(weights * found.central)[live].sum()
+        noise, error = np.abs(weights * found.noise)[live].sum(), abs(terms.sum() - by_values)
+        if error <= rtol * total + noise and (noise <= 100 * rtol * total or verdict is None):
+            return None
+        is_smooth = abs(after - before) <= error / 4 + 2 * noise
+        if verdict is None or (is_smooth and error > 4 * noise and verdict[0] is Fault.KINK):
+            verdict = (
+                Fault.WRONG if is_smooth else Fault.KINK,
+                terms.sum(),
+                by_values,
+                error / total,
+            )
+    return verdict
+
+
+def _inside(node: Node, xs: list[Tensor], feeds: Feeds) -> Iterator[Finding]:
+    """The findings among the nodes that the node's gradient is made from, if it has no rule."""
+    has_own_rule = effective_gradient(node.op) is not None
+    if node.no_grad or (has_own_rule and not (node.subgraphs and has_built_in_rule(node.op))):
+        return
+    with scratch():
+        outer = {x: ops.placeholder(shape=a.shape, dtype=a.dtype) for x, a in feeds.items()}
+        given, varied = {outer[x]: a for x, a in feeds.items()}, [outer[x] for x in xs]
+        if node.op in (ops.SCAN, ops.WHILE_LOOP):
+            found = _in_trips(node, outer, given, varied)
+        elif node.op == ops.COND:
+            body = node.subgraphs[0 if feeds[node.inputs[0]] else 1]
+            found = list(findings(call(body, [], outer), varied, given))
+        else:
+            with changed_scope(model=None if node.subgraphs else node):
+                outputs = expand_node(node, [outer[x] for x in node.inputs])
+            found = list(findings(outputs, varied, given))
+    yield from found
+
+
+def _in_trips(
+    node: Node, outer: dict[Tensor, Tensor], given: Feeds, varied: list[Tensor]
+) -> list[Finding]:
+    (body,), count = node.subgraphs, node.attrs["carries"]
+    starts = [given[outer[x]] for x in split_inputs(node)[0]]
+    carries, sequences = starts[:count], starts[count : len(body.parameters)]
+    trips = _TRIPS
+    if node.op == ops.SCAN:
+        (trips,) = fill_holes(node, (int(given[outer[x]]) for x in split_inputs(node)[1]))["length"]
+        trips = int(starts[-1]) if node.attrs["bounded"] else trips
+    specs = [*carries, *(np.empty(s.shape[1:], s.dtype) for s in sequences)]
+    parameters = [ops.placeholder(shape=array.shape, dtype=array.dtype) for array in specs]
+    results = call(body, parameters, outer)
+    found: list[Finding] = []
+    for row in range(trips)[:: -1 if node.attrs.get("reverse") else 1][:_TRIPS]:
+        if node.op == ops.WHILE_LOOP and not carries[ops.GOES_ON]:
+            break
+        arguments = [*carries, *(sequence[row, ...] for sequence in sequences)]
+        feeds = {**given, **dict(zip(parameters, arguments, strict=True))}
+        found += findings(results, [*varied, *parameters], feeds)
+        if any(finding.fault is Fault.WRONG for finding in found):
+            break
+        carries = list(map(values_of(results[:count], feeds).__getitem__, results[:count]))
+    return found

@@ -1,0 +1,215 @@
+"""Jacobians and Hessians: one sweep, batched over the vectors of a basis."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from tensorplay.arrays.control_flow import scan
+from tensorplay.arrays.manipulation import moveaxis
+from tensorplay.autograd.batching.vmap import vmap
+from tensorplay.autograd.cotangent import Cotangent, or_zeros, values_of
+from tensorplay.autograd.explain import explanation, is_computed_from
+from tensorplay.autograd.forward import push_forward, tangent_for
+from tensorplay.autograd.grad_mode import differentiates
+from tensorplay.autograd.gradients import gradients, tensor_list
+from tensorplay.autograd.sweep import sweep
+from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ForwardModeError,
+    GradientNotRegisteredError,
+    ShapeError,
+)
+from tensorplay.graph.nesting import flatten, leaves_like, mapped, unflatten
+from tensorplay.graph.shapes import Shape, as_integer, may_be_equal
+from tensorplay.graph.source import user_source
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.aggregations import find_aggregation
+from tensorplay.registry.apply import as_type
+from tensorplay.registry.attributes import Size
+
+_MODES = (None, "forward", "reverse")
+# What the choice of a mode takes an unknown dimension to be.
+_TYPICAL_SIZE = 64
+# Rows of a Hessian that exist at once for its diagonal: enough to fill vectors and tiles.
+_DIAGONAL_CHUNK = 16
+
+
+@differentiates
+def jacobian(y: Any, x: Any, *, mode: str | None = None, chunk_size: int | None = None) -> Any:
+    """Every derivative of y in x, with shape `y.shape + x.shape`. Either may nest.
+
+    Parameters
+    ----------
+    mode
+        "forward" sweeps once for each element of x, and "reverse" for each of y. By default, the
+        one with fewer sweeps, or reverse if some gradient rule gives no forward mode.
+    chunk_size
+        How many sweeps are made at once, which bounds their memory. By default all.
+    """
+    options = _checked(mode, chunk_size)
+    return mapped(lambda output: mapped(partial(_warned_jacobian, output, **options), x), y)
+
+
+@differentiates
+def batch_jacobian(
+    y: Tensor, x: Tensor, *, mode: str | None = None, chunk_size: int | None = None
+) -> Tensor:
+    """The Jacobian of each row of y in the same row of x: `(batch, *y.shape[1:], *x.shape[1:])`.
+
+    No row of y may depend on another row of x, or the result has their sum.
+    """
+    tensor_list([y, x], "y and x")
+    if not (y.ndim and x.ndim and may_be_equal(y.shape[0], x.shape[0])):
+        raise ShapeError(
+            f"y and x need a first axis of one size, not shapes {y.shape} and {x.shape}"
+        )
+    shape = (ops.size_of(x, 0), *ops.shape_of(y)[1:])
+    y = ops.ensure_shape(y, shape=shape, what="y, with a row for each of x's,")
+    return _warned_jacobian(y, x, shared=1, **_checked(mode, chunk_size))
+
+
+@differentiates
+def hessian(
+    y: Tensor, x: Tensor, *, mode: str | None = None, chunk_size: int | None = None
+) -> Tensor:
+    """The second derivatives of the sum of y, with shape `x.shape + x.shape`. See `jacobian`."""
+    return dense_jacobian(_slope(y, x), x, **_checked(mode, chunk_size))
+
+
+@differentiates
+def hessian_diagonal(y: Tensor, x: Any) -> Any:
+    """The diagonal of `hessian(y, x)`, exactly, in the shape of x, which may nest.
+
+    It takes a sweep for each element, and holds only a few of the Hessian's rows at once.
+    """
+    return mapped(partial(_diagonal, y), x)
+
+
+@differentiates
+def hvp(y: Tensor, x: Any, v: Any) -> Any:
+    """The Hessian of the sum of y, times v, without forming it. x and v may nest alike."""
+    xs, structure = flatten(x)
+    vs = [v] if isinstance(x, Tensor) else leaves_like(structure, v)
+    if vs is None:
+        raise ArgumentError("v must be nested as x is, with an array or a tensor for each")
+    directions = list(map(tangent_for, tensor_list(xs, "x"), vs))
+    slopes = gradients(y, xs, unconnected="zero")
+    return unflatten(structure, gradients(slopes, xs, directions, unconnected="zero"))
+
+
+def dense_jacobian(
+    y: Tensor, x: Tensor, shared: int = 0, mode: str | None = None, chunk_size: int | None = None
+) -> Tensor:
+    """The Jacobian at each position of the first `shared` axes, which y and x have in common."""
+    again = partial(dense_jacobian, x=x, shared=shared, mode=mode, chunk_size=chunk_size)
+    if not (is_inexact(x.dtype) and is_inexact(y.dtype)):
+        dtype = x.dtype if is_inexact(x.dtype) else y.dtype
+        return ops.filled((*ops.shape_of(y), *ops.shape_of(x)[shared:]), 0, dtype)
+    if y.dtype.kind == "c":
+        of_real_part = again(ops.real(y))
+        return (
+            of_real_part if x.dtype.kind == "c" else ops.complex(of_real_part, again(ops.imag(y)))
+        )
+    is_narrow = _count(x.shape[shared:]) * (1 + (x.dtype.kind == "c")) < _count(y.shape[shared:])
+    if mode is None and is_narrow:
+        try:
+            return again(y, mode="forward")
+        except (ForwardModeError, GradientNotRegisteredError):
+            pass
+    if mode == "forward":
+        return _stacked(partial(_column, y, x), x, shared, chunk_size, y.ndim)
+    return _stacked(partial(_row, y, x), y, shared, chunk_size, shared)
+
+
+def _checked(mode: Any, chunk_size: Any) -> dict[str, Any]:
+    if not (mode is None or (isinstance(mode, str) and mode in _MODES)):
+        raise ArgumentError(f"mode must be one of {_MODES}, not {mode!r}")
+    if chunk_size is not None and as_integer(chunk_size, "chunk_size") < 1:
+        raise ArgumentError(f"chunk_size must be at least 1, not {chunk_size}")
+    return {"mode": mode, "chunk_size": chunk_size and int(chunk_size)}
+
+
+def _warned_jacobian(y: Tensor, x: Tensor, **options: Any) -> Tensor:
+    _warn_if_unrelated(y, x)
+    return dense_jacobian(y, x, **options)
+
+
+def _warn_if_unrelated(y: Tensor, x: Tensor) -> None:
+    tensor_list([y, x], "y and x")
+    if not (is_inexact(x.dtype) and is_computed_from(y, x)):
+        warnings.warn_explicit(
+            f"The result is zeros. {explanation([y], x)}", UserWarning, *user_source()
+        )
+
+
+def _slope(y: Tensor, x: Tensor) -> Tensor:
+    _warn_if_unrelated(y, x)
+    if x.dtype.kind == "c":
+        raise ArgumentTypeError(
+            "a complex x has no one Hessian; differentiate in its real and imaginary parts, "
+            "or use tp.hvp"
+        )
+    return gradients(y, x, unconnected="zero")[0]
+
+
+def _count(shape: Shape) -> int:
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in shape)
+
+
+def _unit(chosen: Tensor, like: Tensor, number: complex = 1) -> Cotangent:
+    """A basis vector. Its mask keeps an infinite slope elsewhere from spoiling it with NaN."""
+    value = ops.where(chosen, as_type(number, like.dtype), 0)
+    return Cotangent(ops.broadcast_to(value, shape=ops.shape_of(like)), chosen)
+
+
+def _row(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+    found = sweep([(y, _unit(chosen, y))], [x], find_aggregation("add_n"))
+    return ops.conjugate(*or_zeros(values_of(found), [x]))
+
+
+def _column(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+    def along(number: complex) -> Tensor:
+        return or_zeros(values_of(push_forward([(x, _unit(chosen, x, number))], [y])), [y])[0]
+
+    return as_type(ops.complex(along(1), along(1j)) if x.dtype.kind == "c" else along(1), x.dtype)
+
+
+def _diagonal(y: Tensor, x: Tensor) -> Tensor:
+    slope = _slope(y, x)
+    if not is_inexact(x.dtype):
+        return slope
+
+    def entry(chosen: Tensor) -> Tensor:
+        own = ops.where(chosen, _row(slope, x, chosen), 0)
+        return ops.sum(own, axis=tuple(range(x.ndim)), keepdims=False)
+
+    return _stacked(entry, x, 0, max(1, min(_DIAGONAL_CHUNK, _count(x.shape) // 8)), 0)
+
+
+def _stacked(
+    function: Callable[[Tensor], Tensor], x: Tensor, shared: int, chunk_size: int | None, axis: int
+) -> Tensor:
+    """`function(chosen)`, with `chosen` true at each position of x in turn, stacked at `axis`."""
+    shape = ops.shape_of(x)[shared:]
+    count = ops.product(shape)
+    each = vmap(lambda number: function(ops.iota(shape=shape) == number))
+    if chunk_size is None or (isinstance(count, int) and count <= chunk_size):
+        stack = each(ops.iota(shape=(count,)))
+    else:
+        # The numbers that pad the last chunk choose no position.
+        chunks = ops.iota(shape=(-(-count // chunk_size), chunk_size))
+        _, padded = scan(lambda _, numbers: (None, each(numbers)), None, chunks)
+        stack = ops.slice_along(_regrouped(padded, 0, 2, None), 0, 0, count)
+    return _regrouped(moveaxis(stack, 0, axis), axis, axis + 1, shape)
+
+
+def _regrouped(x: Tensor, start: int, stop: int, sizes: Sequence[Size] | None) -> Tensor:
+    """x with its axes from `start` to `stop` reshaped to `sizes`, or for None, to one axis."""
+    shape = ops.shape_of(x)
+    middle = [ops.product(shape[start:stop])] if sizes is None else sizes
+    return ops.reshape(x, shape=(*shape[:start], *middle, *shape[stop:]))

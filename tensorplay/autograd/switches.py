@@ -1,0 +1,53 @@
+"""Modes as PyTorch's users expect them: context managers that also decorate."""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from tensorplay.graph.modes import setting
+from tensorplay.registry.table import checked_callable
+
+
+class Switch:
+    """Gives a mode a value inside a `with` block, or inside each call of a function."""
+
+    def __init__(self, mode: ContextVar[bool], value: bool) -> None:
+        self._mode, self._value = mode, value
+        self._earlier: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._earlier.append(self._mode.get())
+        self._mode.set(self._value)
+
+    def __exit__(self, *_: object) -> None:
+        self._mode.set(self._earlier.pop())
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(checked_callable(function, "what a mode decorates"))
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with setting(self._mode, self._value):
+                return function(*args, **kwargs)
+
+        return wrapper
+
+
+class Immediate(Switch):
+    """A switch that is thrown as it is made, and stays so unless it is entered or decorates."""
+
+    def __init__(self, mode: ContextVar[bool], value: bool) -> None:
+        super().__init__(mode, value)
+        self._thrown_from = [mode.get()]
+        mode.set(value)
+
+    def __enter__(self) -> None:
+        self._throw_back()
+        super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._throw_back()
+        return super().__call__(function)
+
+    def _throw_back(self) -> None:
+        if self._thrown_from:
+            self._mode.set(self._thrown_from.pop())

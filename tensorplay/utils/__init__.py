@@ -1,0 +1,5 @@
+"""Helpers in the places where PyTorch's users look for them."""
+
+from tensorplay.utils import checkpoint, gradient
+
+__all__ = ["checkpoint", "gradient"]
