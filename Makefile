@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The source in the shape in which it installs. From the checkout, mypy would miss two packages.
 INSTALLED := build/installed
 
-.PHONY: demo test oracle lint benchmark
+.PHONY: demo test oracle lint benchmark docs
 
 demo: $(VENV)/ready
 	$(BIN)/tensorplay demo
@@ -28,7 +28,10 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/derivatives.py
 	.venv-peers/bin/python benchmarks/compare.py
 
-$(VENV)/ready: EXTRAS := pocl,demo,dev
+docs: $(VENV)/ready
+	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
+
+$(VENV)/ready: EXTRAS := pocl,svg,demo,dev
 .venv-peers/ready: EXTRAS := peers,dev
 
 %/ready: setup.cfg pyproject.toml

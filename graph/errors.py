@@ -124,3 +124,15 @@ class ForwardModeError(TensorPlayError, NotImplementedError, ValueError):
 
 class AnomalyError(TensorPlayError, FloatingPointError, RuntimeError):
     """Under `detect_anomaly`, a run would have given or assigned a NaN or an infinity."""
+
+
+class FileFormatError(TensorPlayError, ValueError):
+    """A file is not what it should be: of another kind, truncated, altered or newer."""
+
+
+class MissingOpError(FileFormatError, LookupError):
+    """A graph file uses an op that nothing has declared."""
+
+
+class MissingPackageError(TensorPlayError, ImportError):
+    """An optional package is needed, and is not installed."""

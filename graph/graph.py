@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from tensorplay.graph.scope import checked_name, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
 
 _serials = itertools.count()
 
@@ -44,6 +46,28 @@ class Graph:
     def variables(self) -> list[Tensor]:
         """Every variable, oldest first."""
         return [node.outputs[0] for node in self.nodes if node.op == VARIABLE]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph, with its variables' initial values, as one file, atomically."""
+        from tensorplay.files.writing import save_graph
+
+        save_graph(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Graph:
+        """The graph that `save` wrote. Every node is checked, and no code from the file runs."""
+        from tensorplay.files.reading import load_graph
+
+        return load_graph(path)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from tensorplay.inspect.notebook import pictures
+
+        return pictures(self)
+
+    def _all_nodes(self) -> list[Node]:
+        """`nodes`, with any that were taken back as unused but that a rule kept, and used later."""
+        return ancestors(node.outputs[0] for node in self.nodes)
 
     def _nodes_from(self, start: int) -> list[Node]:
         """`nodes[start:]`, in time that does not grow with `start`."""
@@ -112,6 +136,11 @@ class Graph:
                 break
         self._next_suffix[base] = suffix + 1
         return f"{base}_{suffix}"
+
+    def _forget(self, nodes: Iterable[Node]) -> None:
+        """Take back nodes that a call made and then had no use for."""
+        for node in nodes:
+            del self._nodes[node.name]
 
     def _truncate(self, length: int) -> None:
         """Take back the nodes of a call that failed, and the names that they used."""
@@ -185,6 +214,7 @@ def append_node(
             subgraphs=tuple(subgraphs),
             device=scope.device,
             gradient_of=scope.gradient_of or (model and model.gradient_of),
+            aggregates=model.aggregates if model else scope.aggregates,
             source=located.source if located else user_source(),
             no_grad=model.no_grad if model else not grad_enabled.get(),
             graph=graph,

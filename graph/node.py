@@ -30,6 +30,8 @@ class Node:
     subgraphs: tuple[Subgraph, ...]
     device: str | None
     gradient_of: Node | None
+    # Whether it sums the terms that reach `gradient_of`'s output.
+    aggregates: bool
     source: Source
     # Whether it was built under `no_grad`, so that no derivative passes through it.
     no_grad: bool
@@ -57,11 +59,45 @@ class Subgraph:
     results: tuple[Tensor, ...]
 
 
+def detached_node(
+    op: str,
+    name: str,
+    source: Source,
+    graph: Graph,
+    *,
+    gradient_of: Node | None,
+    no_grad: bool,
+    aggregates: bool,
+) -> Node:
+    """What is known of a node that is in no graph: enough to name it, or to be a copy's model."""
+    return Node(
+        op=op,
+        name=name,
+        inputs=(),
+        outputs=(),
+        attrs={},
+        subgraphs=(),
+        device=None,
+        gradient_of=gradient_of,
+        aggregates=aggregates,
+        source=source,
+        no_grad=no_grad,
+        graph=graph,
+        serial=-1,
+        origin=None,
+    )
+
+
+def op_label(node: Node) -> str:
+    """The node's op, or the user's function that it gives a gradient to."""
+    return str(node.attrs["function"]) if "defined_at" in node.attrs else node.op
+
+
 def describe(node: Node) -> str:
     """The node as an error message names it."""
     node = node.origin or node
     arguments = ", ".join(str(tensor.spec) for tensor in node.inputs[:8])
     more = ", ..." if len(node.inputs) > 8 else ""
-    text = f"node {node.name!r} = {node.op}({arguments}{more})"
+    text = f"node {node.name!r} = {op_label(node)}({arguments}{more})"
     forward = node.gradient_of
     return f"{text}, for the gradient of {forward.name!r} ({forward.source})" if forward else text

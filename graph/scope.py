@@ -23,6 +23,7 @@ class Scope(NamedTuple):
     prefix: str = ""
     device: str | None = None
     gradient_of: Node | None = None
+    aggregates: bool = False
     origin: Node | None = None
     # The node that new ones are made in place of. They take its line and its grad mode.
     model: Node | None = None

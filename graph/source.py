@@ -25,8 +25,16 @@ def user_source() -> Source:
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 
+def module_source() -> Source:
+    """The innermost line on the stack that is at the top level of a module."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return Source(frame.f_code.co_filename, frame.f_lineno)
+
+
 def user_package() -> str:
-    """The top-level package of that line."""
+    """The top-level package of `user_source`."""
     return _package_of(_user_frame())
 
 

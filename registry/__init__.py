@@ -1,18 +1,38 @@
-"""What ops are: declare one, give it a gradient or a reason for none, and override gradients."""
+"""What ops are: declare one, give it a gradient or a reason for none, and list them all."""
+
+from typing import TYPE_CHECKING
 
 from tensorplay.registry import ops as _built_in_ops  # noqa: F401 (importing declares them)
 from tensorplay.registry.aggregations import register_aggregation
-from tensorplay.registry.declare import declare_op
+from tensorplay.registry.declare import declare_op, get_op
+from tensorplay.registry.op import sample
 from tensorplay.registry.table import (
     override_gradient,
     register_gradient,
     register_non_differentiable,
 )
 
+if TYPE_CHECKING:
+    from tensorplay.inspect.catalogue import Entry
+
 __all__ = [
+    "catalogue",
     "declare_op",
+    "get_op",
     "override_gradient",
     "register_aggregation",
     "register_gradient",
     "register_non_differentiable",
+    "sample",
 ]
+
+
+def catalogue(*, status: str | None = None, provider: str | None = None) -> "list[Entry]":
+    """An entry for each op, by name, with formulas that are printed from its own rule.
+
+    `status` is "differentiable", "non-differentiable" or "missing". `provider` is "tensorplay", a
+    plugin's distribution, or the package that called `declare_op`.
+    """
+    from tensorplay.inspect.catalogue import entries
+
+    return entries(status, provider)

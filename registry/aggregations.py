@@ -6,14 +6,18 @@ from typing import TypeAlias
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.table import Function, checked_callable
+from tensorplay.registry.plugins import current_holder, load_plugins, revertible
+from tensorplay.registry.table import LIBRARY, Function, checked_callable
 
 Aggregation: TypeAlias = Callable[[list[Tensor]], Tensor]
 
-_methods: dict[str, Aggregation] = {
-    "add_n": lambda terms: ops.add_n(*terms),
-    "accumulate_n": lambda terms: ops.accumulate_n(*terms),
-}
+_methods: dict[str, Aggregation] = revertible(
+    {
+        "add_n": lambda terms: ops.add_n(*terms),
+        "accumulate_n": lambda terms: ops.accumulate_n(*terms),
+    }
+)
+_holders: dict[str, str] = revertible({})
 
 
 def register_aggregation(name: str) -> Callable[[Function], Function]:
@@ -22,9 +26,14 @@ def register_aggregation(name: str) -> Callable[[Function], Function]:
         raise ArgumentTypeError("write @tp.registry.register_aggregation('a_name')")
 
     def register(method: Function) -> Function:
+        load_plugins()
         if name in _methods:
-            raise ArgumentError(f"the aggregation name {name!r} is taken; choose another")
+            owner = _holders.get(name, LIBRARY)
+            raise ArgumentError(
+                f"the aggregation name {name!r} is taken by {owner}; choose another"
+            )
         _methods[name] = checked_callable(method, "an aggregation")
+        _holders[name] = current_holder()
         return method
 
     return register
@@ -34,6 +43,8 @@ def find_aggregation(method: str | Aggregation) -> Aggregation:
     """The function that `method` is, or names."""
     if not isinstance(method, str):
         return checked_callable(method, "an aggregation that is not a name")
+    if method not in _methods:
+        load_plugins()
     if method not in _methods:
         raise UnknownNameError(
             f"unknown aggregation {method!r}; use one of {', '.join(map(repr, _methods))}, "

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
-from tensorplay.graph.source import user_package, user_source
+from tensorplay.graph.source import module_source, user_source
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import apply_op, as_tensor
@@ -24,13 +24,14 @@ from tensorplay.registry.op import (
     Promotion,
     Sample,
 )
+from tensorplay.registry.plugins import current_provider, load_plugins
 from tensorplay.registry.promotion import keep_types, promoted
 from tensorplay.registry.table import (
+    LIBRARY,
     add_op,
     checked_callable,
     find_op,
-    register_gradient,
-    register_non_differentiable,
+    set_gradient,
 )
 
 Builder: TypeAlias = Callable[..., Tensor]
@@ -44,6 +45,8 @@ def declare_op(
     elementwise: bool = False,
     expand: Callable[..., Any] | None = None,
     ordered: bool = False,
+    samples: Callable[[Draw], Iterable[Sample]] | None = None,
+    kinks: str | None = None,
 ) -> Callable[..., Any]:
     """Declare an op, and return the function `(*inputs, name=None, **attrs)` that builds it.
 
@@ -66,10 +69,20 @@ def declare_op(
         kernels, and has the gradient of its expansion until it is given a rule.
     ordered
         Nodes of the op are never merged, and run in the order in which they were built.
+    samples
+        `samples(draw)` lists calls on which the op is smooth, each as `sample(*inputs, **attrs)`,
+        for its formulas and its checks. `draw(*shape, low=-3, high=3)` gives a random array.
+        By default every input is a small array of numbers between 0.2 and 0.8.
+    kinks
+        In words, what the gradient is where there is no derivative.
     """
+    load_plugins()
+    if not isinstance(kinks, str | None):
+        raise ArgumentTypeError(f"kinks must be text, not {kinks!r}")
     if compute is None and expand is None:
         raise ArgumentTypeError(f"the op {name!r} needs compute=, expand=, or both")
-    for what, function in (("compute", compute), ("infer", infer), ("expand", expand)):
+    functions = {"compute": compute, "infer": infer, "expand": expand, "samples": samples}
+    for what, function in functions.items():
         if function is not None:
             checked_callable(function, what)
     kind = Kind.ELEMENTWISE if elementwise else Kind.OPAQUE
@@ -81,7 +94,9 @@ def declare_op(
         expand=expand,
         ordered=ordered,
         on_host=True,
-        provider=user_package(),
+        provider=current_provider(),
+        samples=samples,
+        kinks=kinks,
     )
 
 
@@ -100,6 +115,7 @@ def built_in(
     on_host: bool = False,
     doc: str | None = None,
     provider: str = BUILT_IN,
+    kinks: str | None = None,
 ) -> Builder:
     """Declare an op with all that the library's own have. See `Op` for the fields."""
     op = Op(
@@ -113,20 +129,30 @@ def built_in(
         ordered=ordered,
         primitive=expand is None and not on_host,
         samples=samples,
-        source=user_source(),
+        source=module_source() if provider == BUILT_IN else user_source(),
+        kinks=kinks,
         provider=provider,
     )
     add_op(op)
-    if isinstance(gradient, NoGradient):
-        register_non_differentiable(name, gradient.reason)
-    elif gradient is not None:
-        register_gradient(name)(gradient)
+    if gradient is not None:
+        set_gradient(name, gradient, LIBRARY)
+    return _builder(op, doc)
 
+
+def get_op(name: str) -> Callable[..., Any]:
+    """The function `(*inputs, name=None, **attrs)` that builds a plugin's op, or a declared one."""
+    op = find_op(name)
+    if op.provider == BUILT_IN:
+        raise ArgumentError(f"{name!r} is built in; use the array function that builds it")
+    return _builder(op, None)
+
+
+def _builder(op: Op, doc: str | None) -> Builder:
     def build(*operands: Any, name: str | None = None, **attrs: Any) -> Any:
         return apply_op(op, operands, attrs, name)
 
-    build.__name__ = build.__qualname__ = name
-    build.__doc__ = doc or f"Build a {name!r} node."
+    build.__name__ = build.__qualname__ = op.name
+    build.__doc__ = doc or f"Build a {op.name!r} node."
     return builds_nodes(build)
 
 

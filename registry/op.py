@@ -76,6 +76,8 @@ class Op:
     source: Source
     # The package that declared it.
     provider: str
+    # In words, what its gradient is where it has no derivative.
+    kinks: str | None
 
     @property
     def is_composite(self) -> bool:

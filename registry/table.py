@@ -10,11 +10,16 @@ from typing import Any, TypeVar
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from tensorplay.graph.modes import setting
 from tensorplay.registry.op import BUILT_IN, GradientRule, NoGradient, Op
+from tensorplay.registry.plugins import current_holder, holder, load_plugins, revertible
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ops: dict[str, Op] = {}
-_gradients: dict[str, GradientRule | NoGradient] = {}
+# Who holds the names of the library's own ops, rules and methods.
+LIBRARY = "TensorPlay"
+
+_ops: dict[str, Op] = revertible({})
+_gradients: dict[str, GradientRule | NoGradient] = revertible({})
+_gradient_holders: dict[str, str] = revertible({})
 _overrides: ContextVar[Mapping[str, GradientRule]] = ContextVar(
     "overrides", default=MappingProxyType({})
 )
@@ -24,11 +29,9 @@ def add_op(op: Op) -> None:
     """Enter `op` under its name."""
     if not (isinstance(op.name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", op.name)):
         raise ArgumentError(f"an op's name must be in snake case, like 'my_op', not {op.name!r}")
-    holder = _ops.setdefault(op.name, op)
-    if holder is not op:
-        owner = (
-            "TensorPlay" if holder.provider == BUILT_IN else f"the op declared at {holder.source}"
-        )
+    first = _ops.setdefault(op.name, op)
+    if first is not op:
+        owner = LIBRARY if first.provider == BUILT_IN else holder(first.provider, first.source)
         raise ArgumentError(f"the op name {op.name!r} is taken by {owner}; choose another")
 
 
@@ -37,14 +40,24 @@ def find_op(name: str) -> Op:
     try:
         return _ops[name]
     except (KeyError, TypeError):
+        if has_op(name):
+            return _ops[name]
         raise UnknownNameError(
             f"there is no op named {name!r}; `tensor.node.op` gives the name of one in a graph, "
             "and tp.registry.declare_op declares a new one"
         ) from None
 
 
+def has_op(name: Any) -> bool:
+    """Whether there is an op called `name`, among the plugins too."""
+    if isinstance(name, str) and name not in _ops:
+        load_plugins()
+    return isinstance(name, str) and name in _ops
+
+
 def all_ops() -> list[Op]:
     """Every op, in the order of declaration."""
+    load_plugins()
     return list(_ops.values())
 
 
@@ -57,7 +70,7 @@ def register_gradient(name: str) -> Callable[[Function], Function]:
     find_op(name)
 
     def register(rule: Function) -> Function:
-        _set_gradient(name, checked_callable(rule, "a gradient rule"))
+        set_gradient(name, checked_callable(rule, "a gradient rule"), current_holder())
         return rule
 
     return register
@@ -68,7 +81,7 @@ def register_non_differentiable(name: str, reason: str) -> None:
     find_op(name)
     if not (isinstance(reason, str) and reason.strip()):
         raise ArgumentError(f"give the reason why {name!r} has no gradient, as text")
-    _set_gradient(name, NoGradient(reason))
+    set_gradient(name, NoGradient(reason), current_holder())
 
 
 def override_gradient(rules: Mapping[str, GradientRule]) -> AbstractContextManager[None]:
@@ -85,9 +98,15 @@ def without_overrides() -> AbstractContextManager[None]:
     return setting(_overrides, {})
 
 
+def has_overrides() -> bool:
+    """Whether any override is in force."""
+    return bool(_overrides.get())
+
+
 def has_built_in_rule(name: str) -> bool:
     """Whether the op, and the rule that is in force for it, are the library's own."""
-    return find_op(name).provider == BUILT_IN and name not in _overrides.get()
+    is_own = _gradient_holders.get(name, LIBRARY) == LIBRARY
+    return is_own and find_op(name).provider == BUILT_IN and name not in _overrides.get()
 
 
 def registered_gradient(name: str) -> GradientRule | NoGradient | None:
@@ -114,12 +133,14 @@ def _overriding(rules: Mapping[str, GradientRule]) -> Iterator[None]:
         yield
 
 
-def _set_gradient(name: str, gradient: GradientRule | NoGradient) -> None:
+def set_gradient(name: str, gradient: GradientRule | NoGradient, who: str) -> None:
+    """Enter an op's rule, or its reason for none, unless it has either."""
     if name in _gradients:
         state = "is marked non-differentiable"
         if not isinstance(_gradients[name], NoGradient):
             state = "has a gradient rule"
         raise ArgumentError(
-            f"the op {name!r} {state} already; use tp.registry.override_gradient to replace that"
+            f"the op {name!r} {state} already, from {_gradient_holders[name]}; "
+            "use tp.registry.override_gradient to replace that"
         )
-    _gradients[name] = gradient
+    _gradients[name], _gradient_holders[name] = gradient, who

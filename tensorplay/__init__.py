@@ -31,7 +31,18 @@ from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 
 if _typing.TYPE_CHECKING:
-    from tensorplay import autograd, fft, inspect, linalg, nn, optim, random, special, utils
+    from tensorplay import (
+        autograd,
+        fft,
+        inspect,
+        linalg,
+        nn,
+        optim,
+        random,
+        special,
+        testing,
+        utils,
+    )
     from tensorplay.autograd.batching.vmap import vmap
     from tensorplay.autograd.checkpoint import checkpoint
     from tensorplay.autograd.custom import custom_gradient
@@ -49,7 +60,7 @@ if _typing.TYPE_CHECKING:
 else:
     __getattr__, __dir__ = _lazy_names(
         __name__,
-        ["fft", "inspect", "linalg", "nn", "optim", "random", "special", "utils"],
+        ["fft", "inspect", "linalg", "nn", "optim", "random", "special", "testing", "utils"],
         {
             "autograd.batching.vmap": ["vmap"],
             "autograd.checkpoint": ["checkpoint"],
@@ -123,6 +134,7 @@ __all__ = [
     "random",
     "registry",
     "special",
+    "testing",
     "uint8",
     "uint16",
     "uint32",

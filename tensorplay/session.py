@@ -12,6 +12,7 @@ import numpy as np
 from tensorplay.backends import anomalies
 from tensorplay.backends.base import Plan
 from tensorplay.backends.discovery import open_backend
+from tensorplay.backends.profile import Profile
 from tensorplay.backends.supplies import Supplies
 from tensorplay.compiler.program import Program, at_node, is_live, make_program, user_node
 from tensorplay.graph.dtypes import Array, as_array
@@ -148,6 +149,20 @@ class Session:
         arrays = list(map(_converted, request.feeds, [*given.values(), *blanks]))
         arrays += self._supplies.feeds(request.program)
         return self._exclusively(self._backend.plan, request.program, arrays)
+
+    def profile(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, repeats: int = 5
+    ) -> Profile:
+        """Each kernel's time in `run`, the median of `repeats`, with its nodes and their lines.
+
+        Variables and random streams are left as they were. The result prints as a table, and
+        `save_trace(path)` writes it as a Chrome trace.
+        """
+        feeds, count = _checked_mapping(feed_dict), _bounded(repeats, "repeats", 1, 10**6) or 1
+        request = self._request(flatten(fetches)[0], list(feeds))
+        arrays = list(map(_converted, request.feeds, feeds.values()))
+        measure = partial(self._backend.profile, repeats=count)
+        return self._exclusively(self._supplies.rehearse, measure, request.program, arrays)
 
     def assign(self, values: Mapping[Any, Any]) -> None:
         """Set variables, given as tensors or names, without adding nodes."""

@@ -13,6 +13,14 @@ DEVICES = ["reference", *COMPILED_DEVICES]
 # Taken before any test declares an op of its own.
 BUILT_IN_OPS = all_ops()
 
+HOSTILE_NAMES = [
+    '</script><b>"',
+    "<!--<script>",
+    "<img src=x>&amp;$data",
+    'a\\N"]\\',
+    "\x1b[2J\n\0",
+]
+
 _op_numbers = itertools.count()
 
 
@@ -41,6 +49,23 @@ class Feeds(dict):
         )
         self[tensor] = array
         return tensor
+
+
+def small_model():
+    """A network with name scopes, gradients, and a weight that receives two terms."""
+    with tp.Graph() as graph:
+        x = tp.placeholder("float32", ("batch", 64), name="x")
+        labels = tp.placeholder("int64", ("batch",), name="labels")
+        with tp.name_scope("hidden"):
+            first = tp.Variable(np.ones((64, 32), "float32"), name="weight")
+            hidden = tp.tanh(x @ first + tp.Variable(np.ones(32, "float32"), name="bias"))
+        with tp.name_scope("output"):
+            second = tp.Variable(np.ones((32, 10), "float32"), name="weight")
+            logits = hidden @ second
+        with tp.name_scope("loss"):
+            loss = tp.nn.cross_entropy(logits, labels) + 0.01 * tp.sum(second**2)
+        tp.gradients(loss, graph.variables)
+    return graph
 
 
 def run(fetches, feeds=None, device="cpu", **options):

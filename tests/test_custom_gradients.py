@@ -282,3 +282,61 @@ def test_grad():
     assert run(tp.autograd.grad(x**2, [x, other], 3.0, allow_unused=True)) == (12, None)
     with pytest.raises(ValueError, match=r"(?s)no path.*allow_unused"):
         tp.autograd.grad(x**2, other)
+
+
+def test_an_override_reaches_a_custom_gradient_only_inside_its_block():
+    x = tp.constant(0.0)
+    y = tp.custom_gradient(lambda a: (a, lambda g: tp.gradients(tp.sin(a), a, g)[0]))(x)
+    slopes = []
+    for rules in [{"sin": lambda node, g: [g * 7]}, {}] * 2:
+        with tp.registry.override_gradient(rules):
+            slopes += tp.gradients(y, x)
+    assert run(slopes) == [7, 1, 7, 1]
+
+
+class Layer:
+    @tp.custom_gradient
+    def __call__(self, x):
+        self.slope = tp.cos(x)
+        return tp.sin(x), lambda g: g * self.slope
+
+
+def test_a_name_that_was_assigned_again_is_not_silently_read():
+    x, layer = tp.constant(0.0), Layer()
+    assert run(tp.gradients(layer(x), x)) == [1]
+    with pytest.raises(RuntimeError, match="'self.slope', which has been assigned since"):
+        tp.gradients(layer(layer(x)), x)
+    h = x
+    for w in (tp.constant(2.0), tp.constant(5.0)):
+        h = tp.custom_gradient(lambda a: (a * w, lambda g: g * w))(h)  # noqa: B023
+    with pytest.raises(RuntimeError, match="'w', which has been assigned since"):
+        tp.gradients(h, x)
+
+
+@everywhere
+def test_a_gradient_may_reach_a_tensor_indirectly(place):
+    def function(x):
+        holder = Layer()
+        holder.scales = {"own": x + 1}
+
+        def helper(g):
+            return g * holder.scales["own"]
+
+        return tp.custom_gradient(lambda a: (a, lambda g: (helper(g), None)))(x)
+
+    x = tp.constant(2.0)
+    assert run(tp.gradients(place(function, x), x)) == [3]
+
+
+def test_outside_any_graph_a_closed_over_tensor_gives_the_graph():
+    w, results = tp.Variable(np.ones(2)), []
+
+    def build():  # A new thread is outside the test's graph.
+        scaled = tp.custom_gradient(lambda a: (a * w, lambda g: g))
+        results.extend(f(np.ones((2, 2))) for f in (tp.vmap(scaled), tp.checkpoint(scaled), scaled))
+        results.append(tp.utils.gradient.compute_jacobian(np.ones((1, 2), int), lambda r: r * w))
+
+    thread = threading.Thread(target=build)
+    thread.start()
+    thread.join()
+    assert [y.graph for y in results] == [w.graph] * 4

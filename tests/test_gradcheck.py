@@ -241,3 +241,54 @@ def test_variables_have_their_initial_values_or_a_sessions(graph):
 def test_bad_options(options):
     with pytest.raises(ValueError):
         gradcheck(tp.sin, X, **options)
+
+
+def off_by(factor):
+    return tp.custom_gradient(lambda x: (tp.sin(x), lambda g: g * tp.cos(x) * factor))
+
+
+def test_single_precision_inside_neither_hides_nor_invents_errors():
+    def total(function):
+        return lambda x: tp.scan(lambda c, r: (c + function(r), None), np.float32(0), x)[0]
+
+    def recurrent(x, w):
+        return tp.scan(lambda h, r: (tp.tanh(h @ w + r), None), np.zeros(4, "f"), x)[0]
+
+    points = np.linspace(0.01, 1.2, 300, dtype="f")
+    assert "is wrong" in failure(total(off_by(1.01)), points)
+    assert "is wrong" in failure(
+        lambda x: tp.sum(off_by(-1)(x.astype("f")) + 99), points.astype("d")
+    )
+    assert gradcheck(total(tp.log), points)
+    assert gradcheck(recurrent, (np.tile(X, (4, 1)).astype("f"), 2 * W.astype("f")))
+    name = unique("narrow")
+    narrow = tp.registry.declare_op(
+        name, compute=lambda x: np.sin(x, dtype="f"), infer=lambda x: tp.TensorSpec(x.shape, "f")
+    )
+    tp.registry.register_gradient(name)(lambda node, g: [g * tp.cos(*node.inputs)])
+    with pytest.warns(UserWarning, match="only in single precision"):
+        assert gradcheck(narrow, X)
+
+
+def test_nested_inputs_and_closed_over_variables_are_checked():
+    w = tp.Variable(np.ones(2, "f"))
+    assert "in leaf 1 of input 0" in failure(
+        lambda p, y: off_by(2)(p["b"]) + y, ({"a": 1, "b": X}, X)
+    )
+    assert "is wrong" in failure(lambda _: off_by(2)(w), w)
+    with pytest.warns(UserWarning, match="only zeros are compared"):
+        assert gradcheck(lambda _: off_by(2)(w), X)
+    assert gradcheck(tp.logsumexp, np.array([1, -np.inf]))
+
+
+def test_blame_reaches_late_trips_and_small_entries_and_spares_the_loop():
+    late = tp.vmap(lambda r: tp.cond(r > 1, off_by(2), tp.identity, r))
+    uneven = tp.custom_gradient(lambda x: (tp.exp(x), lambda g: g * tp.exp(x) * (1 + (x < 0))))
+    for function, point in [(late, np.linspace(0, 1.2, 50)), (uneven, np.array([30.0, -1]))]:
+        assert re.findall(r"rule of '(.*)', at .*test_grad", failure(function, point)) == [
+            "<lambda>"
+        ]
+    chaotic = failure(
+        lambda x: tp.scan(lambda c, _: (3.9 * c * (1 - c), None), x, length=30)[0], 0.3
+    )
+    assert "is wrong" not in chaotic

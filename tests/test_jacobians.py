@@ -215,3 +215,11 @@ def test_utils_gradient():
         5,
         0,
     ]
+
+
+def test_functional_nests_and_refuses_complex_hessians():
+    nested = functional.jacobian(lambda a: functional.jacobian(lambda b: b * b * a, 3.0), 1.0)
+    assert nested == 6
+    for function, point in [(lambda x: x**2 * 1j, 1.0), (tp.abs, 1j)]:
+        with pytest.raises(TypeError, match="real y and a real x"):
+            functional.hessian(function, point)

@@ -1,13 +1,12 @@
 """Checks that every declared op gets, driven by its own samples."""
 
-import zlib
-
 import numpy as np
 import pytest
 from support import BUILT_IN_OPS, Feeds, assert_same, check_derivatives, run, unique
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
+from tensorplay.registry.examples import drawing, generator
 from tensorplay.registry.op import NoGradient
 from tensorplay.registry.table import find_op, registered_gradient
 
@@ -26,27 +25,6 @@ def each(ops):
 
 def has_gradient_or_reason(op):
     return registered_gradient(op.name) is not None or op.is_composite
-
-
-def generator(op):
-    return np.random.default_rng(zlib.crc32(op.name.encode()))
-
-
-def drawing(rng, dtype):
-    """What an op's `samples` draws from. Its arrays are not contiguous."""
-    dtype = np.dtype(dtype)
-
-    def draw(*shape, low=-3, high=3):
-        values = rng.uniform(low, high, (*shape, 2))
-        if dtype.kind == "c":
-            values = values + 1j * rng.uniform(0.1, 0.5, values.shape)
-        elif dtype.kind == "b":
-            values = values > (low + high) / 2
-        elif dtype.kind != "f":
-            values = np.rint(values).astype("int64")
-        return values.astype(dtype)[..., 0]
-
-    return draw
 
 
 def comparable(op, result):
@@ -132,3 +110,9 @@ def test_derivatives_to_second_order(op, device):
     ]
     assert cases
     check_derivatives(cases, feeds, device, rng)
+
+
+@each(SAMPLED)
+def test_the_conformance_checks_pass(op):
+    outcomes = tp.testing.check_op(op.name, devices=["reference"])
+    assert sum(outcome.status == "passed" for outcome in outcomes) >= 4

@@ -16,6 +16,7 @@ from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import (
     PIECEWISE_CONSTANT,
     POSITIVE,
+    TIES,
     from_ufunc,
     rule,
     samples_of,
@@ -40,6 +41,7 @@ remainder: Builder = from_ufunc(
     np.remainder,
     lambda g, a, b, y: [g, -g * (a // b)],
     "`a % b`, with the sign of b; 0 for an integer b of 0.",
+    kinks="at a jump, the slope beside it",
 )
 sqrt: Builder = from_ufunc(
     "sqrt", np.sqrt, lambda g, x, y: g / (2 * y), "The square root.", domain=POSITIVE
@@ -55,7 +57,14 @@ def _pow_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
     ]
 
 
-pow: Builder = from_ufunc("pow", np.power, _pow_derivative, "`a ** b`.", domain=POSITIVE)
+pow: Builder = from_ufunc(
+    "pow",
+    np.power,
+    _pow_derivative,
+    "`a ** b`.",
+    domain=POSITIVE,
+    kinks="`a ** 0` has slope 0 in a, and `0 ** b` in a positive b",
+)
 
 
 square: Builder = from_ufunc(
@@ -76,7 +85,9 @@ def _abs_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * sign(x)
 
 
-abs: Builder = from_ufunc("abs", np.abs, _abs_derivative, "The absolute value; slope 0 at 0.")
+abs: Builder = from_ufunc(
+    "abs", np.abs, _abs_derivative, "The absolute value; slope 0 at 0.", kinks="slope 0 at 0"
+)
 
 
 def _infer_sign(x: TensorSpec) -> TensorSpec:
@@ -104,12 +115,14 @@ maximum: Builder = from_ufunc(
     np.maximum,
     lambda g, a, b, y: [_share(g, a < b, a == b), _share(g, b < a, a == b)],
     "The larger of two, or NaN if either is. A tie shares the gradient equally.",
+    kinks=TIES,
 )
 minimum: Builder = from_ufunc(
     "minimum",
     np.minimum,
     lambda g, a, b, y: [_share(g, b < a, a == b), _share(g, a < b, a == b)],
     "The smaller of two, or NaN if either is. A tie shares the gradient equally.",
+    kinks=TIES,
 )
 
 
@@ -129,6 +142,7 @@ clip: Builder = built_in(
     expand=lambda x, low, high: minimum(maximum(x, low), high),
     promote=to_common_type,
     gradient=rule(_clip_derivative),
+    kinks="slope 1 at a bound",
     samples=samples_of(3),
 )
 
@@ -137,6 +151,7 @@ copysign: Builder = from_ufunc(
     np.copysign,
     lambda g, a, b, y: [g * sign(a) * copysign(1, b), None],
     "The magnitude of a with the sign of b.",
+    kinks="slope 0 where a is 0",
 )
 nextafter: Builder = from_ufunc(
     "nextafter", np.nextafter, lambda g, a, b, y: [g, None], "The float next to a, towards b."

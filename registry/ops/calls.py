@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensorplay.graph.errors import ArgumentError, StateError
+from tensorplay.graph.errors import ArgumentError, GradientNotRegisteredError, StateError
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.subgraphs import call_in_place
 from tensorplay.graph.tensor import Tensor
@@ -39,6 +39,16 @@ class Backward(NamedTuple):
     positions: tuple[int, ...]
 
 
+class UnsavedGradientError(GradientNotRegisteredError):
+    """A loaded graph lacks a custom gradient."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"the custom gradient is not in the file that the graph came from: {reason}"
+        )
+        self.reason = reason
+
+
 class CustomInputs(NamedTuple):
     """The inputs of a custom_gradient node, by role."""
 
@@ -65,8 +75,8 @@ def _custom_gradient(node: Node, *grads: Tensor | None) -> list[Tensor | None]:
             x = node.inputs[position]
             raise ArgumentError(
                 f"{node.attrs['function']} has a custom gradient and closes over {x.name!r} "
-                f"(built at {x.node.source}), for which it gives none; pass that as an argument, "
-                "or wrap it in tp.stop_gradient"
+                f"(built at {x.node.source}), for which it gives none; pass that as a positional "
+                "argument, or wrap it in tp.stop_gradient"
             )
     body, positions = node.attrs["backward"]()
     # A saved result stands for the node's output, so that higher orders use the custom rule too.

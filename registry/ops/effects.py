@@ -26,7 +26,7 @@ ADD_TO_GRAD = "add_to_grad"
 ZERO_GRAD = "zero_grad"
 MAX_DETAILS = 2
 
-_ERRORS = {
+ERRORS = {
     "index": OutOfRangeError,
     "value": ArgumentError,
     "conversion": ConversionError,
@@ -82,7 +82,7 @@ def failure(attrs: Mapping[str, Any], details: Iterable[int]) -> TensorPlayError
     numbers = tuple(map(int, details))
     for number in numbers:
         message = message.replace("{}", str(number), 1)
-    error = _ERRORS[attrs["error"]](message)
+    error = ERRORS[attrs["error"]](message)
     if isinstance(error, LoopCapacityError):
         error.details = numbers
     return error

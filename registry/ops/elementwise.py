@@ -19,6 +19,7 @@ POSITIVE: Interval = (0.3, 3)
 WITHIN_ONE: Interval = (-0.9, 0.9)
 
 PIECEWISE_CONSTANT = NoGradient("piecewise constant")
+TIES = "ties share the gradient equally"
 DISCRETE = NoGradient("the result is boolean or integer")
 
 # Wide enough for whole vectors and a remainder; then scalar, empty, and broadcast both ways.
@@ -38,6 +39,7 @@ def from_ufunc(
     *,
     domain: Interval = ANYWHERE,
     expand: Callable[..., Any] | None = None,
+    kinks: str | None = None,
 ) -> Builder:
     """An op with the values and the type promotion of `ufunc`."""
 
@@ -55,6 +57,7 @@ def from_ufunc(
         gradient=derivative if isinstance(derivative, NoGradient) else rule(derivative),
         samples=samples_of(ufunc.nin, domain),
         doc=doc,
+        kinks=kinks,
     )
 
 

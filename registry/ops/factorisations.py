@@ -37,6 +37,8 @@ from tensorplay.registry.ops.matrices import (
 )
 from tensorplay.registry.request import current_request
 
+_REPEATED = "where values repeat, theirs is along the vectors found, and their vectors' is NaN"
+
 
 def _conjugated(formula: Callable[..., Tensor]) -> GradientRule:
     return lambda node, *grads: [conjugate(formula(node, *map(conjugate, grads)))]
@@ -147,6 +149,7 @@ eigh = matrix_op(
     compute=_of_hermitian_part(np.linalg.eigh),
     infer=_infer_eigh,
     gradient=_conjugated(_eigh_gradient),
+    kinks=_REPEATED,
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
@@ -185,5 +188,6 @@ svd = matrix_op(
     compute=with_nan_passing(lambda a: np.linalg.svd(a, full_matrices=False)),
     infer=_infer_svd,
     gradient=_conjugated(_svd_gradient),
+    kinks=_REPEATED,
     samples=matrix_samples([*SAMPLE_SHAPES, (2, 4)]),
 )

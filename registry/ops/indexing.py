@@ -101,7 +101,9 @@ def _updates_follow(types: Sequence[OperandType]) -> list[DType]:
     return [x, x, *indices]
 
 
-def _scatter(name: str, write: Callable[..., Any], gradient: GradientRule) -> Builder:
+def _scatter(
+    name: str, write: Callable[..., Any], gradient: GradientRule, kinks: str | None = None
+) -> Builder:
     def compute(x: Array, updates: Array, *indices: Array) -> Array:
         result = x.copy()
         write(result, _clamped(x, indices), updates)
@@ -114,6 +116,7 @@ def _scatter(name: str, write: Callable[..., Any], gradient: GradientRule) -> Bu
         infer=_infer_scatter,
         promote=_updates_follow,
         gradient=gradient,
+        kinks=kinks,
         samples=lambda draw: [
             sample(x, draw(*x[tuple(indices)].shape), *indices)
             for (x, *indices), _ in _gather_samples(draw)
@@ -152,4 +155,9 @@ def _write_in_order(result: Array, indices: tuple[Array, ...], updates: Array) -
 
 
 scatter_add: Builder = _scatter("scatter_add", np.add.at, _add_gradient)
-scatter_set: Builder = _scatter("scatter_set", _write_in_order, _set_gradient)
+scatter_set: Builder = _scatter(
+    "scatter_set",
+    _write_in_order,
+    _set_gradient,
+    "of several writes to one place, the last gets the gradient",
+)

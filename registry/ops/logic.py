@@ -44,6 +44,7 @@ where: Builder = built_in(
     compute=np.where,
     infer=_infer_where,
     promote=condition_first,
+    kinks="what is not selected adds exactly 0, even if it is NaN or infinite",
     gradient=rule(lambda g, chosen, a, b, y: [None, where(chosen, g, 0), where(chosen, 0, g)]),
     samples=lambda draw: [
         sample(condition.real > 0, a, b) for (condition, a, b), _ in samples_of(3)(draw)

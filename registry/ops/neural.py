@@ -21,6 +21,7 @@ relu: Builder = built_in(
     # In terms of the output, which the next layer's gradient keeps anyway.
     gradient=rule(lambda g, x, y: ops.where(y <= 0, 0, g)),
     samples=samples_of(1),
+    kinks="slope 0 at 0",
     doc="`maximum(x, 0)`, with slope 0 at 0.",
 )
 

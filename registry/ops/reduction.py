@@ -14,7 +14,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
-from tensorplay.registry.ops.elementwise import DISCRETE
+from tensorplay.registry.ops.elementwise import DISCRETE, TIES
 from tensorplay.registry.promotion import to_inexact_type, to_real_float_type
 
 Axes = tuple[int, ...]
@@ -161,6 +161,7 @@ def _extreme(name: str, function: Callable[..., Any], end: int) -> Builder:
         compute=compute,
         infer=_infer_extreme,
         gradient=_extreme_gradient,
+        kinks=TIES,
         samples=_samples,
     )
 
@@ -249,5 +250,6 @@ logsumexp: Builder = built_in(
     expand=_expand_logsumexp,
     promote=to_real_float_type,
     gradient=_logsumexp_gradient,
+    kinks="gradient 0 on a slice that is all -inf",
     samples=_samples_with_empty_axis,
 )

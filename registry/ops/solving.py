@@ -114,6 +114,7 @@ pinv: Builder = matrix_op(
     compute=with_nan_passing(lambda a, cutoff: np.linalg.pinv(a, cutoff.real)),
     infer=lambda a, _: TensorSpec((*matrix_spec(a).shape[:-2], *a.shape[:-3:-1]), a.dtype),
     gradient=_pinv_gradient,
+    kinks="the rank is held constant; NaN if the cutoff drops a singular value that is not 0",
     samples=lambda draw: [
         sample(well_conditioned(draw, *shape), np.float32(1e-4))
         for shape in [*SAMPLE_SHAPES, (2, 4)]
@@ -125,6 +126,7 @@ det: Builder = matrix_op(
     compute=np.linalg.det,
     infer=lambda a: TensorSpec(square_spec(a).shape[:-2], a.dtype),
     gradient=lambda node, grad: [per_matrix(grad) * cofactors(*node.inputs)],
+    kinks="right at a singular matrix, to first order only",
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 

@@ -43,6 +43,7 @@ def _special(
     compute: Callable[..., Any] | None = None,
     domain: Interval = ANYWHERE,
     arity: int = 1,
+    kinks: str | None = None,
 ) -> Builder:
     return built_in(
         name,
@@ -53,6 +54,7 @@ def _special(
         gradient=rule(derivative),
         samples=samples_of(arity, domain),
         doc=doc,
+        kinks=kinks,
     )
 
 
@@ -157,6 +159,7 @@ xlogy: Builder = _special(
     "`a * log(b)`, and 0 where a is 0.",
     expand=lambda a, b: ops.where((a == 0) & ~ops.isnan(b), 0, a * ops.log(b)),
     domain=POSITIVE,
+    kinks="slope 0 in b where a is 0",
     arity=2,
 )
 
@@ -208,6 +211,7 @@ logaddexp: Builder = _special(
     "`log(exp(a) + exp(b))` without overflow. Its gradient is 0 where both are -inf.",
     expand=lambda a, b: ops.maximum(a, b) + ops.log1p(ops.exp(-ops.abs(_gap(a, b)))),
     compute=np.logaddexp,
+    kinks="gradient 0 where both are -inf",
     arity=2,
 )
 

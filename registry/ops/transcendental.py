@@ -113,8 +113,16 @@ def _atan2_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor
 
 
 hypot: Builder = from_ufunc(
-    "hypot", np.hypot, _hypot_derivative, "`sqrt(a**2 + b**2)` without overflow; slope 0 at 0."
+    "hypot",
+    np.hypot,
+    _hypot_derivative,
+    "`sqrt(a**2 + b**2)` without overflow; slope 0 at 0.",
+    kinks="slope 0 at the origin",
 )
 atan2: Builder = from_ufunc(
-    "atan2", np.arctan2, _atan2_derivative, "The angle of the point (b, a)."
+    "atan2",
+    np.arctan2,
+    _atan2_derivative,
+    "The angle of the point (b, a).",
+    kinks="on the branch cut, the slope beside it; NaN at the origin",
 )

@@ -1,10 +1,10 @@
 """`tp.checkpoint`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from tensorplay.graph.building import builds_nodes
+from tensorplay.autograd.closures import wrapping
+from tensorplay.graph.modes import grad_enabled, setting
 from tensorplay.graph.nesting import mapped, unflatten
 from tensorplay.graph.subgraphs import trace_nested
 from tensorplay.registry import ops
@@ -20,10 +20,11 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     """
     checked_callable(fn, "what is checkpointed")
 
-    @builds_nodes
-    @functools.wraps(fn)
+    @wrapping(fn, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         body, structure = trace_nested(lambda: mapped(as_tensor, fn(*args, **kwargs)), [])
-        return unflatten(structure, body.results and ops.control_node(ops.CHECKPOINT, [], [body]))
+        with setting(grad_enabled, True):  # The body's nodes have their own modes.
+            outputs = body.results and ops.control_node(ops.CHECKPOINT, [], [body])
+        return unflatten(structure, outputs)
 
     return checkpointed

@@ -18,7 +18,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import symbolic_attrs
 from tensorplay.registry.request import Request, current_request
-from tensorplay.registry.table import register_gradient
+from tensorplay.registry.table import LIBRARY, set_gradient
 
 
 def _pull_back(
@@ -30,7 +30,6 @@ def _pull_back(
         return values_of(sweep(cotangents, xs, request.aggregate, set(xs)))
 
 
-@register_gradient(ops.COND)
 def _cond_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     request, (predicate, *captured) = current_request.get(), node.inputs
     used = [i for i, is_used in enumerate(request.used_outputs) if is_used]
@@ -57,7 +56,6 @@ def _cond_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     return [None, *map(found.get, range(len(captured)))]
 
 
-@register_gradient(ops.WHILE_LOOP)
 def _while_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     (body,), request, number = node.subgraphs, current_request.get(), node.attrs["loop"]
     trips, capacity = node.outputs[ops.TRIPS], ops.loop_capacity(loop=number)
@@ -76,7 +74,6 @@ def _while_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     return list(map(found.get, copies))
 
 
-@register_gradient(ops.SCAN)
 def _scan_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     (body,), attrs, request = node.subgraphs, symbolic_attrs(node), current_request.get()
     count, places = attrs["carries"], input_places(node)
@@ -121,3 +118,8 @@ def _backward_step(
         return terms
 
     return step
+
+
+set_gradient(ops.COND, _cond_gradient, LIBRARY)
+set_gradient(ops.WHILE_LOOP, _while_gradient, LIBRARY)
+set_gradient(ops.SCAN, _scan_gradient, LIBRARY)

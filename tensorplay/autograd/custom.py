@@ -6,19 +6,19 @@ differentiable. One more node passes their results on, and has the gradient as i
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from tensorplay.arrays.arguments import is_array
+from tensorplay.autograd.closures import reachable_tensors, wrapping
 from tensorplay.autograd.paths import leading_to
 from tensorplay.autograd.sweep import checked_term
-from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError
 from tensorplay.graph.graph import append_node, is_visible
 from tensorplay.graph.modes import grad_enabled, setting
-from tensorplay.graph.nesting import flatten, leaves_like, mapped, unflatten
-from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import definition_of, user_source
 from tensorplay.graph.subgraphs import call, trace
@@ -26,7 +26,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, as_tensor, as_type
 from tensorplay.registry.request import outside_rules
-from tensorplay.registry.table import checked_callable
+from tensorplay.registry.table import checked_callable, has_overrides
 
 # From a gradient for each floating value, to a term or None for each argument.
 Terms = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]
@@ -42,8 +42,7 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callab
     checked_callable(fn, "what has a custom gradient")
     name = getattr(fn, "__qualname__", "the function").rpartition("<locals>.")[2]
 
-    @builds_nodes
-    @functools.wraps(fn)
+    @wrapping(fn, "custom_gradient")
     def with_gradient(*args: Any, **kwargs: Any) -> Any:
         return apply_custom(functools.partial(fn, **kwargs), args, name)
 
@@ -69,12 +68,20 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str) -> Any:
         )
         with outside_rules():
             entries = grad_fn(*nested) if isinstance(nested, tuple | list) else grad_fn(nested)
-        return list(map(_fitted, _entry_for_each(entries, own, name), arguments))
+        pairs = zip(_entry_for_each(entries, own, name), arguments, strict=True)
+        return [_fitted(entry, x, [*arguments, *values]) for entry, x in pairs]
 
-    named = _closure(grad_fn) if graph.parent else []
-    inputs = _by_role(values, arguments, graph._nodes_from(start), named)
+    named = reachable_tensors(grad_fn)
+    visible = (x for x in named.values() if is_visible(x, graph))
+    inputs = _by_role(values, arguments, graph._nodes_from(start), visible)
     where = str(definition_of(grad_fn) or user_source())
-    backward = functools.cache(_deferred(inputs, terms))
+    traced = _deferred(inputs, terms, lambda body: _require_same_names(grad_fn, named, body, name))
+    once = functools.cache(traced)
+
+    def backward() -> ops.Backward:
+        # `grad_fn` may call `gradients`, and an override lasts only for its block.
+        return traced() if has_overrides() else once()
+
     return unflatten(structure, values and custom_node(inputs, backward, name, where))
 
 
@@ -103,7 +110,9 @@ def later_here() -> Callable[[Callable[[], ops.Backward]], Callable[[], ops.Back
     return decorate
 
 
-def _deferred(inputs: ops.CustomInputs, terms: Terms) -> Callable[[], ops.Backward]:
+def _deferred(
+    inputs: ops.CustomInputs, terms: Terms, check: Callable[[Subgraph], None]
+) -> Callable[[], ops.Backward]:
     flat = [x for group in inputs for x in group]
     grad_specs = [y.spec for y in inputs.values if is_inexact(y.dtype)]
 
@@ -122,6 +131,7 @@ def _deferred(inputs: ops.CustomInputs, terms: Terms) -> Callable[[], ops.Backwa
             return call(body, parameters[len(flat) :], outer)
 
         body = trace(present, grad_specs)
+        check(body)
         closed = trace(of_parameters, [*(x.spec for x in flat), *grad_specs])
         return ops.Backward(closed, tuple(found))
 
@@ -143,32 +153,38 @@ def _by_role(
     return ops.CustomInputs(values, arguments, closed_over, saved)
 
 
-def _closure(function: Any) -> Iterable[Tensor]:
-    """The tensors that a function names, which its forward part may never have used."""
-    held = [getattr(function, name, None) for name in ("__defaults__", "args", "keywords")]
-    for cell in getattr(function, "__closure__", None) or ():
-        with suppress(ValueError):  # The name is not bound yet.
-            held.append(cell.cell_contents)
-    held += [vars(item) for item in flatten(held)[0] if hasattr(item, "saved_tensors")]
-    return (x for x in flatten(held)[0] if isinstance(x, Tensor) and is_visible(x, current_graph()))
+def _require_same_names(grad_fn: Any, before: dict[str, Tensor], body: Subgraph, name: str) -> None:
+    """Being traced late, `grad_fn` would silently read whatever a name has come to mean."""
+    known, read = set(before.values()), set(body.captures)
+    for path, x in reachable_tensors(grad_fn).items():
+        if x in read and x not in known and path in before:
+            raise StateError(
+                f"the gradient of {name} is traced now, and reads {path!r}, which has been "
+                f"assigned since {name} was called; keep the tensor in a local variable of {name}"
+            )
 
 
 def _entry_for_each(entries: Any, args: Sequence[Any], name: str) -> list[Any]:
     """What `grad_fn` returned, as an entry for each tensor among the arguments."""
     is_listed = isinstance(entries, tuple | list)
-    if len(args) == 1 and not (is_listed and len(entries) == 1 and not _is_like(entries, args[0])):
+    # Entries may be left out for the arguments that hold no tensor, such as a method's `self`.
+    if not (is_listed and len(entries) >= len(args)):
+        args = [arg for arg in args if any(isinstance(x, Tensor) for x in flatten(arg)[0])]
+    if not is_listed or (len(args) == 1 and _is_like(entries, args[0])):
         entries = [entries]
-    if not isinstance(entries, tuple | list) or len(entries) != len(args):
-        count = len(entries) if is_listed else 1
+    if len(entries) < len(args) or any(entry is not None for entry in entries[len(args) :]):
         raise ArgumentError(
-            f"the gradient of {name} returned {count} entries for {len(args)} arguments; "
+            f"the gradient of {name} returned {len(entries)} entries for {len(args)} arguments; "
             "return a tensor or None for each"
         )
-    return [term for entry, arg in zip(entries, args, strict=True) for term in _aligned(entry, arg)]
+    return [t for entry, arg in zip(entries, args, strict=False) for t in _aligned(entry, arg)]
 
 
 def _is_like(entries: Any, arg: Any) -> bool:
-    return leaves_like(flatten(arg)[1], entries) is not None
+    """Whether a list of entries is the bare entry of an only argument, which is a list too."""
+    if not (isinstance(arg, list | tuple) and len(entries) == len(arg)):
+        return False
+    return len(arg) != 1 or isinstance(entries[0], list | tuple) == isinstance(arg[0], list | tuple)
 
 
 def _aligned(entry: Any, arg: Any) -> list[Any]:
@@ -188,7 +204,7 @@ def _aligned(entry: Any, arg: Any) -> list[Any]:
     )
 
 
-def _fitted(entry: Any, x: Tensor) -> Tensor | None:
+def _fitted(entry: Any, x: Tensor, others: Sequence[Tensor]) -> Tensor | None:
     if entry is None or not is_inexact(x.dtype):
         return None
-    return ops.sum_like(as_type(ops.conjugate(checked_term(entry, x)), x.dtype), x)
+    return ops.sum_like(as_type(ops.conjugate(checked_term(entry, x, others)), x.dtype), x)

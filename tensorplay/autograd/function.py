@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tensorplay.autograd.closures import wrapping
 from tensorplay.autograd.custom import apply_custom
-from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.nesting import flatten, mapped, unflatten
@@ -27,6 +27,9 @@ class FunctionCtx:
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors as `saved_tensors`. They stay differentiable."""
         self.saved_tensors = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """It changes nothing: an unused output's gradient is always zeros."""
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
         """Let no gradient through these outputs."""
@@ -50,9 +53,12 @@ class Function:
         raise StateError("to be differentiated, a Function needs a static backward(ctx, *grads)")
 
     @classmethod
-    @builds_nodes
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """The outputs of `forward`, with `backward` as their gradient."""
+        return wrapping(cls.forward, cls.__name__)(lambda *own: cls._apply(*own, **kwargs))(*args)
+
+    @classmethod
+    def _apply(cls, *args: Any, **kwargs: Any) -> Any:
         positions: set[int] = set()
 
         def with_backward(*own: Any) -> tuple[Any, Callable[..., Any]]:

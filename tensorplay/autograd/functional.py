@@ -14,7 +14,9 @@ from tensorplay.autograd import forward, jacobians
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import as_floating, require_trained, scratch
+from tensorplay.graph.building import current_graph
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.graph import ScratchGraph
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -51,7 +53,7 @@ def hessian(
     session: Session | None = None,
 ) -> Any:
     """The Hessian of a scalar function. With a tuple, `result[i][j]` is in inputs i and j."""
-    return _in_kind(_jacobian, _gradient_function(func, inputs), inputs, None, session)
+    return _in_kind(_hessian, func, inputs, None, session)
 
 
 def jvp(
@@ -104,12 +106,15 @@ def vhp(
 
 def _in_kind(build: Func, func: Func, inputs: Any, v: Any, session: Session | None) -> Any:
     checked_callable(func, "what is differentiated")
-    if holds_tensors([inputs, v]):
-        return _built(build, func, inputs, v)
+    build = differentiates(_renamed(partial(_built, build), build.__name__))
+    # While a function is traced, `func` may close over tensors that have no value yet.
+    is_traced = current_graph().parent is not None or isinstance(current_graph(), ScratchGraph)
+    if is_traced or holds_tensors([inputs, v]):
+        return build(func, inputs, v)
     with scratch() as graph:
         arrays = list(map(as_floating, _items(inputs)))
         feeds = {ops.placeholder(shape=x.shape, dtype=x.dtype): x for x in arrays}
-        fetches = _built(build, func, _like(inputs, list(feeds)), v)
+        fetches = build(func, _like(inputs, list(feeds)), v)
     require_trained(flatten(fetches)[0], session)
     if session is not None:
         return session.run(fetches, feeds)
@@ -117,7 +122,11 @@ def _in_kind(build: Func, func: Func, inputs: Any, v: Any, session: Session | No
         return own.run(fetches, feeds)
 
 
-@differentiates
+def _renamed(function: Any, name: str) -> Func:
+    function.__name__ = name
+    return function
+
+
 def _built(build: Func, func: Func, inputs: Any, v: Any) -> Any:
     # Copies keep an input apart from another that equals it, and from what `func` closes over.
     xs = [ops.identity(x if holds_tensors(x) else as_floating(x)) for x in _items(inputs)]
@@ -158,9 +167,9 @@ def _scalar(y: Any) -> Tensor:
     return as_tensor(y)
 
 
-def _gradient_function(func: Func, inputs: Any) -> Func:
-    checked_callable(func, "what is differentiated")
-    return lambda *xs: _like(inputs, gradients(_scalar(func(*xs)), xs, unconnected="zero"))
+def _hessian(y: Any, xs: Any, _: None) -> Any:
+    jacobians.require_real(_scalar(y), *_items(xs))
+    return _jacobian(_like(xs, gradients(y, xs, unconnected="zero")), xs, None)
 
 
 def _jacobian(ys: Any, xs: Any, _: None) -> Any:

@@ -8,9 +8,13 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from tensorplay.autograd.switches import Immediate, Switch
-from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.modes import grad_enabled, setting
-from tensorplay.graph.nesting import mapped
+from tensorplay.graph.nesting import flatten, mapped
+from tensorplay.graph.node import VARIABLE, Node
+from tensorplay.graph.source import user_source
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 
 __all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
@@ -52,11 +56,26 @@ def differentiates(function: Callable[Parameters, Result]) -> Callable[Parameter
 
     @functools.wraps(function)
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        graph, start = current_graph(), len(current_graph())
         with setting(grad_enabled, True):
             result = function(*args, **kwargs)
+        graph._forget(_unused(graph._nodes_from(start), flatten(result)[0]))
         return result if is_grad_enabled() else mapped(ops.identity, result)
 
     return builds_nodes(wrapper)
+
+
+def _unused(nodes: list[Node], results: list[Tensor]) -> list[Node]:
+    """The terms that rules made and nobody wanted. A node on a line of the user's own stays."""
+    line = user_source()
+    kept = (n for n in nodes if n.gradient_of is None or n.source != line or n.op == VARIABLE)
+    since = nodes[0].serial if nodes else 0
+    used = (
+        set(ancestors([*results, *(node.outputs[0] for node in kept)], since=since))
+        if nodes
+        else set()
+    )
+    return [node for node in nodes if node not in used]
 
 
 def _bare_or_called(switch: Switch, function: Callable[..., Any] | None) -> Any:

@@ -24,7 +24,7 @@ from tensorplay.graph.errors import (
     ShapeError,
 )
 from tensorplay.graph.nesting import flatten, leaves_like, mapped, unflatten
-from tensorplay.graph.shapes import Shape, as_integer, may_be_equal
+from tensorplay.graph.shapes import Shape, as_integer, is_known, may_be_equal
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -33,7 +33,7 @@ from tensorplay.registry.apply import as_type
 from tensorplay.registry.attributes import Size
 
 _MODES = (None, "forward", "reverse")
-# What the choice of a mode takes an unknown dimension to be.
+# What the choice of a mode takes an unknown dimension of y to be.
 _TYPICAL_SIZE = 64
 # Rows of a Hessian that exist at once for its diagonal: enough to fill vectors and tiles.
 _DIAGONAL_CHUNK = 16
@@ -63,7 +63,7 @@ def batch_jacobian(
 
     No row of y may depend on another row of x, or the result has their sum.
     """
-    tensor_list([y, x], "y and x")
+    _require_tensors(y, x)
     if not (y.ndim and x.ndim and may_be_equal(y.shape[0], x.shape[0])):
         raise ShapeError(
             f"y and x need a first axis of one size, not shapes {y.shape} and {x.shape}"
@@ -116,7 +116,7 @@ def dense_jacobian(
             of_real_part if x.dtype.kind == "c" else ops.complex(of_real_part, again(ops.imag(y)))
         )
     is_narrow = _count(x.shape[shared:]) * (1 + (x.dtype.kind == "c")) < _count(y.shape[shared:])
-    if mode is None and is_narrow:
+    if mode is None and is_narrow and is_known(x.shape[shared:]):
         try:
             return again(y, mode="forward")
         except (ForwardModeError, GradientNotRegisteredError):
@@ -139,22 +139,34 @@ def _warned_jacobian(y: Tensor, x: Tensor, **options: Any) -> Tensor:
     return dense_jacobian(y, x, **options)
 
 
-def _warn_if_unrelated(y: Tensor, x: Tensor) -> None:
+def _require_tensors(y: Any, x: Any) -> None:
+    for tensor in (y, x):
+        if not isinstance(tensor, Tensor):
+            raise ArgumentTypeError(f"y and x must each be one tensor, not {tensor!r}")
     tensor_list([y, x], "y and x")
+
+
+def _warn_if_unrelated(y: Tensor, x: Tensor) -> None:
+    _require_tensors(y, x)
     if not (is_inexact(x.dtype) and is_computed_from(y, x)):
         warnings.warn_explicit(
-            f"The result is zeros. {explanation([y], x)}", UserWarning, *user_source()
+            f"Zeros stand in for the result: {explanation([y], x)}", UserWarning, *user_source()
         )
 
 
 def _slope(y: Tensor, x: Tensor) -> Tensor:
     _warn_if_unrelated(y, x)
-    if x.dtype.kind == "c":
+    require_real(y, x)
+    return gradients(y, x, unconnected="zero")[0]
+
+
+def require_real(*tensors: Tensor) -> None:
+    """Raise for what has no one Hessian."""
+    if any(x.dtype.kind == "c" for x in tensors):
         raise ArgumentTypeError(
-            "a complex x has no one Hessian; differentiate in its real and imaginary parts, "
+            "a Hessian needs a real y and a real x; work with the real and imaginary parts, "
             "or use tp.hvp"
         )
-    return gradients(y, x, unconnected="zero")[0]
 
 
 def _count(shape: Shape) -> int:
@@ -188,7 +200,7 @@ def _diagonal(y: Tensor, x: Tensor) -> Tensor:
         own = ops.where(chosen, _row(slope, x, chosen), 0)
         return ops.sum(own, axis=tuple(range(x.ndim)), keepdims=False)
 
-    return _stacked(entry, x, 0, max(1, min(_DIAGONAL_CHUNK, _count(x.shape) // 8)), 0)
+    return _stacked(entry, x, 0, _DIAGONAL_CHUNK, 0)
 
 
 def _stacked(

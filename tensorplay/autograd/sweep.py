@@ -1,11 +1,12 @@
 """The reverse sweep: visit nodes from the last to the first, and apply each one's rule."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast
+from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast, values_of
 from tensorplay.autograd.paths import depending_on, is_blocked
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import (
@@ -19,7 +20,7 @@ from tensorplay.graph.errors import (
 from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, describe
 from tensorplay.graph.scope import changed_scope, current_scope
-from tensorplay.graph.shapes import may_broadcast_to, may_match
+from tensorplay.graph.shapes import may_be_equal, may_broadcast_to, may_match
 from tensorplay.graph.subgraphs import call, copy_node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
@@ -86,7 +87,8 @@ def scope_for(node: Node, purpose: str = "gradients") -> AbstractContextManager[
 def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cotangent:
     if len(terms) == 1:
         return terms[0]
-    total = aggregate([term.value for term in terms])
+    with changed_scope(aggregates=True):
+        total = aggregate([term.value for term in terms])
     if not isinstance(total, Tensor) or total.dtype != tensor.dtype:
         raise ArgumentTypeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
     if not may_match(total.shape, tensor.shape):
@@ -115,6 +117,20 @@ def pull_back(
     except TensorPlayError as error:
         locate(error, f"the gradient of {describe(node)}", node.source, final=True)
         raise
+
+
+def raw_terms(node: Node, cotangents: list[Cotangent | None]) -> list[Tensor | None]:
+    """The term for each floating input as the node's rule writes it: not masked, summed or cast."""
+    wanted, rule = [is_inexact(x.dtype) for x in node.inputs], effective_gradient(node.op)
+    request = Request([c is not None for c in cotangents], wanted, find_aggregation("add_n"))
+    if not callable(rule):
+        return values_of(pull_back(node, cotangents, request))
+    with setting(current_request, request):
+        terms = _listed(rule(node, *values_of(cotangents)), node)
+    return [
+        as_tensor(t) if is_wanted and t is not None else None
+        for t, is_wanted in zip(terms, wanted, strict=True)
+    ]
 
 
 def _through_expansion(
@@ -180,19 +196,30 @@ def _listed(returned: Any, node: Node) -> list[Any]:
     return terms
 
 
-def checked_term(term: Any, x: Tensor) -> Tensor:
-    """What a rule returned for the input `x`, if it can be summed and converted to x's spec."""
+def checked_term(term: Any, x: Tensor, others: Sequence[Tensor]) -> Tensor:
+    """What a rule returned for `x`: like x, or x broadcast and promoted among `others`."""
     value = as_tensor(term)
-    if not is_inexact(value.dtype):
+    if value.dtype.kind not in {"f", *(y.dtype.kind for y in others if is_inexact(y.dtype))}:
         raise ArgumentTypeError(f"the rule returned {value.dtype} for an input of type {x.dtype}")
-    if not may_broadcast_to(x.shape, value.shape):
+    if not (may_broadcast_to(x.shape, value.shape) and _is_stretched_by(value, x, others)):
         raise ShapeError(f"the rule returned shape {value.shape} for an input of shape {x.shape}")
     return value
 
 
+def _is_stretched_by(value: Tensor, x: Tensor, others: Sequence[Tensor]) -> bool:
+    """Whether each size by which `value` exceeds `x` can have come from one of the others."""
+    pairs = itertools.zip_longest(value.shape[::-1], x.shape[::-1], fillvalue=1)
+    sizes = {1, *(size for y in others for size in y.shape)}
+    return all(own != 1 or any(may_be_equal(size, s) for s in sizes) for size, own in pairs)
+
+
 def _fitted(term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: bool) -> Cotangent:
     """A rule's term, masked, and in the shape and type of its input `x`."""
-    value = checked_term(term, x)
+    value = (
+        as_tensor(term)
+        if has_built_in_rule(node.op)
+        else checked_term(term, x, [*node.inputs, *node.outputs])
+    )
     kind = find_op(node.op).kind
     only_moves = is_trusted and (node.op == "where" or kind in (Kind.MOVEMENT, Kind.INDEXING))
     if mask is not None and not only_moves:

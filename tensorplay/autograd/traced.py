@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tensorplay.graph.dtypes import FLOAT64, Array, as_array, is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph, ScratchGraph
@@ -28,6 +30,15 @@ def as_floating(value: Any) -> Array:
     """A point to differentiate at. Integers are taken as float64."""
     array = as_array(value)
     return array if is_inexact(array.dtype) else array.astype(FLOAT64)
+
+
+def is_numbers(value: Any) -> bool:
+    """Whether `value` is a list that spells one array, and is not a nest of arrays."""
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(x, int | float | complex | np.number) or is_numbers(x) for x in value)
+    )
 
 
 def variables_behind(tensors: Sequence[Tensor]) -> list[Tensor]:

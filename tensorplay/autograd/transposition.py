@@ -13,7 +13,7 @@ from tensorplay.autograd.sweep import pull_back, sweep
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ForwardModeError, GradientNotRegisteredError, StateError, locate
 from tensorplay.graph.nesting import flatten, unflatten
-from tensorplay.graph.node import Node, describe
+from tensorplay.graph.node import Node, describe, op_label
 from tensorplay.graph.subgraphs import call_in_place, trace_nested
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order
@@ -92,7 +92,7 @@ def _is_zeros(x: Tensor) -> bool:
 
 def _refusal(node: Node, problem: str) -> Exception:
     error = ForwardModeError(
-        f"forward mode comes from the gradient rule, and that of {node.op!r} {problem} its "
-        "gradient; write it as the gradient times a slope, or use reverse mode"
+        f"forward mode comes from the gradient rule, and that of {op_label(node)!r} {problem} "
+        "its gradient; write it as the gradient times a slope, or use reverse mode"
     )
     return locate(error, f"the tangent of {describe(node)}", node.source, final=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd.gradients import gradients
-from tensorplay.autograd.traced import as_floating, require_trained, scratch
+from tensorplay.autograd.traced import as_floating, is_numbers, require_trained, scratch
 from tensorplay.graph.dtypes import as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.graph import Graph
@@ -83,8 +83,7 @@ def _with_points(args: Sequence[Any], positions: Sequence[int]) -> list[Any]:
                 f"argnums has {position}, but there are {len(args)} positional arguments"
             )
         point = args[position]
-        is_vector = isinstance(point, list) and point and all(map(np.isscalar, point))
-        result[position] = as_floating(point) if is_vector else mapped(as_floating, point)
+        result[position] = as_floating(point) if is_numbers(point) else mapped(as_floating, point)
     return result
 
 

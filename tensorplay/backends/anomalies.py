@@ -14,7 +14,7 @@ from tensorplay.compiler.program import Program, make_program, user_node
 from tensorplay.compiler.sizes import Sizes
 from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.errors import AnomalyError, TensorPlayError
-from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, op_label
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
@@ -153,7 +153,8 @@ def _made(node: Node, inputs: Values, outputs: Sequence[Array]) -> _Event:
     details = [f"  built at {user.source}"]
     if forward is not None:
         details.append(
-            f"  for the gradient of {forward.name!r}, a {forward.op} built at {forward.source}"
+            f"  for the gradient of {forward.name!r}, a {op_label(forward)} "
+            f"built at {forward.source}"
         )
     for position, x in enumerate(value_inputs(node)[:_MOST_TRACED]):
         details.append(f"  input {position}, {user_node(x.node).name!r}: {_summary(inputs[x])}")

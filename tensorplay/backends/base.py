@@ -1,9 +1,10 @@
 """What a session asks of a device."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
+from tensorplay.backends.profile import Profile
 from tensorplay.compiler.program import Program
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.node import Node
@@ -14,8 +15,26 @@ from tensorplay.graph.tensor import Tensor
 class PlannedKernel:
     """One launch of generated code."""
 
+    # The function's name in the source. Equal kernels share one.
+    name: str
     # The nodes whose values it stores. Those fused into them are not listed.
     nodes: list[Node]
+    _render: Callable[[], str] = field(repr=False, compare=False)
+
+    @property
+    def source(self) -> str:
+        """Its code: LLVM IR on "cpu", and OpenCL C on "opencl"."""
+        return self._render()
+
+
+class Held(NamedTuple):
+    """A buffer in memory."""
+
+    # The node whose value it was made for, or None for a kernel's own room.
+    node: Node | None
+    bytes: int
+    # "variable", "constant", "feed" or "temporary".
+    role: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,14 @@ class Plan:
     kernels: list[PlannedKernel]
     # The nodes that are computed with NumPy on the host.
     host_nodes: list[Node]
+    # What is in memory when most is, the largest first. Gaps between buffers add to `peak_bytes`.
+    alive_at_peak: list[Held] = field(default_factory=list)
+    _render: Callable[[], str] = field(default=str, repr=False, compare=False)
+
+    @property
+    def source(self) -> str:
+        """The code of all its kernels: LLVM IR on "cpu", and OpenCL C on "opencl"."""
+        return self._render()
 
 
 class Backend(Protocol):
@@ -46,6 +73,9 @@ class Backend(Protocol):
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         """What `run` would do."""
+
+    def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
+        """The time of each step of `run`. Variables end as they began."""
 
     def assign(self, values: dict[Tensor, Array]) -> None:
         """Set variables to arrays of their own shape and type."""

@@ -8,13 +8,25 @@ import itertools
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorplay.backends.allocator import Allocation, Allocator
-from tensorplay.backends.base import Plan, PlannedKernel
+from tensorplay.backends.base import Held, Plan, PlannedKernel
 from tensorplay.backends.device import Device, Layout, Region, Runner
+from tensorplay.backends.profile import Profile, Recorder, measure
+from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.lowering import lower
-from tensorplay.compiler.memory import Lifetime, byte_count, lifetimes, padded, place_buffers
+from tensorplay.compiler.memory import (
+    Lifetime,
+    byte_count,
+    fullest_moment,
+    lifetimes,
+    padded,
+    place_buffers,
+)
 from tensorplay.compiler.planner import make_schedule
 from tensorplay.compiler.program import Program, user_node
 from tensorplay.compiler.sizes import Sizes, count_flops
@@ -77,12 +89,45 @@ class CompiledBackend:
         layout = self._layout(program, feeds)
         steps = list(layout.schedule.all_steps())
         outside = [*layout.borrowed, *(b for b in layout.byte_counts if b.role in _RESIDENT)]
+        launches, render = [step for step in steps if isinstance(step, Launch)], self._device.render
+        names = _kernel_names(layout.schedule)
         return Plan(
-            peak_bytes=sum(layout.arena_sizes) + _total(layout, outside),
-            flops=count_flops(program.nodes, program, layout.sizes),
-            kernels=[PlannedKernel(_users(s.nodes)) for s in steps if isinstance(s, Launch)],
-            host_nodes=_users(step.node for step in steps if isinstance(step, HostCall)),
+            sum(layout.arena_sizes) + _total(layout, outside),
+            count_flops(program.nodes, program, layout.sizes),
+            [
+                PlannedKernel(
+                    names[s.kernel], _users(s.nodes), partial(render, {names[s.kernel]: s.kernel})
+                )
+                for s in launches
+            ],
+            _users(step.node for step in steps if isinstance(step, HostCall)),
+            _alive_at_peak(layout, outside),
+            partial(render, {name: kernel for kernel, name in names.items()}),
         )
+
+    def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
+        layout = self._layout(program, feeds)
+        recorders: list[Recorder] = []
+        linked = self._link(layout, lambda *event: recorders[-1](*event))
+        self._allocator.admit(linked.borrowed_bytes)
+        names, before = (
+            _kernel_names(layout.schedule),
+            {v: self._read(v) for v in program.assignments},
+        )
+
+        def run(record: Recorder) -> None:
+            recorders.append(record)
+            try:
+                linked.runner(feeds)
+            finally:
+                self.assign(before)
+
+        def describe(step: Launch | HostCall) -> tuple[str, list[Node]]:
+            if isinstance(step, HostCall):
+                return "host", _users([step.node])
+            return names[step.kernel], _users(step.fused)
+
+        return measure(run, repeats, describe)
 
     def assign(self, values: dict[Tensor, Array]) -> None:
         # Allocating can fail and writing cannot, so either all variables change or none does.
@@ -94,6 +139,10 @@ class CompiledBackend:
         self._linked.clear()
         self._compiled.clear()
         self._allocator.release()
+
+    def _read(self, variable: Tensor) -> Array:
+        region = Region(self._allocator.resident(variable).memory)
+        return self._device.read(region, np.empty_like(variable.node.attrs["value"]))
 
     def _layout(self, program: Program, feeds: Sequence[Array]) -> Layout:
         sizes = Sizes(program, feeds)
@@ -124,7 +173,7 @@ class CompiledBackend:
             known[pattern] = _Compiled(symbols, schedule, lifetimes(schedule))
         return known[pattern]
 
-    def _link(self, layout: Layout) -> _Linked:
+    def _link(self, layout: Layout, record: Recorder | None = None) -> _Linked:
         allocator = self._allocator
         resident = [buffer for buffer in layout.byte_counts if buffer.role in _RESIDENT]
         held = {b: allocator.resident(b.key) for b in resident if allocator.is_resident(b.key)}
@@ -134,7 +183,7 @@ class CompiledBackend:
         regions = {buffer: Region(allocation.memory) for buffer, allocation in held.items()}
         for buffer, (arena, offset) in layout.places.items():
             regions[buffer] = Region(allocator.arenas[arena].memory, offset)
-        runner = self._device.link(layout, regions)
+        runner = self._device.link(layout, regions, record)
         return _Linked(runner, _total(layout, layout.borrowed), list(held.values()))
 
     def _make_room(self, arenas: Sequence[int], more: int) -> None:
@@ -155,6 +204,21 @@ class CompiledBackend:
 
 def _total(layout: Layout, buffers: Iterable[Buffer]) -> int:
     return sum(padded(layout.byte_counts[buffer]) for buffer in buffers)
+
+
+def _kernel_names(schedule: Schedule) -> dict[Kernel, str]:
+    kernels = dict.fromkeys(
+        step.kernel for step in schedule.all_steps() if isinstance(step, Launch)
+    )
+    return {kernel: f"kernel{number}" for number, kernel in enumerate(kernels)}
+
+
+def _alive_at_peak(layout: Layout, outside: Sequence[Buffer]) -> list[Held]:
+    alive, counts = lifetimes(layout.schedule), layout.byte_counts
+    moment = fullest_moment({buffer: counts[buffer] for buffer in layout.places}, alive)
+    buffers = [*outside, *(b for b in layout.places if alive[b].first <= moment <= alive[b].last)]
+    held = [Held(b.node and user_node(b.node), counts[b], b.role.value) for b in buffers]
+    return sorted(held, key=lambda each: -each.bytes)
 
 
 def _users(nodes: Iterable[Node]) -> list[Node]:

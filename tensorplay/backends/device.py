@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.host import compute_node
+from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.memory import Place
 from tensorplay.compiler.program import Program, at_node
@@ -83,5 +85,16 @@ class Device(Protocol):
     def write(self, region: Region, array: Array) -> None:
         """Copy an array to the device."""
 
-    def link(self, layout: Layout, regions: Mapping[Buffer, Region]) -> Runner:
-        """Compile what is new, bind every argument, and return what runs the schedule."""
+    def read(self, region: Region, array: Array) -> Array:
+        """Fill an array from the device, and return it."""
+
+    def render(self, kernels: Mapping[str, Kernel]) -> str:
+        """The source that it would compile for the kernels, under these names."""
+
+    def link(
+        self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
+    ) -> Runner:
+        """Compile what is new, bind every argument, and return what runs the schedule.
+
+        With `record`, it runs one step at a time, and tells that of each.
+        """

@@ -1,12 +1,14 @@
 """The oracle: NumPy, node by node, with no fusion and no rewriting."""
 
 import itertools
+import time
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
 from tensorplay.backends.base import Plan
+from tensorplay.backends.profile import Profile, Recorder, measure
 from tensorplay.compiler.program import Program, is_live, user_node
 from tensorplay.compiler.sizes import Sizes, count_flops
 from tensorplay.graph.dtypes import Array
@@ -61,6 +63,13 @@ class ReferenceBackend:
         flops = count_flops(program.nodes, program, sizes)
         return Plan(Run(program, sizes, {}).peak_bytes(), flops, [], list(dict.fromkeys(computed)))
 
+    def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
+        def run(record: Recorder) -> None:
+            timed = Run(program, Sizes(program, feeds), self._variables, record)
+            timed.execute(None, dict(zip(program.feeds, feeds, strict=True)))
+
+        return measure(run, repeats, lambda node: ("host", [user_node(node)]))
+
     def assign(self, values: dict[Tensor, Array]) -> None:
         self._variables.update({variable: array.copy() for variable, array in values.items()})
 
@@ -71,7 +80,14 @@ class ReferenceBackend:
 class Run:
     """One run of a program."""
 
-    def __init__(self, program: Program, sizes: Sizes, variables: Mapping[Tensor, Array]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        sizes: Sizes,
+        variables: Mapping[Tensor, Array],
+        record: Recorder | None = None,
+    ) -> None:
+        self._record = record
         self._program, self._sizes, self._variables = program, sizes, variables
         kept = [*program.fetches, *program.groups, *program.assignments.values()]
         self._orders: dict[Subgraph | None, _Order] = {None: self._order(program.nodes, kept)}
@@ -98,7 +114,10 @@ class Run:
             elif node.subgraphs:
                 values.update(self._loop(node, values))
             elif node.op not in (PLACEHOLDER, PARAMETER):
+                start = time.perf_counter()
                 values.update(zip(node.outputs, self.compute(node, values), strict=True))
+                if self._record is not None and node.inputs:
+                    self._record(node, start, time.perf_counter() - start)
             for tensor in dying:
                 del values[tensor]
         return values

@@ -5,6 +5,7 @@ import secrets
 import struct
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tensorplay.compiler.program import Program, Supply
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import LoopCapacityError
 from tensorplay.registry import ops
+
+Result = TypeVar("Result")
 
 _FIRST_CAPACITY = 8
 
@@ -30,31 +33,37 @@ class Supplies:
 
     def run(
         self,
-        execute: Callable[[Program, Sequence[Array]], list[Array]],
+        execute: Callable[[Program, Sequence[Array]], Result],
         program: Program,
         feeds: Sequence[Array],
-    ) -> list[Array]:
-        """Run the program, and advance the streams that it drew from.
+    ) -> Result:
+        """Run the program, and advance the streams that it drew from."""
+        result = self.rehearse(execute, program, feeds)
+        self._draws.update(
+            s.number for s in program.supplies if s.op == ops.STREAM_KEY and s.is_live
+        )
+        return result
+
+    def rehearse(
+        self,
+        execute: Callable[[Program, Sequence[Array]], Result],
+        program: Program,
+        feeds: Sequence[Array],
+    ) -> Result:
+        """Run the program, and advance no stream.
 
         A run whose loop outgrows the storage of its gradient has changed nothing, so it is simply
         made again with more.
         """
         while True:
             try:
-                results = execute(program, [*feeds, *self.feeds(program)])
+                return execute(program, [*feeds, *self.feeds(program)])
             except LoopCapacityError as error:
                 trips, loop = error.details
                 self._capacities[loop] = _rounded_up(trips)
             except MemoryError:
                 self._capacities.clear()  # Later runs may have shorter loops.
                 raise
-            else:
-                self._draws.update(
-                    supply.number
-                    for supply in program.supplies
-                    if supply.op == ops.STREAM_KEY and supply.is_live
-                )
-                return results
 
     def _value(self, supply: Supply) -> Array:
         if supply.op == ops.LOOP_CAPACITY:

@@ -1,54 +1,186 @@
 """Parsing the command line, and turning errors into messages."""
 
 import argparse
+import importlib
+import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from tensorplay import __version__
-from tensorplay.cli.demo import run_demo
-from tensorplay.cli.devices import print_devices
-from tensorplay.graph.errors import TensorPlayError
+from tensorplay.cli import demo, devices, graphs, ops
+from tensorplay.graph.errors import TensorPlayError, UnknownNameError
+from tensorplay.graph.text import printable
+from tensorplay.inspect.catalogue import STATUSES
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)}; see --help\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.command(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
+            for module in getattr(options, "modules", ()):
+                _import(module)
+            has_failed = options.command(options)
         sys.stdout.flush()
     except TensorPlayError as error:
-        print(f"tensorplay: {error.args[0]}", file=sys.stderr)
+        _complain(error.args[0])
         return 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+        return 0
+    return int(bool(has_failed))
+
+
+def _complain(message: str) -> None:
+    print(f"tensorplay: {printable(' '.join(message.split()))}", file=sys.stderr)
+
+
+def _import(module: str) -> None:
+    sys.path.append(os.getcwd())
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        raise UnknownNameError(
+            f"cannot import {module!r}: {type(error).__name__}: {error}"
+        ) from None
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="tensorplay", description="Define-then-run automatic differentiation."
-    )
+    parser = _Parser(prog="tensorplay", description="Define-then-run automatic differentiation.")
     parser.add_argument("--version", action="version", version=f"tensorplay {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add in (_add_demo, _add_devices, _add_ops, _add_check, _add_inspect, _add_view, _add_diff):
+        add(commands)
+    return parser
 
-    demo = commands.add_parser("demo", help="train a classifier on handwritten digits")
-    demo.add_argument(
+
+def _command(
+    commands: Any, name: str, purpose: str, uses_ops: bool = True
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=purpose, description=purpose)
+    if uses_ops:
+        parser.add_argument(
+            "--import",
+            dest="modules",
+            metavar="MODULE",
+            action="append",
+            default=[],
+            help="first import a module that declares ops and is not a plugin",
+        )
+    return parser
+
+
+def _add_forms(parser: argparse.ArgumentParser, **purposes: str) -> None:
+    group = parser.add_mutually_exclusive_group()
+    for form, purpose in purposes.items():
+        group.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=purpose)
+    parser.set_defaults(form="text")
+
+
+def _add_demo(commands: Any) -> None:
+    parser = _command(commands, "demo", "train a classifier on handwritten digits", uses_ops=False)
+    parser.add_argument(
         "--device",
         metavar="D",
         help="cpu, opencl, opencl:N or reference (default: cpu, then opencl if there is one)",
     )
-    demo.add_argument(
+    parser.add_argument(
         "--aggregation",
         metavar="A",
         default="add_n",
         help="how gradient terms are summed: add_n (default) or accumulate_n",
     )
-    demo.set_defaults(command=lambda options: run_demo(options.device, options.aggregation))
+    parser.set_defaults(command=lambda o: demo.run_demo(o.device, o.aggregation))
 
-    devices = commands.add_parser("devices", help="list the devices that a session can use")
-    devices.set_defaults(command=lambda options: print_devices())
-    return parser
+
+def _add_devices(commands: Any) -> None:
+    parser = _command(
+        commands, "devices", "list the devices that a session can use", uses_ops=False
+    )
+    parser.set_defaults(command=lambda _: devices.print_devices())
+
+
+def _add_ops(commands: Any) -> None:
+    parser = _command(commands, "ops", "list every op with its forward and backward formulas")
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="show one op; a unique start will do"
+    )
+    parser.add_argument("--status", choices=STATUSES, help="only ops in this state")
+    parser.add_argument("--provider", help="only the ops of tensorplay, or of a plugin")
+    _add_forms(parser, json="print JSON", markdown="print a reference page")
+    parser.set_defaults(command=lambda o: ops.print_ops(o.name, o.status, o.provider, o.form))
+
+
+def _add_check(commands: Any) -> None:
+    parser = _command(commands, "check", "check ops' values, gradients and batching")
+    parser.add_argument("names", nargs="*", metavar="OP", help="default: every op")
+    parser.add_argument("--provider", help="only the ops of tensorplay, or of a plugin")
+    parser.add_argument(
+        "--device", metavar="D", action="append", help="default: cpu; may be repeated"
+    )
+    parser.set_defaults(command=lambda o: ops.check_ops(o.names, o.provider, o.device or ["cpu"]))
+
+
+def _add_inspect(commands: Any) -> None:
+    parser = _command(
+        commands, "inspect", "summarise a graph file: nodes, parameters, FLOPs, memory"
+    )
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument(
+        "--fetch",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="plan a run of this tensor, and not of everything; may be repeated",
+    )
+    parser.add_argument(
+        "--size",
+        metavar="[NAME=]N",
+        action="append",
+        default=[],
+        help="what unknown dimensions, or a named one, are taken to be (default: 1)",
+    )
+    parser.add_argument(
+        "--device", metavar="D", default="cpu", help="what to plan for (default: cpu)"
+    )
+    _add_forms(parser, json="print JSON", source="print the run's generated LLVM IR or OpenCL C")
+    parser.set_defaults(
+        command=lambda o: graphs.print_summary(o.file, o.fetch, o.size, o.device, o.form)
+    )
+
+
+def _add_view(commands: Any) -> None:
+    parser = _command(commands, "view", "draw a graph file, as a web page or for other tools")
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="default: a browser, or standard output if that is a pipe",
+    )
+    parser.add_argument(
+        "--format", choices=list(graphs.FORMATS), help="default: by OUT's suffix, or html"
+    )
+    parser.set_defaults(command=lambda o: graphs.write_view(o.file, o.output, o.format))
+
+
+def _add_diff(commands: Any) -> None:
+    parser = _command(commands, "diff", "list the nodes in which two graph files differ")
+    parser.add_argument("first", metavar="A")
+    parser.add_argument("second", metavar="B")
+    parser.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")
+    parser.set_defaults(command=lambda o: graphs.print_diff(o.first, o.second) and o.exit_code)

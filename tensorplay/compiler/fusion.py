@@ -55,6 +55,8 @@ class Group:
     # listed, or in another way, which is listed as None.
     reads: dict[Value, set[Space | None]] = field(default_factory=dict)
     weight: int = 1
+    # Its members, and the arithmetic that is computed inside them.
+    computed: list[Value] = field(default_factory=list)
     # Values that it waits for without reading them.
     after: set[Value] = field(default_factory=set)
 
@@ -118,6 +120,8 @@ def form_groups(values: Sequence[Value], kept: set[Value]) -> list[Group]:
         for use in own:
             use.group.weight += value.op not in GENERATED
             use.group.after.update(value.after)
+            if value not in repeatable:
+                use.group.computed.append(value)
             pending_reads[use.group].discard(value)
             for position, operand in enumerate(value.inputs):
                 uses[operand][_passed_on(use, value, position, routes)] = None

@@ -36,6 +36,7 @@ def lower(program: Program, symbols: Symbols, has_tiles: bool) -> Block:
     """The block that computes the program's fetches and assignments."""
     top = Lowering(program, symbols, has_tiles, None)
     for position, feed in enumerate(program.feeds):
+        top.emit.node = feed.node
         top.define(feed, top.source("feed", feed, position=position))
     top.lower_all(program.nodes)
     for variable, new in program.assignments.items():

@@ -73,6 +73,16 @@ def lifetimes(schedule: Schedule) -> dict[Buffer, Lifetime]:
     return {buffer: Lifetime(first[buffer], last[buffer]) for buffer in first}
 
 
+def fullest_moment(sizes: Mapping[Buffer, int], alive: Mapping[Buffer, Lifetime]) -> int:
+    """The first moment at which the buffers in use have the most bytes."""
+    in_use = most = moment = 0
+    for buffer, begins in _events(sizes, alive):
+        in_use += sizes[buffer] if begins else -sizes[buffer]
+        if in_use > most:
+            most, moment = in_use, alive[buffer].first
+    return moment
+
+
 def place_buffers(
     sizes: Mapping[Buffer, int], alive: Mapping[Buffer, Lifetime], largest_arena: int
 ) -> tuple[dict[Buffer, Place], list[int]]:

@@ -150,6 +150,7 @@ def _absorb(group: Group, other: Group) -> None:
         group.anchor = other.anchor
     group.members = sorted(group.members + other.members, key=lambda member: member.serial)
     group.weight += other.weight
+    group.computed += other.computed
     for value, spaces in other.reads.items():
         group.reads.setdefault(value, set()).update(spaces)
     for member in group.members:

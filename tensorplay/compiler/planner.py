@@ -41,7 +41,9 @@ class _Planner:
     def buffer(self, value: Value) -> Buffer:
         if value not in self._buffers:
             role, key = _SOURCES.get(value.op, (Role.TEMPORARY, ""))
-            self._buffers[value] = Buffer(value.shape, value.dtype, role, value.attrs.get(key))
+            self._buffers[value] = Buffer(
+                value.shape, value.dtype, role, value.attrs.get(key), value.node
+            )
         return self._buffers[value]
 
     def plan(self, block: Block) -> tuple[list[Step], list[Launch]]:
@@ -108,7 +110,7 @@ class _Planner:
         call, *outputs = group.members
         loop: Loop = call.attrs["loop"]
         for inner, outer in (*loop.states.items(), *loop.captures.items()):
-            fresh = Buffer(inner.shape, inner.dtype)
+            fresh = Buffer(inner.shape, inner.dtype, node=inner.node)
             self._buffers[inner] = fresh if outer is None else self.buffer(outer)
         for output in outputs:
             self._buffers[output] = self.buffer(output.attrs["state"])
@@ -128,10 +130,16 @@ class _Planner:
         if anchor.op in SCATTERS and self._buffers.get(anchor.inputs[0]) is self.buffer(anchor):
             del descriptions[0]  # The operand is in place already.
         for description in descriptions:
-            yield from self._launch(description, written)
+            yield from self._launch(description, written, [anchor, *group.computed])
 
-    def _launch(self, description: Bound, written: Sequence[Value]) -> list[Launch]:
+    def _launch(
+        self, description: Bound, written: Sequence[Value], computed: Sequence[Value] = ()
+    ) -> list[Launch]:
         kernels, scratch = kernels_for(description.formula, self._target)
         buffers = (*map(self.buffer, description.values), *(Buffer((n,), t) for n, t in scratch))
-        nodes = tuple(value.node for value in written if value.node is not None)
-        return [Launch(kernel, buffers, description.symbols, nodes) for kernel in kernels]
+        nodes, fused = _nodes_of(written), _nodes_of(computed or written)
+        return [Launch(kernel, buffers, description.symbols, nodes, fused) for kernel in kernels]
+
+
+def _nodes_of(values: Sequence[Value]) -> tuple[Node, ...]:
+    return tuple(value.node for value in values if value.node is not None)

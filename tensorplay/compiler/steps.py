@@ -33,6 +33,8 @@ class Buffer:
     role: Role = Role.TEMPORARY
     # A feed's position, a variable, or a constant's array.
     key: Any = None
+    # The program's node whose value it was made for.
+    node: Node | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,8 @@ class Launch:
     sizes: tuple[str, ...]
     # The program's nodes whose values it stores.
     nodes: tuple[Node, ...]
+    # All that it computes, starting with the one that sets its loops.
+    fused: tuple[Node, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,19 +6,21 @@ A `model` is a module or a list of variables. `requires_grad=False` stops gradie
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tensorplay.arrays import concat, ravel
+from tensorplay.arrays import concat, identity, ravel
 from tensorplay.arrays.variables import variables_of
 from tensorplay.autograd import jacobians
 from tensorplay.autograd.batching.vmap import vmap
+from tensorplay.autograd.closures import graph_for
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, tensor_list
+from tensorplay.autograd.traced import as_floating
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.nesting import mapped
 from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.norms import vector_norm
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.apply import as_tensor, holds_tensors
 
 __all__ = [
     "compute_gradient",
@@ -42,17 +44,19 @@ def compute_gradient_norm(output: Tensor, model: Any) -> Tensor:
     return vector_norm(_joined([vector_norm(g) for g in compute_gradient(output, model)]))
 
 
-@differentiates
 def compute_jacobian(
     input: Any, fn: Callable[[Tensor], Tensor], is_batch: bool = True, requires_grad: bool = True
 ) -> Tensor:
     """The Jacobian of `fn` at each row of `input`, as (batch, out, in); or at `input` itself."""
 
+    @differentiates
     def at(point: Tensor) -> Tensor:
         x = ops.identity(point)
         return jacobians.jacobian(as_tensor(fn(x)), x)
 
-    return _finished((vmap(at) if is_batch else at)(as_tensor(input)), requires_grad)
+    with graph_for(fn, input):
+        points = identity(input if holds_tensors(input) else as_floating(input))
+        return _finished((vmap(at) if is_batch else at)(points), requires_grad)
 
 
 @builds_nodes

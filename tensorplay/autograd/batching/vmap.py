@@ -1,6 +1,5 @@
 """`tp.vmap`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from tensorplay.arrays.control_flow import row_specs
 from tensorplay.arrays.manipulation import moveaxis
 from tensorplay.autograd.batching.batcher import Batcher
 from tensorplay.autograd.batching.rows import is_batched, with_rows
-from tensorplay.graph.building import builds_nodes
+from tensorplay.autograd.closures import wrapping
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.nesting import flatten, mapped, unflatten
 from tensorplay.graph.scope import changed_scope, current_scope
@@ -36,8 +35,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     """
     checked_callable(fn, "what is mapped")
 
-    @builds_nodes
-    @functools.wraps(fn)
+    @wrapping(fn, "vmap")
     def vectorised(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten(args)
         leaves = [as_tensor(leaf) if is_array(leaf) else leaf for leaf in leaves]

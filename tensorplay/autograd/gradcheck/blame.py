@@ -27,7 +27,7 @@ from tensorplay.session import Session
 Feeds = Mapping[Tensor, Array]
 
 # The most trips of a loop that are searched.
-_TRIPS = 32
+_TRIPS = 1024
 
 
 class Fault(Enum):
@@ -85,7 +85,7 @@ def findings(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> Iterat
         # A custom gradient's function reads what it closes over, so the feeds stay in force.
         given = {**feeds, **own} if node.op == ops.CUSTOM_GRADIENT else own
         if inputs and outputs and (finding := _examine(node, outputs, inputs, given)):
-            yield from list(_inside(node, inputs, own)) or [finding]
+            yield from _inside(node, inputs, own) if _is_made_of_others(node) else [finding]
 
 
 def _examine(node: Node, ys: list[Tensor], xs: list[Tensor], feeds: Feeds) -> Finding | None:
@@ -109,14 +109,21 @@ def _at_point(node: Node, ys: list[Tensor], xs: list[Tensor], feeds: Feeds) -> F
     weights *= rng.choice([-1, 1], weights.size)
     gradient = problem.pull(weights)
     for number, x in enumerate(xs):
-        direction, span = np.zeros(problem.inputs.size), problem.inputs.span(number)
-        direction[span] = (rng.uniform(0.5, 1, direction.size) * np.isfinite(gradient))[span]
-        if found := _along(problem, weights, np.nan_to_num(gradient), direction):
-            fault = Fault.CUT if found[0] is Fault.WRONG and is_blocked(node) else found[0]
-            position = next(i for i, operand in enumerate(operands(node)) if operand is x)
-            return Finding(fault, node, position, *found[1:])
+        for direction in _directions(gradient, problem.inputs.span(number), rng):
+            if found := _along(problem, weights, np.nan_to_num(gradient), direction):
+                fault = Fault.CUT if found[0] is Fault.WRONG and is_blocked(node) else found[0]
+                position = next((i for i, other in enumerate(operands(node)) if other is x), 0)
+                return Finding(fault, node, position, *found[1:])
     is_finite = np.isfinite(gradient).all() and np.isfinite(problem.value).all()
     return None if is_finite else Finding(Fault.NOT_FINITE, node)
+
+
+def _directions(gradient: Array, span: slice, rng: np.random.Generator) -> Iterator[Array]:
+    """One for each class of slopes of like size, as a large one hides a small one's error."""
+    classes = np.full(gradient.size, np.nan)
+    classes[span] = np.floor(np.log10(np.maximum(np.abs(gradient[span]), 1e-12)) / 3)
+    for size in np.unique(classes[np.isfinite(classes)]):
+        yield rng.uniform(0.5, 1, gradient.size) * (classes == size)
 
 
 def _along(
@@ -132,12 +139,12 @@ def _along(
             found = difference(problem, factor * step * scale * direction, factor * step)
         except TensorPlayError:  # The step left the op's domain.
             continue
-        live = weights != 0
+        live = (weights != 0) & ((found.before != 0) | (found.after != 0))
         by_values, before, after = (weights[live] @ part[live] for part in found[:3])
         terms = gradient * np.nan_to_num(found.direction)
         total = np.abs(terms).sum() + np.abs(weights * found.central)[live].sum()
         noise, error = np.abs(weights * found.noise)[live].sum(), abs(terms.sum() - by_values)
-        if error <= rtol * total + noise and (noise <= 100 * rtol * total or verdict is None):
+        if error <= rtol * total + noise and (noise < 100 * rtol * total or verdict is None):
             return None
         is_smooth = abs(after - before) <= error / 4 + 2 * noise
         if verdict is None or (is_smooth and error > 4 * noise and verdict[0] is Fault.KINK):
@@ -150,11 +157,14 @@ def _along(
     return verdict
 
 
+def _is_made_of_others(node: Node) -> bool:
+    """Whether the node's gradient is that of its bodies or its expansion."""
+    has_bodies = bool(node.subgraphs) and has_built_in_rule(node.op)
+    return not node.no_grad and (has_bodies or effective_gradient(node.op) is None)
+
+
 def _inside(node: Node, xs: list[Tensor], feeds: Feeds) -> Iterator[Finding]:
-    """The findings among the nodes that the node's gradient is made from, if it has no rule."""
-    has_own_rule = effective_gradient(node.op) is not None
-    if node.no_grad or (has_own_rule and not (node.subgraphs and has_built_in_rule(node.op))):
-        return
+    """The findings among the nodes that the node's gradient is made from."""
     with scratch():
         outer = {x: ops.placeholder(shape=a.shape, dtype=a.dtype) for x, a in feeds.items()}
         given, varied = {outer[x]: a for x, a in feeds.items()}, [outer[x] for x in xs]
@@ -189,7 +199,11 @@ def _in_trips(
             break
         arguments = [*carries, *(sequence[row, ...] for sequence in sequences)]
         feeds = {**given, **dict(zip(parameters, arguments, strict=True))}
-        found += findings(results, [*varied, *parameters], feeds)
+        xs = [x for x in (*varied, *parameters) if is_inexact(x.dtype)]
+        if _at_point(
+            node, results, xs, feeds
+        ):  # The whole trip is quicker to clear than its nodes.
+            found += findings(results, xs, feeds)
         if any(finding.fault is Fault.WRONG for finding in found):
             break
         carries = list(map(values_of(results[:count], feeds).__getitem__, results[:count]))

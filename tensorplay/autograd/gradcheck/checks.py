@@ -15,6 +15,7 @@ from tensorplay.autograd.gradcheck.subject import (
     as_inputs,
     checking,
     subject_of,
+    value_of,
 )
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import scratch
@@ -46,7 +47,7 @@ def gradcheck(
         An array, or a tuple of arguments. They are never changed.
     wrt
         The positions of the inputs to differentiate; by default all floating and complex ones.
-        Those reach `fn` as tensors, in double precision, and the others as NumPy copies.
+        Those reach `fn` as tensors, and the others as NumPy copies.
     eps, atol, rtol
         The step is `eps * max(1, abs(x))`. An entry may be off by `atol + rtol * abs(entry)`, and
         by what rounding of the function's values can explain.
@@ -61,7 +62,7 @@ def gradcheck(
     """
     tolerance = checked_tolerance(eps, atol, rtol)
     with checking(device, session) as own:
-        subject = subject_of(fn, as_inputs(inputs, session), wrt, own, session)
+        subject = subject_of(fn, as_inputs(inputs), wrt, own, session)
         return _passes(subject, tolerance, fast_mode, check_forward_ad, raise_exception, own.device)
 
 
@@ -86,7 +87,7 @@ def gradgradcheck(
     """
     tolerance = checked_tolerance(eps, atol, rtol)
     with checking(device, session) as own:
-        first = subject_of(fn, as_inputs(inputs, session), wrt, own, session)
+        first = subject_of(fn, as_inputs(inputs), wrt, own, session)
         subject = _gradient_of(first, grad_outputs, own)
         return _passes(subject, tolerance, fast_mode, check_forward_ad, raise_exception, own.device)
 
@@ -108,8 +109,7 @@ def _gradient_of(subject: Subject, grad_outputs: Any, session: Session) -> Subje
         given = one_for_each(grad_outputs, problem.ys, "grad_outputs", "floating outputs")
         shapes = [array.shape for array in arrays]
         arrays = [
-            as_array(w, y.dtype)
-            for w, y in zip(as_inputs(tuple(given), None), problem.ys, strict=True)
+            as_array(value_of(w, None), y.dtype) for w, y in zip(given, problem.ys, strict=True)
         ]
         if [array.shape for array in arrays] != shapes:
             raise ShapeError(f"grad_outputs must have the outputs' shapes, {shapes}")

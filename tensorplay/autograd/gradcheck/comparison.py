@@ -53,7 +53,8 @@ def mismatches(
     problem: Problem, slopes_in: Callable[[int], Array], tolerance: Tolerance
 ) -> Iterator[Mismatch]:
     """The worst entry of each input coordinate that has a wrong one."""
-    for axis in range(problem.inputs.size):
+    # No step moves an infinite coordinate, such as the logarithm of an impossible event.
+    for axis in np.flatnonzero(~np.isinf(problem.point)).tolist():
         if found := _in_coordinate(problem, axis, slopes_in(axis), tolerance):
             yield found
 

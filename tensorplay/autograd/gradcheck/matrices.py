@@ -26,7 +26,7 @@ def get_numerical_jacobian(
     """By central differences: for each input a matrix, or a tuple of them if `fn` gives a tuple."""
     step = checked_tolerance(eps).eps
     with checking(device, session) as own:
-        subject = subject_of(fn, as_inputs(inputs, session), wrt, own, session)
+        subject = subject_of(fn, as_inputs(inputs), wrt, own, session)
         return _by_input(subject, numerical_jacobian(subject.problem, step))
 
 
@@ -40,7 +40,7 @@ def get_analytical_jacobian(
 ) -> tuple[Any, ...]:
     """By the gradient rules, in the form of `get_numerical_jacobian`."""
     with checking(device, session) as own:
-        subject = subject_of(fn, as_inputs(inputs, session), wrt, own, session)
+        subject = subject_of(fn, as_inputs(inputs), wrt, own, session)
         return _by_input(subject, reverse_jacobian(subject.problem))
 
 
@@ -59,7 +59,7 @@ def get_numerical_jacobian_wrt_specific_input(
 
     `input` stands in for `inputs[input_idx]`. `outputs` is not read, since `fn` gives their sizes.
     """
-    arguments = as_inputs(inputs, session)
+    arguments = as_inputs(inputs)
     if input is not None and input_idx in range(-len(arguments), len(arguments)):
         arguments[input_idx] = input
     (found,) = get_numerical_jacobian(

@@ -10,7 +10,7 @@ from tensorplay.autograd.gradcheck.comparison import Mismatch
 from tensorplay.autograd.gradcheck.differences import Tolerance, along_axis, first_step
 from tensorplay.autograd.gradcheck.problem import Problem, as_reals
 from tensorplay.autograd.gradcheck.subject import Subject
-from tensorplay.graph.node import Node
+from tensorplay.graph.node import Node, op_label
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
 
@@ -88,7 +88,7 @@ def _wrong_rules(found: Sequence[Finding]) -> str:
     for finding in sorted(found, key=lambda each: -each.error):
         by_rule.setdefault((finding.node.op, rule_location(finding.node)), finding)
     return "\n".join(
-        f"The gradient rule of {_op_of(each.node)!r}, at {place}, is wrong. "
+        f"The gradient rule of {op_label(each.node)!r}, at {place}, is wrong. "
         f"For input {each.input} of {_named(each.node)}, along a random direction, it gives "
         f"{each.by_rule:.6g} where the op's own values give {each.by_values:.6g}."
         for (_, place), each in list(by_rule.items())[:_MOST_RULES]
@@ -133,9 +133,5 @@ def _bend(problem: Problem, axis: int, step: float) -> str:
     return ""
 
 
-def _op_of(node: Node) -> str:
-    return str(node.attrs["function"]) if node.op == ops.CUSTOM_GRADIENT else node.op
-
-
 def _named(node: Node) -> str:
-    return f"the {_op_of(node)} built at {node.source}"
+    return f"the {op_label(node)} built at {node.source}"

@@ -4,13 +4,22 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorplay.arrays.arguments import is_array
+from tensorplay.autograd.explain import is_computed_from
 from tensorplay.autograd.gradcheck.problem import Problem
-from tensorplay.autograd.traced import as_floating, require_trained, scratch, variables_behind
+from tensorplay.autograd.gradcheck.widening import wide, widened
+from tensorplay.autograd.traced import (
+    as_floating,
+    is_numbers,
+    require_trained,
+    scratch,
+    variables_behind,
+)
 from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -20,7 +29,7 @@ from tensorplay.graph.errors import (
 )
 from tensorplay.graph.graph import ScratchGraph
 from tensorplay.graph.modes import anomalies_detected, setting
-from tensorplay.graph.nesting import flatten, mapped
+from tensorplay.graph.nesting import flatten, mapped, unflatten
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
@@ -62,40 +71,64 @@ def checking(device: str, session: Session | None) -> Iterator[Session]:
         yield own
 
 
-def as_inputs(inputs: Any, session: Session | None) -> list[Any]:
-    """The arguments of the function, with tensors replaced by their values."""
-    is_several = isinstance(inputs, tuple) or (
-        isinstance(inputs, list) and not all(map(np.isscalar, inputs))
+def as_inputs(inputs: Any) -> list[Any]:
+    """The arguments of the function."""
+    is_several = isinstance(inputs, tuple | list) and not is_numbers(inputs)
+    return list(inputs) if is_several else [inputs]
+
+
+def value_of(item: Any, session: Session | None) -> Any:
+    """A tensor's value, by default from its variables' initial ones; anything else itself."""
+    return (
+        (session or Session(item.graph, "reference")).run(item)
+        if isinstance(item, Tensor)
+        else item
     )
-    items = (
-        list(inputs) if is_several else [np.array(inputs) if isinstance(inputs, list) else inputs]
-    )
-    return [
-        (session or Session(x.graph, "reference")).run(x) if isinstance(x, Tensor) else x
-        for x in items
-    ]
 
 
 def subject_of(
     fn: Callable[..., Any], inputs: list[Any], wrt: Any, own: Session, session: Session | None
 ) -> Subject:
-    """`fn`, traced in double precision if it allows that, and else in its inputs' own types."""
+    """`fn`, traced in its inputs' own types, and then widened to double precision."""
     checked_callable(fn, "what is checked")
-    points = {i: as_floating(inputs[i]) for i in _positions(inputs, wrt)}
-    wide = {
-        i: array.astype(np.promote_types(array.dtype, "float64")) for i, array in points.items()
-    }
-    try:
-        return _traced(fn, inputs, wide, own, session)
-    except TypeError:
-        if all(wide[i].dtype == points[i].dtype for i in points):
-            raise
-    return _traced(fn, inputs, points, own, session)
+    points: dict[Tensor, Array] = {}
+    names: list[str] = []
+    stand_ins: dict[Tensor, Tensor] = {}
+
+    def differentiated(leaf: Any, name: str) -> Tensor:
+        array = as_floating(value_of(leaf, session))
+        x = ops.placeholder(shape=array.shape, dtype=wide(array.dtype))
+        points[x], narrow = array.astype(x.dtype), ops.placeholder(shape=x.shape, dtype=array.dtype)
+        names.append(name)
+        # An input that is a tensor is varied also where `fn` closes over it, as a layer does.
+        is_shared = isinstance(leaf, Tensor) and leaf.dtype == array.dtype
+        stand_ins.update(dict.fromkeys([narrow, *[leaf] * is_shared], x))
+        return narrow
+
+    with scratch():
+        given = {
+            i: _with_tensors(inputs[i], f"input {i}", differentiated)
+            for i in _positions(inputs, wrt)
+        }
+        plain = [
+            x if i in given else mapped(partial(value_of, session=session), x)
+            for i, x in enumerate(inputs)
+        ]
+        returned = _call(fn, plain, given)
+        ys = list(map(as_tensor, flatten(returned)[0]))
+        _require_pure(ys)
+        ys = widened(ys, stand_ins)
+    outputs = [f"output {i}" for i, y in enumerate(ys) if is_inexact(y.dtype)]
+    if not outputs:
+        raise ArgumentTypeError("the function returns no floating-point tensor to check")
+    problem = Problem(ys, list(points), points | _state(ys, session), own)
+    _warn_if_weak(problem)
+    return Subject(problem, names, outputs, not isinstance(returned, list | tuple | dict))
 
 
 def _positions(inputs: list[Any], wrt: Any) -> list[int]:
     if wrt is None:
-        positions = [i for i, value in enumerate(inputs) if _is_floating(value)]
+        positions = [i for i, x in enumerate(inputs) if any(map(_is_floating, flatten(x)[0]))]
     else:
         given = [as_integer(i, "an entry of wrt") for i in (wrt if np.iterable(wrt) else [wrt])]
         if not all(-len(inputs) <= i < len(inputs) for i in given):
@@ -109,45 +142,45 @@ def _positions(inputs: list[Any], wrt: Any) -> list[int]:
 
 
 def _is_floating(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        leaves = flatten(value)[0]
-        return all(isinstance(x, int | float | complex) for x in leaves) and any(
-            map(_is_floating, leaves)
-        )
-    return isinstance(value, float | complex) or (
-        is_array(value) and np.asarray(value).dtype.kind in "fc"
+    if not is_array(value):
+        return isinstance(value, float | complex)
+    return (value if isinstance(value, Tensor) else np.asarray(value)).dtype.kind in "fc"
+
+
+def _with_tensors(value: Any, name: str, differentiated: Callable[[Any, str], Tensor]) -> Any:
+    """An input with a tensor for each of its floating arrays."""
+    leaves, structure = flatten(value)
+    if structure is ... or is_numbers(value):
+        return differentiated(value, name)
+    return unflatten(
+        structure,
+        [
+            differentiated(x, f"leaf {i} of {name}") if _is_floating(x) else _fresh(x)
+            for i, x in enumerate(leaves)
+        ],
     )
 
 
-def _traced(
-    fn: Callable[..., Any],
-    inputs: list[Any],
-    points: dict[int, Array],
-    own: Session,
-    session: Session | None,
-) -> Subject:
-    with scratch():
-        xs = {
-            i: ops.placeholder(shape=array.shape, dtype=array.dtype) for i, array in points.items()
-        }
-        returned = _call(fn, inputs, xs)
-        ys = list(map(as_tensor, flatten(returned)[0]))
-    _require_pure(ys)
-    feeds = {xs[i]: array for i, array in points.items()}
-    if session is not None:
-        require_trained(ys, session)
-        variables = variables_behind(ys)
-        feeds |= dict(zip(variables, session.run(variables), strict=True))
-    names = [f"output {i}" for i, y in enumerate(ys) if is_inexact(y.dtype)]
-    if not names:
-        raise ArgumentTypeError("the function returns no floating-point tensor to check")
-    problem = Problem(ys, list(xs.values()), feeds, own)
-    return Subject(
-        problem, [f"input {i}" for i in xs], names, not isinstance(returned, list | tuple | dict)
-    )
+def _state(ys: Sequence[Tensor], session: Session | None) -> dict[Tensor, Array]:
+    if session is None:
+        return {}
+    require_trained(ys, session)
+    variables = variables_behind(ys)
+    return dict(zip(variables, session.run(variables), strict=True))
 
 
-def _call(fn: Callable[..., Any], inputs: Sequence[Any], xs: dict[int, Tensor]) -> Any:
+def _warn_if_weak(problem: Problem) -> None:
+    """A check that passes for want of anything to compare must not look like a pass."""
+    text = None
+    if not any(is_computed_from(y, x) for y in problem.ys for x in problem.xs):
+        text = "no output is computed from a differentiated input, so only zeros are compared"
+    elif problem.precision > 1e-10:
+        text = "an op of the function works only in single precision, so small errors go unseen"
+    if text is not None:
+        warnings.warn_explicit(text, UserWarning, *user_source())
+
+
+def _call(fn: Callable[..., Any], inputs: Sequence[Any], xs: dict[int, Any]) -> Any:
     name = getattr(fn, "__name__", "the function")
     arguments = [xs[i] if i in xs else mapped(_fresh, value) for i, value in enumerate(inputs)]
     try:

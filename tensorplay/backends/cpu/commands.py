@@ -44,7 +44,11 @@ class Commands:
         address_of: Callable[[Buffer], int],
         pool: int,
         threads: int,
+        is_stepwise: bool,
     ) -> None:
+        # For a profile, the run stops after each launch, at these positions.
+        self.launch_ends: dict[int, Launch] = {}
+        self._is_stepwise = is_stepwise
         # What to do when the run stops at a position.
         self.host_calls: dict[int, HostCall] = {}
         # Where the table needs the address of a buffer that is not in an arena.
@@ -107,4 +111,6 @@ class Commands:
         for position, buffer in enumerate(launch.buffers, start=first):
             if not self._words[position]:
                 self.slots[buffer].append(position)
+        if self._is_stepwise:
+            self.launch_ends[self._add(_Opcode.LEAVE)] = launch
         return cost + _LAUNCH_COST

@@ -1,6 +1,7 @@
 """The CPU as a `Device`."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from tensorplay.backends.cpu.render import render_module
 from tensorplay.backends.cpu.runtime import available_threads, pool_address, runtime
 from tensorplay.backends.device import Layout, Region, Runner
 from tensorplay.backends.kernel_cache import KernelCache
+from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.memory import ALIGNMENT
-from tensorplay.compiler.steps import Buffer, Launch, Role
+from tensorplay.compiler.steps import Buffer, HostCall, Launch, Role
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.tensor import Tensor
@@ -54,12 +56,27 @@ class CpuDevice:
     def write(self, region: Region, array: Array) -> None:
         _view(region, array.shape, array.dtype)[...] = array
 
-    def link(self, layout: Layout, regions: Mapping[Buffer, Region]) -> Runner:
-        return _Runner(layout, regions, self.threads)
+    def read(self, region: Region, array: Array) -> Array:
+        array[...] = _view(region, array.shape, array.dtype)
+        return array
+
+    def render(self, kernels: Mapping[str, Kernel]) -> str:
+        return render_module(kernels)
+
+    def link(
+        self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
+    ) -> Runner:
+        return _Runner(layout, regions, self.threads, record)
 
 
 class _Runner:
-    def __init__(self, layout: Layout, regions: Mapping[Buffer, Region], threads: int) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        regions: Mapping[Buffer, Region],
+        threads: int,
+        record: Recorder | None,
+    ) -> None:
         def address_of(buffer: Buffer) -> int:
             region = regions.get(buffer)
             return 0 if region is None else int(region.memory.address + region.offset)
@@ -67,9 +84,10 @@ class _Runner:
         program, schedule = layout.program, layout.schedule
         launches = (step for step in schedule.all_steps() if isinstance(step, Launch))
         self._code = kernel_cache.get(launch.kernel for launch in launches)
-        self._layout, self._regions, self._run = layout, regions, runtime().run
+        self._layout, self._regions, self._record = layout, regions, record
+        self._run = runtime().run if record is None else self._run_timed
         self._commands = commands.Commands(
-            layout, self._code, address_of, pool_address(threads), threads
+            layout, self._code, address_of, pool_address(threads), threads, record is not None
         )
         feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
         self._copied_feeds = [
@@ -120,13 +138,24 @@ class _Runner:
             if table[commands.FAILURE_RECORD.start]:
                 raise self._layout.failure(table[commands.FAILURE_RECORD].tolist())
             if stop in script.host_calls:
-                self._layout.call_host(
-                    script.host_calls[stop],
-                    lambda buffer, tensor: self._array(buffer, tensor, borrowed),
-                    lambda buffer, tensor, array: np.copyto(
-                        self._array(buffer, tensor, borrowed), array
-                    ),
-                )
+                self._call_host(script.host_calls[stop], borrowed)
+
+    def _call_host(self, call: HostCall, borrowed: Mapping[Buffer, Array]) -> None:
+        start = time.perf_counter()
+        self._layout.call_host(
+            call,
+            lambda buffer, tensor: self._array(buffer, tensor, borrowed),
+            lambda buffer, tensor, array: np.copyto(self._array(buffer, tensor, borrowed), array),
+        )
+        if self._record is not None:
+            self._record(call, start, time.perf_counter() - start)
+
+    def _run_timed(self, table: int, budget: int) -> int:
+        run, start = runtime().run, time.perf_counter()
+        stop, end = run(table, budget), time.perf_counter()
+        if self._record is not None and stop in self._commands.launch_ends:
+            self._record(self._commands.launch_ends[stop], start, end - start)
+        return stop
 
     def _hand_over(self, position: int, borrowed: Mapping[Buffer, Array]) -> Array:
         """A borrowed buffer as a result: the new array itself for one fetch, and else a copy."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from tensorplay.backends.device import Layout, Region, Runner
 from tensorplay.backends.kernel_cache import KernelCache
 from tensorplay.backends.opencl.discovery import choose_device, is_processor
 from tensorplay.backends.opencl.render import render_program, uses_float64
-from tensorplay.backends.opencl.runner import OpenClRunner, Queue, driver_errors
+from tensorplay.backends.opencl.runner import OpenClRunner, Queue, TimedRunner, driver_errors
+from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.steps import Buffer, Launch
@@ -57,13 +59,27 @@ class OpenClDevice:
         with driver_errors():
             self._queue.write(region, array)
 
-    def link(self, layout: Layout, regions: Mapping[Buffer, Region]) -> Runner:
+    def read(self, region: Region, array: Array) -> Array:
+        with driver_errors():
+            return self._queue.read(region, array)
+
+    def render(self, kernels: Mapping[str, Kernel]) -> str:
+        return render_program(kernels)
+
+    def link(
+        self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
+    ) -> Runner:
         launches = [step for step in layout.schedule.all_steps() if isinstance(step, Launch)]
         for launch in launches:
             self._require_support(launch)
         with driver_errors():
             code = self.kernel_cache.get(launch.kernel for launch in launches)
-            return OpenClRunner(self._queue, layout, regions, code)
+            if record is None:
+                return OpenClRunner(self._queue, layout, regions, code)
+            timing = cl.CommandQueue(
+                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
+            )
+            return TimedRunner(replace(self._queue, queue=timing), layout, regions, code, record)
 
     def _require_support(self, launch: Launch) -> None:
         if not self._device.double_fp_config and uses_float64(launch.kernel):

@@ -1,6 +1,7 @@
 """Enqueueing a schedule. Arguments are bound once, and only feeds and fetches cross the bus."""
 
 import operator
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pyopencl as cl
 
 from tensorplay.backends.device import Layout, Region
 from tensorplay.backends.opencl.discovery import require_same_process
+from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.indexing import FAILURE
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.memory import evaluate
@@ -164,3 +166,33 @@ class OpenClRunner:
             self._queue.queue.finish()
         elif self._queue.read(self._failure, self._record)[0]:
             raise self._layout.failure(self._record.tolist())
+
+
+class TimedRunner(OpenClRunner):
+    """Waits for each step, and records it. A kernel's length is by the device's own clock."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        layout: Layout,
+        regions: Mapping[Buffer, Region],
+        code: Mapping[Kernel, tuple[Any, str]],
+        record: Recorder,
+    ) -> None:
+        self._tell = record
+        super().__init__(queue, layout, regions, code)
+
+    def _launcher(self, launch: Launch) -> Callable[[], Any]:
+        enqueue = super()._launcher(launch)
+
+        def timed() -> None:
+            start, event = time.perf_counter(), enqueue()
+            event.wait()
+            self._tell(launch, start, (event.profile.end - event.profile.start) * 1e-9)
+
+        return timed
+
+    def _call_host(self, call: HostCall) -> None:
+        start = time.perf_counter()
+        super()._call_host(call)
+        self._tell(call, start, time.perf_counter() - start)

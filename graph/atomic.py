@@ -1,0 +1,53 @@
+"""Writing a file so that it is whole, or as it was."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tensorplay.graph.errors import ArgumentTypeError, adopt
+
+
+def as_path(path: Any) -> Path:
+    """An argument that names a file."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ArgumentTypeError(f"expected the path of a file, not {path!r}")
+    return Path(os.fsdecode(path))
+
+
+@contextmanager
+def file_errors(action: str, path: Path) -> Iterator[None]:
+    """Raise the system's errors as ours, still caught as their own class."""
+    try:
+        yield
+    except OSError as error:
+        adopted = adopt(error, "")
+        adopted.args = (f"cannot {action} {str(path)!r}: {error.strerror or error}",)
+        if isinstance(adopted, OSError):
+            adopted.errno = error.errno
+        raise adopted from None
+
+
+def write_atomically(path: Any, pieces: Iterable[Any]) -> None:
+    """Write bytes beside the file, and put them in its place once they are on the disk."""
+    given = as_path(path)
+    with file_errors("write", given):
+        if given.exists() and not given.is_file():  # A pipe or a device is written, not replaced.
+            with open(given, "wb") as stream:
+                stream.writelines(pieces)
+            return
+        target = Path(os.path.realpath(given))
+        draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(8)}.tmp")
+        try:
+            with open(draft, "xb") as stream:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
+                stream.writelines(pieces)
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)

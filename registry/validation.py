@@ -1,0 +1,225 @@
+"""Checking a node that came from outside, and not from a builder.
+
+Builders normalise axes and promote types before the type rule sees them, and the compiler relies on
+that. So beside the type rule, everything that a builder would have guaranteed is checked here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import BOOL, INT64
+from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
+from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec, may_broadcast_to, may_match
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import GROUP, infer_outputs
+from tensorplay.registry.attributes import split_inputs
+from tensorplay.registry.examples import drawing
+from tensorplay.registry.op import BUILT_IN, Kind, Op
+from tensorplay.registry.table import find_op
+
+_INDEX = TensorSpec((), INT64)
+_PREDICATE = TensorSpec((), BOOL)
+_BODY_COUNTS = {ops.COND: 2, ops.SCAN: 1, ops.WHILE_LOOP: 1, ops.CHECKPOINT: 1}
+
+# Attributes like those of the ops that have no samples to show theirs.
+_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    PLACEHOLDER: {"shape": (), "dtype": BOOL},
+    VARIABLE: {"value": np.zeros(0), "trainable": True},
+    ops.STREAM_KEY: {"stream": 0},
+    ops.LOOP_CAPACITY: {"loop": 0},
+    ops.WHILE_LOOP: {"carries": 0, "loop": 0},
+    ops.SCAN: {"carries": 0, "length": (), "reverse": True, "bounded": True},
+    ops.CUSTOM_GRADIENT: {"ends": (), "backward": print, "function": "", "defined_at": ""},
+    "differentiated_once": {"function": ""},
+}
+
+
+def validate_node(node: Node) -> None:
+    """Raise unless a builder could have made the node."""
+    op = find_op(node.op)
+    _need(len(node.subgraphs) == _BODY_COUNTS.get(op.name, 0), "it has the wrong number of bodies")
+    if op.provider == BUILT_IN:
+        _check_attributes(op, node.attrs)
+    operands, sizes = split_inputs(node)
+    holes = sum(not isinstance(size, int) for key in op.size_attrs for size in node.attrs[key])
+    are_sizes = all(x.ndim == 0 and x.dtype.kind in "iu" for x in sizes)
+    _need(are_sizes and len(sizes) == holes, "each unknown size needs a scalar integer input")
+    _need(op.name == GROUP or all(x.node.op != GROUP for x in node.inputs), "an input has no value")
+    if op.name != PARAMETER:
+        _check_outputs(op, node, operands)
+    if op.provider == BUILT_IN:
+        _check_operands(op, node, operands)
+        _CHECKS.get(op.name, lambda *_: None)(node, operands)
+
+
+def validate_backward(node: Node, backward: ops.Backward) -> None:
+    """Raise unless `backward` fits a custom_gradient node."""
+    grads = [y for y in node.outputs if y.dtype.kind in "fc"]
+    body, positions, (first, end, _) = *backward, node.attrs["ends"]
+    _need(_alike(body.parameters, [*node.inputs, *grads]), "its gradient takes other arguments")
+    are_arguments = all(_is_count(i) and first <= i < end for i in positions)
+    _need(are_arguments and len(positions) == len(body.results), "its gradient has other results")
+
+
+def _need(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ArgumentError(problem)
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= MAX_ELEMENTS
+
+
+def _alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    return _match([x.spec for x in first], [x.spec for x in second])
+
+
+def _match(first: Sequence[TensorSpec], second: Sequence[TensorSpec]) -> bool:
+    return len(first) == len(second) and all(
+        a.dtype == b.dtype and may_match(a.shape, b.shape)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+@cache
+def _model(name: str) -> tuple[set[int], Mapping[str, Any]]:
+    """The numbers of operands that the op's samples have, and the attributes of one."""
+    samples = find_op(name).samples
+    cases = list(samples(drawing(np.random.default_rng(0), "float64"))) if samples else []
+    return {len(case.inputs) for case in cases}, cases[0].attrs if cases else _ATTRIBUTES.get(
+        name, {}
+    )
+
+
+def _check_attributes(op: Op, attrs: Mapping[str, Any]) -> None:
+    model = {**_model(op.name)[1], **({"allow_empty": True} if op.name in ("max", "min") else {})}
+    _need(
+        set(attrs) | {"allow_empty"} == set(model) | {"allow_empty"} and set(attrs) <= set(model),
+        f"its attributes must be {sorted(model)}, not {sorted(attrs)}",
+    )
+    for key, value in attrs.items():
+        may_be_unknown = key in op.size_attrs or op.name == PLACEHOLDER
+        _need(
+            _is_like(value, model[key], may_be_unknown),
+            f"its attribute {key!r} cannot be {value!r}",
+        )
+
+
+def _is_like(value: Any, model: Any, may_be_unknown: bool) -> bool:
+    if isinstance(model, tuple):
+        return isinstance(value, tuple) and all(
+            _is_count(item) or (may_be_unknown and isinstance(item, str | None)) for item in value
+        )
+    if type(model) is int:
+        return _is_count(value)
+    kinds = (np.dtype, np.ndarray, bool, str)
+    return next(
+        (isinstance(value, kind) for kind in kinds if isinstance(model, kind)), callable(value)
+    )
+
+
+def _check_outputs(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
+    attrs = dict(node.attrs)
+    if node.subgraphs:
+        attrs["results"] = [result.spec for body in node.subgraphs for result in body.results]
+    inferred = infer_outputs(op, [x.spec for x in operands], attrs)
+    specs, stated = (
+        inferred if isinstance(inferred, tuple) else (inferred,),
+        [y.spec for y in node.outputs],
+    )
+    texts = [", ".join(map(str, each)) for each in (stated, specs)]
+    _need(_match(stated, specs), "its outputs are {}, but the type rule gives {}".format(*texts))
+
+
+def _check_operands(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
+    arities, types = _model(op.name)[0], [x.dtype for x in operands]
+    if op.kind in (Kind.ELEMENTWISE, Kind.SOURCE, Kind.MATRIX) and len(arities) <= 1:
+        _need({len(operands)} == (arities or {0}), f"it cannot have {len(operands)} inputs")
+    _need(not types or list(op.promote(types)) == types, "its inputs' types are not promoted")
+    if "axis" in node.attrs:
+        axis = node.attrs["axis"]
+        axes = axis if isinstance(axis, tuple) else (axis,)
+        _need(all(each < operands[0].ndim for each in axes), f"it has no axis {axis}")
+
+
+def _check_require(node: Node, operands: Sequence[Tensor]) -> None:
+    _, holds, *details = operands
+    are_details = all(x.dtype == INT64 and may_broadcast_to(x.shape, holds.shape) for x in details)
+    _need(
+        holds.dtype == BOOL and are_details and len(details) <= ops.MAX_DETAILS,
+        "its check is malformed",
+    )
+    _need(node.attrs["error"] in ops.ERRORS, "it raises an unknown error")
+    _need(node.attrs["error"] != "capacity" or len(details) == 2, "its check is malformed")
+
+
+def _check_state(node: Node, operands: Sequence[Tensor]) -> None:
+    variable, *values = operands
+    _need(
+        variable.node.op == VARIABLE and not node.graph.parent,
+        "it needs a variable, outside any body",
+    )
+    _need(
+        _alike(values, [variable] * (node.op != ops.ZERO_GRAD)),
+        "its value does not fit the variable",
+    )
+
+
+def _check_branches(node: Node, operands: Sequence[Tensor]) -> None:
+    wanted = [_PREDICATE] if node.op == ops.COND else []
+    _need([x.spec for x in operands] == wanted, "its condition is not one boolean")
+    for body in node.subgraphs:
+        _need(not body.parameters and _alike(body.results, node.outputs), "a body does not fit it")
+
+
+def _check_loop(node: Node, operands: Sequence[Tensor]) -> None:
+    (body,), count, specs = node.subgraphs, node.attrs["carries"], [x.spec for x in operands]
+    if node.op == ops.WHILE_LOOP:
+        is_whole = count == len(specs) == len(body.results) and specs[:2] == [_INDEX, _PREDICATE]
+        _need(is_whole, "its carries do not start with a count and a condition")
+    else:
+        _need(not node.attrs["bounded"] or specs[-1:] == [_INDEX], "its bound is not one integer")
+        specs = specs[: len(specs) - node.attrs["bounded"]]
+        _need(
+            len(node.attrs["length"]) == 1 and count <= len(specs),
+            "its length or carries are wrong",
+        )
+        _need(
+            _ends_with_carries(body, count), "its body does not give the carries that it began with"
+        )
+    rows = [TensorSpec(spec.shape[1:], spec.dtype) for spec in specs[count:]]
+    _need(
+        _match([x.spec for x in body.parameters], specs[:count] + rows),
+        "its body takes other arguments",
+    )
+    _need(_alike(body.results[:count], operands[:count]), "its body changes a carry's type")
+
+
+def _ends_with_carries(body: Subgraph, count: int) -> bool:
+    history = body.results[len(body.results) - count :]
+    return len(body.results) >= 2 * count and list(map(id, history)) == list(
+        map(id, body.parameters[:count])
+    )
+
+
+def _check_custom(node: Node, operands: Sequence[Tensor]) -> None:
+    ends = [*node.attrs["ends"], len(operands)]
+    _need(len(ends) == 4 and ends == sorted(ends), "its inputs are not split into four")
+
+
+_CHECKS: dict[str, Callable[[Node, Sequence[Tensor]], None]] = {
+    ops.REQUIRE: _check_require,
+    ops.CUSTOM_GRADIENT: _check_custom,
+    **dict.fromkeys([ops.ASSIGN, ops.ADD_TO_GRAD, ops.ZERO_GRAD], _check_state),
+    **dict.fromkeys([ops.COND, ops.CHECKPOINT], _check_branches),
+    **dict.fromkeys([ops.SCAN, ops.WHILE_LOOP], _check_loop),
+    VARIABLE: lambda node, _: _need(not node.graph.parent, "a variable cannot be inside a body"),
+    PARAMETER: lambda node, _: _need(
+        node.graph.parent and len(node.outputs) == 1, "it is outside a body"
+    ),
+}

@@ -1,0 +1,70 @@
+"""`tensorplay inspect`, `view` and `diff`, on graph files."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from tensorplay import inspect
+from tensorplay.graph.atomic import write_atomically
+from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.graph import Graph
+
+FORMATS: dict[str, Callable[..., str]] = {
+    "html": inspect.to_html,
+    "svg": inspect.to_svg,
+    "dot": inspect.to_dot,
+    "graphml": partial(inspect.to_graphml, bodies=True),
+}
+
+
+def print_summary(
+    file: str, fetches: Sequence[str], sizes: Sequence[str], device: str, form: str
+) -> None:
+    """The summary as "text" or "json", or for "source", the code that its run would compile."""
+    found = inspect.summary(
+        Graph.load(file), fetches or None, sizes=dict(map(_size, sizes)), device=device
+    )
+    if form == "source":
+        if found.plan is None:
+            raise ArgumentError(found.note)
+        print(found.plan.source)
+    else:
+        print(json.dumps(found.as_dict(), indent=2) if form == "json" else found)
+
+
+def write_view(file: str, output: str | None, form: str | None) -> None:
+    """Write a view to a file or to "-"; or with neither a file nor a format, open a browser."""
+    graph = Graph.load(file)
+    if output is None and form is None and sys.stdout.isatty():
+        print(inspect.view(graph))
+        return
+    suffix = Path(output or "").suffix.lower().lstrip(".")
+    form = form or {"": "html", "htm": "html", "gv": "dot"}.get(suffix, suffix)
+    if form not in FORMATS:
+        raise ArgumentError(
+            f"cannot tell a format from {output!r}; use one of {', '.join(FORMATS)}"
+        )
+    text = inspect.to_html(graph, title=Path(file).name) if form == "html" else FORMATS[form](graph)
+    if output in (None, "-"):
+        sys.stdout.buffer.write(text.encode())
+    elif os.path.exists(output) and os.path.samefile(output, file):
+        raise ArgumentError("the output would replace the graph file; name another")
+    else:
+        write_atomically(output, [text.encode()])
+
+
+def print_diff(first: str, second: str) -> bool:
+    """List the differences, and return whether there are any."""
+    found = inspect.diff(Graph.load(first), Graph.load(second))
+    print(found)
+    return bool(found)
+
+
+def _size(text: str) -> tuple[str | None, int]:
+    name, _, number = text.rpartition("=")
+    if not (number.isdecimal() and len(number) < 16):
+        raise ArgumentError(f"a size is a number, or NAME=NUMBER, not {text!r}")
+    return name or None, int(number)

@@ -1,0 +1,1 @@
+"""Graph files. docs/file-format.md is their specification."""

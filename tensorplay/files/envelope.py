@@ -1,0 +1,72 @@
+"""The outside of a graph file, which every version keeps: lengths, a version and checksums."""
+
+import hashlib
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorplay.graph.atomic import file_errors
+from tensorplay.graph.errors import FileFormatError
+
+VERSION = 1
+MAX_TEXT_BYTES = 2**30
+
+# As in PNG, the high bit and the line ends show if the file was handled as text.
+_MAGIC = b"\x89TPG\r\n\x1a\n"
+_FIELDS = struct.Struct("<8sIQQ")
+_HEADER_BYTES = _FIELDS.size + 4
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def sealed(text: bytes, data: Sequence[Any], version: int = VERSION) -> Iterator[Any]:
+    """The pieces of a file that holds a description and its arrays' bytes."""
+    fields = _FIELDS.pack(_MAGIC, version, len(text), sum(map(len, data)))
+    digest = hashlib.sha256()
+    for piece in (fields, _checksum(fields), text, *data):
+        digest.update(piece)
+        yield piece
+    yield digest.digest()
+
+
+def unsealed(path: Path) -> tuple[bytes, bytes]:
+    """The description and the arrays' bytes, if the file is whole and of a known version."""
+    with file_errors("read", path), open(path, "rb") as stream:
+        header = stream.read(_HEADER_BYTES)
+        lengths = _lengths(header, os.fstat(stream.fileno()).st_size)
+        text, data, stated = (stream.read(length) for length in (*lengths, _DIGEST_BYTES))
+    digest = hashlib.sha256(header)
+    digest.update(text)
+    digest.update(data)
+    if digest.digest() != stated:
+        raise FileFormatError("has been altered or damaged: its checksum does not match")
+    return text, data
+
+
+def _checksum(fields: bytes) -> bytes:
+    return zlib.crc32(fields).to_bytes(4, "little")
+
+
+def _lengths(header: bytes, size: int) -> tuple[int, int]:
+    fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
+    if len(header) < _HEADER_BYTES and _MAGIC.startswith(header[: len(_MAGIC)]):
+        raise FileFormatError(f"is truncated: it has only {len(header)} bytes")
+    # If the rest of the header is intact, it is a graph file whose first bytes were changed.
+    if _checksum(_MAGIC + fields[len(_MAGIC) :]) != checksum and b"TPG" not in header[:8]:
+        raise FileFormatError("is not a TensorPlay graph file; graph.save(path) writes those")
+    if _checksum(fields) != checksum:
+        raise FileFormatError("has been altered or damaged: its header does not match its checksum")
+    _, version, text_bytes, data_bytes = _FIELDS.unpack(fields)
+    if version > VERSION:
+        raise FileFormatError(
+            f"has the newer format {version}, and this TensorPlay reads up to {VERSION}; upgrade it"
+        )
+    expected = _HEADER_BYTES + text_bytes + data_bytes + _DIGEST_BYTES
+    if size != expected:
+        what = "is truncated" if size < expected else "has been altered"
+        raise FileFormatError(f"{what}: it has {size:,} bytes, and was written with {expected:,}")
+    if text_bytes > MAX_TEXT_BYTES:
+        raise FileFormatError("describes its nodes in more than the limit of 1 GiB")
+    return text_bytes, data_bytes

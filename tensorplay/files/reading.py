@@ -1,0 +1,202 @@
+"""`Graph.load`. Nothing in a file is trusted: each node is checked as it is made."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from tensorplay.arrays.variables import Variable
+from tensorplay.files.attributes import Decoder, dtype_named
+from tensorplay.files.envelope import unsealed
+from tensorplay.graph.atomic import as_path
+from tensorplay.graph.errors import FileFormatError, MissingOpError, TensorPlayError
+from tensorplay.graph.graph import Graph, append_node, require_visible
+from tensorplay.graph.modes import setting
+from tensorplay.graph.nesting import MAX_DEPTH
+from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph, detached_node
+from tensorplay.graph.scope import Scope, checked_device_name, current_scope
+from tensorplay.graph.shapes import TensorSpec
+from tensorplay.graph.source import Source
+from tensorplay.graph.subgraphs import captures_of
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.table import has_op
+from tensorplay.registry.validation import validate_backward, validate_node
+
+Item = TypeVar("Item")
+
+# What Python raises on JSON of another structure than a graph's.
+_MALFORMED = (TensorPlayError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
+_NUMBERED = {ops.STREAM_KEY: "stream", ops.LOOP_CAPACITY: "loop", ops.WHILE_LOOP: "loop"}
+
+
+def load_graph(path: Any) -> Graph:
+    """The graph in a file."""
+    path = as_path(path)
+    try:
+        return _read(*unsealed(path))
+    except FileFormatError as error:
+        error.args = (f"{str(path)!r} {error.args[0]}",)
+        raise
+
+
+def _read(text: bytes, data: bytes) -> Graph:
+    reader = _Reader(data)
+    try:
+        description = _typed(json.loads(text), dict)
+        _require_ops(_typed(description["ops"], dict))
+        return reader.graph(description)
+    except FileFormatError:
+        raise
+    except _MALFORMED as error:
+        reason = (
+            f"it lacks {error}"
+            if type(error) is KeyError
+            else str(error.args[0] if isinstance(error, TensorPlayError) else error)
+        )
+        raise FileFormatError(f"is not a valid graph: {reader.place}{reason[:300]}") from error
+
+
+def _require_ops(providers: dict[str, Any]) -> None:
+    missing = [
+        f"{name!r} from {provider!r}" for name, provider in providers.items() if not has_op(name)
+    ]
+    if missing:
+        raise MissingOpError(
+            f"needs ops that are not registered: {', '.join(missing[:20])}; install the plugin "
+            "that provides them, or declare them before loading"
+        )
+
+
+def _typed(value: Any, kind: type[Item]) -> Item:
+    if type(value) is not kind:
+        raise TypeError(f"expected a JSON {kind.__name__}, not {str(value)[:60]}")
+    return value
+
+
+def _at(items: Sequence[Item], position: Any) -> Item:
+    if not 0 <= _typed(position, int) < len(items):
+        raise IndexError(f"it refers to number {position} of {len(items)}")
+    return items[position]
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        # What is being read, for messages.
+        self.place = ""
+        self._decode = Decoder(data)
+        self._root = Graph()
+        self._files: list[str] = []
+        self._nodes: list[Node] = []
+        self._gradients: list[ops.Backward | str] = []
+        self._backwards: list[Callable[[], ops.Backward]] = []
+        self._customs: list[tuple[Node, int]] = []
+
+    def graph(self, description: dict[str, Any]) -> Graph:
+        self._files = [_typed(file, str) for file in _typed(description["files"], list)]
+        records = _typed(description["custom_gradients"], list)
+        self._backwards = [partial(_backward, self._gradients, i) for i in range(len(records))]
+        self._read_nodes(description["nodes"], self._root, 0)
+        self._gradients += map(self._gradient, records)
+        for node, number in self._customs:
+            self.place = f"node {node.name!r}: "
+            if not isinstance(backward := self._gradients[number], str):
+                validate_backward(node, backward)
+        return self._root
+
+    def _gradient(self, record: Any) -> ops.Backward | str:
+        if "absent" in _typed(record, dict):
+            return _typed(record["absent"], str)
+        return ops.Backward(self._body(record, self._root, 1), tuple(record["positions"]))
+
+    def _read_nodes(self, records: Any, graph: Graph, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"bodies nest deeper than the limit of {MAX_DEPTH}")
+        for record in _typed(records, list):
+            bodies = [
+                self._body(body, graph, depth + 1)
+                for body in _typed(record, dict).get("bodies", [])
+            ]
+            self.place = f"node {record['name']!r}: "
+            self._nodes.append(self._node(record, graph, bodies))
+
+    def _node(self, record: dict[str, Any], graph: Graph, bodies: list[Subgraph]) -> Node:
+        model = self._detached(record)
+        if model.name in graph:
+            raise ValueError("the name is taken")
+        attrs = {
+            key: self._decode(value) for key, value in _typed(record.get("attrs", {}), dict).items()
+        }
+        number = attrs.get("backward")
+        if model.op == ops.CUSTOM_GRADIENT:
+            attrs["backward"] = _at(self._backwards, number)
+        specs = [
+            TensorSpec(_typed(shape, list), dtype_named(name)) for name, shape in record["outputs"]
+        ]
+        inputs = [*self._tensors(record.get("inputs", [])), *captures_of(bodies)]
+        outputs = [object.__new__(Variable)] if model.op == VARIABLE else None
+        device = checked_device_name(record["device"]) if "device" in record else None
+        with setting(current_scope, Scope(graph, device=device, model=model)):
+            node = append_node(
+                graph,
+                model.op,
+                inputs,
+                specs,
+                attrs,
+                subgraphs=bodies,
+                name=model.name,
+                outputs=outputs,
+            )
+        validate_node(node)
+        if model.op == ops.CUSTOM_GRADIENT:
+            self._customs.append((node, _typed(number, int)))
+        if kind := _NUMBERED.get(model.op):  # Nodes that are built later must get other numbers.
+            self._root._counts[kind] = max(self._root._counts[kind], attrs[kind])
+        return node
+
+    def _detached(self, record: dict[str, Any]) -> Node:
+        forward = record.get("gradient_of")
+        if forward is not None:
+            forward = (
+                self._detached(forward) if isinstance(forward, dict) else _at(self._nodes, forward)
+            )
+        file, line = record["source"]
+        return detached_node(
+            _typed(record["op"], str),
+            _typed(record["name"], str),
+            Source(_at(self._files, file), _typed(line, int)),
+            self._root,
+            gradient_of=forward,
+            no_grad=_typed(record.get("no_grad", False), bool),
+            aggregates=_typed(record.get("aggregates", False), bool),
+        )
+
+    def _body(self, record: Any, parent: Graph, depth: int) -> Subgraph:
+        graph = Graph()
+        graph.parent = parent
+        self._read_nodes(_typed(record, dict)["nodes"], graph, depth)
+        graph.finalize()
+        parameters, captures, results = (
+            self._tensors(record[key]) for key in ("parameters", "captures", "results")
+        )
+        for x in captures:
+            require_visible(x, parent)
+        used = {*results, *(x for node in graph.nodes for x in node.inputs)}
+        own = [node.outputs[0] for node in graph.nodes if node.op == PARAMETER]
+        if list(map(id, own)) != list(map(id, parameters)) or len(set(captures)) < len(captures):
+            raise ValueError("a body does not list its parameters, or lists a capture twice")
+        if any(x.graph is not graph for x in used - set(captures)):
+            raise ValueError("a body uses a tensor that it does not list among its captures")
+        return Subgraph(tuple(graph.nodes), parameters, captures, results)
+
+    def _tensors(self, references: Any) -> tuple[Tensor, ...]:
+        return tuple(
+            _at(_at(self._nodes, node).outputs, position)
+            for node, position in _typed(references, list)
+        )
+
+
+def _backward(gradients: list[ops.Backward | str], number: int) -> ops.Backward:
+    if isinstance(found := gradients[number], str):
+        raise ops.UnsavedGradientError(found)
+    return found

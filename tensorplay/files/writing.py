@@ -1,0 +1,127 @@
+"""`graph.save`."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tensorplay.files.attributes import Encoder
+from tensorplay.files.envelope import MAX_TEXT_BYTES, sealed
+from tensorplay.graph.atomic import as_path, write_atomically
+from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.graph import Graph
+from tensorplay.graph.node import Node, Subgraph
+from tensorplay.graph.source import user_source
+from tensorplay.graph.subgraphs import explicit_inputs
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import with_bodies
+from tensorplay.registry import ops
+from tensorplay.registry.table import find_op
+
+# A custom gradient as it was traced, or why it is not saved.
+_Traced = dict[Callable[[], ops.Backward], ops.Backward | str]
+
+
+def save_graph(graph: Graph, path: Any) -> None:
+    """Write the graph to one file."""
+    path = as_path(path)
+    with graph._lock:
+        traced: _Traced = {}
+        _trace_gradients(graph.nodes, traced, ())
+        writer = _Writer(traced)
+        description = writer.description(graph)
+    text = json.dumps(description, separators=(",", ":")).encode()
+    if len(text) > MAX_TEXT_BYTES:
+        raise ArgumentError("the graph's nodes take more than the limit of 1 GiB to describe")
+    write_atomically(path, sealed(text, writer.encode.data))
+
+
+def _trace_gradients(nodes: Iterable[Node], traced: _Traced, callers: tuple[Any, ...]) -> None:
+    for node in with_bodies(nodes):
+        if node.op != ops.CUSTOM_GRADIENT or node.attrs["backward"] in traced:
+            continue
+        backward, name = node.attrs["backward"], node.attrs["function"]
+        own = (name, node.attrs["defined_at"])
+        if own in callers:
+            traced[backward] = "it calls itself, and so was saved to first order only"
+            continue
+        try:
+            found = traced[backward] = backward()
+            if any(x.graph.parent for x in found.body.captures):
+                raise ArgumentError("it closes over a tensor inside a body")
+        except ops.UnsavedGradientError as error:
+            traced[backward] = error.reason
+        except Exception as error:  # The values are worth saving even so.
+            traced[backward] = f"tracing it raised {type(error).__name__}: {error}"
+            message = f"the gradient of {name} is not saved: {traced[backward]}"
+            warnings.warn_explicit(message, UserWarning, *user_source())
+        else:
+            _trace_gradients(found.body.nodes, traced, (*callers, own))
+
+
+class _Writer:
+    """Numbers nodes in the order in which a reader makes them: bodies before their owners."""
+
+    def __init__(self, traced: _Traced) -> None:
+        self.encode = Encoder()
+        self._traced = traced
+        self._gradients = {backward: number for number, backward in enumerate(traced)}
+        self._numbers: dict[Node, int] = {}
+        self._count = 0
+        self._files: dict[str, int] = {}
+        self._providers: dict[str, str] = {}
+
+    def description(self, graph: Graph) -> dict[str, Any]:
+        nodes = list(map(self._node, graph._all_nodes()))
+        gradients = [
+            {"absent": found}
+            if isinstance(found, str)
+            else self._body(found.body) | {"positions": found.positions}
+            for found in self._traced.values()
+        ]
+        return {
+            "ops": self._providers,
+            "files": list(self._files),
+            "nodes": nodes,
+            "custom_gradients": gradients,
+        }
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        self._providers[node.op] = find_op(node.op).provider
+        attrs = dict(node.attrs)
+        if node.op == ops.CUSTOM_GRADIENT:
+            attrs["backward"] = self._gradients[attrs["backward"]]
+        optional = {
+            "bodies": list(map(self._body, node.subgraphs)),
+            "inputs": self._references(explicit_inputs(node)),
+            "attrs": {key: self.encode(value) for key, value in attrs.items()},
+            "device": node.device,
+            "no_grad": node.no_grad,
+            "aggregates": node.aggregates,
+        }
+        record = self._identity(node) | {key: value for key, value in optional.items() if value}
+        record["outputs"] = [[y.dtype.name, y.shape] for y in node.outputs]
+        if forward := node.gradient_of:
+            # A forward node that nothing needed may have been left out of a batched body.
+            is_written = forward in self._numbers
+            record["gradient_of"] = (
+                self._numbers[forward] if is_written else self._identity(forward)
+            )
+        self._numbers[node] = self._count
+        self._count += 1
+        return record
+
+    def _identity(self, node: Node) -> dict[str, Any]:
+        file = self._files.setdefault(node.source.file, len(self._files))
+        return {"op": node.op, "name": node.name, "source": [file, node.source.line]}
+
+    def _body(self, body: Subgraph) -> dict[str, Any]:
+        return {
+            "nodes": list(map(self._node, body.nodes)),
+            "parameters": self._references(body.parameters),
+            "captures": self._references(body.captures),
+            "results": self._references(body.results),
+        }
+
+    def _references(self, tensors: Iterable[Tensor]) -> list[tuple[int, int]]:
+        return [(self._numbers[x.node], x.position) for x in tensors]

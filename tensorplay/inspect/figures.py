@@ -1,0 +1,219 @@
+"""`tp.inspect.summary`."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorplay.backends.base import Plan
+from tensorplay.graph.errors import ArgumentError, TensorPlayError
+from tensorplay.graph.graph import Graph
+from tensorplay.graph.nesting import flatten
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.shapes import TensorSpec, as_integer
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.text import in_units, printable, table
+from tensorplay.graph.traversal import ancestors, post_order
+from tensorplay.inspect.nodes import nodes_of, placed, role_of, specs_text
+from tensorplay.registry import ops
+from tensorplay.registry.apply import GROUP
+from tensorplay.session import Session
+
+_ROWS = 12
+_ON_STATE = (GROUP, ops.ASSIGN, ops.ADD_TO_GRAD, ops.ZERO_GRAD)
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A graph in figures. It prints as a report."""
+
+    # Counts of nodes, bodies included, the commonest first. A scope is a name's first part.
+    ops: dict[str, int]
+    scopes: dict[str, int]
+    roles: dict[str, int]
+    placeholders: list[Node]
+    variables: list[Node]
+    # The elements of the trainable variables.
+    parameters: int
+    # One run of the fetches, or None if that cannot be planned.
+    plan: Plan | None
+    # What the plan assumes, or why there is none.
+    note: str
+
+    def as_dict(self) -> dict[str, Any]:
+        """The same figures as plain data."""
+        counts = {"ops": self.ops, "scopes": self.scopes, "roles": self.roles}
+        found = {
+            "nodes": sum(self.ops.values()),
+            **counts,
+            "parameters": self.parameters,
+            "note": self.note,
+        }
+        if self.plan is None:
+            return found
+        alive = [
+            {"node": x.node and x.node.name, "bytes": x.bytes, "role": x.role}
+            for x in self.plan.alive_at_peak
+        ]
+        return found | {
+            "flops": self.plan.flops,
+            "kernels": len(self.plan.kernels),
+            "host_nodes": [node.name for node in self.plan.host_nodes],
+            "peak_bytes": self.plan.peak_bytes,
+            "alive_at_peak": alive,
+        }
+
+    def __contains__(self, text: str) -> bool:
+        return text in repr(self)
+
+    def __repr__(self) -> str:
+        roles = ", ".join(f"{count:,} {role}" for role, count in self.roles.items())
+        stored = in_units(sum(node.attrs["value"].nbytes for node in self.variables))
+        sections = [
+            f"{sum(self.ops.values()):,} nodes{': ' * bool(roles)}{roles}",
+            _section("Nodes by op", [(op, f"{n:,}") for op, n in self.ops.items()], most=None),
+            _section("Nodes by scope", [(s or "(none)", f"{n:,}") for s, n in self.scopes.items()]),
+            _section("Placeholders", [(n.name, specs_text(n)) for n in self.placeholders], ()),
+            _section(
+                f"Variables: {self.parameters:,} trainable parameters; {stored} in all",
+                [
+                    (n.name, specs_text(n), "" if n.attrs["trainable"] else "not trainable")
+                    for n in self.variables
+                ],
+                (),
+            ),
+            printable(self.note),
+            *([] if self.plan is None else _plan_sections(self.plan)),
+        ]
+        return "\n\n".join(filter(None, sections))
+
+
+def summary(
+    graph: Graph, fetches: Any = None, *, sizes: int | Mapping[Any, int] = 1, device: str = "cpu"
+) -> Summary:
+    """Nodes by op and scope, parameters, and a run's FLOPs, peak memory and host nodes.
+
+    Nothing is run or compiled.
+
+    Parameters
+    ----------
+    fetches
+        What the run computes; by default every tensor that no node reads.
+    sizes
+        What unknown dimensions are taken to be: one number, or a dict by the dimensions' names, in
+        which the key None stands for all the others.
+    """
+    nodes = nodes_of(graph)
+    everything = list(placed(nodes))
+    variables = [node for node in nodes if node.op == VARIABLE]
+    plan, note = _planned(graph, fetches, _checked_sizes(sizes, nodes), device)
+    return Summary(
+        ops=_counted(item.node.op for item in everything),
+        scopes=_counted(_scope((*item.path, item.node.name)[0]) for item in everything),
+        roles=_counted(role_of(item.node) for item in everything),
+        placeholders=[node for node in nodes if node.op == PLACEHOLDER],
+        variables=variables,
+        parameters=sum(node.attrs["value"].size for node in variables if node.attrs["trainable"]),
+        plan=plan,
+        note=note,
+    )
+
+
+def _counted(keys: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(keys).most_common())
+
+
+def _scope(name: str) -> str:
+    return name.partition("/")[0] if "/" in name else ""
+
+
+def _checked_sizes(sizes: Any, nodes: Sequence[Node]) -> dict[Any, int]:
+    given = {None: 1, **sizes} if isinstance(sizes, Mapping) else {None: sizes}
+    names = {size for node in nodes if node.op == PLACEHOLDER for size in node.outputs[0].shape}
+    for name, size in given.items():
+        if as_integer(size, "a size") < 0 or not (
+            name is None or (isinstance(name, str) and name in names)
+        ):
+            known = sorted(name for name in names if isinstance(name, str))
+            raise ArgumentError(
+                f"cannot take {name!r} as {size}; sizes are at least 0, and the named "
+                f"dimensions are {known}"
+            )
+    return given
+
+
+def _planned(
+    graph: Graph, fetches: Any, sizes: dict[Any, int], device: str
+) -> tuple[Plan | None, str]:
+    session = Session(graph, device)
+    if fetches is not None:
+        tensors = [graph[key] if isinstance(key, str) else key for key in flatten(fetches)[0]]
+        return _plan(session, tensors, sizes, "the fetches")
+    read = {x.node for node in graph.nodes for x in node.inputs}
+    ends = [y for node in graph.nodes if node not in read for y in _own_outputs(node)]
+    # Two steps that assign one variable cannot share a run, but their new values can.
+    values = post_order(ends, lambda y: y.node.inputs if y.node.op in _ON_STATE else ())
+    problem = ""
+    for tensors in (ends, [y for y in values if y.node.op not in _ON_STATE]):
+        try:
+            return _plan(session, tensors, sizes, "everything")
+        except TensorPlayError as error:
+            problem = error.args[0]
+    return None, f"No run is planned: {problem}. Name the fetches, or the sizes."
+
+
+def _own_outputs(node: Node) -> Sequence[Tensor]:
+    """Without the last outputs of a scan, which are there for its gradient."""
+    return node.outputs[: len(node.outputs) - (node.attrs["carries"] if node.op == ops.SCAN else 0)]
+
+
+def _plan(
+    session: Session, fetches: list[Any], sizes: dict[Any, int], what: str
+) -> tuple[Plan, str]:
+    behind = ancestors(x for x in fetches if isinstance(x, Tensor))
+    feeds = {}
+    assumed: dict[str | None, int] = {}
+    for x in (node.outputs[0] for node in behind if node.op == PLACEHOLDER):
+        unknown = {
+            size: sizes.get(size, sizes[None]) for size in x.shape if not isinstance(size, int)
+        }
+        shape = TensorSpec([unknown.get(size, size) for size in x.shape], x.dtype).shape  # type: ignore[arg-type]
+        feeds[x] = np.broadcast_to(x.dtype.type(sizes[None] if x.dtype == "int64" else 1), shape)  # type: ignore[arg-type]
+        assumed |= unknown
+    taken = ", ".join(f"{name or 'None'} = {size}" for name, size in assumed.items())
+    note = f"One run of {what} on {session.device}{', with ' * bool(taken)}{taken}"
+    return session.plan(fetches, feeds), note
+
+
+def _plan_sections(plan: Plan) -> list[str]:
+    figures = [
+        ("FLOPs", f"{plan.flops:,}"),
+        ("kernels", f"{len(plan.kernels):,}"),
+        ("host nodes", f"{len(plan.host_nodes):,}"),
+        ("peak memory", in_units(plan.peak_bytes)),
+    ]
+    alive = [
+        (each.node.name if each.node else "(scratch)", in_units(each.bytes), each.role)
+        for each in plan.alive_at_peak
+    ]
+    return [
+        table(figures, (1,), "  "),
+        _section("Alive at the peak", alive),
+        _section("Host nodes", [(n.name, n.op, str(n.source)) for n in plan.host_nodes], ()),
+    ]
+
+
+def _section(
+    title: str,
+    rows: Sequence[Sequence[str]],
+    numeric: tuple[int, ...] = (1,),
+    most: int | None = _ROWS,
+) -> str:
+    rest = len(rows) - len(rows[:most])
+    return (
+        f"{title}\n{table(rows[:most], numeric, '  ')}" + f"\n  and {rest:,} more" * bool(rest)
+        if rows
+        else ""
+    )

@@ -1,0 +1,217 @@
+"""What is asked of an op. Each check raises if it fails, and builds in a graph of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorplay.autograd.batching.vmap import vmap
+from tensorplay.autograd.forward import jvp
+from tensorplay.autograd.gradcheck import gradcheck, gradgradcheck
+from tensorplay.graph.dtypes import Array, is_inexact
+from tensorplay.graph.errors import ForwardModeError, GradientNotRegisteredError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.inspect.catalogue import status_of
+from tensorplay.registry import ops
+from tensorplay.registry.apply import apply_op
+from tensorplay.registry.declare import expand_node
+from tensorplay.registry.examples import generator
+from tensorplay.registry.op import Kind, Op, Sample
+from tensorplay.session import Session
+
+# Devices and expansions may differ from NumPy by this many units in the last place of the largest.
+_ULPS = 256
+
+
+class NotApplicable(Exception):
+    """The check has no meaning for this op."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An op, calls that it accepts, and the devices to try."""
+
+    op: Op
+    samples: Sequence[Sample]
+    devices: Sequence[str]
+
+    def outputs(self, *inputs: Any, attrs: Mapping[str, Any]) -> list[Tensor]:
+        """The op's outputs, without the arbitrary phase of eigenvectors and singular vectors."""
+        result = apply_op(self.op, inputs, attrs)
+        ys = list(result) if isinstance(result, tuple) else [result]
+        return [ops.square(ops.abs(y)) for y in ys] if self.op.name in ("eigh", "svd") else ys
+
+    def values(
+        self, case: Sample, device: str = "reference", unknown_sizes: bool = False
+    ) -> list[Array]:
+        """The outputs' values."""
+        feeds = _feeds(case.inputs, unknown_sizes)
+        return _run(self.outputs(*feeds, attrs=case.attrs), feeds, device)
+
+
+def _feeds(values: Sequence[Any], unknown_sizes: bool = False) -> dict[Tensor, Array]:
+    arrays = map(np.asarray, values)
+    return {
+        ops.placeholder(shape=(None,) * a.ndim if unknown_sizes else a.shape, dtype=a.dtype): a
+        for a in arrays
+    }
+
+
+def _run(fetches: Any, feeds: dict[Tensor, Array], device: str = "reference") -> Any:
+    with Session(device=device) as session:
+        return session.run(fetches, feeds)
+
+
+def _require_close(
+    found: Sequence[Array], expected: Sequence[Array], what: str, ulps: int = _ULPS
+) -> None:
+    for a, b in zip(found, expected, strict=True):
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            raise AssertionError(f"{what}: {a.dtype}{a.shape} against {b.dtype}{b.shape}")
+        is_close = a == b
+        if is_inexact(b.dtype):
+            allowed = ulps * np.finfo(b.dtype).eps * np.abs(b[np.isfinite(b)]).max(initial=0)
+            is_close = np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True)
+        if not np.all(is_close):
+            place = tuple(np.argwhere(~np.asarray(is_close))[0].tolist())
+            raise AssertionError(f"{what}: {a[place]} against {b[place]}, at {list(place)}")
+
+
+def _has_a_state(subject: Subject) -> None:
+    if status_of(subject.op) == "missing":
+        raise AssertionError("it has neither; use register_gradient or register_non_differentiable")
+
+
+def _computes(subject: Subject) -> None:
+    """A run itself compares what `compute` returns with the type rule, and guards its inputs."""
+    for case in subject.samples:
+        first = subject.values(case)
+        if not subject.op.ordered:
+            _require_close(subject.values(case), first, "two runs differ", ulps=0)
+
+
+def _in_single_precision(subject: Subject) -> None:
+    narrow = {"float64": "float32", "complex128": "complex64"}
+    for inputs, attrs in subject.samples[:1]:
+        arrays = [np.asarray(x, narrow.get(np.asarray(x).dtype.name)) for x in inputs]
+        try:
+            subject.outputs(*arrays, attrs=attrs)
+        except TypeError:
+            raise NotApplicable("its type rule refuses that") from None
+        expected = subject.values(Sample(tuple(arrays), attrs))
+        for device in subject.devices:
+            _require_close(
+                subject.values(Sample(tuple(arrays), attrs), device),
+                expected,
+                f"{device} and NumPy differ",
+            )
+
+
+def _on_devices(subject: Subject, unknown_sizes: bool) -> None:
+    for case in subject.samples:
+        expected = subject.values(case)
+        for device in subject.devices:
+            _require_close(
+                subject.values(case, device, unknown_sizes), expected, f"{device} and NumPy differ"
+            )
+
+
+def _expansion_agrees(subject: Subject) -> None:
+    if subject.op.expand is None or subject.op.compute is None:
+        raise NotApplicable("it has only one of expand and compute")
+    for inputs, attrs in subject.samples:
+        feeds = _feeds(inputs)
+        node = subject.outputs(*feeds, attrs=attrs)[0].node
+        _require_close(
+            *_run([expand_node(node, node.inputs), node.outputs], feeds),
+            "expand and compute differ",
+        )  # type: ignore[call-arg]
+
+
+def _is_elementwise(subject: Subject) -> None:
+    if subject.op.kind is not Kind.ELEMENTWISE:
+        raise NotApplicable("it makes no such promise")
+    for case in subject.samples:
+        expected, whole = subject.values(case), np.broadcast_arrays(*case.inputs)
+        shape = np.shape(whole[0]) if whole else ()
+        for flat in generator(subject.op).permutation(int(np.prod(shape)))[:4]:
+            one = tuple(slice(i, i + 1) for i in np.unravel_index(flat, shape))
+            alone = subject.values(Sample(tuple(x[one] for x in whole), case.attrs))
+            what = "it is declared elementwise, but an element alone and among the others differ"
+            _require_close(alone, [np.asarray(y[one]) for y in expected], what)
+
+
+def _smooth_cases(subject: Subject) -> list[tuple[Callable[..., Any], tuple[Any, ...], list[int]]]:
+    if status_of(subject.op) != "differentiable":
+        raise NotApplicable("it has no gradient")
+    cases = []
+    for inputs, attrs in subject.samples:
+        wrt = [i for i, x in enumerate(inputs) if np.asarray(x).dtype in ("float64", "complex128")]
+        floating = [y for y in subject.values(Sample(inputs, attrs)) if is_inexact(y.dtype)]
+        if wrt and floating and not any(np.isnan(y).any() for y in floating):
+            cases.append((partial(subject.outputs, attrs=attrs), inputs, wrt))
+    if not cases:
+        raise NotApplicable("no sample has a float64 input and a floating output without NaN")
+    return cases  # type: ignore[return-value]
+
+
+def _first_order(subject: Subject) -> None:
+    for number, (function, inputs, wrt) in enumerate(_smooth_cases(subject)):
+        for device in subject.devices if number == 0 else ["reference"]:
+            gradcheck(function, inputs, wrt=wrt, atol=1e-7, rtol=1e-5, device=device)
+
+
+def _second_order(subject: Subject) -> None:
+    for function, inputs, wrt in _smooth_cases(subject):
+        try:
+            gradgradcheck(function, inputs, wrt=wrt, fast_mode=True, device="reference")
+        except GradientNotRegisteredError:
+            raise NotApplicable("its rule uses an op that has no gradient") from None
+
+
+def _forward_mode(subject: Subject) -> None:
+    for function, inputs, wrt in _smooth_cases(subject):
+        feeds = _feeds(inputs)
+        xs = [x for i, x in enumerate(feeds) if i in wrt]
+        try:
+            jvp(function(*feeds), xs, xs)
+        except ForwardModeError as error:
+            raise NotApplicable(error.args[0]) from None
+        gradcheck(
+            function, inputs, wrt=wrt, fast_mode=True, check_forward_ad=True, device="reference"
+        )
+
+
+def _batches(subject: Subject) -> None:
+    cases = [case for case in subject.samples if case.inputs]
+    if not cases:
+        raise NotApplicable("it has no inputs")
+    for inputs, attrs in cases:
+        others = tuple(x * 0.96875 if is_inexact(x.dtype) else x for x in map(np.asarray, inputs))
+        feeds = _feeds(list(map(np.stack, zip(inputs, others, strict=True))))
+        rows = [subject.values(Sample(row, attrs)) for row in (inputs, others)]
+        found = _run(
+            vmap(partial(subject.outputs, attrs=attrs))(*feeds),
+            feeds,
+            subject.devices[0] if subject.devices else "reference",
+        )
+        _require_close(
+            found, list(map(np.stack, zip(*rows, strict=True))), "vmap and a loop differ"
+        )
+
+
+CHECKS: dict[str, Callable[[Subject], None]] = {
+    "a gradient or a reason": _has_a_state,
+    "type rule and purity": _computes,
+    "expansion": _expansion_agrees,
+    "elementwise": _is_elementwise,
+    "devices": partial(_on_devices, unknown_sizes=False),
+    "unknown sizes": partial(_on_devices, unknown_sizes=True),
+    "single precision": _in_single_precision,
+    "gradient": _first_order,
+    "second derivative": _second_order,
+    "forward mode": _forward_mode,
+    "vmap": _batches,
+}

@@ -1,0 +1,75 @@
+"""Running every check on one op."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorplay.autograd.traced import scratch
+from tensorplay.graph.errors import TensorPlayError
+from tensorplay.graph.modes import anomalies_detected, setting
+from tensorplay.registry.examples import examples_of, generator
+from tensorplay.registry.op import BUILT_IN, Op
+from tensorplay.registry.table import find_op
+from tensorplay.session import Session
+from tensorplay.testing.checks import CHECKS, NotApplicable, Subject
+
+
+class ConformanceError(TensorPlayError, AssertionError):
+    """An op fails some of the checks."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One check of one op."""
+
+    check: str
+    # "passed", "failed", or "skipped" where the check has no meaning for the op.
+    status: str
+    detail: str = ""
+
+
+def check_op(op: Any, *, devices: Sequence[str] = ("cpu",)) -> list[Outcome]:
+    """Check an op, given by its name or its builder, on its samples. It suits a pytest test.
+
+    It raises `ConformanceError` with every check that failed, and else returns the outcomes.
+    """
+    __tracebackhide__ = True
+    found = find_op(getattr(op, "__name__", op))
+    outcomes = list(run_checks(found, [devices] if isinstance(devices, str) else devices))
+    failures = [f"- {each.check}: {each.detail}" for each in outcomes if each.status == "failed"]
+    if failures:
+        raise ConformanceError(
+            "\n".join([f"the op {found.name!r}, declared at {found.source}, fails:", *failures])
+        )
+    return outcomes
+
+
+def run_checks(op: Op, devices: Sequence[str]) -> Iterator[Outcome]:
+    """The outcome of each check in turn."""
+    for device in devices:
+        Session(device=device).close()  # A device that is absent is no fault of the op's.
+    if op.provider == BUILT_IN and op.samples is None:
+        yield Outcome("samples", "skipped", "it has no meaning apart from a session or a body")
+        return
+    try:
+        with scratch():
+            subject = Subject(op, examples_of(op, generator(op)), devices)
+    except Exception as error:
+        yield Outcome("samples", "failed", _message(error))
+        return
+    for name, check in CHECKS.items():
+        try:
+            with scratch(), setting(anomalies_detected, False):
+                check(subject)
+        except NotApplicable as reason:
+            yield Outcome(name, "skipped", str(reason))
+        except Exception as error:
+            yield Outcome(name, "failed", _message(error))
+        else:
+            yield Outcome(name, "passed")
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, TensorPlayError | AssertionError):
+        return str(error.args[0]).strip()
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,253 @@
+"""`graph.save` and `Graph.load`."""
+
+import copy
+import json
+import os
+import warnings
+
+import numpy as np
+import pytest
+from function_cases import CASES
+from random_graphs import RandomGraph
+from support import Feeds, unique
+from test_functions import build as build_function
+
+import tensorplay as tp
+from tensorplay.files import envelope
+from tensorplay.graph.traversal import with_bodies
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tpg"
+
+
+def reloaded(graph, path):
+    graph.save(path)
+    loaded = tp.Graph.load(path)
+    assert not tp.inspect.diff(graph, loaded)
+    for old, new in zip(with_bodies(graph.nodes), with_bodies(loaded.nodes), strict=True):
+        fields = ("name", "source", "device", "no_grad", "aggregates")
+        assert [getattr(old, f) for f in fields] == [getattr(new, f) for f in fields]
+        assert getattr(old.gradient_of, "name", None) == getattr(new.gradient_of, "name", None)
+    return loaded
+
+
+@tp.custom_gradient
+def halved_back(x):
+    square = x * x
+    return square * x, lambda g: 1.5 * square * g
+
+
+def rich_graph():
+    with tp.Graph() as graph:
+        x = tp.placeholder("float64", ("batch", 3), name="x")
+        with tp.name_scope("layer"):
+            w = tp.Variable(np.arange(9.0).reshape(3, 3) / 9, name="w")
+            h = tp.nn.softmax(
+                tp.checkpoint(tp.tanh)(x @ w) + tp.random.normal((3,), dtype="float64")
+            )
+        _, rows = tp.scan(
+            lambda c, r: (c * r, tp.cond(r[0] > 0.3, halved_back, tp.sin, c)), h[0], h
+        )
+        root = tp.while_loop(lambda c: c > 0.1, lambda c: c / 2, tp.sum(rows[:, ::2] ** 2) + 1)
+        loss = tp.identity(root + tp.max(tp.concat([x, h[np.array([0, 0])]])), name="loss")
+        tp.identity(*tp.gradients(loss, x), name="slope")
+        tp.group(w.assign(w / 2), name="step")
+    return graph
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs_give_the_same_bits(seed, graph, path):
+    program = RandomGraph(seed)
+    values, grads, _ = program.fetches()
+    names = [x.name for x in (*(value.tensor for value in values), *grads)]
+    feeds = {x.name: array for x, array in program.feeds.items()}
+    results = [tp.Session(g, "reference").run(names, feeds) for g in (graph, reloaded(graph, path))]
+    for pair in zip(*results, strict=True):
+        np.testing.assert_array_equal(*pair, strict=True)
+
+
+def test_whatever_the_functions_build_loads(graph, path):
+    for number, name in enumerate(CASES):
+        for ys, xs, *_ in build_function(name, Feeds(name != "unstack" and number % 2 == 0)):
+            tp.gradients(ys, xs)
+    assert len(reloaded(graph, path)) == len(graph) > 5000
+
+
+def test_a_loaded_graph_runs_differentiates_and_grows(path, device):
+    original = rich_graph()
+    outcomes = []
+    for graph in (original, reloaded(original, path)):
+        with graph:
+            (w,) = graph.variables
+            more = [*tp.gradients(graph["slope"] ** 2, w), tp.random.uniform((2,)), w.grad]
+        with tp.Session(graph, device, seed=1) as session:
+            outcomes.append(session.run(["loss", "slope", *more, w], {"x": np.eye(3)}))
+            session.run("step")
+            assert session.run(w)[2, 2] == 4 / 9
+    for pair in zip(*outcomes, strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
+def test_constants_attributes_and_names_are_exact(graph, path):
+    payload = np.array([0x7FF8000000000123, 1 << 63, 1], "uint64").view("float64")
+    for dtype in ("bool", "int8", "uint64", "float32", "complex64"):
+        tp.Variable(np.eye(2, dtype=dtype).T, name=f'</script><b>"\n\ud800{dtype}', trainable=False)
+    attrs = {"a": (1, -0.0, np.inf, 2**70, 1j, None, b"\0", "é"), "b": {"float": payload}}
+    with tp.device("opencl:1"), tp.autograd.no_grad():
+        op = tp.registry.declare_op(unique("attributed"), compute=lambda x, a, b: x)
+        name = op(tp.constant(payload), **attrs).name
+    tp.constant(np.zeros((0, 3)))
+    node = reloaded(graph, path)[name].node
+    assert node.inputs[0].node.attrs["value"].tobytes() == payload.tobytes()
+    assert (repr(node.attrs["a"]), node.attrs["b"]["float"].tobytes()) == (
+        repr(attrs["a"]),
+        payload.tobytes(),
+    )
+
+
+def test_custom_gradients_are_saved_to_the_order_that_they_can_be(graph, path):
+    @tp.custom_gradient
+    def calling(x):
+        return tp.exp(x), lambda g: g * calling(x) * scale
+
+    x = tp.constant([1.0], name="x")
+    names = [f(x).name for f in (halved_back, tp.vmap(halved_back), calling)]
+    scale, length = tp.constant(2.0), len(graph)
+    loaded = reloaded(reloaded(graph, path), path)
+    assert len(graph) == length
+    with loaded:
+        slopes = [tp.gradients(loaded[name], loaded["x"])[0] for name in names]
+        seconds = [tp.gradients(slope, loaded["x"])[0] for slope in slopes[:2]]
+        np.testing.assert_allclose(
+            np.ravel(tp.Session().run(slopes + seconds)), [1.5, 1.5, 2 * np.e, 3, 3]
+        )
+        with pytest.raises(tp.GradientNotRegisteredError, match="first order only"):
+            tp.gradients(slopes[2], loaded["x"])
+    tp.custom_gradient(lambda a: (a, lambda g: 1 / 0))(x)
+    with pytest.warns(UserWarning, match="not saved.*ZeroDivisionError"):
+        graph.save(path)
+
+
+def test_a_failed_write_leaves_the_old_file(graph, path, monkeypatch):
+    graph.save(path)
+    before = path.read_bytes()
+    tp.constant(1.0)
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="cannot write .*No space"):
+        graph.save(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+    with pytest.raises(FileNotFoundError, match="cannot read"):
+        tp.Graph.load(path.with_name("absent"))
+
+
+def refusal(path, content):
+    path.write_bytes(content)
+    with pytest.raises(tp.TensorPlayError, match="model.tpg") as caught:
+        tp.Graph.load(path)
+    assert isinstance(caught.value, ValueError)
+    return str(caught.value)
+
+
+def test_damage_is_named(graph, path):
+    tp.sin(tp.Variable([1.0, 2]))
+    graph.save(path)
+    whole = path.read_bytes()
+    text, data = envelope.unsealed(path)
+    for position in range(len(whole)):
+        assert "truncated" in refusal(path, whole[:position])
+        flipped = whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :]
+        assert "altered" in refusal(path, flipped)
+    for changed in (whole + b"\n", whole.replace(b"\r\n", b"\n"), whole.replace(b"\n", b"\r\n")):
+        assert "altered" in refusal(path, changed)
+    assert "newer format 2" in refusal(path, b"".join(envelope.sealed(text, [data], version=2)))
+    assert "not a TensorPlay graph" in refusal(path, b"PK\3\4" + bytes(99))
+    assert "not a valid graph" in refusal(path, b"".join(envelope.sealed(b"[" * 10**5, [])))
+
+
+def places(value, trail=()):
+    items = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list)
+        else ()
+    )
+    for key, item in items:
+        yield (*trail, key)
+        yield from places(item, (*trail, key))
+
+
+STRANGE = [-1, 0, 1, 2, 7, 2**62, 1.5, True, None, "n", "int8", "add", [], [0], [[0, 0]], {}, ...]
+
+
+def mutated(description, rng, trails):
+    result = holder = copy.deepcopy(description)
+    *trail, key = trails[rng.integers(len(trails))]
+    for step in trail:
+        holder = holder[step]
+    value = STRANGE[rng.integers(len(STRANGE))]
+    if value is ...:
+        del holder[key]
+    else:
+        holder[key] = (
+            holder[key] + int(rng.choice([-1, 1]))
+            if type(holder[key]) is int and rng.random() < 0.5
+            else value
+        )
+    return result
+
+
+def check_mutations(path, seed, count, device):
+    """A well-sealed file of nonsense is refused, or is a graph that runs or says why not."""
+    rich_graph().save(path)
+    text, data = envelope.unsealed(path)
+    description, rng, refused = json.loads(text), np.random.default_rng(seed), 0
+    trails = [t for t in places(description) if not {"source", "name", "gradient_of"} & set(t)]
+    for _ in range(count):
+        text = json.dumps(mutated(description, rng, trails)).encode()
+        path.write_bytes(b"".join(envelope.sealed(text, [data])))
+        try:
+            loaded = tp.Graph.load(path)
+        except tp.TensorPlayError:
+            refused += 1
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tp.Session(loaded, device, memory_limit=2**26).plan("slope", {"x": np.eye(3)})
+        except tp.TensorPlayError:
+            pass
+    assert refused > count / 2
+
+
+def test_nonsense_with_a_good_checksum(path):
+    check_mutations(path, 0, 120, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "message"),
+    [
+        ("sum", {"attrs": {"axis": [-1], "keepdims": False}}, "attribute 'axis'"),
+        ("sum", {"attrs": {"axis": [0]}}, "attributes must be"),
+        ("sum", {"outputs": [["float64", [99]]]}, "type rule gives"),
+        ("slice", {"attrs": {"starts": [3], "steps": [1], "shape": [2]}}, "does not fit"),
+        ("add", {"inputs": [[0, 0], [1, 0]], "outputs": [["float64", [4]]]}, "not promoted"),
+        ("add", {"inputs": [[0, 0], [99, 0]]}, "refers to number 99"),
+        ("erf", {"inputs": [[0, 0], [0, 0]]}, "cannot have 2 inputs"),
+    ],
+)
+def test_every_node_is_checked_again(op, change, message, graph, path):
+    x, other = tp.placeholder("float64", (4,)), tp.placeholder("float32", ())
+    tp.sum(tp.special.erf(x)[1:3] + other)
+    graph.save(path)
+    text, data = envelope.unsealed(path)
+    description = json.loads(text)
+    next(node for node in description["nodes"] if node["op"] == op).update(change)
+    assert message in refusal(
+        path, b"".join(envelope.sealed(json.dumps(description).encode(), [data]))
+    )

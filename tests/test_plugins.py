@@ -1,0 +1,235 @@
+"""Plugins, each in a process of its own, and the checks that they can run."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import unique
+
+import tensorplay as tp
+from tensorplay.cli.main import main
+from tensorplay.registry import declare_op, register_gradient, sample
+
+ROOT = Path(__file__).parent.parent
+PROVIDER = "tensorplay-example-plugin"
+
+
+def python(site, *arguments, status=0):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [site, ROOT]))}
+    done = subprocess.run(
+        [sys.executable, *arguments], env=environment, cwd=site, capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def script(site, text):
+    return python(site, "-c", "import numpy as np, tensorplay as tp\n" + textwrap.dedent(text))
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin")
+    source = shutil.copytree(ROOT / "examples/plugin", folder / "source")
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--target", str(folder / "site")]
+    python(folder, "-m", "pip", "install", *options, str(source))
+    return folder / "site"
+
+
+def test_the_example_plugin_is_used(site, opencl):
+    script(
+        site,
+        """
+        import scipy.special
+        softsign, bessel_j, bucket = map(tp.registry.get_op, ["softsign", "bessel_j", "bucket"])
+        values = np.array([-1.0, 3])
+        x = tp.placeholder("float64", (2,), name="x")
+        y = softsign(x * 2) + 1
+        total = y + bessel_j(x, order=0) + bucket(x, edges=[0])
+        (slope,) = tp.gradients(total, x, aggregation="balanced_tree")
+        for device in ("cpu", "opencl"):
+            session = tp.Session(device=device)
+            plan = session.plan([y, *tp.gradients(y, x)])
+            assert (len(plan.kernels), plan.host_nodes) == (1, [])
+            expected = 2 / (1 + abs(2 * values)) ** 2 - scipy.special.j1(values)
+            np.testing.assert_allclose(session.run(slope, {x: values}), expected)
+        x.graph.save("model.tpg")
+        """,
+    )
+    assert "bessel_j" in python(site, "-m", "tensorplay", "inspect", "model.tpg").stdout
+    without = python(site.parent, "-m", "tensorplay", "inspect", str(site / "model.tpg"), status=1)
+    assert f"'softsign' from '{PROVIDER}'" in without.stderr
+
+
+def test_the_example_plugin_is_listed_and_passes_its_checks(site):
+    listed = python(site, "-m", "tensorplay", "ops", "--provider", PROVIDER, "--json").stdout
+    bessel, bucket, softsign = json.loads(listed)
+    assert bessel["backward"] == ["g * (bessel_j(x, order=0) - bessel_j(x, order=2)) / 2"]
+    assert (bucket["status"], bucket["reason"]) == (
+        "non-differentiable",
+        "it gives the number of an interval",
+    )
+    assert (softsign["forward"], softsign["devices"]) == (
+        "softsign(x) = x / (1 + abs(x))",
+        "generated kernels",
+    )
+    assert (
+        "0 of 3 ops failed"
+        in python(site, "-m", "tensorplay", "check", "--provider", PROVIDER).stdout
+    )
+
+
+def test_a_clash_says_who_holds_the_name(site):
+    output = script(
+        site,
+        """
+        for attempt in [
+            lambda: tp.registry.declare_op("softsign", compute=np.sin),
+            lambda: tp.registry.register_gradient("bessel_j")(print),
+            lambda: tp.registry.register_aggregation("balanced_tree")(print),
+        ]:
+            try:
+                attempt()
+            except ValueError as error:
+                print(error)
+        """,
+    ).stdout
+    assert output.count(f"'{PROVIDER}' (at {site / 'tensorplay_example.py'}:") == 3
+
+
+def add_plugin(site, name, source):
+    (site / f"{name}.py").write_text(
+        "import numpy as np, tensorplay as tp\n" + textwrap.dedent(source)
+    )
+    (information := site / f"{name}-1.dist-info").mkdir()
+    (information / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (information / "entry_points.txt").write_text(
+        f"[tensorplay.plugins]\n{name} = {name}:register\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("failure", "reason"),
+    [
+        ("import no_such_module", "no_such_module"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("tp.registry.declare_op('first', compute=np.sin)", "taken by 'a_good'"),
+    ],
+)
+def test_a_failing_plugin_warns_once_and_leaves_nothing(tmp_path, failure, reason):
+    add_plugin(
+        tmp_path, "a_good", "register = lambda: tp.registry.declare_op('first', compute=np.sin)"
+    )
+    add_plugin(
+        tmp_path, "c_good", "register = lambda: tp.registry.declare_op('half', compute=np.cos)"
+    )
+    add_plugin(
+        tmp_path,
+        "b_broken",
+        f"""
+        def register():
+            tp.registry.declare_op("half", compute=np.sin)
+            tp.registry.register_gradient("first")(print)
+            tp.registry.register_aggregation("method")(print)
+            {failure}
+        """,
+    )
+    done = script(
+        tmp_path,
+        """
+        import warnings
+        warnings.simplefilter("always")
+        tp.registry.catalogue(provider="a_good")
+        print(*((e.name, e.provider) for e in tp.registry.catalogue(status="missing")))
+        tp.registry.register_aggregation("method")(print)
+        """,
+    )
+    assert done.stdout == "('first', 'a_good') ('half', 'c_good')\n"
+    assert (done.stderr.count("Warning"), "'b_broken'" in done.stderr, reason in done.stderr) == (
+        1,
+        True,
+        True,
+    )
+
+
+def test_a_plugin_may_be_imported_before_it_is_loaded(tmp_path):
+    source = """
+        early = tp.registry.declare_op("early", compute=np.sin)
+        register = lambda: tp.registry.register_non_differentiable("early", "no reason")
+    """
+    add_plugin(tmp_path, "eager", source)
+    for first in ("import eager", ""):
+        done = script(
+            tmp_path, f"{first}\nprint(tp.registry.catalogue(provider='eager')[0].reason)"
+        )
+        assert (done.stdout, done.stderr) == ("no reason\n", "")
+
+
+def declared(rule=lambda node, g: [g * tp.cos(*node.inputs)], **fields):
+    name = unique("candidate")
+    op = declare_op(name, **{"compute": np.sin} | fields)
+    if rule is not None:
+        register_gradient(name)(rule)
+    return op
+
+
+@pytest.mark.parametrize(
+    ("fields", "check"),
+    [
+        ({"rule": None}, "a gradient or a reason"),
+        ({"rule": lambda node, g: [g]}, "gradient"),
+        (
+            {"rule": lambda node, g: [g * tp.cos(tp.stop_gradient(*node.inputs))]},
+            "second derivative",
+        ),
+        ({"compute": lambda x: np.sin(x).astype("float64")}, "single precision"),
+        ({"compute": lambda x: np.sin(x).ravel()}, "type rule and purity"),
+        ({"compute": lambda x: x + np.random.default_rng().random()}, "type rule and purity"),
+        ({"compute": lambda x: np.sin(x, out=x)}, "type rule and purity"),
+        ({"compute": lambda x: x - x.mean(), "elementwise": True}, "elementwise"),
+        ({"expand": tp.cos}, "expansion"),
+        ({"infer": lambda x: tp.TensorSpec([n + 0 for n in x.shape], x.dtype)}, "unknown sizes"),
+        ({"samples": lambda draw: [draw(2)]}, "samples"),
+        ({"infer": lambda x, needed: x}, "samples"),
+    ],
+)
+def test_each_fault_fails_its_check(fields, check, capsys):
+    op = declared(**fields)
+    with pytest.raises(AssertionError, match=f"\n- {check}: "):
+        tp.testing.check_op(op)
+    assert main(["check", op.__name__]) == 1
+    assert f"failed  {check}" in capsys.readouterr().out
+
+
+def test_a_sound_op_passes_with_or_without_samples(compiled_device):
+    product = declared(
+        lambda node, g: [g * node.inputs[1], g * node.inputs[0]],
+        compute=lambda a, b: a @ b,
+        infer=lambda a, b: tp.TensorSpec((), a.dtype),
+        samples=lambda draw: [sample(draw(3), draw(3))],
+    )
+    for op, skipped in [(declared(expand=tp.sin, elementwise=True), 0), (product, 2)]:
+        outcomes = tp.testing.check_op(op, devices=[compiled_device])
+        assert sum(outcome.status != "passed" for outcome in outcomes) == skipped
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        (lambda g: [g, g], "2 gradients for 1 inputs"),
+        (lambda g: [g[:2]], "returned shape"),
+        (lambda g: [tp.stack([g, g])], "returned shape"),
+        (lambda g: [g * 1j], "returned complex128"),
+        (lambda g: [g > 0], "returned bool"),
+    ],
+)
+def test_a_bad_return_is_caught_at_once(term, message):
+    x = tp.placeholder("float64", (3,))
+    with pytest.raises(tp.TensorPlayError, match=message):
+        tp.gradients(declared(lambda node, g: term(g))(x), x)
