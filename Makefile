@@ -31,7 +31,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
 
-$(VENV)/ready: EXTRAS := pocl,svg,demo,dev
+$(VENV)/ready: EXTRAS := pocl,mpi,svg,demo,examples,dev
 .venv-peers/ready: EXTRAS := peers,dev
 
 %/ready: setup.cfg pyproject.toml

@@ -94,14 +94,15 @@ def _numeric_array(value: Any, dtype: DType | None) -> Array:
     if _has_masked_entries(value):
         raise ConversionError("the value has masked entries; choose theirs with .filled(...)")
     try:
-        array = np.asarray(value)
+        is_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if is_only_dlpack else np.asarray(value)
         if _may_have_rounded(value, array, dtype):
             array = _whole_numbers(np.array(value, object), array, dtype)
         if array.dtype.kind == "O":
             array = _unboxed(array, dtype)
     except TensorPlayError:
         raise
-    except (TypeError, ValueError, OverflowError) as error:
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise ConversionError(f"the value is not an array of numbers: {error}") from error
     if array.dtype.kind not in "biufc":
         found = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"

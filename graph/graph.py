@@ -31,6 +31,7 @@ class Graph:
     def __init__(self) -> None:
         # The graph around this one, while it holds the body of a control-flow node.
         self.parent: Graph | None = None
+        self._order: dict[Node, None] = {}
         self._nodes: dict[str, Node] = {}
         self._next_suffix: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
@@ -40,7 +41,7 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         """Every node, inputs before their consumers."""
-        return list(self._nodes.values())
+        return list(self._order)
 
     @property
     def variables(self) -> list[Tensor]:
@@ -71,7 +72,7 @@ class Graph:
 
     def _nodes_from(self, start: int) -> list[Node]:
         """`nodes[start:]`, in time that does not grow with `start`."""
-        return list(itertools.islice(reversed(self._nodes.values()), len(self) - start))[::-1]
+        return list(itertools.islice(reversed(self._order), len(self) - start))[::-1]
 
     def finalize(self) -> None:
         """Refuse further nodes, so that a loop cannot grow the graph by accident."""
@@ -140,13 +141,24 @@ class Graph:
     def _forget(self, nodes: Iterable[Node]) -> None:
         """Take back nodes that a call made and then had no use for."""
         for node in nodes:
+            del self._nodes[node.name], self._order[node]
+
+    def _rename(self, node: Node, name: str) -> None:
+        """Give a variable the name, or if that is taken, the first free one with a number."""
+        with self._lock:
             del self._nodes[node.name]
+            names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
+            object.__setattr__(
+                node, "name", next(each for each in names if each not in self._nodes)
+            )
+            self._nodes[node.name] = node
 
     def _truncate(self, length: int) -> None:
         """Take back the nodes of a call that failed, and the names that they used."""
         while len(self._nodes) > length:
-            name, _ = self._nodes.popitem()
-            self._next_suffix.pop(name.rpartition("_")[0], None)
+            node, _ = self._order.popitem()
+            del self._nodes[node.name]
+            self._next_suffix.pop(node.name.rpartition("_")[0], None)
 
 
 class ScratchGraph(Graph):
@@ -223,7 +235,7 @@ def append_node(
         )
         for position, (tensor, spec) in enumerate(zip(tensors, specs, strict=True)):
             tensor._attach(node, position, spec)
-        graph._nodes[node.name] = node
+        graph._nodes[node.name], graph._order[node] = node, None
     return node
 
 

@@ -12,7 +12,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, TensorPlay
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.scope import changed_scope
 from tensorplay.registry.apply import apply_op
-from tensorplay.registry.op import Draw, Op, Sample, sample
+from tensorplay.registry.op import Draw, Kind, Op, Sample, sample
 
 # For an op without samples: shapes to try, and values that most functions are smooth on.
 _GUESSED_SHAPES = [(2, 3), (3, 3), (4,), ()]
@@ -76,9 +76,17 @@ def parameter_names(function: Callable[..., Any] | None) -> list[str]:
 
 
 def _guesses(op: Op, draw: Draw) -> Iterator[Sample]:
-    arity = len(parameter_names(op.expand or op.compute)) or 1
-    for shape in _GUESSED_SHAPES:
-        yield sample(*(draw(*shape, **_GUESSED_RANGE) for _ in range(arity)))
+    function = op.expand or op.compute
+    arity = len(parameter_names(function)) or int(not _takes_nothing(function))
+    shapes = [[shape] * arity for shape in _GUESSED_SHAPES]
+    if op.kind is Kind.ELEMENTWISE and arity > 1:
+        shapes.append([(2, 3), *[(3,)] * (arity - 1)])
+    for chosen in shapes:
+        yield sample(*(draw(*shape, **_GUESSED_RANGE) for shape in chosen))
+
+
+def _takes_nothing(function: Any) -> bool:
+    return inspect.isfunction(function) and not inspect.signature(function).parameters
 
 
 def _refusal(op: Op, case: Sample) -> Exception | None:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from tensorplay.graph.errors import UnknownNameError
 from tensorplay.graph.modes import setting
 from tensorplay.graph.source import Source, user_package, user_source
 
@@ -47,9 +48,14 @@ def current_holder() -> str:
     return holder(current_provider(), user_source())
 
 
+def is_loading() -> bool:
+    """Whether a plugin's function is running."""
+    return _loading.get() is not None
+
+
 def load_plugins() -> None:
     """Run each plugin's function, once. One that fails gives a warning, and leaves nothing."""
-    if _loading.get() is not None:
+    if is_loading():
         return
     with _lock:
         if not _waiting:
@@ -65,9 +71,13 @@ def load_plugins() -> None:
 def _entry_points() -> list[Any]:
     from importlib.metadata import entry_points
 
-    return sorted(
-        entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: (entry.name, entry.value)
-    )
+    try:
+        found = entry_points(group=ENTRY_POINT_GROUP)
+    except (OSError, TypeError, ValueError) as error:
+        message = f"no plugin is loaded, as some package's entry points cannot be read: {error}"
+        warnings.warn_explicit(message, RuntimeWarning, *user_source())
+        return []
+    return sorted(found, key=lambda entry: (entry.name, entry.value))
 
 
 def _is_being_imported(module: str) -> bool:
@@ -83,9 +93,11 @@ def _load(entry: Any) -> None:
             entry.load()()
     except (Exception, SystemExit) as error:
         message = (
-            f"the plugin {entry.name!r} of {provider!r} ({entry.value}) failed to load, and none "
-            f"of it is registered: {type(error).__name__}: {error}"
+            f"the plugin {entry.name!r} of {provider!r} ({entry.value}) failed to load, and what "
+            f"it registered in loading is removed: {type(error).__name__}: {error}"
         )
+        if isinstance(error, UnknownNameError):
+            message += " (plugins load in the order of their entry points' names)"
         warnings.warn_explicit(message, RuntimeWarning, *user_source())
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from tensorplay.graph.modes import setting
 from tensorplay.registry.op import BUILT_IN, GradientRule, NoGradient, Op
-from tensorplay.registry.plugins import current_holder, holder, load_plugins, revertible
+from tensorplay.registry.plugins import current_holder, holder, is_loading, load_plugins, revertible
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -111,13 +111,15 @@ def has_built_in_rule(name: str) -> bool:
 
 def registered_gradient(name: str) -> GradientRule | NoGradient | None:
     """The op's own rule, its reason for none, or None if it has neither."""
+    if name not in _gradients and find_op(name).provider != BUILT_IN:
+        load_plugins()
     return _gradients.get(name)
 
 
 def effective_gradient(name: str) -> GradientRule | NoGradient | None:
     """`registered_gradient`, unless an override is in force."""
     overrides = _overrides.get()
-    return overrides[name] if name in overrides else _gradients.get(name)
+    return overrides[name] if name in overrides else registered_gradient(name)
 
 
 def checked_callable(function: Function, what: str) -> Function:
@@ -143,4 +145,7 @@ def set_gradient(name: str, gradient: GradientRule | NoGradient, who: str) -> No
             f"the op {name!r} {state} already, from {_gradient_holders[name]}; "
             "use tp.registry.override_gradient to replace that"
         )
+    if is_loading() and _ops[name].provider == BUILT_IN:
+        # Plugins load late, so such a rule would come into force in the middle of a program.
+        raise ArgumentError(f"a plugin cannot change the gradient of the built-in op {name!r}")
     _gradients[name], _gradient_holders[name] = gradient, who

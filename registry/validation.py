@@ -117,7 +117,7 @@ def _is_like(value: Any, model: Any, may_be_unknown: bool) -> bool:
         )
     if type(model) is int:
         return _is_count(value)
-    kinds = (np.dtype, np.ndarray, bool, str)
+    kinds = (np.dtype, np.ndarray, bool, float, str)
     return next(
         (isinstance(value, kind) for kind in kinds if isinstance(model, kind)), callable(value)
     )
@@ -138,7 +138,8 @@ def _check_outputs(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
 
 def _check_operands(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
     arities, types = _model(op.name)[0], [x.dtype for x in operands]
-    if op.kind in (Kind.ELEMENTWISE, Kind.SOURCE, Kind.MATRIX) and len(arities) <= 1:
+    is_fixed = op.kind in (Kind.ELEMENTWISE, Kind.SOURCE, Kind.MATRIX, Kind.CUMULATIVE)
+    if is_fixed and len(arities) <= 1:
         _need({len(operands)} == (arities or {0}), f"it cannot have {len(operands)} inputs")
     _need(not types or list(op.promote(types)) == types, "its inputs' types are not promoted")
     if "axis" in node.attrs:

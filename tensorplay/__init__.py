@@ -33,6 +33,7 @@ from tensorplay.graph.tensor import Tensor
 if _typing.TYPE_CHECKING:
     from tensorplay import (
         autograd,
+        distributed,
         fft,
         inspect,
         linalg,
@@ -60,7 +61,18 @@ if _typing.TYPE_CHECKING:
 else:
     __getattr__, __dir__ = _lazy_names(
         __name__,
-        ["fft", "inspect", "linalg", "nn", "optim", "random", "special", "testing", "utils"],
+        [
+            "distributed",
+            "fft",
+            "inspect",
+            "linalg",
+            "nn",
+            "optim",
+            "random",
+            "special",
+            "testing",
+            "utils",
+        ],
         {
             "autograd.batching.vmap": ["vmap"],
             "autograd.checkpoint": ["checkpoint"],
@@ -108,6 +120,7 @@ __all__ = [
     "default_graph",
     "device",
     "devices",
+    "distributed",
     "e",
     "fft",
     "float32",

@@ -1,8 +1,9 @@
 """Running a graph."""
 
+import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -177,6 +178,30 @@ class Session:
                 raise at_node(error, variable.node)
         self._exclusively(self._backend.assign, arrays)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every variable by name, and the random state, as safetensors. It is atomic."""
+        from tensorplay.files.checkpoints import RandomState, save_checkpoint
+
+        with self._lock:
+            values = {v: self._exclusively(self._backend.read, v) for v in self._graph.variables}
+            self._require_open()
+            save_checkpoint(path, values, RandomState(*self._supplies.random_state))
+
+    def restore(self, path: str | os.PathLike[str], variables: Any = None) -> None:
+        """Set every variable, and the random state, from a safetensors file that has just those.
+
+        `variables` reads only those: a list of variables or names, a module, or a dict from names
+        in the file to variables. If any is missing or misshapen, nothing is restored.
+        """
+        from tensorplay.files.checkpoints import load_checkpoint
+
+        wanted = self._by_name(self._graph.variables if variables is None else variables)
+        values, random = load_checkpoint(path, wanted, is_whole=variables is None)
+        with self._lock:
+            self._exclusively(self._backend.assign, values)
+            if variables is None and random is not None:
+                self._supplies.random_state = random
+
     def close(self) -> None:
         """Release the device's memory. The variables' values are gone."""
         with self._lock:
@@ -195,6 +220,19 @@ class Session:
     def __repr__(self) -> str:
         return f"<Session on {self._device!r}{', closed' * self._is_closed}>"
 
+    def _by_name(self, variables: Any) -> dict[str, Tensor]:
+        if callable(getattr(variables, "variables", None)):
+            variables = variables.variables()
+        if isinstance(variables, Mapping):
+            found = {name: self._tensor(key) for name, key in variables.items()}
+        else:
+            is_single = isinstance(variables, Tensor | str) or not isinstance(variables, Iterable)
+            found = {x.name: x for x in map(self._tensor, [variables] if is_single else variables)}
+        for x in found.values():
+            if x.node.op != VARIABLE:
+                raise ArgumentError(f"only a variable can be restored, not {x!r}")
+        return found
+
     def _execute(self, request: _Request, values: Sequence[Any]) -> list[Any]:
         arrays = list(map(_converted, request.feeds, values))
         if anomalies_detected.get():
@@ -209,9 +247,8 @@ class Session:
             except AnomalyError as error:
                 program = make_program(request.fetches, request.feeds, anomalies.should_inline)
                 variables = [user_node(n).outputs[0] for n in program.nodes if n.op == VARIABLE]
-                current = self._run(self._request(variables, []), [])
                 feeds = [*arrays, *self._supplies.feeds(program)]
-                state = dict(zip(variables, current, strict=True))
+                state = {variable: self._backend.read(variable) for variable in variables}
                 raise (
                     self._exclusively(anomalies.find_anomaly, program, feeds, state) or error
                 ) from None

@@ -30,9 +30,10 @@ each_function = pytest.mark.parametrize("name", CASES)
 
 
 def public_functions():
-    prefixes = ["", "linalg.", "fft.", "special.", "nn."]
+    prefixes = ["", "linalg.", "fft.", "special."]
     modules = {p: importlib.import_module(f"tensorplay.{p}".rstrip(".")) for p in prefixes}
     names = [prefix + name for prefix, module in modules.items() for name in module.__all__]
+    # The rest of tp.nn is tested in test_layers.py.
     return [name for name in names if callable(ours(name))]
 
 

@@ -208,7 +208,9 @@ def check_mutations(path, seed, count, device):
     rich_graph().save(path)
     text, data = envelope.unsealed(path)
     description, rng, refused = json.loads(text), np.random.default_rng(seed), 0
-    trails = [t for t in places(description) if not {"source", "name", "gradient_of"} & set(t)]
+    trails = [
+        t for t in places(description) if not {"source", "name", "gradient_of", "ops"} & set(t)
+    ]
     for _ in range(count):
         text = json.dumps(mutated(description, rng, trails)).encode()
         path.write_bytes(b"".join(envelope.sealed(text, [data])))
@@ -251,3 +253,36 @@ def test_every_node_is_checked_again(op, change, message, graph, path):
     assert message in refusal(
         path, b"".join(envelope.sealed(json.dumps(description).encode(), [data]))
     )
+
+
+def test_gradients_from_one_factory_do_not_count_as_calling_themselves(graph, path):
+    def make(value, slope):
+        return tp.custom_gradient(lambda a: (value(a), lambda g: g * slope(a)))
+
+    sine = make(tp.sin, make(tp.cos, lambda a: -tp.sin(a)))
+    name = sine(tp.constant(1.0, name="x")).name
+    with reloaded(graph, path) as loaded:
+        assert tp.Session().run(tp.hessian(loaded[name], loaded["x"])) == pytest.approx(-np.sin(1))
+
+
+def test_what_could_not_be_loaded_is_not_saved(graph, path):
+    function = tp.sin
+    for _ in range(65):
+        function = tp.checkpoint(function)
+    y = function(tp.constant(1.0))
+    for unsaved, message in [
+        (graph, "nest deeper"),
+        (y.node.subgraphs[0].nodes[0].graph, "a body"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            unsaved.save(path)
+    assert not path.exists()
+
+
+def test_an_op_from_another_provider_warns(graph, path):
+    name = tp.registry.declare_op(unique("moved"), compute=np.sin)(1.0).node.op
+    graph.save(path)
+    text, data = envelope.unsealed(path)
+    path.write_bytes(b"".join(envelope.sealed(text.replace(b'"test_graph_files"', b'"a"'), [data])))
+    with pytest.warns(UserWarning, match=f"{name!r} from 'a', and now"):
+        tp.Graph.load(path)

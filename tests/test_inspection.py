@@ -120,6 +120,14 @@ def test_diff():
     assert "~ x: outputs float32(3,) -> float64(3,)" in str(diff(chain(), chain(dtype="float64")))
 
 
+def test_diff_knows_variables_by_name():
+    graphs = [tp.Graph(), tp.Graph()]
+    for graph, values in zip(graphs, [(1.0, 2.0), (2.0, 1.0)], strict=True):
+        with graph:
+            list(map(tp.Variable, values))
+    assert list(diff(*graphs).changed) == ["variable_1", "variable_2"]
+
+
 def test_a_profile_leads_to_lines_and_changes_nothing(device, tmp_path):
     w, noise = tp.Variable(np.eye(200)), tp.random.normal()
     product, line = tp.tanh(w @ w + noise), here()

@@ -60,3 +60,67 @@ def test_optimisers_keep_their_state_apart(graph):
 def test_bad_arguments(call):
     with pytest.raises(tp.TensorPlayError):
         call(tp.Variable(np.ones(2)))
+
+
+def trajectory(optimizer, slopes, device="cpu"):
+    """The values of a variable that starts at 1, under a fed gradient."""
+    v, slope = tp.Variable(1.0), tp.placeholder("float64", ())
+    step = optimizer.minimize(v * slope)
+    with tp.Session(device=device) as session:
+        return [float(session.run([step[v], step], {slope: each})[0]) for each in slopes]
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected"),
+    [
+        (lambda: tp.optim.SGD(0.5, momentum=0.5), [0, -2.5]),
+        (lambda: tp.optim.SGD(0.5, momentum=0.5, nesterov=True), [-0.5, -3.75]),
+        (lambda: tp.optim.SGD(0.5, weight_decay=1), [-0.5, -2.25]),
+        (lambda: tp.optim.SGD(1, clip_norm=3), [-1, -4]),
+        (lambda: tp.optim.SGD(1, accumulate=2), [1, -2]),
+        (lambda: tp.optim.SGD(lambda step: 1 / (1 + step)), [-1, -3]),
+        (lambda: tp.optim.RMSprop(1, alpha=0.75, eps=0), [-1, -1 - 4 / 4.75**0.5]),
+        (lambda: tp.optim.AdamW(0.5, betas=(0, 0), eps=0, weight_decay=0.5), [0.25, -0.3125]),
+    ],
+)
+def test_two_updates_by_hand(optimizer, expected, device):
+    assert trajectory(optimizer(), [2, 4], device) == pytest.approx(expected)
+
+
+def test_micro_batches_equal_their_mean():
+    def optimizer(**options):
+        return tp.optim.Adam(tp.optim.schedules.linear(1, 0, 4), clip_norm=2.5, **options)
+
+    whole = trajectory(optimizer(), [2, -1, 5])
+    assert trajectory(optimizer(accumulate=2), [1, 3, -2, 0, 4, 6])[1::2] == pytest.approx(whole)
+
+
+def test_schedules():
+    schedules, steps = tp.optim.schedules, tp.arange(6)
+    for schedule, expected in [
+        (schedules.linear(4, 1, 3), [4, 3, 2, 1, 1, 1]),
+        (schedules.cosine_decay(4, 3), [4, 3, 1, 0, 0, 0]),
+        (schedules.exponential_decay(4, 0.5, 2, staircase=True), [4, 4, 2, 2, 1, 1]),
+        (schedules.piecewise_constant([1, 4], [3, 2, 1]), [3, 2, 2, 2, 1, 1]),
+        (schedules.warmup(schedules.linear(4, 0, 4), 2), [2, 4, 4, 3, 2, 1]),
+    ]:
+        np.testing.assert_allclose(run(schedule(steps)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [0, 0.1, 1, 1e30])
+def test_clipping_is_global_and_does_not_overflow(size):
+    grads = [np.float32([3 * size]), None, np.float32([[0, -4 * size]])]
+    (first, nothing, last), norm = run(tp.optim.clip_by_global_norm(grads, 1))
+    assert (nothing, norm) == (None, pytest.approx(5 * size))
+    assert [first[0], last[0, 1]] == pytest.approx(np.array([0.6, -0.8]) * min(5 * size, 1))
+
+
+def test_sgd_writes_only_the_rows_that_were_looked_up(compiled_device):
+    start, rows = np.arange(200_000, dtype="float32").reshape(-1, 20), np.array([7, 3, 7])
+    table, indices = tp.Variable(start), tp.placeholder("int64", (None,))
+    step = tp.optim.SGD(0.25).minimize(tp.sum(tp.nn.embedding(indices, table) ** 2))
+    with tp.Session(device=compiled_device) as session:
+        session.run(step, {indices: rows})
+        assert session.peak_bytes < 1.01 * start.nbytes
+        np.subtract.at(start, rows, start[rows] / 2)
+        assert_same(session.run(table), start)

@@ -118,6 +118,7 @@ def add_plugin(site, name, source):
     ("failure", "reason"),
     [
         ("import no_such_module", "no_such_module"),
+        ("tp.registry.register_gradient('mean')(print)", "built-in op 'mean'"),
         ("raise SystemExit(3)", "SystemExit"),
         ("tp.registry.declare_op('first', compute=np.sin)", "taken by 'a_good'"),
     ],
@@ -193,6 +194,9 @@ def declared(rule=lambda node, g: [g * tp.cos(*node.inputs)], **fields):
         ({"compute": lambda x: x + np.random.default_rng().random()}, "type rule and purity"),
         ({"compute": lambda x: np.sin(x, out=x)}, "type rule and purity"),
         ({"compute": lambda x: x - x.mean(), "elementwise": True}, "elementwise"),
+        ({"compute": np.arccosh}, "gradient"),
+        ({"rule": lambda n, g: [g], "samples": lambda d: [sample(d(2).astype("f"))]}, "gradient"),
+        ({"compute": lambda x: 1e-9 * x, "rule": lambda n, g: [-1e-9 * g]}, "gradient"),
         ({"expand": tp.cos}, "expansion"),
         ({"infer": lambda x: tp.TensorSpec([n + 0 for n in x.shape], x.dtype)}, "unknown sizes"),
         ({"samples": lambda draw: [draw(2)]}, "samples"),
@@ -214,7 +218,14 @@ def test_a_sound_op_passes_with_or_without_samples(compiled_device):
         infer=lambda a, b: tp.TensorSpec((), a.dtype),
         samples=lambda draw: [sample(draw(3), draw(3))],
     )
-    for op, skipped in [(declared(expand=tp.sin, elementwise=True), 0), (product, 2)]:
+    inverse = declared(lambda n, g: [-n.outputs[0].T @ g @ n.outputs[0].T], compute=np.linalg.inv)
+    cancelling = declared(None, compute=None, expand=lambda x: tp.sum(x - tp.mean(x)))
+    for op, skipped in [
+        (declared(expand=tp.sin, elementwise=True), 0),
+        (product, 2),
+        (inverse, 2),
+        (cancelling, 2),
+    ]:
         outcomes = tp.testing.check_op(op, devices=[compiled_device])
         assert sum(outcome.status != "passed" for outcome in outcomes) == skipped
 

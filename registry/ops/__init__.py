@@ -6,6 +6,7 @@ These builders are strict: axes are counted from the front, and attributes have 
 
 from tensorplay.registry.ops.arithmetic import *
 from tensorplay.registry.ops.calls import *
+from tensorplay.registry.ops.collectives import *
 from tensorplay.registry.ops.contraction import *
 from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *
@@ -25,3 +26,4 @@ from tensorplay.registry.ops.sorting import *
 from tensorplay.registry.ops.sources import *
 from tensorplay.registry.ops.special import *
 from tensorplay.registry.ops.transcendental import *
+from tensorplay.registry.ops.windows import *

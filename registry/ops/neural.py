@@ -80,6 +80,42 @@ log_softmax: Builder = built_in(
 )
 
 
+def _averaged(x: Tensor, axis: int) -> Tensor:
+    return ops.mean(x, axis=(axis,), keepdims=True)
+
+
+def _centred(x: Tensor, axis: int, eps: float) -> tuple[Tensor, Tensor]:
+    """x less its mean, and one over its deviation."""
+    centred = x - _averaged(x, axis)
+    return centred, 1 / ops.sqrt(_averaged(centred * centred, axis) + eps)
+
+
+def _standardize_gradient(node: Node, g: Tensor) -> list[Tensor]:
+    y, axis = node.outputs[0], node.attrs["axis"]
+    _, scale = _centred(node.inputs[0], **node.attrs)
+    return [(g - _averaged(g, axis) - y * _averaged(g * y, axis)) * scale]
+
+
+standardize: Builder = built_in(
+    "standardize",
+    Kind.LINEWISE,
+    expand=lambda x, axis, eps: ops.multiply(*_centred(x, axis, eps)),
+    promote=to_real_float_type,
+    gradient=_standardize_gradient,
+    samples=lambda draw: [sample(x, **attrs, eps=0.125) for (x,), attrs in _axis_samples(draw)],
+)
+
+MOVING_AVERAGE = "moving_average"
+# It is x. An optimiser's step for a loss that depends on it moves the variable towards the value.
+moving_average: Builder = built_in(
+    MOVING_AVERAGE,
+    Kind.OPAQUE,
+    infer=lambda x, variable, value, rate: x,
+    expand=lambda x, variable, value, rate: x,
+    samples=lambda draw: [sample(draw(2, 3), draw(3), draw(3), draw())],
+)
+
+
 def _checked_labels(logits: Tensor, labels: Tensor) -> Tensor:
     if not logits.ndim:
         raise ShapeError("the logits need a last axis, with a score for each class")
@@ -88,10 +124,16 @@ def _checked_labels(logits: Tensor, labels: Tensor) -> Tensor:
     return ops.check_indices(labels, classes, what="label", wrap=False)
 
 
+def at_labels(x: Tensor, labels: Tensor) -> Tensor:
+    """Of each row along the last axis, the element at its label."""
+    labels = _checked_labels(x, labels)
+    return ops.gather(
+        x, *(ops.positions_along(labels, axis) for axis in range(labels.ndim)), labels
+    )
+
+
 def _expand_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    labels = _checked_labels(logits, labels)
-    rows = [ops.positions_along(labels, axis) for axis in range(labels.ndim)]
-    chosen = ops.gather(log_softmax(logits, axis=labels.ndim), *rows, labels)
+    chosen = at_labels(log_softmax(logits, axis=logits.ndim - 1) if logits.ndim else logits, labels)
     return -ops.mean(chosen, axis=tuple(range(labels.ndim)), keepdims=False)
 
 

@@ -29,10 +29,21 @@ class Variable(Tensor):
     Every read in a run sees the value at its start. Assignments take effect together at its end.
     """
 
-    __slots__ = ()
+    # Its name scope, for as long as a module may still name it.
+    __slots__ = ("_folder",)
 
     def __init__(self, value: Any, name: str | None = None, trainable: bool = True) -> None:
         variable(value, name, bool(trainable), lambda: self)
+        self._folder = current_scope.get().prefix if name is None else None
+
+    def _name_by(self, path: str) -> None:
+        if (folder := getattr(self, "_folder", None)) is not None and self.graph._find(
+            self.name
+        ) is self:
+            self.graph._rename(self.node, folder + path)
+
+    def _settle_name(self) -> None:
+        self._folder = None
 
     @property
     def trainable(self) -> bool:
@@ -47,6 +58,7 @@ class Variable(Tensor):
         """
         if not is_inexact(self.dtype):
             return None
+        self._settle_name()
         name = f"{self.name}/grad"
         with self.graph._lock, setting(current_scope, Scope(self.graph, device=self.device)):
             held = self.graph._find(name)

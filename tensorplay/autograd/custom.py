@@ -44,13 +44,16 @@ def custom_gradient(fn: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callab
 
     @wrapping(fn, "custom_gradient")
     def with_gradient(*args: Any, **kwargs: Any) -> Any:
-        return apply_custom(functools.partial(fn, **kwargs), args, name)
+        return apply_custom(functools.partial(fn, **kwargs), args, name, fn)
 
     return with_gradient
 
 
-def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str) -> Any:
-    """The value of `fn(*args)`, with the gradient that it also returns."""
+def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: Any) -> Any:
+    """The value of `fn(*args)`, with the gradient that it also returns.
+
+    `owner` is the same for every call of one function, which shows if its gradient calls it.
+    """
     # Copies tell an argument apart from the same tensor closed over.
     own = [mapped(lambda x: ops.identity(x) if is_array(x) else x, item) for item in args]
     arguments = [x for x in flatten(own)[0] if isinstance(x, Tensor)]
@@ -82,6 +85,7 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str) -> Any:
         # `grad_fn` may call `gradients`, and an override lasts only for its block.
         return traced() if has_overrides() else once()
 
+    backward.owner = owner  # type: ignore[attr-defined]
     return unflatten(structure, values and custom_node(inputs, backward, name, where))
 
 

@@ -72,7 +72,7 @@ class Function:
             positions.update(i for i, y in numbered if any(y is x for x in ctx._constants))
             return output, functools.partial(cls.backward, ctx)
 
-        outputs, structure = flatten(apply_custom(with_backward, args, cls.__name__))
+        outputs, structure = flatten(apply_custom(with_backward, args, cls.__name__, cls))
         return unflatten(
             structure,
             (ops.stop_gradient(y) if i in positions else y for i, y in enumerate(outputs)),

@@ -80,5 +80,8 @@ class Backend(Protocol):
     def assign(self, values: dict[Tensor, Array]) -> None:
         """Set variables to arrays of their own shape and type."""
 
+    def read(self, variable: Tensor) -> Array:
+        """A variable's value, which the caller must not change."""
+
     def close(self) -> None:
         """Release all memory."""

@@ -112,7 +112,7 @@ class CompiledBackend:
         self._allocator.admit(linked.borrowed_bytes)
         names, before = (
             _kernel_names(layout.schedule),
-            {v: self._read(v) for v in program.assignments},
+            {v: self.read(v) for v in program.assignments},
         )
 
         def run(record: Recorder) -> None:
@@ -135,14 +135,17 @@ class CompiledBackend:
         for region, array in zip(regions, values.values(), strict=True):
             self._device.write(region, array)
 
+    def read(self, variable: Tensor) -> Array:
+        initial: Array = variable.node.attrs["value"]
+        if not self._allocator.is_resident(variable):
+            return initial
+        region = Region(self._allocator.resident(variable).memory)
+        return self._device.read(region, np.empty_like(initial))
+
     def close(self) -> None:
         self._linked.clear()
         self._compiled.clear()
         self._allocator.release()
-
-    def _read(self, variable: Tensor) -> Array:
-        region = Region(self._allocator.resident(variable).memory)
-        return self._device.read(region, np.empty_like(variable.node.attrs["value"]))
 
     def _layout(self, program: Program, feeds: Sequence[Array]) -> Layout:
         sizes = Sizes(program, feeds)

@@ -73,6 +73,9 @@ class ReferenceBackend:
     def assign(self, values: dict[Tensor, Array]) -> None:
         self._variables.update({variable: array.copy() for variable, array in values.items()})
 
+    def read(self, variable: Tensor) -> Array:
+        return self._variables.get(variable, variable.node.attrs["value"])
+
     def close(self) -> None:
         self._variables.clear()
 

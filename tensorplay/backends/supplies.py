@@ -27,6 +27,15 @@ class Supplies:
         self._draws: Counter[int] = Counter()
         self._capacities: dict[int, int] = {}
 
+    @property
+    def random_state(self) -> tuple[int, dict[int, int]]:
+        """The seed, and how often each stream has advanced."""
+        return self._seed, dict(self._draws)
+
+    @random_state.setter
+    def random_state(self, state: tuple[int, dict[int, int]]) -> None:
+        self._seed, self._draws = state[0], Counter(state[1])
+
     def feeds(self, program: Program) -> list[Array]:
         """The values of the program's last feeds, for its next run."""
         return list(map(self._value, program.supplies))

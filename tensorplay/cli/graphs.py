@@ -30,6 +30,8 @@ def print_summary(
     if form == "source":
         if found.plan is None:
             raise ArgumentError(found.note)
+        if device == "reference":
+            raise ArgumentError("the reference device generates no code; use cpu or opencl")
         print(found.plan.source)
     else:
         print(json.dumps(found.as_dict(), indent=2) if form == "json" else found)

@@ -41,7 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return int(getattr(options, "needs_every_line", False))
+    except OSError as error:
+        _complain(f"cannot write the output: {error.strerror}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return int(bool(has_failed))
 
 
@@ -133,6 +137,7 @@ def _add_check(commands: Any) -> None:
         "--device", metavar="D", action="append", help="default: cpu; may be repeated"
     )
     parser.set_defaults(command=lambda o: ops.check_ops(o.names, o.provider, o.device or ["cpu"]))
+    parser.set_defaults(needs_every_line=True)
 
 
 def _add_inspect(commands: Any) -> None:

@@ -41,6 +41,8 @@ def check_ops(names: Sequence[str], provider: str | None, devices: Sequence[str]
     """Check the ops, or all of them, and return how many fail."""
     chosen = list(map(resolve, names)) or all_ops()
     chosen = [op for op in chosen if _known(provider) in (None, op.provider)]
+    if len(chosen) < len(names):
+        raise ArgumentError(f"not every op that is named is from {provider!r}")
     failed = 0
     for op in chosen:
         outcomes = list(run_checks(op, devices))

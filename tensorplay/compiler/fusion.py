@@ -27,6 +27,7 @@ _MAX_INLINED = 64
 _MAX_READS = 20
 # The most operations that are repeated in every reader to avoid storing a value.
 _MAX_REPEATED = 8
+_MAX_VIEWS = 24
 
 _ALWAYS_STORED = (
     REDUCTIONS
@@ -135,8 +136,9 @@ def evaluation_space(value: Value) -> Space:
     return squeezed((value.inputs[0] if value.op in REDUCTIONS else value).shape)
 
 
-def _repeatable(values: Iterable[Value], kept: set[Value]) -> set[Value]:
+def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
     """Views, and cheap functions of no stored value: every reader computes them for itself."""
+    windowed = _read_through_windows(values)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
     for value in values:
@@ -144,11 +146,27 @@ def _repeatable(values: Iterable[Value], kept: set[Value]) -> set[Value]:
             value.op in GENERATED or value.op in VIEWS or value.op in _CHEAP
         )
         total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
-        if (is_generated or value.op in VIEWS) and total <= _MAX_REPEATED and value not in kept:
+        # Padding is tested once as it is stored, and not for every tap of every window.
+        is_view = value.op in VIEWS and not (value.op == "pad" and value in windowed)
+        limit = _MAX_VIEWS if value in windowed else _MAX_REPEATED
+        if (is_generated or is_view) and total <= limit and value not in kept:
             cost[value] = total
             if is_generated:
                 generated.add(value)
     return set(cost)
+
+
+def _read_through_windows(values: Sequence[Value]) -> set[Value]:
+    """The views that lead to or from a sliding window, which would take many times the memory."""
+    found = {value for value in values if value.op == "skew_slice"}
+    for value in values:
+        if value.op in VIEWS and value.inputs[0] in found:
+            found.add(value)
+    before = {value for value in values if value.op == "skew_slice"}
+    for value in reversed(values):
+        if value in before and value.op != "pad":
+            before.update(x for x in value.inputs if x.op in VIEWS)
+    return found | before
 
 
 def _can_inline(
@@ -174,6 +192,6 @@ def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, i
     route = routes.setdefault((use.route, reader, position), len(routes))
     space = reader.inputs[1].shape if op in SCATTERS else reader.shape
     # A pad or a concatenation computes its operand, masked, at the other positions too.
-    allowance = 2 if op in ("pad", "concat") else 1
+    allowance = 2 if op in ("pad", "skew_pad", "concat") else 1
     repeats = op == "matmul" or nominal_count(space) > allowance * nominal_count(operand.shape)
     return _Use(use.group, route, use.repeats or repeats)

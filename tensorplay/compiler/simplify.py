@@ -64,7 +64,7 @@ def _folded(emit: Emitter, value: Value) -> Value | None:
     if not numbers or any(number is None for number in numbers):
         return None
     if value.op in VIEWS:
-        is_uniform = value.op != "pad" or not any(numbers[0].tobytes())
+        is_uniform = value.op not in ("pad", "skew_pad") or not any(numbers[0].tobytes())
         return emit.fill(numbers[0], value.dtype, value.shape) if is_uniform else None
     op = find_op(value.op)
     if op.kind is not Kind.ELEMENTWISE or op.compute is None:

@@ -15,7 +15,9 @@ from tensorplay.graph.node import Node
 STORED_SOURCES = frozenset({"feed", "state", "constant", "capture"})
 # Values that a kernel makes from nothing: one number everywhere, a symbol, or flat positions.
 GENERATED = frozenset({"fill", "size", "iota"})
-VIEWS = frozenset({"reshape", "broadcast_to", "permute_dims", "flip", "slice", "pad"})
+VIEWS = frozenset(
+    {"reshape", "broadcast_to", "permute_dims", "flip", "slice", "pad", "skew_slice", "skew_pad"}
+)
 REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
 CUMULATIVES = frozenset({"cumulative_sum", "cumulative_prod", "linear_recurrence"})
 SCATTERS = frozenset({"scatter_add", "scatter_set"})

@@ -1,6 +1,7 @@
 """The outside of a graph file, which every version keeps: lengths, a version and checksums."""
 
 import hashlib
+import io
 import os
 import struct
 import zlib
@@ -33,9 +34,14 @@ def sealed(text: bytes, data: Sequence[Any], version: int = VERSION) -> Iterator
 
 def unsealed(path: Path) -> tuple[bytes, bytes]:
     """The description and the arrays' bytes, if the file is whole and of a known version."""
-    with file_errors("read", path), open(path, "rb") as stream:
-        header = stream.read(_HEADER_BYTES)
-        lengths = _lengths(header, os.fstat(stream.fileno()).st_size)
+    with file_errors("read", path), open(path, "rb") as file:
+        header = file.read(_HEADER_BYTES)
+        # A pipe has no size until it has been read, which is not worth it for another kind of file.
+        is_piped = not file.seekable() and header.startswith(_MAGIC)
+        stream = io.BytesIO(rest := file.read()) if is_piped else file
+        lengths = _lengths(
+            header, len(header) + len(rest) if is_piped else os.fstat(file.fileno()).st_size
+        )
         text, data, stated = (stream.read(length) for length in (*lengths, _DIGEST_BYTES))
     digest = hashlib.sha256(header)
     digest.update(text)

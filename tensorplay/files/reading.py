@@ -1,6 +1,7 @@
 """`Graph.load`. Nothing in a file is trusted: each node is checked as it is made."""
 
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -16,11 +17,11 @@ from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph, detached_node
 from tensorplay.graph.scope import Scope, checked_device_name, current_scope
 from tensorplay.graph.shapes import TensorSpec
-from tensorplay.graph.source import Source
+from tensorplay.graph.source import Source, user_source
 from tensorplay.graph.subgraphs import captures_of
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.table import has_op
+from tensorplay.registry.table import find_op, has_op
 from tensorplay.registry.validation import validate_backward, validate_node
 
 Item = TypeVar("Item")
@@ -45,7 +46,7 @@ def _read(text: bytes, data: bytes) -> Graph:
     try:
         description = _typed(json.loads(text), dict)
         _require_ops(_typed(description["ops"], dict))
-        return reader.graph(description)
+        graph = reader.graph(description)
     except FileFormatError:
         raise
     except _MALFORMED as error:
@@ -55,6 +56,8 @@ def _read(text: bytes, data: bytes) -> Graph:
             else str(error.args[0] if isinstance(error, TensorPlayError) else error)
         )
         raise FileFormatError(f"is not a valid graph: {reader.place}{reason[:300]}") from error
+    _warn_of_other_providers(description["ops"])
+    return graph
 
 
 def _require_ops(providers: dict[str, Any]) -> None:
@@ -66,6 +69,14 @@ def _require_ops(providers: dict[str, Any]) -> None:
             f"needs ops that are not registered: {', '.join(missing[:20])}; install the plugin "
             "that provides them, or declare them before loading"
         )
+
+
+def _warn_of_other_providers(providers: dict[str, Any]) -> None:
+    for name, saved in providers.items():
+        # A script's own ops may have moved into a module.
+        if saved not in ("__main__", present := find_op(name).provider):
+            message = f"the graph was saved with {name!r} from {saved!r}, and now from {present!r}"
+            warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def _typed(value: Any, kind: type[Item]) -> Item:

@@ -10,6 +10,7 @@ from tensorplay.files.envelope import MAX_TEXT_BYTES, sealed
 from tensorplay.graph.atomic import as_path, write_atomically
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import Graph
+from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.source import user_source
 from tensorplay.graph.subgraphs import explicit_inputs
@@ -21,10 +22,17 @@ from tensorplay.registry.table import find_op
 # A custom gradient as it was traced, or why it is not saved.
 _Traced = dict[Callable[[], ops.Backward], ops.Backward | str]
 
+# A function can also call itself through ever new closures.
+_DEEPEST_GRADIENT = 6
+
 
 def save_graph(graph: Graph, path: Any) -> None:
     """Write the graph to one file."""
     path = as_path(path)
+    if graph.parent is not None:
+        raise ArgumentError("a body cannot be saved by itself; save the graph around it")
+    if _depth(graph.nodes) > MAX_DEPTH:
+        raise ArgumentError(f"the graph's bodies nest deeper than a file's limit of {MAX_DEPTH}")
     with graph._lock:
         traced: _Traced = {}
         _trace_gradients(graph.nodes, traced, ())
@@ -36,13 +44,17 @@ def save_graph(graph: Graph, path: Any) -> None:
     write_atomically(path, sealed(text, writer.encode.data))
 
 
+def _depth(nodes: Iterable[Node]) -> int:
+    return max((1 + _depth(body.nodes) for node in nodes for body in node.subgraphs), default=0)
+
+
 def _trace_gradients(nodes: Iterable[Node], traced: _Traced, callers: tuple[Any, ...]) -> None:
     for node in with_bodies(nodes):
         if node.op != ops.CUSTOM_GRADIENT or node.attrs["backward"] in traced:
             continue
         backward, name = node.attrs["backward"], node.attrs["function"]
-        own = (name, node.attrs["defined_at"])
-        if own in callers:
+        own = getattr(backward, "owner", backward)
+        if own in callers or len(callers) == _DEEPEST_GRADIENT:
             traced[backward] = "it calls itself, and so was saved to first order only"
             continue
         try:

@@ -164,7 +164,7 @@ def _example(op: Op) -> Node:
         return (result[0] if isinstance(result, tuple) else result).node
 
     # With sizes that have names, a rule's shapes print as `x.shape`, and not as the example's.
-    if op.provider == BUILT_IN or op.kind is Kind.ELEMENTWISE:
+    if op.provider == BUILT_IN or op.kind is Kind.ELEMENTWISE or op.expand is not None:
         try:
             return built([[f"n{size}" for size in x.shape] for x in values])
         except TensorPlayError:
@@ -229,13 +229,18 @@ def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
     try:
         terms = raw_terms(node, [None if g is None else Cotangent(g) for g in grads])
     except Exception as error:
-        return [_unavailable(error)] * len(names)
+        advice = (
+            ""
+            if find_op(node.op).samples or find_op(node.op).provider == BUILT_IN
+            else ", on guessed inputs; see samples="
+        )
+        return [_unavailable(error, advice)] * len(names)
     found = {x: term for x, term in zip(node.inputs, terms, strict=True) if term is not None}
     return [formula(found[x], known) if x in found else "None" for x in names]
 
 
-def _unavailable(error: Exception) -> str:
+def _unavailable(error: Exception, advice: str = "") -> str:
     message = (
         error.args[0] if isinstance(error, TensorPlayError) else f"{type(error).__name__}: {error}"
     )
-    return f"(no formula: {message})"
+    return f"(no formula: {message}{advice})"

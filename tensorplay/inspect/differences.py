@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.graph.graph import Graph
-from tensorplay.graph.node import Node
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.text import printable
 from tensorplay.inspect.formulas import attribute_text
 from tensorplay.inspect.nodes import Placed, node_text, nodes_of, placed, specs_text
@@ -81,7 +81,10 @@ def _stem(name: str) -> str:
 
 
 def _traits(node: Node) -> dict[str, Hashable]:
-    is_automatic = _stem(node.name).rpartition("/")[2] == node.op
+    is_automatic = _stem(node.name).rpartition("/")[2] == node.op and node.op not in (
+        PLACEHOLDER,
+        VARIABLE,
+    )
     return {
         "op": node.op,
         "name": _stem(node.name) if is_automatic else node.name,
@@ -98,7 +101,12 @@ def _traits(node: Node) -> dict[str, Hashable]:
 
 def _fingerprint(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        text, digest = attribute_text(value), hashlib.sha256(value.tobytes()).hexdigest()[:12]
+        text, digest = (
+            attribute_text(value),
+            hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes()).hexdigest()[
+                :12
+            ],
+        )
         return f"{text} #{digest}"
     if isinstance(value, Mapping):
         return str({key: _fingerprint(item) for key, item in sorted(value.items())})
@@ -158,5 +166,7 @@ def _changes(
         if [(x.node, x.position) for x in earlier] != [
             (matches.get(x.node), x.position) for x in later
         ]:
-            names = (", ".join(x.name for x in each) for each in (earlier, later))
+            names = [", ".join(x.name for x in each) for each in (earlier, later)]
+            if names[0] == names[1]:  # The same names have come to mean other nodes.
+                names = [", ".join(node_text(x.node) for x in each) for each in (earlier, later)]
             yield "{} ({}) -> ({})".format(what, *names)

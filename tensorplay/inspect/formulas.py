@@ -43,7 +43,7 @@ _INFIX = {
 }
 _PREFIX = {"negative": "-", "bitwise_invert": "~"}
 # They change no number, and so have no place in mathematics.
-_SILENT = frozenset({"identity", "ensure_shape", "stop_gradient", ops.REQUIRE, ops.BARRIER})
+_SILENT = frozenset({"identity", "ensure_shape", ops.REQUIRE, ops.BARRIER})
 _CONSTANTS = {
     math.pi: "pi",
     math.log(2): "log(2)",

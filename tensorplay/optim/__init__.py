@@ -1,5 +1,8 @@
 """Optimisers: each builds the nodes of one update step."""
 
-from tensorplay.optim.optimizers import SGD, Adam
+from tensorplay.optim import schedules
+from tensorplay.optim.clipping import clip_by_global_norm
+from tensorplay.optim.optimizers import SGD, Adam, AdamW, RMSprop
+from tensorplay.optim.state import state_updates
 
-__all__ = ["SGD", "Adam"]
+__all__ = ["SGD", "Adam", "AdamW", "RMSprop", "clip_by_global_norm", "schedules", "state_updates"]

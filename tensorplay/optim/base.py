@@ -1,21 +1,29 @@
 """What all optimisers share: choosing variables, taking gradients, and keeping state."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.variables import Variable, grouped, trainable_behind, variables_of
-from tensorplay.autograd.gradients import gradients
+from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import DType, as_array, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
-from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.scope import changed_scope, name_scope
+from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
+from tensorplay.optim.clipping import clip_by_global_norm
+from tensorplay.optim.rates import checked_rate, in_precision_of
+from tensorplay.optim.state import moving_averages
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation
-from tensorplay.registry.apply import as_type
+
+# The new value of each variable that a step changes.
+Changes = dict[Variable, Tensor]
 
 
 class Step(Tensor):
@@ -30,73 +38,159 @@ class Step(Tensor):
         raise UnknownNameError(f"this step does not update {variable!r}")
 
 
-class Optimizer(ABC):
-    """The learning rate is a number, or a scalar tensor that is cast to each variable's type."""
-
-    def __init__(self, learning_rate: Any) -> None:
-        self.learning_rate = checked_rate(learning_rate, "the learning rate")
-        self._slots: dict[tuple[Tensor, str], Variable] = {}
+class Trainer(ABC):
+    """What makes steps, from a loss or from gradients."""
 
     @builds_nodes
     def minimize(
         self,
         loss: Tensor,
-        variables: Iterable[Variable] | None = None,
+        variables: Any = None,
         name: str | None = None,
         *,
         aggregation: str | Aggregation = "add_n",
     ) -> Step:
-        """A step that lowers a scalar loss.
+        """A step that lowers a scalar loss, and updates the state of the layers behind it.
 
         By default it updates every trainable variable that the loss has a gradient for. A variable
-        that is listed must have one.
+        that is listed, or is a listed module's, must have one.
         """
         if not (isinstance(loss, Tensor) and loss.dtype.kind == "f"):
             raise ArgumentTypeError(f"the loss must be a real floating-point tensor, not {loss!r}")
         if loss.ndim:
             raise ShapeError(f"the loss must be a scalar, not of shape {loss.shape}; take tp.mean")
         chosen = trainable_behind([loss]) if variables is None else variables_of(variables)
-        unconnected = "none" if variables is None else "raise"
-        grads = gradients(loss, chosen, aggregation=aggregation, unconnected=unconnected)
-        pairs = [(v, grad) for v, grad in zip(chosen, grads, strict=True) if grad is not None]
-        if not pairs:
+        found = gradients(loss, chosen, aggregation=aggregation)
+        if variables is not None:
+            require_connected([loss], list(chosen), found, "only the others as variables")
+        grads = {v: grad for v, grad in zip(chosen, found, strict=True) if grad is not None}
+        if not grads:
             raise ArgumentError("the loss depends on no trainable variable")
+        return self._step(grads, [loss], name)
+
+    @builds_nodes
+    def apply_gradients(
+        self,
+        pairs: Iterable[tuple[Any, Variable]],
+        name: str | None = None,
+        *,
+        loss: Tensor | None = None,
+    ) -> Step:
+        """A step from (gradient, variable) pairs. One whose gradient is None is passed over.
+
+        It updates the state of the layers behind `loss`, by default behind the gradients.
+        """
+        grads: dict[Variable, Tensor] = {}
+        for pair in pairs:
+            if not (
+                isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], Variable)
+            ):
+                raise ArgumentTypeError(f"expected a (gradient, variable) pair, not {pair!r}")
+            grad, variable = pair
+            if variable in grads or variable.dtype.kind not in "fc":
+                raise ArgumentError(f"{variable.name!r} is given twice, or is not floating")
+            if grad is not None:
+                what = f"the gradient for {variable.name!r}"
+                grads[variable] = ops.shaped_like(converted(grad, variable.dtype), variable, what)
+        if not grads:
+            raise ArgumentError("there is no gradient to apply")
+        forward = (node.gradient_of for node in ancestors(grads.values()))
+        behind = [
+            *grads.values(),
+            *(y for node in forward if node and not node.graph.parent for y in node.outputs),
+        ]
+        return self._step(grads, behind if loss is None else tensor_list(loss, "the loss"), name)
+
+    @abstractmethod
+    def _step(
+        self, grads: dict[Variable, Tensor], roots: Sequence[Tensor], name: str | None
+    ) -> Step:
+        """The step for these gradients, with the state of the layers behind `roots`."""
+
+
+class Optimizer(Trainer):
+    """An update rule.
+
+    Parameters
+    ----------
+    learning_rate
+        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
+    clip_norm
+        Gradients are scaled down together, if need be, to this global norm.
+    accumulate
+        Variables change once in this many runs, by the mean of those runs' gradients.
+    """
+
+    def __init__(self, learning_rate: Any, *, clip_norm: Any = None, accumulate: int = 1) -> None:
+        is_schedule = callable(learning_rate)
+        self.learning_rate = (
+            learning_rate if is_schedule else checked_rate(learning_rate, "the learning rate")
+        )
+        self.clip_norm = clip_norm if clip_norm is None else checked_rate(clip_norm, "clip_norm")
+        self.accumulate = as_integer(accumulate, "accumulate")
+        if self.accumulate < 1:
+            raise ArgumentError(f"accumulate must be at least 1, not {accumulate}")
+        self._slots: dict[tuple[Any, str], Variable] = {}
+
+    @abstractmethod
+    def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
+        """The new values of one variable and its state."""
+
+    def _step(
+        self, grads: dict[Variable, Tensor], roots: Sequence[Tensor], name: str | None
+    ) -> Step:
         earlier = dict(self._slots)
         try:
-            updates = [new for variable, grad in pairs for new in self._updates(variable, grad)]
-            return grouped(updates, name, Step)
+            with name_scope(type(self).__name__.lower()):
+                changes = self._accumulated(grads) if self.accumulate > 1 else self._updated(grads)
+                changes = moving_averages(roots) | changes
+                assignments = [variable.assign(new) for variable, new in changes.items()]
+            return grouped(assignments, name, Step)
         except BaseException:
             self._slots = earlier  # The graph takes the new ones back too.
             raise
 
-    @abstractmethod
-    def _updates(self, variable: Variable, grad: Tensor) -> Sequence[Tensor]:
-        """The assignments that update one variable and its state."""
+    def _updated(self, grads: dict[Variable, Tensor]) -> Changes:
+        changes: Changes = {}
+        rate = self.learning_rate
+        if callable(rate):
+            count = self._counter(next(iter(grads)), "updates")
+            rate, changes[count] = checked_rate(rate(count), "a schedule's result"), count + 1
+        if self.clip_norm is not None:
+            grads = dict(
+                zip(
+                    grads, clip_by_global_norm(list(grads.values()), self.clip_norm)[0], strict=True
+                )
+            )
+        for variable, grad in grads.items():
+            changes |= self._changes(variable, grad, in_precision_of(rate, variable.dtype))
+        return changes
+
+    def _accumulated(self, grads: dict[Variable, Tensor]) -> Changes:
+        runs = self._counter(next(iter(grads)), "runs")
+        is_due = runs + 1 >= self.accumulate
+        totals = {v: self._slot(v, "total") + grad for v, grad in grads.items()}
+        updated = self._updated({v: total / self.accumulate for v, total in totals.items()})
+        return {
+            **{variable: ops.where(is_due, new, variable) for variable, new in updated.items()},
+            **{self._slot(v, "total"): ops.where(is_due, 0, total) for v, total in totals.items()},
+            runs: ops.where(is_due, 0, runs + 1),
+        }
 
     def _slot(self, variable: Variable, role: str, like: Any = None) -> Variable:
         """State that starts as zeros, by default like the variable, and is named after it."""
-        if (variable, role) not in self._slots:
-            zeros = np.zeros_like(variable.node.attrs["value"] if like is None else like)
-            base = name = f"{variable.name}/{type(self).__name__.lower()}/{role}"
-            while name in variable.graph:
-                name = f"{base}_{len(variable.graph)}"
+        like = variable.node.attrs["value"] if like is None else like
+        return self._state(variable, f"{variable.name}/{type(self).__name__.lower()}/{role}", like)
+
+    def _counter(self, beside: Variable, role: str) -> Variable:
+        return self._state(beside.graph, f"{type(self).__name__.lower()}/{role}", np.int64(0))
+
+    def _state(self, owner: Any, name: str, like: Any) -> Variable:
+        key = (owner, name.rpartition("/")[2])
+        if key not in self._slots:
+            graph = getattr(owner, "graph", owner)
+            names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
             with changed_scope(prefix=""):
-                self._slots[variable, role] = Variable(zeros, name, trainable=False)
-        return self._slots[variable, role]
-
-
-def checked_rate(rate: Any, what: str, below: float = np.inf) -> Any:
-    """A scalar tensor, or a Python number in [0, below)."""
-    value = rate if isinstance(rate, Tensor) else as_array(rate)
-    if value.ndim or value.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"{what} must be a real number or a scalar tensor, not {rate!r}")
-    if isinstance(value, Tensor):
-        return value
-    if not 0 <= value < below:
-        raise ArgumentError(f"{what} must be at least 0 and below {below}, not {rate}")
-    return float(value)
-
-
-def in_precision_of(rate: Any, dtype: DType) -> Tensor:
-    """A rate as a real tensor that does not widen `dtype`."""
-    return as_type(rate, real_dtype(dtype))
+                free = next(each for each in names if each not in graph)
+                self._slots[key] = Variable(np.zeros_like(like), free, trainable=False)
+        return self._slots[key]

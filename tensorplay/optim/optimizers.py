@@ -1,4 +1,4 @@
-"""The update rules. They are PyTorch's, with its defaults."""
+"""The update rules. They are PyTorch's, with its defaults. All take `Optimizer`'s options too."""
 
 from typing import Any
 
@@ -6,17 +6,45 @@ import numpy as np
 
 from tensorplay.arrays.elementwise import conj, real
 from tensorplay.arrays.variables import Variable
-from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
-from tensorplay.optim.base import Optimizer, checked_rate, in_precision_of
+from tensorplay.optim.base import Changes, Optimizer
+from tensorplay.optim.rates import checked_rate, in_precision_of, is_zero
 from tensorplay.registry import ops
+from tensorplay.registry.apply import CONSTANT
 
 
 class SGD(Optimizer):
-    """Gradient descent: `v -= learning_rate * gradient`."""
+    """Gradient descent. Without momentum or decay, it writes only the rows that were looked up."""
 
-    def _updates(self, variable: Variable, grad: Tensor) -> list[Tensor]:
-        return [variable.assign_sub(in_precision_of(self.learning_rate, variable.dtype) * grad)]
+    def __init__(
+        self,
+        learning_rate: Any,
+        *,
+        momentum: Any = 0,
+        nesterov: bool = False,
+        weight_decay: Any = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.momentum, self.nesterov = checked_rate(momentum, "momentum"), nesterov
+        self.weight_decay = checked_rate(weight_decay, "weight_decay")
+        if nesterov and is_zero(self.momentum):
+            raise ArgumentError("nesterov=True needs a momentum")
+
+    def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
+        grad = _decayed(grad, variable, self.weight_decay)
+        if is_zero(self.momentum):
+            return {variable: _descended(variable, grad, rate)}
+        momentum, velocity = (
+            in_precision_of(self.momentum, grad.dtype),
+            self._slot(variable, "velocity"),
+        )
+        new = momentum * velocity + grad
+        return {
+            variable: variable - rate * (grad + momentum * new if self.nesterov else new),
+            velocity: new,
+        }
 
 
 class Adam(Optimizer):
@@ -28,30 +56,112 @@ class Adam(Optimizer):
         *,
         betas: tuple[Any, Any] = (0.9, 0.999),
         eps: Any = 1e-8,
+        weight_decay: Any = 0,
+        **options: Any,
     ) -> None:
-        super().__init__(learning_rate)
+        super().__init__(learning_rate, **options)
         if not (isinstance(betas, tuple | list) and len(betas) == 2):
             raise ArgumentTypeError(f"betas must be two numbers, not {betas!r}")
         self.betas = tuple(checked_rate(beta, "a beta", below=1) for beta in betas)
         self.eps = checked_rate(eps, "eps")
+        self.weight_decay = checked_rate(weight_decay, "weight_decay")
 
-    def _updates(self, variable: Variable, grad: Tensor) -> list[Tensor]:
-        def scalar(rate: Any) -> Tensor:
-            return in_precision_of(rate, variable.dtype)
+    def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
+        return self._moved(variable, variable, _decayed(grad, variable, self.weight_decay), rate)
+
+    def _moved(self, variable: Variable, start: Tensor, grad: Tensor, rate: Tensor) -> Changes:
+        def scalar(number: Any) -> Tensor:
+            return in_precision_of(number, variable.dtype)
 
         # The complements are taken first: 0.999 in float32 would leave 1 - beta four digits.
         first_rate, second_rate = (scalar(1 - beta) for beta in self.betas)
-        count = self._slot(variable, "count", np.int64(0)).assign_add(1)
-        first = self._slot(variable, "first")
+        count, first = self._slot(variable, "count", np.int64(0)), self._slot(variable, "first")
         second = self._slot(variable, "second", variable.node.attrs["value"].real)
-        new_first = first + first_rate * (grad - first)
-        new_second = second + second_rate * (real(grad * conj(grad)) - second)
+        new_count, new_first = count + 1, first + first_rate * (grad - first)
+        new_second = second + second_rate * (_squared(grad) - second)
 
-        def weight(rate: Tensor) -> Tensor:
+        def weight(share: Tensor) -> Tensor:
             """`1 - beta**count`: how much of an average that started at 0 is gradients."""
-            return -ops.expm1(scalar(count) * ops.log1p(-rate))
+            return -ops.expm1(scalar(new_count) * ops.log1p(-share))
 
-        step_size = scalar(self.learning_rate) / weight(first_rate)
         spread = ops.sqrt(new_second) * (1 / ops.sqrt(weight(second_rate))) + scalar(self.eps)
-        new = variable.assign_sub(step_size * new_first / spread)
-        return [new, first.assign(new_first), second.assign(new_second), count]
+        new = start - rate / weight(first_rate) * new_first / spread
+        return {variable: new, first: new_first, second: new_second, count: new_count}
+
+
+class AdamW(Adam):
+    """Adam with weight decay apart from the gradient (Loshchilov and Hutter, 2019)."""
+
+    def __init__(
+        self, learning_rate: Any = 1e-3, *, weight_decay: Any = 1e-2, **options: Any
+    ) -> None:
+        super().__init__(learning_rate, weight_decay=weight_decay, **options)
+
+    def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
+        shrunk = variable * (1 - rate * in_precision_of(self.weight_decay, variable.dtype))
+        return self._moved(variable, shrunk, grad, rate)
+
+
+class RMSprop(Optimizer):
+    """RMSprop. `alpha` is the decay rate of the mean square; `centered` makes that a variance."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 1e-2,
+        *,
+        alpha: Any = 0.99,
+        eps: Any = 1e-8,
+        momentum: Any = 0,
+        centered: bool = False,
+        weight_decay: Any = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(learning_rate, **options)
+        self.alpha, self.eps = checked_rate(alpha, "alpha", below=1), checked_rate(eps, "eps")
+        self.momentum, self.centered = checked_rate(momentum, "momentum"), centered
+        self.weight_decay = checked_rate(weight_decay, "weight_decay")
+
+    def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
+        grad, share = (
+            _decayed(grad, variable, self.weight_decay),
+            in_precision_of(1 - self.alpha, grad.dtype),
+        )
+        square = self._slot(variable, "square", variable.node.attrs["value"].real)
+        changes = {square: square + share * (_squared(grad) - square)}
+        variance = changes[square]
+        if self.centered:
+            mean = self._slot(variable, "mean")
+            changes[mean] = mean + share * (grad - mean)
+            variance = ops.maximum(variance - _squared(changes[mean]), 0)
+        direction = grad / (ops.sqrt(variance) + in_precision_of(self.eps, grad.dtype))
+        if not is_zero(self.momentum):
+            velocity = self._slot(variable, "velocity")
+            direction = changes[velocity] = (
+                in_precision_of(self.momentum, grad.dtype) * velocity + direction
+            )
+        return changes | {variable: variable - rate * direction}
+
+
+def _squared(x: Tensor) -> Tensor:
+    return real(x * conj(x))
+
+
+def _decayed(grad: Tensor, variable: Variable, decay: Any) -> Tensor:
+    return grad if is_zero(decay) else grad + in_precision_of(decay, grad.dtype) * variable
+
+
+def _descended(variable: Variable, grad: Tensor, rate: Tensor) -> Tensor:
+    """`variable - rate * grad`. A gradient that is rows scattered into zeros changes just those."""
+    terms = grad.node.inputs if grad.node.op in ("add_n", "accumulate_n") else [grad]
+    if not all(term.node.op == "scatter_add" and _is_zeros(term.node.inputs[0]) for term in terms):
+        return variable - rate * grad
+    new: Tensor = variable
+    for _, rows, *indices in (term.node.inputs for term in terms):
+        # `accumulate` stores the rows, so that the scatter reads nothing else of the table.
+        new = ops.scatter_add(new, ops.accumulate(-rate * rows), *indices)
+    return new
+
+
+def _is_zeros(x: Tensor) -> bool:
+    source = x.node.inputs[0].node if x.node.op == "broadcast_to" else x.node
+    return source.op == CONSTANT and not source.attrs["value"].any()

@@ -17,12 +17,16 @@ from tensorplay.inspect.catalogue import status_of
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.declare import expand_node
-from tensorplay.registry.examples import generator
+from tensorplay.registry.examples import examples_of, generator
 from tensorplay.registry.op import Kind, Op, Sample
 from tensorplay.session import Session
 
 # Devices and expansions may differ from NumPy by this many units in the last place of the largest.
 _ULPS = 256
+
+
+# The op with its attributes, its inputs, and the positions of those to differentiate.
+_Case = tuple[partial[Any], tuple[Any, ...], list[int]]
 
 
 class NotApplicable(Exception):
@@ -65,14 +69,23 @@ def _run(fetches: Any, feeds: dict[Tensor, Array], device: str = "reference") ->
 
 
 def _require_close(
-    found: Sequence[Array], expected: Sequence[Array], what: str, ulps: int = _ULPS
+    found: Sequence[Array],
+    expected: Sequence[Array],
+    what: str,
+    ulps: int = _ULPS,
+    inputs: Sequence[Any] = (),
 ) -> None:
+    """Errors are beside the largest output, or the largest input, of which that may be a rest."""
+    scale = max(
+        (float(np.abs(x).max(initial=0)) for x in map(np.asarray, inputs) if is_inexact(x.dtype)),
+        default=0,
+    )
     for a, b in zip(found, expected, strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             raise AssertionError(f"{what}: {a.dtype}{a.shape} against {b.dtype}{b.shape}")
         is_close = a == b
         if is_inexact(b.dtype):
-            allowed = ulps * np.finfo(b.dtype).eps * np.abs(b[np.isfinite(b)]).max(initial=0)
+            allowed = ulps * np.finfo(b.dtype).eps * np.abs(b[np.isfinite(b)]).max(initial=scale)
             is_close = np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True)
         if not np.all(is_close):
             place = tuple(np.argwhere(~np.asarray(is_close))[0].tolist())
@@ -106,6 +119,7 @@ def _in_single_precision(subject: Subject) -> None:
                 subject.values(Sample(tuple(arrays), attrs), device),
                 expected,
                 f"{device} and NumPy differ",
+                inputs=arrays,
             )
 
 
@@ -114,7 +128,10 @@ def _on_devices(subject: Subject, unknown_sizes: bool) -> None:
         expected = subject.values(case)
         for device in subject.devices:
             _require_close(
-                subject.values(case, device, unknown_sizes), expected, f"{device} and NumPy differ"
+                subject.values(case, device, unknown_sizes),
+                expected,
+                f"{device} and NumPy differ",
+                inputs=case.inputs,
             )
 
 
@@ -143,24 +160,38 @@ def _is_elementwise(subject: Subject) -> None:
             _require_close(alone, [np.asarray(y[one]) for y in expected], what)
 
 
-def _smooth_cases(subject: Subject) -> list[tuple[Callable[..., Any], tuple[Any, ...], list[int]]]:
+def _smooth_cases(subject: Subject) -> list[_Case]:
     if status_of(subject.op) != "differentiable":
         raise NotApplicable("it has no gradient")
-    cases = []
-    for inputs, attrs in subject.samples:
-        wrt = [i for i, x in enumerate(inputs) if np.asarray(x).dtype in ("float64", "complex128")]
-        floating = [y for y in subject.values(Sample(inputs, attrs)) if is_inexact(y.dtype)]
-        if wrt and floating and not any(np.isnan(y).any() for y in floating):
-            cases.append((partial(subject.outputs, attrs=attrs), inputs, wrt))
+    cases: list[_Case] = []
+    has_nan = False
+    for case in subject.samples:
+        types = [np.asarray(x).dtype for x in case.inputs]
+        # Beside drawn inputs, one in single precision is a setting, such as a cutoff.
+        drawn = [i for i, dtype in enumerate(types) if dtype in ("float64", "complex128")]
+        wrt = drawn or [i for i, dtype in enumerate(types) if is_inexact(dtype)]
+        floating = [y for y in subject.values(case) if is_inexact(y.dtype)]
+        if any(np.isnan(y).any() for y in floating):
+            has_nan = True
+        elif wrt and floating:
+            cases.append((partial(subject.outputs, attrs=case.attrs), case.inputs, wrt))
+    if has_nan and not cases:
+        raise AssertionError("every sample gives NaN; declare samples= inside the op's domain")
     if not cases:
-        raise NotApplicable("no sample has a float64 input and a floating output without NaN")
-    return cases  # type: ignore[return-value]
+        raise NotApplicable("no sample has a floating input and a floating output")
+    return cases
 
 
 def _first_order(subject: Subject) -> None:
     for number, (function, inputs, wrt) in enumerate(_smooth_cases(subject)):
+        # A function that is small everywhere must not pass for being so.
+        values = (
+            np.abs(y).max(initial=0)
+            for y in subject.values(Sample(inputs, function.keywords["attrs"]))
+        )
+        atol = 1e-7 * min(1, max(1e-30, *map(float, values)))
         for device in subject.devices if number == 0 else ["reference"]:
-            gradcheck(function, inputs, wrt=wrt, atol=1e-7, rtol=1e-5, device=device)
+            gradcheck(function, inputs, wrt=wrt, atol=atol, rtol=1e-5, device=device)
 
 
 def _second_order(subject: Subject) -> None:
@@ -184,12 +215,22 @@ def _forward_mode(subject: Subject) -> None:
         )
 
 
+def _another(subject: Subject, case: Sample) -> Sample:
+    """A sample like `case` with other numbers, or else `case` itself."""
+
+    def form(each: Sample) -> Any:
+        return [(np.shape(x), np.asarray(x).dtype) for x in each.inputs], repr(each.attrs)
+
+    fresh = examples_of(subject.op, np.random.default_rng(0))
+    return next((other for other in fresh if form(other) == form(case)), case)
+
+
 def _batches(subject: Subject) -> None:
     cases = [case for case in subject.samples if case.inputs]
     if not cases:
         raise NotApplicable("it has no inputs")
     for inputs, attrs in cases:
-        others = tuple(x * 0.96875 if is_inexact(x.dtype) else x for x in map(np.asarray, inputs))
+        others = _another(subject, Sample(inputs, attrs)).inputs
         feeds = _feeds(list(map(np.stack, zip(inputs, others, strict=True))))
         rows = [subject.values(Sample(row, attrs)) for row in (inputs, others)]
         found = _run(
@@ -198,7 +239,10 @@ def _batches(subject: Subject) -> None:
             subject.devices[0] if subject.devices else "reference",
         )
         _require_close(
-            found, list(map(np.stack, zip(*rows, strict=True))), "vmap and a loop differ"
+            found,
+            list(map(np.stack, zip(*rows, strict=True))),
+            "vmap and a loop differ",
+            inputs=inputs,
         )
 
 

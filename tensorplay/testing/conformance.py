@@ -1,14 +1,16 @@
 """Running every check on one op."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from tensorplay.autograd.traced import scratch
-from tensorplay.graph.errors import TensorPlayError
+from tensorplay.graph.errors import ShapeError, TensorPlayError
 from tensorplay.graph.modes import anomalies_detected, setting
 from tensorplay.registry.examples import examples_of, generator
-from tensorplay.registry.op import BUILT_IN, Op
+from tensorplay.registry.op import BUILT_IN, Op, Sample
 from tensorplay.registry.table import find_op
 from tensorplay.session import Session
 from tensorplay.testing.checks import CHECKS, NotApplicable, Subject
@@ -35,7 +37,7 @@ def check_op(op: Any, *, devices: Sequence[str] = ("cpu",)) -> list[Outcome]:
     """
     __tracebackhide__ = True
     found = find_op(getattr(op, "__name__", op))
-    outcomes = list(run_checks(found, [devices] if isinstance(devices, str) else devices))
+    outcomes = list(run_checks(found, devices if isinstance(devices, list | tuple) else [devices]))
     failures = [f"- {each.check}: {each.detail}" for each in outcomes if each.status == "failed"]
     if failures:
         raise ConformanceError(
@@ -44,7 +46,7 @@ def check_op(op: Any, *, devices: Sequence[str] = ("cpu",)) -> list[Outcome]:
     return outcomes
 
 
-def run_checks(op: Op, devices: Sequence[str]) -> Iterator[Outcome]:
+def run_checks(op: Op, devices: Sequence[Any]) -> Iterator[Outcome]:
     """The outcome of each check in turn."""
     for device in devices:
         Session(device=device).close()  # A device that is absent is no fault of the op's.
@@ -53,7 +55,7 @@ def run_checks(op: Op, devices: Sequence[str]) -> Iterator[Outcome]:
         return
     try:
         with scratch():
-            subject = Subject(op, examples_of(op, generator(op)), devices)
+            subject = _runnable(Subject(op, examples_of(op, generator(op)), devices))
     except Exception as error:
         yield Outcome("samples", "failed", _message(error))
         return
@@ -64,9 +66,27 @@ def run_checks(op: Op, devices: Sequence[str]) -> Iterator[Outcome]:
         except NotApplicable as reason:
             yield Outcome(name, "skipped", str(reason))
         except Exception as error:
-            yield Outcome(name, "failed", _message(error))
+            is_guessed = op.samples is None and not isinstance(error, AssertionError)
+            advice = " (its inputs were guessed; declare samples= if they do not suit)" * is_guessed
+            yield Outcome(name, "failed", _message(error) + advice)
         else:
             yield Outcome(name, "passed")
+
+
+def _runnable(subject: Subject) -> Subject:
+    """Without the guessed samples on which the op fails, unless it fails on all."""
+
+    def runs(case: Sample) -> bool:
+        try:
+            subject.values(case)
+        except ShapeError:  # It ran, and broke its type rule. That is excused only for scalars.
+            return any(np.ndim(x) for x in case.inputs)
+        except TensorPlayError:
+            return False
+        return True
+
+    kept = subject.samples if subject.op.samples else list(filter(runs, subject.samples))
+    return replace(subject, samples=kept or subject.samples)
 
 
 def _message(error: Exception) -> str:

@@ -1,5 +1,5 @@
 """Helpers in the places where PyTorch's users look for them."""
 
-from tensorplay.utils import checkpoint, gradient
+from tensorplay.utils import checkpoint, data, gradient
 
-__all__ = ["checkpoint", "gradient"]
+__all__ = ["checkpoint", "data", "gradient"]

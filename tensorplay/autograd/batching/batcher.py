@@ -123,4 +123,5 @@ def _with_batched_backward(
 
         return ops.Backward(trace(terms, specs), positions)
 
+    backward.owner = getattr(of_one_row, "owner", of_one_row)  # type: ignore[attr-defined]
     return custom_node(inputs, backward, function, defined_at)

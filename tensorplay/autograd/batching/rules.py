@@ -107,6 +107,8 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["reshape", "ensure_shape"], _to_shape),
     **dict.fromkeys(["slice", "pad"], _window),
     **dict.fromkeys(["scatter_add", "scatter_set"], _scatter),
+    **dict.fromkeys(["skew_slice", "skew_pad"], _along_axis),
+    **dict.fromkeys(["all_reduce", "broadcast", "reduce_to_root", ops.MOVING_AVERAGE], _as_it_is),
     "broadcast_to": _broadcast_to,
     "check_indices": _broadcasting,
     "differentiated_once": _as_it_is,

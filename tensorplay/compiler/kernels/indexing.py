@@ -134,6 +134,8 @@ class _Describer:
             return self.at(value.inputs[0], _REINDEXING[op](terms, value, index), mask)
         if op == "pad":
             return self._pad(value, index, mask)
+        if op == "skew_pad":
+            return self._skew_pad(value, index, mask)
         if op == "concat":
             return self._concat(value, index, mask)
         if op == "gather":
@@ -168,6 +170,22 @@ class _Describer:
         term = self.at(x, tuple(source), terms.both(mask, inside))
         if inside is None:
             return term
+        return terms.add("where", x.dtype, inside, term, terms.literal(0, x.dtype))
+
+    def _skew_pad(self, value: Value, index: Index, mask: int | None) -> int:
+        terms, (x,), axis, step = self.terms, value.inputs, value.attrs["axis"], value.attrs["step"]
+        offset = index[axis] - index[axis + 1] * value.attrs["dilation"]
+        position = terms.quotient(offset, polynomial(step))
+        inside = terms.both(
+            terms.is_less(polynomial(-1), offset),
+            terms.is_less(position, terms.extent(x.shape[axis])),
+        )
+        inside = terms.both(
+            inside, terms.is_less(offset, position * step + 1) if step != 1 else None
+        )
+        source = (*index[:axis], position, *index[axis + 1 :])
+        term = self.broadcast_at(x, source, terms.both(mask, inside))
+        assert inside is not None
         return terms.add("where", x.dtype, inside, term, terms.literal(0, x.dtype))
 
     def _concat(self, value: Value, index: Index, mask: int | None) -> int:
@@ -215,6 +233,12 @@ def _sliced(terms: Terms, value: Value, index: Index) -> Index:
     return tuple(terms.extent(start) + coordinate * step for coordinate, start, step in entries)
 
 
+def _skewed(terms: Terms, value: Value, index: Index) -> Index:
+    axis = value.attrs["axis"]
+    position = index[axis] * value.attrs["step"] + index[axis + 1] * value.attrs["dilation"]
+    return (*index[:axis], position, *index[axis + 1 :])
+
+
 _REINDEXING: dict[str, Callable[[Terms, Value, Index], Index]] = {
     "reshape": lambda terms, value, index: terms.reshaped(
         index, value.shape, value.inputs[0].shape
@@ -222,4 +246,5 @@ _REINDEXING: dict[str, Callable[[Terms, Value, Index], Index]] = {
     "permute_dims": _permuted,
     "flip": _flipped,
     "slice": _sliced,
+    "skew_slice": _skewed,
 }

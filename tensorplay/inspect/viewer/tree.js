@@ -56,7 +56,13 @@ function inRuns(children) {
 
 // Gives each group its parent, its number of nodes, and the role that most of them have.
 function finish(group) {
-  if (group.children.length > MOST_CHILDREN) group.children = inRuns(group.children);
+  if (group.children.length > MOST_CHILDREN) {
+    // Scopes, feeds and variables are what people look for, so those fold last.
+    const isLoose = (child) => !child.children && child.role !== "input";
+    const named = group.children.filter((child) => !isLoose(child));
+    const hasRoom = named.length <= MOST_CHILDREN / 2;
+    group.children = hasRoom ? [...named, ...inRuns(group.children.filter(isLoose))] : inRuns(group.children);
+  }
   group.roles = new Map();
   for (const child of group.children) {
     child.parent = group;

@@ -1,0 +1,95 @@
+"""Normalisation over the features, which come last, or over the batch."""
+
+from typing import Any
+
+from tensorplay import arrays
+from tensorplay.arrays.variables import Variable
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentTypeError, ShapeError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.nn.functional.general import as_mode
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type
+
+__all__ = ["batch_norm", "layer_norm", "rms_norm"]
+
+
+@builds_nodes
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+    """x with mean 0 and variance 1 over its last axis, or over as many as `weight` has."""
+    x, flat = _features(x, weight if bias is None or weight is not None else bias)
+    y = ops.standardize(flat, axis=flat.ndim - 1, eps=float(eps))
+    return _affine(y if flat is x else y.reshape(ops.shape_of(x)), weight, bias)
+
+
+@builds_nodes
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5) -> Tensor:
+    """x with mean square 1 over its last axis, or over as many as `weight` has."""
+    x, flat = _features(x, weight)
+    y = flat / ops.sqrt(arrays.mean(flat * flat, axis=-1, keepdims=True) + eps)
+    return _affine(y if flat is x else y.reshape(ops.shape_of(x)), weight, None)
+
+
+@builds_nodes
+def batch_norm(
+    x: Any,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: Any = False,
+    *,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Each feature standardised: by the batch's statistics in training, else by the running.
+
+    In training, an optimiser's step moves the running statistics, which must then be variables or
+    None, by `momentum` of the way to the batch's. `training` may be a bool tensor.
+    """
+    x, training = as_tensor(x), True if running_mean is None else as_mode(training)
+    if x.ndim < 2:
+        raise ShapeError(f"expected a batch with features last, not shape {x.shape}")
+    if training is False:
+        return _affine((x - running_mean) / ops.sqrt(as_tensor(running_var) + eps), weight, bias)
+    axes = tuple(range(x.ndim - 1))
+    mean = arrays.mean(x, axis=axes)
+    variance, count = arrays.mean(ops.square(x - mean), axis=axes), ops.count_along(x, axes)
+    centre, spread = mean, variance
+    if training is not True:
+        centre, spread = (
+            ops.where(training, mean, running_mean),
+            ops.where(training, variance, running_var),
+        )
+    y = _affine((x - centre) / ops.sqrt(spread + eps), weight, bias)
+    if running_mean is None:
+        return y
+    message = "batch norm needs more than one value of each feature in training"
+    rate = ops.require(
+        momentum * as_type(as_tensor(training), x.dtype),
+        (as_tensor(count) > 1) | ~as_tensor(training),
+        error="value",
+        message=message,
+    )
+    for running, value in ((running_mean, mean), (running_var, variance * count / (count - 1))):
+        if not isinstance(running, Variable):
+            raise ArgumentTypeError(
+                "in training, the running statistics must be variables, or None"
+            )
+        value = ops.shaped_like(as_type(value, running.dtype), running, "the input's last axis")
+        y = ops.moving_average(y, running, value, as_type(rate, running.dtype))
+    return y
+
+
+def _features(x: Any, model: Any) -> tuple[Tensor, Tensor]:
+    """x, and x with the axes that are normalised together as its last."""
+    x, count = as_tensor(x), 1 if model is None else max(as_tensor(model).ndim, 1)
+    if x.ndim < count:
+        raise ShapeError(f"shape {x.shape} lacks the {count} axes to normalise")
+    sizes = ops.shape_of(x)
+    return x, x if count == 1 else x.reshape(*sizes[:-count], ops.product(sizes[-count:]))
+
+
+def _affine(y: Tensor, weight: Any, bias: Any) -> Tensor:
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias

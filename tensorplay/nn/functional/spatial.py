@@ -1,0 +1,258 @@
+"""Convolution and pooling. Channels come last: images are NHWC, and kernels HWIO.
+
+A size, stride or dilation is an int, or one for each spatial axis. `padding` is "valid", "same", an
+int, or for each axis an int or a (before, after) pair.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorplay import arrays
+from tensorplay.arrays.arguments import larger
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import extremes
+from tensorplay.graph.errors import ArgumentError, ShapeError
+from tensorplay.graph.shapes import as_integer
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, promote_operands
+from tensorplay.registry.attributes import Size
+from tensorplay.registry.promotion import to_inexact_type
+
+__all__ = [
+    "avg_pool1d",
+    "avg_pool2d",
+    "conv1d",
+    "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "max_pool1d",
+    "max_pool2d",
+]
+
+
+@builds_nodes
+def conv2d(
+    x: Any,
+    kernel: Any,
+    stride: Any = 1,
+    padding: Any = "valid",
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    bias: Any = None,
+) -> Tensor:
+    """Cross-correlation. With groups, the kernel is (H, W, channels / groups, features)."""
+    return _conv(2, x, kernel, stride, padding, dilation, groups, bias)
+
+
+@builds_nodes
+def conv1d(
+    x: Any,
+    kernel: Any,
+    stride: Any = 1,
+    padding: Any = "valid",
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    bias: Any = None,
+) -> Tensor:
+    """`conv2d` of (N, length, C), with a kernel of (taps, channels / groups, features)."""
+    return _conv(1, x, kernel, stride, padding, dilation, groups, bias)
+
+
+@builds_nodes
+def conv_transpose2d(
+    x: Any,
+    kernel: Any,
+    stride: Any = 1,
+    padding: Any = "valid",
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    output_padding: Any = 0,
+    bias: Any = None,
+) -> Tensor:
+    """The transpose of `conv2d` with this kernel, which is (H, W, features / groups, channels).
+
+    Several sizes have the same `conv2d`; `output_padding` adds to the smallest. "same" gives
+    `stride` times the size.
+    """
+    return _conv_transpose(2, x, kernel, stride, padding, dilation, groups, output_padding, bias)
+
+
+@builds_nodes
+def conv_transpose1d(
+    x: Any,
+    kernel: Any,
+    stride: Any = 1,
+    padding: Any = "valid",
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    output_padding: Any = 0,
+    bias: Any = None,
+) -> Tensor:
+    """`conv_transpose2d` of (N, length, C)."""
+    return _conv_transpose(1, x, kernel, stride, padding, dilation, groups, output_padding, bias)
+
+
+@builds_nodes
+def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """The largest of each window, which by default do not overlap. Ties share the gradient."""
+    return _pool(2, arrays.max, x, size, stride, padding)
+
+
+@builds_nodes
+def max_pool1d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """`max_pool2d` of (N, length, C)."""
+    return _pool(1, arrays.max, x, size, stride, padding)
+
+
+@builds_nodes
+def avg_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """The mean of each window. Padding counts, as zeros."""
+    return _pool(2, arrays.mean, x, size, stride, padding)
+
+
+@builds_nodes
+def avg_pool1d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
+    """`avg_pool2d` of (N, length, C)."""
+    return _pool(1, arrays.mean, x, size, stride, padding)
+
+
+def per_axis(value: Any, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
+    """An int for each spatial axis."""
+    items = list(value) if isinstance(value, list | tuple) else [value] * rank
+    numbers = tuple(as_integer(item, what) for item in items)
+    if len(numbers) != rank or min(numbers) < lowest:
+        raise ArgumentError(
+            f"{what} must be an int of at least {lowest}, or {rank} of them, not {value!r}"
+        )
+    return numbers
+
+
+def _in_two(value: Any, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
+    """One spatial axis is computed as images of height 1."""
+    return (lowest,) * (2 - rank) + per_axis(value, rank, what, lowest)
+
+
+def _images(x: Tensor, rank: int, axis: int, what: str) -> Tensor:
+    if x.ndim != rank + 2:
+        raise ShapeError(
+            f"{what} must have {rank + 2} dimensions, with channels last, not shape {x.shape}"
+        )
+    return x if rank == 2 else arrays.expand_dims(x, axis)
+
+
+def _finished(y: Tensor, rank: int, bias: Any = None) -> Tensor:
+    y = y if rank == 2 else arrays.squeeze(y, 1)
+    return y if bias is None else y + bias
+
+
+def _padding(
+    padding: Any, rank: int, sizes: Sequence[Size], spans: Sequence[Size], stride: Sequence[int]
+) -> Sequence[Size]:
+    """Above, below, left and right."""
+    if isinstance(padding, str):
+        if padding not in ("valid", "same"):
+            raise ArgumentError(f"padding must be 'valid', 'same' or numbers, not {padding!r}")
+        triples = zip(sizes, spans, stride, strict=True)
+        totals = [
+            larger(span - 1 - ((n - 1) % step if step > 1 else 0), 0) for n, span, step in triples
+        ]
+        return (
+            [0] * 4
+            if padding == "valid"
+            else [part for t in totals for part in (t // 2, t - t // 2)]
+        )
+    items = list(padding) if isinstance(padding, list | tuple) else [padding] * rank
+    if len(items) != rank:
+        raise ArgumentError(
+            f"padding needs an int or a pair for each of {rank} axes, not {padding!r}"
+        )
+    return [0, 0] * (2 - rank) + [n for item in items for n in per_axis(item, 2, "padding", 0)]
+
+
+def _operands(
+    rank: int, x: Any, kernel: Any, dilation: Sequence[int]
+) -> tuple[Tensor, Tensor, list[Size]]:
+    x, kernel = promote_operands([x, kernel], to_inexact_type)
+    x, kernel = _images(x, rank, 1, "the input"), _images(kernel, rank, 0, "the kernel")
+    return x, kernel, list(map(ops.reach, ops.shape_of(kernel)[:2], dilation))
+
+
+def _conv(
+    rank: int, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, groups: int, bias: Any
+) -> Tensor:
+    stride, dilation = _in_two(stride, rank, "stride"), _in_two(dilation, rank, "dilation")
+    x, kernel, spans = _operands(rank, x, kernel, dilation)
+    margins = _padding(padding, rank, ops.shape_of(x)[1:3], spans, stride)
+    if any(isinstance(margin, Tensor) for margin in margins):
+        x, margins = ops.padded_images(x, margins), [0] * 4
+    groups = as_integer(groups, "groups")
+    return _finished(
+        ops.conv2d(x, kernel, stride=stride, padding=margins, dilation=dilation, groups=groups),
+        rank,
+        bias,
+    )
+
+
+def _conv_transpose(
+    rank: int,
+    x: Any,
+    kernel: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    output_padding: Any,
+    bias: Any,
+) -> Tensor:
+    stride, dilation = _in_two(stride, rank, "stride"), _in_two(dilation, rank, "dilation")
+    x, kernel, spans = _operands(rank, x, kernel, dilation)
+    (groups,), extra = (
+        per_axis(groups, 1, "groups"),
+        _in_two(output_padding, rank, "output_padding", 0),
+    )
+    what = "the input, with the kernel's last size as its channels,"
+    x = ops.ensure_shape(x, shape=(*ops.shape_of(x)[:3], ops.size_of(kernel, 3)), what=what)
+    counts = ops.shape_of(x)[1:3]
+    sizes = [count * step for count, step in zip(counts, stride, strict=True)]
+    margins = _padding(padding, rank, sizes, spans, stride)
+    if not (isinstance(padding, str) and padding == "same"):
+        sizes = [
+            sizes[i] - stride[i] + spans[i] - margins[2 * i] - margins[2 * i + 1] for i in range(2)
+        ]
+    sizes = [size + more for size, more in zip(sizes, extra, strict=True)]
+    return _finished(
+        ops.transposed_conv(x, kernel, sizes, stride, margins, dilation, groups), rank, bias
+    )
+
+
+def _pool(
+    rank: int, reduce: Callable[..., Tensor], x: Any, size: Any, stride: Any, padding: Any
+) -> Tensor:
+    x, taps = _images(as_tensor(x), rank, 1, "the input"), _in_two(size, rank, "size")
+    stride = taps if stride is None else _in_two(stride, rank, "stride")
+    margins = _padding(padding, rank, ops.shape_of(x)[1:3], taps, stride)
+    padded = ops.padded_images(x, margins)
+    if reduce is arrays.max and padded is not x:
+        is_inside = ops.padded_images(arrays.ones((1, *ops.shape_of(x)[1:3], 1), "bool"), margins)
+        padded = ops.where(is_inside, padded, x.dtype.type(extremes(x.dtype)[0]))
+    batch, height, width, channels = ops.shape_of(padded)
+    if any(
+        isinstance(n, int) and n < count for n, count in zip((height, width), taps, strict=True)
+    ):
+        raise ShapeError(
+            f"a window of {size} does not fit an input of shape {x.shape}; channels come last"
+        )
+    if stride != taps:
+        return _finished(reduce(ops.windows(padded, taps, stride, (1, 1)), axis=(2, 4)), rank)
+    # Windows that tile the image are a reshape, whose gradient needs no sum.
+    rows, columns = height // taps[0], width // taps[1]
+    covered = (batch, rows * taps[0], columns * taps[1], channels)
+    tiles = ops.slice(padded, starts=(0,) * 4, steps=(1,) * 4, shape=covered)
+    return _finished(
+        reduce(tiles.reshape(batch, rows, taps[0], columns, taps[1], channels), axis=(2, 4)), rank
+    )

@@ -1,0 +1,125 @@
+"""Initial values, as float32 arrays. A weight's last two axes are (in, out).
+
+Each draw follows from the seed and from how many came before it in the graph. So a program starts
+from the same weights each time, and on each rank, until `seed` says otherwise.
+"""
+
+import math
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.building import current_graph
+from tensorplay.graph.dtypes import FLOAT32, Array
+from tensorplay.graph.errors import ArgumentError, ShapeError
+from tensorplay.graph.graph import next_number
+from tensorplay.graph.shapes import as_integer, as_shape, is_known
+
+__all__ = [
+    "constant",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "normal",
+    "ones",
+    "orthogonal",
+    "seed",
+    "truncated_normal",
+    "uniform",
+    "xavier_normal",
+    "xavier_uniform",
+    "zeros",
+]
+
+_seed: ContextVar[int] = ContextVar("seed", default=0)
+
+
+def seed(value: int | None) -> None:
+    """Seed the draws from now on; None takes fresh entropy."""
+    if value is not None and as_integer(value, "the seed") < 0:
+        raise ArgumentError(f"the seed must be at least 0, not {value}")
+    _seed.set(int(np.random.SeedSequence(value).entropy))  # type: ignore[arg-type]
+
+
+def constant(shape: Any, value: float) -> Array:
+    """One number everywhere."""
+    return np.full(_sizes(shape), value, FLOAT32)
+
+
+def zeros(shape: Any) -> Array:
+    """0 everywhere."""
+    return constant(shape, 0)
+
+
+def ones(shape: Any) -> Array:
+    """1 everywhere."""
+    return constant(shape, 1)
+
+
+def uniform(shape: Any, low: float = 0, high: float = 1) -> Array:
+    """Uniform between the bounds."""
+    return np.asarray(_generator().random(_sizes(shape), np.float32) * (high - low) + low, FLOAT32)
+
+
+def normal(shape: Any, mean: float = 0, std: float = 1) -> Array:
+    """Gaussian."""
+    return np.asarray(_generator().standard_normal(_sizes(shape), np.float32) * std + mean, FLOAT32)
+
+
+def truncated_normal(shape: Any, mean: float = 0, std: float = 1) -> Array:
+    """Gaussian, within two `std` of the mean."""
+    import scipy.special
+
+    tail = float(scipy.special.ndtr(-2))
+    return np.asarray(scipy.special.ndtri(uniform(shape, tail, 1 - tail)) * std + mean, FLOAT32)
+
+
+def xavier_uniform(shape: Any, gain: float = 1) -> Array:
+    """Uniform, with variance `2 * gain**2 / (fan in + fan out)`."""
+    bound = gain * math.sqrt(6 / sum(fans(shape)))
+    return uniform(shape, -bound, bound)
+
+
+def xavier_normal(shape: Any, gain: float = 1) -> Array:
+    """Gaussian, with variance `2 * gain**2 / (fan in + fan out)`."""
+    return normal(shape, std=gain * math.sqrt(2 / sum(fans(shape))))
+
+
+def kaiming_uniform(shape: Any, gain: float = math.sqrt(2)) -> Array:
+    """Uniform, with variance `gain**2 / fan in`. The default suits `relu`."""
+    bound = gain * math.sqrt(3 / fans(shape)[0])
+    return uniform(shape, -bound, bound)
+
+
+def kaiming_normal(shape: Any, gain: float = math.sqrt(2)) -> Array:
+    """Gaussian, with variance `gain**2 / fan in`. The default suits `relu`."""
+    return normal(shape, std=gain / math.sqrt(fans(shape)[0]))
+
+
+def orthogonal(shape: Any, gain: float = 1) -> Array:
+    """As (fan in, out), a matrix with orthonormal columns, or rows if those are fewer."""
+    rows, columns = fans(shape)[0], _sizes(shape)[-1]
+    q, r = np.linalg.qr(_generator().normal(size=(max(rows, columns), min(rows, columns))))
+    q = q * np.sign(np.diagonal(r))  # Or else the factorisation's own signs would bias it.
+    return np.asarray(gain * (q if rows >= columns else q.T), FLOAT32).reshape(_sizes(shape))
+
+
+def fans(shape: Any) -> tuple[int, int]:
+    """How many inputs each output of a weight sums, and how many outputs each input reaches."""
+    sizes = _sizes(shape)
+    if len(sizes) < 2 or 0 in sizes:
+        raise ShapeError(
+            f"a weight needs (in, out) as its last axes, and elements, not shape {sizes}"
+        )
+    return math.prod(sizes[:-1]), math.prod(sizes[:-2]) * sizes[-1]
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    sizes: Any = as_shape(shape)
+    if not is_known(sizes):
+        raise ShapeError(f"an initial value needs a known shape, not {sizes}")
+    return tuple(sizes)
+
+
+def _generator() -> np.random.Generator:
+    return np.random.default_rng([_seed.get(), next_number(current_graph(), "initial value")])

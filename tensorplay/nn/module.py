@@ -1,0 +1,194 @@
+"""`tp.nn.Module`, and the modules that only hold others."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import Any, Self
+
+from tensorplay.arrays.variables import Variable
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentTypeError, StateError
+from tensorplay.graph.modes import setting
+from tensorplay.graph.scope import current_scope, name_scope
+from tensorplay.graph.tensor import Tensor
+from tensorplay.nn.functional.general import as_mode
+
+__all__ = ["Module", "ModuleList", "Sequential"]
+
+# Whether a module's `__init__` or `forward` is running. Only the outermost one names variables.
+_is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
+# The `training=` of the calls in progress, which overrides the modules' own modes.
+_mode: ContextVar[bool | Tensor | None] = ContextVar("mode", default=None)
+
+
+class _NamesVariables(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        with setting(_is_inside, True):
+            module = super().__call__(*args, **kwargs)
+        if not _is_inside.get():
+            module._name_parts()
+        return module
+
+
+class Module(metaclass=_NamesVariables):
+    """Variables and other modules, held as attributes, and a `forward` that builds with them.
+
+    They may be in lists, tuples and dicts. A variable without a name of its own is named by its
+    path, like `blocks.0.weight`; that is settled once a module that holds it has been called.
+    """
+
+    _training: bool | Tensor = True
+    # Its attribute's name, which is the name scope of its nodes.
+    _label = ""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Build the module's nodes. Call the module, and not this."""
+        raise StateError(f"{type(self).__name__} needs a forward method")
+
+    def __call__(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
+        """`forward`. `training`, a bool or a bool tensor, is every module's mode in this call."""
+        home = nullcontext() if _is_inside.get() else self._settled()
+        mode = _mode.get() if training is None else as_mode(training)
+        if training is not None and _takes_training(self.forward):
+            kwargs["training"] = mode
+        scope = name_scope(self._label) if self._label else nullcontext()
+        with home, scope, setting(_is_inside, True), setting(_mode, mode):
+            return builds_nodes(self.forward)(*args, **kwargs)
+
+    @property
+    def training(self) -> bool | Tensor:
+        """The mode in which it builds now."""
+        mode = _mode.get()
+        return self._training if mode is None else mode
+
+    def train(self, mode: Any = True) -> Self:
+        """Set the mode of the nodes that it and its parts build from now on. It may be a tensor."""
+        for module in self.modules():
+            module._training = as_mode(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """Itself and every module in it, once each, with their paths."""
+        return [(path, part) for path, part, _ in self._parts() if isinstance(part, Module)]
+
+    def modules(self) -> list["Module"]:
+        """Itself and every module in it."""
+        return [module for _, module in self.named_modules()]
+
+    def named_variables(self) -> list[tuple[str, Variable]]:
+        """Every variable in it, once each, with its path."""
+        return [(path, part) for path, part, _ in self._parts() if isinstance(part, Variable)]
+
+    def variables(self) -> list[Variable]:
+        """Every variable in it, running statistics included."""
+        return [variable for _, variable in self.named_variables()]
+
+    def named_parameters(self) -> list[tuple[str, Variable]]:
+        """Every trainable variable in it, with its path."""
+        return [(path, variable) for path, variable in self.named_variables() if variable.trainable]
+
+    def parameters(self) -> list[Variable]:
+        """Every trainable variable in it."""
+        return [variable for _, variable in self.named_parameters()]
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}("]
+        for label, part in self._children():
+            text = repr(part) if isinstance(part, Module) else str(part.spec)
+            lines += [f"  {line}" for line in f"{label}: {text}".splitlines()]
+        return "\n".join([*lines, ")"]) if lines[1:] else f"{lines[0]})"
+
+    def _children(self) -> Iterator[tuple[str, Any]]:
+        for name, value in vars(self).items():
+            yield from _held(name, value)
+
+    def _parts(self) -> Iterator[tuple[str, Any, str]]:
+        """(path, part, the path's last step), depth first."""
+        pending: list[tuple[str, Any, str]] = [("", self, self._label)]
+        seen = set()
+        while pending:
+            path, part, label = pending.pop()
+            if id(part) not in seen:
+                seen.add(id(part))
+                yield path, part, label
+                children = list(part._children()) if isinstance(part, Module) else []
+                pending += [
+                    (f"{path}.{step}" if path else step, child, step)
+                    for step, child in children[::-1]
+                ]
+
+    def _name_parts(self) -> None:
+        for path, part, label in self._parts():
+            if isinstance(part, Module):
+                part._label = label.replace(":", "_")
+            else:
+                part._name_by(path.replace(":", "_"))
+
+    def _settled(self) -> Any:
+        """Settle the variables' names, and give the graph to build in if none is chosen."""
+        if not self._label:
+            self._name_parts()
+        variables = self.variables()
+        for variable in variables:
+            variable._settle_name()
+        return variables[0].graph if variables and not current_scope.get().graph else nullcontext()
+
+
+def _takes_training(forward: Callable[..., Any]) -> bool:
+    code = getattr(forward, "__code__", None)
+    return (
+        code is not None
+        and "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    )
+
+
+def _held(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Module | Variable):
+        yield path, value
+    elif isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _held(f"{path}.{key}" if path else str(key), item)
+
+
+class ModuleList(Module):
+    """Modules by position. A plain list will do as well."""
+
+    def __init__(self, modules: Iterable[Any] = ()) -> None:
+        self._items = list(modules)
+
+    def append(self, module: Any) -> Self:
+        """Add one at the end."""
+        self._items.append(module)
+        return self
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._items[position]
+
+    def _children(self) -> Iterator[tuple[str, Any]]:
+        for name, value in vars(self).items():
+            yield from _held("" if name == "_items" else name, value)
+
+
+class Sequential(ModuleList):
+    """Modules, or any functions of one tensor, applied one after the other."""
+
+    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+        for layer in layers:
+            if not callable(layer) or isinstance(layer, type):
+                raise ArgumentTypeError(f"each layer must be a module or a function, not {layer!r}")
+        super().__init__(layers)
+
+    def forward(self, x: Any) -> Any:
+        for layer in self:
+            x = layer(x)
+        return x

@@ -1,0 +1,159 @@
+"""GRU and LSTM, on `scan`. Their gates are in PyTorch's order, and their weights are (in, out)."""
+
+from typing import Any, ClassVar
+
+from tensorplay import arrays
+from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.tensor import Tensor
+from tensorplay.nn.functional import linear
+from tensorplay.nn.functional.spatial import per_axis
+from tensorplay.nn.layers import as_input, weight_of
+from tensorplay.nn.module import Module
+from tensorplay.registry import ops
+
+__all__ = ["GRU", "LSTM", "GRUCell", "LSTMCell"]
+
+
+class _Cell(Module):
+    _gates: ClassVar[int]
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
+        self.hidden_size, width = hidden_size, self._gates * hidden_size
+        self.weight_ih = weight_of((input_size, width), hidden_size)
+        self.weight_hh = weight_of((hidden_size, width), hidden_size)
+        self.bias_ih, self.bias_hh = (
+            weight_of((width,), hidden_size) if bias else None for _ in range(2)
+        )
+
+    def forward(self, x: Any, state: Any = None) -> Any:
+        """The next state, from (batch, features) and a state that is by default zeros."""
+        driven = self._driven(as_input(x))
+        return self._next(driven, self._zeros(driven) if state is None else mapped(as_input, state))
+
+    def _driven(self, x: Tensor) -> Tensor:
+        """The input's part of the gates. For a whole sequence it is one large product."""
+        return linear(x, self.weight_ih, self.bias_ih)
+
+    def _zeros(self, driven: Tensor) -> Any:
+        return ops.filled((*ops.shape_of(driven)[:-1], self.hidden_size), 0, driven.dtype)
+
+    def _next(self, driven: Tensor, state: Any) -> Any:
+        raise NotImplementedError
+
+
+class GRUCell(_Cell):
+    """One step of a GRU. Its state is h."""
+
+    _gates = 3
+
+    def _next(self, driven: Tensor, state: Tensor) -> Tensor:
+        given = arrays.split(driven, 3, axis=-1)
+        own = arrays.split(linear(state, self.weight_hh, self.bias_hh), 3, axis=-1)
+        reset, update = ops.sigmoid(given[0] + own[0]), ops.sigmoid(given[1] + own[1])
+        candidate = ops.tanh(given[2] + reset * own[2])
+        return candidate + update * (state - candidate)
+
+
+class LSTMCell(_Cell):
+    """One step of an LSTM. Its state is (h, c)."""
+
+    _gates = 4
+
+    def _zeros(self, driven: Tensor) -> Any:
+        return (super()._zeros(driven),) * 2
+
+    def _next(self, driven: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+        hidden, cell = state
+        gates = driven + linear(hidden, self.weight_hh, self.bias_hh)
+        entering, staying, candidate, leaving = arrays.split(gates, 4, axis=-1)
+        cell = ops.sigmoid(staying) * cell + ops.sigmoid(entering) * ops.tanh(candidate)
+        return ops.sigmoid(leaving) * ops.tanh(cell), cell
+
+
+class _Recurrent(Module):
+    _cell: ClassVar[type[_Cell]]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        *,
+        bias: bool = True,
+        bidirectional: bool = False,
+    ) -> None:
+        self.directions = 1 + bool(bidirectional)
+        sizes = [
+            input_size,
+            *[self.directions * hidden_size] * (per_axis(num_layers, 1, "num_layers")[0] - 1),
+        ]
+        self.cells = [
+            self._cell(size, hidden_size, bias) for size in sizes for _ in range(self.directions)
+        ]
+
+    def forward(self, x: Any, state: Any = None, *, lengths: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's h at each time, and the last state, from (batch, time, features).
+
+        Each part of a state is (layers * directions, batch, hidden). Past a row's entry in
+        `lengths`, its state stays and its outputs are 0.
+        """
+        x = as_input(x)
+        if x.ndim != 3:
+            raise ShapeError(f"expected (batch, time, features), not shape {x.shape}")
+        x, lasts = x.swapaxes(0, 1), []
+        is_real = (
+            None
+            if lengths is None
+            else (arrays.arange(ops.size_of(x, 0))[:, None] < lengths)[..., None]
+        )
+        for first in range(0, len(self.cells), self.directions):
+            outputs = []
+            for number in range(first, first + self.directions):
+                start = state if state is None else _row(state, number, len(self.cells))
+                last, hidden = _run(self.cells[number], x, start, is_real, number > first)
+                lasts.append(last)
+                outputs.append(hidden)
+            x = arrays.concat(outputs, axis=-1)
+        columns = zip(*(flatten(last)[0] for last in lasts), strict=True)
+        return x.swapaxes(0, 1), unflatten(flatten(lasts[0])[1], map(arrays.stack, columns))
+
+
+class GRU(_Recurrent):
+    """A GRU. Its state is h."""
+
+    _cell = GRUCell
+
+
+class LSTM(_Recurrent):
+    """An LSTM. Its state is (h, c)."""
+
+    _cell = LSTMCell
+
+
+def _row(state: Any, number: int, count: int) -> Any:
+    def row(part: Any) -> Tensor:
+        part = as_input(part)
+        if part.ndim != 3 or part.shape[0] != count:
+            raise ShapeError(f"a state must be ({count}, batch, hidden), not of shape {part.shape}")
+        return part[number]
+
+    return mapped(row, state)
+
+
+def _run(
+    cell: _Cell, x: Tensor, start: Any, is_real: Tensor | None, reverse: bool
+) -> tuple[Any, Tensor]:
+    def step(state: Any, row: tuple[Tensor, Tensor | None]) -> tuple[Any, Tensor]:
+        (parts, structure), counts = flatten(cell._next(row[0], state)), row[1]
+        if counts is None:
+            return unflatten(structure, parts), parts[0]
+        kept = (
+            ops.where(counts, new, old) for new, old in zip(parts, flatten(state)[0], strict=True)
+        )
+        return unflatten(structure, kept), ops.where(counts, parts[0], 0)
+
+    # Padding may be anything, and a NaN there would reach the weights' gradients.
+    driven = cell._driven(x if is_real is None else ops.where(is_real, x, 0))
+    zeros = cell._zeros(ops.filled(ops.shape_of(driven)[1:], 0, driven.dtype))
+    return arrays.scan(step, zeros if start is None else start, (driven, is_real), reverse=reverse)

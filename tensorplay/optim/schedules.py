@@ -1,0 +1,84 @@
+"""Learning rates that change. A schedule is any function of the number of updates so far."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorplay.graph.dtypes import FLOAT32
+from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.shapes import as_integer
+from tensorplay.graph.tensor import Tensor
+from tensorplay.optim.rates import checked_rate
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type
+
+__all__ = ["cosine_decay", "exponential_decay", "linear", "piecewise_constant", "warmup"]
+
+Schedule = Callable[[Any], Tensor]
+
+
+def linear(start: float, end: float, steps: int) -> Schedule:
+    """From `start` to `end` in a straight line over `steps` updates, and then `end`."""
+    start, end, steps = checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
+    return lambda step: end + (start - end) * (1 - _progress(step, steps))
+
+
+def cosine_decay(start: float, steps: int, end: float = 0) -> Schedule:
+    """From `start` to `end` along half a cosine over `steps` updates, and then `end`."""
+    start, end, steps = checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
+    return lambda step: (
+        end + (start - end) * ops.sin(math.pi / 2 * (1 - _progress(step, steps))) ** 2
+    )
+
+
+def exponential_decay(
+    start: float, factor: float, steps: int = 1, *, staircase: bool = False
+) -> Schedule:
+    """`start`, times `factor` for every `steps` updates: smoothly, or at the end of each."""
+    start, factor, steps = (
+        checked_rate(start, "start"),
+        checked_rate(factor, "factor"),
+        _positive(steps),
+    )
+    return lambda step: (
+        start * factor ** (_single(step // steps) if staircase else _single(step) / steps)
+    )
+
+
+def piecewise_constant(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
+    """`rates[0]`, and from the update `boundaries[i]` on, `rates[i + 1]`."""
+    if len(rates) != len(boundaries) + 1 or list(boundaries) != sorted(boundaries):
+        raise ArgumentError("expected boundaries in rising order, and one more rate than those")
+    first, *later = (checked_rate(rate, "a rate") for rate in rates)
+
+    def schedule(step: Any) -> Tensor:
+        current = _single(first)
+        for boundary, rate in zip(boundaries, later, strict=True):
+            current = ops.where(as_tensor(step) < boundary, current, rate)
+        return current
+
+    return schedule
+
+
+def warmup(rate: float | Schedule, steps: int) -> Schedule:
+    """Up in a straight line over `steps` updates to a rate, or to the start of a schedule."""
+    steps, then = _positive(steps), rate if callable(rate) else checked_rate(rate, "the rate")
+    return lambda step: (
+        _progress(step + 1, steps)
+        * (then(ops.maximum(step - steps, 0)) if callable(then) else then)
+    )
+
+
+def _positive(steps: Any) -> int:
+    if as_integer(steps, "steps") < 1:
+        raise ArgumentError(f"steps must be at least 1, not {steps}")
+    return int(steps)
+
+
+def _single(value: Any) -> Tensor:
+    """In float32, which every device has."""
+    return as_type(as_tensor(value) if isinstance(value, Tensor) else float(value), FLOAT32)
+
+
+def _progress(step: Any, steps: int) -> Tensor:
+    return ops.minimum(_single(step) / steps, 1)

@@ -1,0 +1,98 @@
+"""Each example, at a small size."""
+
+import gzip
+import importlib
+import json
+
+import numpy as np
+import pytest
+
+import tensorplay as tp
+
+example = importlib.import_module
+
+
+@pytest.fixture
+def steps_on_device(monkeypatch):
+    """Fails the test if any run that it makes has a host node."""
+    original, seen = tp.Session._run, set()
+
+    def checked(session, request, arrays):
+        if request.program not in seen:
+            seen.add(request.program)
+            assert (
+                session.plan(
+                    request.fetches, dict(zip(request.feeds, arrays, strict=True))
+                ).host_nodes
+                == []
+            )
+        return original(session, request, arrays)
+
+    monkeypatch.setattr(tp.Session, "_run", checked)
+    yield
+    assert seen
+
+
+pytestmark = pytest.mark.usefixtures("steps_on_device")
+
+
+def test_fashion_mnist(compiled_device, tmp_path):
+    rng = np.random.default_rng(0)
+    for part, count in (("train", 512), ("t10k", 64)):
+        labels = rng.integers(0, 10, count).astype("uint8")
+        images = rng.integers(0, 60, (count, 28, 28)).astype("uint8")
+        images[np.arange(count), 2 * labels + 4] = 255
+        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(
+            gzip.compress(bytes(16) + images.tobytes())
+        )
+        (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(
+            gzip.compress(bytes(8) + labels.tobytes())
+        )
+    assert (
+        example("fashion_mnist").main(["--data", str(tmp_path), "--device", compiled_device]) > 0.9
+    )
+
+
+def test_gpt2(compiled_device, tmp_path):
+    gpt2, rng = example("gpt2"), np.random.default_rng(0)
+    words = sorted(set(gpt2.LESSON.split()))
+    config = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 40, "vocab_size": len(words)}
+    model = {"type": "WordLevel", "vocab": {w: i for i, w in enumerate(words)}, "unk_token": "A"}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "model": model,
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    variables, session = gpt2.GPT2(config).variables(), tp.Session()
+    session.assign({v: rng.normal(0, 0.5, v.shape) for v in variables})
+    session.save(tmp_path / "model.safetensors")
+    losses = gpt2.main(
+        ["--model", str(tmp_path), "--tokens=3", "--steps=3", "--device", compiled_device]
+    )
+    assert losses[0] > losses[1] > losses[2]
+
+
+def test_burgers(compiled_device, tmp_path):
+    burgers, x, t, step = example("burgers"), np.array([-0.6, 0.3]), 0.4, 1e-4
+    left, middle, right = (burgers.exact(x + shift, t) for shift in (-step, 0, step))
+    change = (burgers.exact(x, t + step) - burgers.exact(x, t - step)) / (2 * step)
+    residual = (
+        change
+        + middle * (right - left) / (2 * step)
+        - burgers.VISCOSITY * (left - 2 * middle + right) / step**2
+    )
+    assert np.abs(residual).max() < 1e-5
+    error = burgers.main(
+        ["--steps=150", "--output", str(tmp_path / "plot.png"), "--device", compiled_device]
+    )
+    assert error < 0.6 and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fitting(compiled_device):
+    fitting = example("fitting")
+    np.testing.assert_allclose(
+        fitting.main(["--steps=60", "--device", compiled_device]), fitting.RATES, rtol=0.1
+    )
