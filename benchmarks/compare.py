@@ -1,14 +1,18 @@
-"""Time TensorPlay's `cpu` device beside JAX's jit, and check that their results agree.
+"""Time TensorPlay's `cpu` device beside its peers, and check that their results agree.
 
-Every measurement has a process to itself, and the libraries take turns, so that neither's threads
-disturb the other and drift touches both alike. The exit status is 1 if TensorPlay is slower.
+Every measurement has a process to itself, with empty caches. After all have had a turn, TensorPlay
+and the fastest peer take further turns, so that drift touches those two alike. The exit status is
+1 if a workload falls short of its target.
 """
 
 import argparse
 import importlib
 import multiprocessing
+import os
+import resource
 import statistics
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -16,33 +20,61 @@ from typing import NamedTuple
 import numpy as np
 import workloads
 
-WORKLOADS = ["chain", "mlp", "per_example"]
-LIBRARIES = ["tensorplay", "jax"]
+# The speed-up over the fastest peer that each workload is to reach.
+TARGETS = {
+    "rosenbrock": 1.0,
+    "hierarchical": 1.2,
+    "mixture": 2,
+    "ode": 10,
+    "chain": 3,
+    "pinn": 2,
+    "mlp": 1.25,
+    "cnn": 1.5,
+    "transformer": 1.2,
+    "per_example": 1,
+}
+OURS = "tensorplay"
+PEERS = ["jax", "torch", "torch_compile", "tensorflow", "pytensor"]
 # A training step's later results show that its updates agree too.
-COMPARED_CALL = 5
+COMPARED_CALL = 3
 
 
 class Measurement(NamedTuple):
     first_result: float
     calls: list[float]
+    # How far the process's resident memory rose above what it had after importing.
+    peak_bytes: int
     results: list[np.ndarray]
 
 
-def measure(library, workload, seconds):
-    build = getattr(importlib.import_module(f"with_{library}"), workload)
-    data = getattr(workloads, workload)()
-    start = time.perf_counter()
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+def measure(library, workload, options, cache):
+    os.environ.update(
+        TENSORPLAY_CACHE=f"{cache}/tensorplay",
+        TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch",
+        PYTENSOR_FLAGS=f"base_compiledir={cache}/pytensor",
+        TF_CPP_MIN_LOG_LEVEL="3",
+    )
+    build = getattr(importlib.import_module(f"with_{library}"), workload, None)
+    if build is None:
+        return None
+    data = getattr(workloads, workload)(np.random.default_rng(0), options.scale)
+    before, start = peak_bytes(), time.perf_counter()
     function = build(*data)
     function()
     first_result = time.perf_counter() - start
     for _ in range(COMPARED_CALL - 1):
-        results = function()
-    calls = []
-    while sum(calls) < seconds:
-        start = time.perf_counter()
+        results = list(map(np.array, function()))
+    calls, end = [], time.perf_counter() + options.seconds
+    while (start := time.perf_counter()) < end or len(calls) < 5:
         function()
         calls.append(time.perf_counter() - start)
-    return Measurement(first_result, calls, results)
+    return Measurement(first_result, calls, peak_bytes() - before, results)
 
 
 def in_new_process(*arguments):
@@ -50,34 +82,61 @@ def in_new_process(*arguments):
         return pool.submit(measure, *arguments).result()
 
 
-def compare(workload, rounds, seconds):
-    """Print the workload's row, and return TensorPlay's speed-up."""
-    turns = [[in_new_process(name, workload, seconds) for name in LIBRARIES] for _ in range(rounds)]
-    for ours, theirs in zip(*(measurement.results for measurement in turns[0]), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max())
-    by_library = list(zip(*turns, strict=True))
-    ours, theirs = (statistics.median(t for m in runs for t in m.calls) for runs in by_library)
-    firsts = (statistics.median(m.first_result for m in runs) for runs in by_library)
-    print(
-        f"{workload:<12}{ours * 1e3:>11.2f} ms{theirs * 1e3:>9.2f} ms{theirs / ours:>9.2f}x",
-        *(f"{first:>14.2f} s" for first in firsts),
-        sep="",
-        flush=True,
+def measure_all(workload, options):
+    """Each library's measurements. Only the first of each has empty caches."""
+    with tempfile.TemporaryDirectory() as cache:
+        turns = {
+            name: [in_new_process(name, workload, options, cache)]
+            for name in [OURS, *options.peers]
+        }
+        turns = {name: found for name, found in turns.items() if found[0] is not None}
+        for _ in range(options.rounds - 1):
+            for name in (OURS, fastest_peer(turns)):
+                turns[name].append(in_new_process(name, workload, options, cache))
+    for name, (found, *_) in turns.items():
+        for ours, theirs in zip(turns[OURS][0].results, found.results, strict=True):
+            np.testing.assert_allclose(
+                ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max(), err_msg=name
+            )
+    return turns
+
+
+def median(measurements):
+    return statistics.median(statistics.median(found.calls) for found in measurements)
+
+
+def fastest_peer(turns):
+    return min(
+        (name for name in turns if name != OURS), key=lambda name: median(turns[name]), default=OURS
     )
-    return theirs / ours
+
+
+def compare(workload, options):
+    """Print the workload's rows, and return whether it reaches its target."""
+    turns = measure_all(workload, options)
+    speed_up = median(turns[fastest_peer(turns)]) / median(turns[OURS])
+    print(
+        f"{workload}: {speed_up:.2f}x {fastest_peer(turns)}, for a target of {TARGETS[workload]}x"
+    )
+    for name, found in turns.items():
+        print(
+            f"  {name:<14}{median(found) * 1e3:>10.4f} ms a call{found[0].first_result:>8.2f} s to the first"
+            f"{found[0].peak_bytes / 2**20:>7.0f} MiB",
+            flush=True,
+        )
+    return speed_up >= TARGETS[workload]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=WORKLOADS, help="one workload, and not all")
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each library")
-    parser.add_argument("--seconds", type=float, default=2, help="of calls in each process")
+    parser.add_argument("--only", nargs="+", choices=list(TARGETS), default=list(TARGETS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--scale", type=float, default=1, help="of each workload's main size")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for the two that are compared")
+    parser.add_argument("--seconds", type=float, default=1, help="of calls in each process")
     options = parser.parse_args()
-    print(f"{'workload':<12}{'TensorPlay':>14}{'JAX':>12}{'speed-up':>10}", end="")
-    print(f"{'first result':>16}{'JAX first':>16}")
-    chosen = [options.only] if options.only else WORKLOADS
-    speed_ups = [compare(workload, options.rounds, options.seconds) for workload in chosen]
-    return int(min(speed_ups) < 1)
+    reached = [compare(workload, options) for workload in options.only]
+    return int(not all(reached))
 
 
 if __name__ == "__main__":

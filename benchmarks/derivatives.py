@@ -9,6 +9,7 @@ import sys
 import time
 from functools import partial
 
+import formulas
 import numpy as np
 import workloads
 
@@ -29,15 +30,12 @@ def medians(functions, seconds=3):
 
 
 def hessian_vector_product():
-    layers, images, labels = workloads.mlp()
+    parameters, images, labels = workloads.mlp(np.random.default_rng(0), scale=1)
     with tp.Graph() as graph:
         x, y = tp.placeholder("float32", images.shape), tp.placeholder("int32", labels.shape)
-        hidden = x
-        for weight, bias in layers:
-            logits = hidden @ tp.Variable(weight) + tp.Variable(bias)
-            hidden = tp.tanh(logits)
-        loss, variables = tp.nn.cross_entropy(logits, y), graph.variables
-        directions = [tp.Variable(np.flip(array)) for layer in layers for array in layer]
+        variables = list(map(tp.Variable, parameters))
+        loss = tp.nn.cross_entropy(formulas.network(tp.tanh, variables, x), y)
+        directions = [tp.Variable(np.flip(array)) for array in parameters]
         fetches = [tp.gradients(loss, variables), tp.hvp(loss, variables, directions)]
     session = tp.Session(graph)
     plain, product = medians([partial(session.compile(f, [x, y]), images, labels) for f in fetches])
