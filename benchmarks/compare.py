@@ -120,8 +120,8 @@ def compare(workload, options):
     )
     for name, found in turns.items():
         print(
-            f"  {name:<14}{median(found) * 1e3:>10.4f} ms a call{found[0].first_result:>8.2f} s to the first"
-            f"{found[0].peak_bytes / 2**20:>7.0f} MiB",
+            f"  {name:<14}{median(found) * 1e3:>10.4f} ms a call"
+            f"{found[0].first_result:>8.2f} s to the first{found[0].peak_bytes / 2**20:>7.0f} MiB",
             flush=True,
         )
     return speed_up >= TARGETS[workload]

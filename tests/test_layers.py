@@ -1,5 +1,6 @@
 """`tp.nn`, against plain NumPy and finite differences. test_oracle_layers.py adds PyTorch."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -307,8 +308,60 @@ def test_initial_values(graph):
         (lambda: nn.MultiheadAttention(10, 3), "do not divide"),
         (lambda: nn.Sequential(nn.ReLU), "module or a function"),
         (lambda: nn.LSTM(5, 2)(X, np.zeros((2, 2))), "a state must be"),
+        (lambda: nn.LSTMCell(5, 2)(X[0], np.zeros((2, 2))), "a pair"),
+        (lambda: nn.GRU(5, 2)(X, lengths=[1]), "lengths must have shape"),
+        (lambda: nn.GRU(5, 2)(X, lengths=[1.5] * len(X)), "integers"),
+        (lambda: run(nn.GRU(5, 2)(X, lengths=[99] * len(X))[0]), "a length must lie"),
+        (lambda: nn.LayerNorm(1)(X), "must have shape"),
+        (lambda: nn.RMSNorm(5)(X[..., :1]), "must have shape"),
+        (lambda: nn.BatchNorm(5).eval()(X[..., :1]), "must have shape"),
+        (lambda: nn.MultiheadAttention(5, 1)(X, mask=np.ones((1, 1, 1), bool)), "the heads"),
+        (lambda: copy.deepcopy(nn.Linear(1, 1)), "cannot be copied"),
     ],
 )
 def test_bad_arguments(call, message):
     with pytest.raises(tp.TensorPlayError, match=message):
         call()
+
+
+def test_binary_losses_at_certainty(device):
+    target = np.array([0.0, 1, 1, 0])
+    p, logits = tp.constant([0.0, 1, 0, 1]), tp.constant([-np.inf, np.inf, -np.inf, np.inf])
+    losses = [
+        nn.binary_cross_entropy(p, target, reduction="none"),
+        nn.binary_cross_entropy_with_logits(logits, target, reduction="none"),
+    ]
+    found = tp.Session(device=device).run([*losses, *tp.gradients(losses, [p, logits])])
+    expected = [[0, 0, 100, 100], [0, 0, np.inf, np.inf], [1, -1, 0, 0], [0, 0, -1, 1]]
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_forward_that_asks_is_told_the_mode():
+    class Telling(nn.Module):
+        def forward(self, x, training=None):
+            return training
+
+    inner = Telling()
+    outer = nn.Sequential(inner)
+    assert [outer(0), outer(0, training=False), inner(0, "given")] == [True, False, "given"]
+    assert [outer.eval()(0), outer(0, training=True)] == [False, True]
+
+
+def test_parts_that_come_later_are_named_by_path():
+    class Late(nn.Module):
+        def forward(self, x):
+            self.made = nn.Linear(5, 2, bias=False)
+            return self.made(x)
+
+    model = Late()
+    model.added = nn.Linear(5, 1, bias=False)
+    model.added(X)
+    model(X)
+    assert [v.name for v in model.parameters()] == ["added.weight", "made.weight"]
+
+
+def test_a_slice_of_a_sequence_is_a_sequence():
+    model = nn.Sequential(nn.Linear(5, 4), nn.relu, nn.Linear(4, 3))
+    model[1] = nn.tanh
+    assert_same(run(model[2:](model[:2](X))), run(model[2](nn.tanh(model[0](X)))))
+    assert [v.name for v in model.parameters()[::2]] == ["0.weight", "2.weight"]

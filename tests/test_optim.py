@@ -51,6 +51,7 @@ def test_optimisers_keep_their_state_apart(graph):
     [
         lambda v: tp.optim.SGD(-1),
         lambda v: tp.optim.SGD("fast"),
+        lambda v: tp.optim.Adam(lr=1),
         lambda v: tp.optim.Adam(betas=(0.9, 1)),
         lambda v: tp.optim.SGD(1).minimize(v),
         lambda v: tp.optim.SGD(1).minimize(tp.constant(1.0)),
@@ -124,3 +125,18 @@ def test_sgd_writes_only_the_rows_that_were_looked_up(compiled_device):
         assert session.peak_bytes < 1.01 * start.nbytes
         np.subtract.at(start, rows, start[rows] / 2)
         assert_same(session.run(table), start)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected"),
+    [
+        (lambda: tp.optim.SGD(1, accumulate=2), -2),
+        (lambda: tp.optim.SGD(lambda updates: updates + 1.0), -(1 + 2 + 3 + 4)),
+    ],
+)
+def test_steps_on_different_variables_count_apart(optimizer, expected):
+    variables, shared = [tp.Variable(0.0), tp.Variable(0.0)], optimizer()
+    steps, session = [shared.minimize(v * 1) for v in variables], tp.Session()
+    for step in steps * 4:
+        session.run(step)
+    assert session.run(variables) == [expected] * 2

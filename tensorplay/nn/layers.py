@@ -14,6 +14,7 @@ from tensorplay.nn.functional.general import checked_probability
 from tensorplay.nn.functional.spatial import per_axis
 from tensorplay.nn.module import Module
 from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor
 
 __all__ = [
     "BatchNorm",
@@ -211,8 +212,15 @@ class MultiheadAttention(Module):
     ) -> Tensor:
         """The key is by default the query, and the value the key.
 
-        `mask` is as for `scaled_dot_product_attention`, over (..., heads, queries, keys).
+        `mask` is as for `scaled_dot_product_attention`, of shape (queries, keys) or with all the
+        axes of (..., heads, queries, keys), any of which may be 1.
         """
+        query = as_input(query)
+        if mask is not None and 2 < as_tensor(mask).ndim <= query.ndim:
+            raise ShapeError(
+                "the mask's third axis from the end would be taken for the heads; give it one of "
+                "their own, as in mask[:, None]"
+            )
         key = query if key is None else key
         parts = (self.query(query), self.key(key), self.value(key if value is None else value))
         result = functional.scaled_dot_product_attention(

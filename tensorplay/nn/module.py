@@ -1,9 +1,10 @@
 """`tp.nn.Module`, and the modules that only hold others."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes
@@ -47,19 +48,38 @@ class Module(metaclass=_NamesVariables):
 
     def __call__(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
         """`forward`. `training`, a bool or a bool tensor, is every module's mode in this call."""
-        home = nullcontext() if _is_inside.get() else self._settled()
+        is_outermost = not _is_inside.get()
+        home = self._home() if is_outermost else nullcontext()
         mode = _mode.get() if training is None else as_mode(training)
-        if training is not None and _takes_training(self.forward):
-            kwargs["training"] = mode
+        if _takes_training(self.forward, len(args)):
+            kwargs["training"] = self._training if mode is None else mode
         scope = name_scope(self._label) if self._label else nullcontext()
         with home, scope, setting(_is_inside, True), setting(_mode, mode):
-            return builds_nodes(self.forward)(*args, **kwargs)
+            result = builds_nodes(self.forward)(*args, **kwargs)
+        if is_outermost:  # `forward` may have made more parts.
+            self._settle_names()
+        return result
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if not (_is_inside.get() or self._label) and any(_held(name, value)):
+            self._name_parts()
+
+    def __reduce_ex__(self, _: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "a module's variables belong to a graph, so it cannot be copied or pickled; make "
+            "another, and carry values over with session.save and session.restore"
+        )
 
     @property
     def training(self) -> bool | Tensor:
         """The mode in which it builds now."""
         mode = _mode.get()
         return self._training if mode is None else mode
+
+    @training.setter
+    def training(self, mode: Any) -> None:
+        self._training = as_mode(mode)
 
     def train(self, mode: Any = True) -> Self:
         """Set the mode of the nodes that it and its parts build from now on. It may be a tensor."""
@@ -128,21 +148,25 @@ class Module(metaclass=_NamesVariables):
             else:
                 part._name_by(path.replace(":", "_"))
 
-    def _settled(self) -> Any:
-        """Settle the variables' names, and give the graph to build in if none is chosen."""
+    def _settle_names(self) -> None:
         if not self._label:
             self._name_parts()
-        variables = self.variables()
-        for variable in variables:
+        for variable in self.variables():
             variable._settle_name()
+
+    def _home(self) -> Any:
+        """Settle the variables' names, and give the graph to build in if none is chosen."""
+        self._settle_names()
+        variables = self.variables()
         return variables[0].graph if variables and not current_scope.get().graph else nullcontext()
 
 
-def _takes_training(forward: Callable[..., Any]) -> bool:
-    code = getattr(forward, "__code__", None)
-    return (
-        code is not None
-        and "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+def _takes_training(forward: Callable[..., Any], given: int) -> bool:
+    """Whether it has a parameter `training` that `given` positional arguments leave open."""
+    parameters = list(inspect.signature(forward).parameters.values())
+    return any(
+        each.name == "training" and (position >= given or each.kind is each.KEYWORD_ONLY)
+        for position, each in enumerate(parameters)
     )
 
 
@@ -174,6 +198,9 @@ class ModuleList(Module):
     def __getitem__(self, position: Any) -> Any:
         return self._items[position]
 
+    def __setitem__(self, position: int, module: Any) -> None:
+        self._items[position] = module
+
     def _children(self) -> Iterator[tuple[str, Any]]:
         for name, value in vars(self).items():
             yield from _held("" if name == "_items" else name, value)
@@ -187,6 +214,14 @@ class Sequential(ModuleList):
             if not callable(layer) or isinstance(layer, type):
                 raise ArgumentTypeError(f"each layer must be a module or a function, not {layer!r}")
         super().__init__(layers)
+
+    def __getitem__(self, position: Any) -> Any:
+        if not isinstance(position, slice):
+            return self._items[position]
+        with setting(_is_inside, True):  # The layers keep the names that they have here.
+            part = Sequential(*self._items[position])
+        part._label = self._label or "part"
+        return part
 
     def forward(self, x: Any) -> Any:
         for layer in self:

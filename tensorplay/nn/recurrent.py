@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from tensorplay import arrays
-from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten, mapped, unflatten
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn.functional import linear
@@ -11,6 +11,7 @@ from tensorplay.nn.functional.spatial import per_axis
 from tensorplay.nn.layers import as_input, weight_of
 from tensorplay.nn.module import Module
 from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor
 
 __all__ = ["GRU", "LSTM", "GRUCell", "LSTMCell"]
 
@@ -64,7 +65,7 @@ class LSTMCell(_Cell):
         return (super()._zeros(driven),) * 2
 
     def _next(self, driven: Tensor, state: Any) -> tuple[Tensor, Tensor]:
-        hidden, cell = state
+        hidden, cell = _pair(state)
         gates = driven + linear(hidden, self.weight_hh, self.bias_hh)
         entering, staying, candidate, leaving = arrays.split(gates, 4, axis=-1)
         cell = ops.sigmoid(staying) * cell + ops.sigmoid(entering) * ops.tanh(candidate)
@@ -102,11 +103,7 @@ class _Recurrent(Module):
         if x.ndim != 3:
             raise ShapeError(f"expected (batch, time, features), not shape {x.shape}")
         x, lasts = x.swapaxes(0, 1), []
-        is_real = (
-            None
-            if lengths is None
-            else (arrays.arange(ops.size_of(x, 0))[:, None] < lengths)[..., None]
-        )
+        is_real = None if lengths is None else _within(as_tensor(lengths), x)
         for first in range(0, len(self.cells), self.directions):
             outputs = []
             for number in range(first, first + self.directions):
@@ -129,6 +126,24 @@ class LSTM(_Recurrent):
     """An LSTM. Its state is (h, c)."""
 
     _cell = LSTMCell
+
+
+def _pair(state: Any) -> Any:
+    if not (isinstance(state, tuple | list) and len(state) == 2):
+        raise ArgumentTypeError(f"an LSTM's state is a pair (h, c), not {state!r}")
+    return state
+
+
+def _within(lengths: Tensor, x: Tensor) -> Tensor:
+    """Which of x's (time, batch) places count, with an axis for the features."""
+    if lengths.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"lengths must be integers, not {lengths.dtype}")
+    times, rows, _ = ops.shape_of(x)
+    lengths = ops.ensure_shape(lengths, shape=(rows,), what="lengths")
+    fits = (lengths >= 0) & (lengths <= times)
+    message = "a length must lie between 0 and the number of times"
+    lengths = ops.require(lengths, fits, error="value", message=message)
+    return (arrays.arange(times)[:, None] < lengths)[..., None]
 
 
 def _row(state: Any, number: int, count: int) -> Any:

@@ -12,6 +12,7 @@ from tensorplay.arrays.variables import Variable, grouped, trainable_behind, var
 from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
+from tensorplay.graph.graph import Graph
 from tensorplay.graph.scope import changed_scope, name_scope
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
@@ -121,7 +122,12 @@ class Optimizer(Trainer):
         Variables change once in this many runs, by the mean of those runs' gradients.
     """
 
-    def __init__(self, learning_rate: Any, *, clip_norm: Any = None, accumulate: int = 1) -> None:
+    def __init__(
+        self, learning_rate: Any, *, clip_norm: Any = None, accumulate: int = 1, **unknown: Any
+    ) -> None:
+        if unknown:
+            hint = "; the rate is learning_rate" if "lr" in unknown else ""
+            raise ArgumentTypeError(f"{type(self).__name__} has no option {min(unknown)!r}{hint}")
         is_schedule = callable(learning_rate)
         self.learning_rate = (
             learning_rate if is_schedule else checked_rate(learning_rate, "the learning rate")
@@ -154,7 +160,7 @@ class Optimizer(Trainer):
         changes: Changes = {}
         rate = self.learning_rate
         if callable(rate):
-            count = self._counter(next(iter(grads)), "updates")
+            count = self._counter(grads, "updates")
             rate, changes[count] = checked_rate(rate(count), "a schedule's result"), count + 1
         if self.clip_norm is not None:
             grads = dict(
@@ -167,28 +173,31 @@ class Optimizer(Trainer):
         return changes
 
     def _accumulated(self, grads: dict[Variable, Tensor]) -> Changes:
-        runs = self._counter(next(iter(grads)), "runs")
+        runs = self._counter(grads, "runs")
         is_due = runs + 1 >= self.accumulate
-        totals = {v: self._slot(v, "total") + grad for v, grad in grads.items()}
+        held = {v: self._slot(v, "total", group=frozenset(grads)) for v in grads}
+        totals = {v: held[v] + grad for v, grad in grads.items()}
         updated = self._updated({v: total / self.accumulate for v, total in totals.items()})
         return {
             **{variable: ops.where(is_due, new, variable) for variable, new in updated.items()},
-            **{self._slot(v, "total"): ops.where(is_due, 0, total) for v, total in totals.items()},
+            **{held[v]: ops.where(is_due, 0, total) for v, total in totals.items()},
             runs: ops.where(is_due, 0, runs + 1),
         }
 
-    def _slot(self, variable: Variable, role: str, like: Any = None) -> Variable:
+    def _slot(self, variable: Variable, role: str, like: Any = None, group: Any = None) -> Variable:
         """State that starts as zeros, by default like the variable, and is named after it."""
         like = variable.node.attrs["value"] if like is None else like
-        return self._state(variable, f"{variable.name}/{type(self).__name__.lower()}/{role}", like)
+        name = f"{variable.name}/{type(self).__name__.lower()}/{role}"
+        return self._state(variable.graph, (variable, group), name, like)
 
-    def _counter(self, beside: Variable, role: str) -> Variable:
-        return self._state(beside.graph, f"{type(self).__name__.lower()}/{role}", np.int64(0))
+    def _counter(self, group: Changes, role: str) -> Variable:
+        """A count that steps share only if they update the same variables."""
+        name = f"{type(self).__name__.lower()}/{role}"
+        return self._state(next(iter(group)).graph, frozenset(group), name, np.int64(0))
 
-    def _state(self, owner: Any, name: str, like: Any) -> Variable:
+    def _state(self, graph: Graph, owner: Any, name: str, like: Any) -> Variable:
         key = (owner, name.rpartition("/")[2])
         if key not in self._slots:
-            graph = getattr(owner, "graph", owner)
             names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
             with changed_scope(prefix=""):
                 free = next(each for each in names if each not in graph)

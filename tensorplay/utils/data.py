@@ -47,8 +47,12 @@ class DataLoader:
         shard: tuple[int, int] = (0, 1),
     ) -> None:
         self.epoch = 0
-        self._is_batched = isinstance(getattr(source, "batch_size", None), int)
-        own = source.batch_size if self._is_batched else 1
+        sampler = getattr(source, "batch_sampler", None)
+        own = getattr(source, "batch_size", None) or getattr(sampler, "batch_size", None)
+        self._is_batched = isinstance(own, int) or sampler is not None
+        own = own if isinstance(own, int) else 1
+        if not (isinstance(shard, tuple | list) and len(shard) == 2):
+            raise ArgumentTypeError(f"shard must be (rank, size), not {shard!r}")
         self._rows = _at_least(own if batch_size is None else batch_size, 1, "batch_size")
         self._buffer_size = _at_least(buffer_size, 1, "buffer_size")
         self._rank, self._ranks = (
@@ -63,10 +67,9 @@ class DataLoader:
             None if seed is None else _at_least(seed, 0, "seed")
         ).entropy
         self._shuffle, self._drop_last = shuffle, drop_last
-        self._source, self._columns = source, _columns_of(source)
-        self._is_indexed = (
-            hasattr(source, "__getitem__") and isinstance(source, Sized) and not self._is_batched
-        )
+        self._source = _as_columns(source) if _is_table(source) else source
+        self._columns = _equal_rows(flatten(self._source)[0]) if _is_table(source) else []
+        self._is_indexed = not (self._is_batched or self._columns) and _can_be_indexed(source)
         if not (self._columns or self._is_indexed or isinstance(source, Iterable)):
             raise ArgumentTypeError(f"expected arrays, a dataset or an iterable, not {source!r}")
 
@@ -117,13 +120,11 @@ class DataLoader:
 
     def _examples(self) -> Iterator[Any]:
         for item in self._source:
-            if self._is_batched:
-                leaves, structure = flatten(item)
-                yield from (
-                    unflatten(structure, row) for row in zip(*_equal_rows(leaves), strict=True)
-                )
-            else:
-                yield item
+            leaves, structure = flatten(item)
+            # Copies, since a source may fill the same array again for its next item.
+            copies = [as_array(leaf).copy() for leaf in leaves]
+            rows = zip(*_equal_rows(copies), strict=True) if self._is_batched else [copies]
+            yield from (unflatten(structure, row) for row in rows)
 
 
 def _at_least(value: Any, lowest: int, what: str) -> int:
@@ -132,10 +133,29 @@ def _at_least(value: Any, lowest: int, what: str) -> int:
     return int(value)
 
 
-def _columns_of(source: Any) -> list[Array]:
-    """The arrays of a source that is made of them. A list is one of examples."""
-    is_table = isinstance(source, tuple | dict) or is_array(source) or hasattr(source, "__dlpack__")
-    return _equal_rows(flatten(source)[0]) if is_table else []
+def _can_be_indexed(source: Any) -> bool:
+    """PyTorch's iterable datasets inherit a `__getitem__` that only raises."""
+    if not (hasattr(source, "__getitem__") and isinstance(source, Sized)):
+        return False
+    try:
+        if hasattr(source, "__iter__") and len(source):
+            source.__getitem__(0)
+    except NotImplementedError:
+        return False
+    return True
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, tuple | dict) or is_array(source) or hasattr(source, "__dlpack__")
+
+
+def _as_columns(table: Any) -> Any:
+    """A table with arrays for its leaves. In a table, a list is a column."""
+    if isinstance(table, dict):
+        return {name: _as_columns(column) for name, column in table.items()}
+    if isinstance(table, tuple):
+        return getattr(table, "_make", tuple)(map(_as_columns, table))
+    return as_array(table)
 
 
 def _equal_rows(leaves: list[Any]) -> list[Array]:

@@ -85,7 +85,7 @@ def binary_cross_entropy(probabilities: Any, target: Any, *, reduction: str = "m
     p = ops.require(
         p, ~((p < 0) | (p > 1)), error="value", message="a probability must lie in [0, 1]"
     )
-    of_true, of_false = (ops.maximum(logarithm, -100) for logarithm in (ops.log(p), ops.log1p(-p)))
+    of_true, of_false = (ops.where(log < -100, -100, log) for log in (ops.log(p), ops.log1p(-p)))
     return _reduced(-(target * of_true + (1 - target) * of_false), reduction)
 
 
@@ -95,9 +95,8 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy(sigmoid(logits), target)`, without overflow."""
     x, target = _alike(logits, target)
-    return _reduced(
-        pos_weight * target * ops.softplus(-x) + (1 - target) * ops.softplus(x), reduction
-    )
+    of_true, of_false = _weighted(pos_weight * target, -x), _weighted(1 - target, x)
+    return _reduced(of_true + of_false, reduction)
 
 
 @builds_nodes
@@ -106,6 +105,12 @@ def kl_div(log_probabilities: Any, target: Any, *, reduction: str = "mean") -> T
     x, target = _alike(log_probabilities, target)
     terms = ops.where(target == 0, 0, target * (ops.log(target) - x))
     return _reduced(arrays.sum(terms, axis=-1), reduction)
+
+
+def _weighted(weight: Tensor, x: Tensor) -> Tensor:
+    """`weight * softplus(x)`, which is 0 without weight, even where x is infinite."""
+    loss = ops.softplus(x)
+    return ops.where((weight == 0) & (loss == float("inf")), 0, weight * loss)
 
 
 def _alike(x: Any, target: Any) -> tuple[Tensor, Tensor]:

@@ -50,6 +50,7 @@ def batch_norm(
     x, training = as_tensor(x), True if running_mean is None else as_mode(training)
     if x.ndim < 2:
         raise ShapeError(f"expected a batch with features last, not shape {x.shape}")
+    x = _with_features(x, running_mean if weight is None else weight)
     if training is False:
         return _affine((x - running_mean) / ops.sqrt(as_tensor(running_var) + eps), weight, bias)
     axes = tuple(range(x.ndim - 1))
@@ -86,8 +87,18 @@ def _features(x: Any, model: Any) -> tuple[Tensor, Tensor]:
     x, count = as_tensor(x), 1 if model is None else max(as_tensor(model).ndim, 1)
     if x.ndim < count:
         raise ShapeError(f"shape {x.shape} lacks the {count} axes to normalise")
+    x = _with_features(x, model)
     sizes = ops.shape_of(x)
     return x, x if count == 1 else x.reshape(*sizes[:-count], ops.product(sizes[-count:]))
+
+
+def _with_features(x: Tensor, model: Any) -> Tensor:
+    """x, whose last axes must be the model's. One of size 1 would be broadcast in silence."""
+    features = () if model is None else ops.shape_of(as_tensor(model))
+    shape = (*ops.shape_of(x)[: x.ndim - len(features)], *features)
+    if x.shape[x.ndim - len(features) :] == features:
+        return x
+    return ops.ensure_shape(x, shape=shape, what="the input of a normalisation")
 
 
 def _affine(y: Tensor, weight: Any, bias: Any) -> Tensor:
