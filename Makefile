@@ -26,6 +26,7 @@ lint: $(VENV)/ready
 benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/derivatives.py
+	-$(BIN)/python benchmarks/costs.py
 	.venv-peers/bin/python benchmarks/compare.py
 
 docs: $(VENV)/ready

@@ -1,6 +1,8 @@
 """Values nested in lists, tuples and dicts."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from tensorplay.graph.errors import ArgumentError
@@ -20,6 +22,16 @@ def flatten(nested: Any) -> tuple[list[Any], Structure]:
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The inverse of `flatten`."""
     return _unflatten(structure, iter(leaves))
+
+
+def rebuilder(structure: Any) -> Callable[[list[Any]], Any]:
+    """`unflatten` for one structure, to be called often. A flat one needs no Python code."""
+    if structure is ...:
+        return itemgetter(0)
+    is_flat = structure is not None and all(child is ... for child in structure[2])
+    if is_flat and structure[0] in (list, tuple):
+        return list if structure[0] is list else tuple
+    return partial(unflatten, structure)
 
 
 def leaves_like(structure: Any, nested: Any) -> list[Any] | None:

@@ -29,7 +29,7 @@ from tensorplay.graph.errors import (
 )
 from tensorplay.graph.graph import Graph, ScratchGraph, default_graph, require_visible
 from tensorplay.graph.modes import anomalies_detected
-from tensorplay.graph.nesting import flatten, unflatten
+from tensorplay.graph.nesting import flatten, rebuilder, unflatten
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.shapes import as_integer, is_known
@@ -123,12 +123,13 @@ class Session:
         """`run` as a function of one positional array for each of `feeds`."""
         leaves, structure = flatten(fetches)
         request = self._request(leaves, flatten(feeds)[0])
+        rebuild = rebuilder(structure)
 
         def compiled(*values: Any) -> Any:
             if len(values) != len(request.feeds):
                 names = [feed.name for feed in request.feeds]
                 raise ArgumentTypeError(f"expected an array for each of {names}, not {len(values)}")
-            return unflatten(structure, self._execute(request, values))
+            return rebuild(self._execute(request, values))
 
         return compiled
 

@@ -6,6 +6,9 @@ from support import COMPILED_DEVICES, DEVICES
 
 import tensorplay as tp
 
+# Tests compile what they run, and leave nothing in the user's cache.
+os.environ["TENSORPLAY_CACHE"] = ""
+
 
 def available(name):
     if name == "opencl" and "opencl:0" not in tp.devices():

@@ -130,7 +130,8 @@ def test_values_and_two_derivatives(name, compiled_device):
 
 
 @pytest.mark.parametrize(
-    ("channels", "features", "side"), [(16, 32, 9), (1, 16, 12), (3, 5, 19), (32, 8, 5)]
+    ("channels", "features", "side"),
+    [(16, 32, 9), (1, 16, 12), (3, 5, 19), (32, 8, 5), (20, 7, 13), (5, 3, 6)],
 )
 def test_convolutions_large_enough_for_tiles(channels, features, side, compiled_device):
     feeds = Feeds(unknown_sizes=channels == 3)

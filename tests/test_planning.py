@@ -143,6 +143,8 @@ def test_buffers_that_are_alive_together_never_overlap():
         (150, 257, 70, "float64"),
         (5, 40, 3, "float32"),
         (144, 256, 128, "float32"),
+        (33, 2500, 17, "float32"),
+        (150, 1031, 9, "float64"),
     ],
 )
 def test_matrix_products_across_blocks(rows, depth, columns, dtype, unknown_sizes, compiled_device):
@@ -156,3 +158,16 @@ def test_matrix_products_across_blocks(rows, depth, columns, dtype, unknown_size
     plain, fused = run([products[0], tp.nn.relu(products[1] + feeds(bias))], feeds, compiled_device)
     assert_same(plain, a @ b, ulps=16)
     assert_same(fused, np.maximum(a @ b + bias, 0), ulps=16)
+
+
+def test_cheap_broadcasts_are_computed_again_and_not_stored(compiled_device):
+    rng, feeds = np.random.default_rng(0), Feeds(unknown_sizes=False)
+    points, centres = rng.normal(size=(501, 1, 13)), rng.normal(size=(37, 13))
+    c = feeds(centres)
+    distances = tp.sum((feeds(points) - c) ** 2, axis=2)
+    fetches = [distances, *tp.gradients(tp.sin(distances), c)]
+    session, differences = tp.Session(device=compiled_device), points - centres
+    found, expected = session.run(fetches, feeds), (differences**2).sum(2)
+    assert_same(found[0], expected)
+    assert_same(found[1], -2 * np.einsum("nk,nkd->kd", np.cos(expected), differences))
+    assert session.peak_bytes < differences.nbytes / 2

@@ -9,6 +9,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ from tensorplay.graph.tensor import Tensor
 
 _MAX_RUNNERS = 128
 _RESIDENT = (Role.VARIABLE, Role.CONSTANT)
+_shape_of = attrgetter("shape")
 
 
 class _Compiled(NamedTuple):
@@ -71,8 +73,9 @@ class CompiledBackend:
         return True
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
-        shapes = [feed.shape for feed in feeds]
-        key = (program, *shapes, *[feeds[position].tobytes() for position in program.size_feeds])
+        key = (program, *map(_shape_of, feeds))
+        for position in program.size_feeds:
+            key += (feeds[position].tobytes(),)
         linked = self._linked.get(key)
         if linked is None:
             linked = self._link(self._layout(program, feeds))

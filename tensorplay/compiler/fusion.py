@@ -28,6 +28,9 @@ _MAX_READS = 20
 # The most operations that are repeated in every reader to avoid storing a value.
 _MAX_REPEATED = 8
 _MAX_VIEWS = 24
+# The same for a value that reads stored ones, and the fewest elements at which that pays.
+_MAX_SPREAD = 4
+_SMALLEST_SPREAD = 2**15
 
 _ALWAYS_STORED = (
     REDUCTIONS
@@ -137,10 +140,11 @@ def evaluation_space(value: Value) -> Space:
 
 
 def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
-    """Views, and cheap functions of no stored value: every reader computes them for itself."""
+    """Views, and cheap functions of small values or none: every reader computes them itself."""
     windowed = _read_through_windows(values)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
+    spread: set[Value] = set()
     for value in values:
         is_generated = all(operand in generated for operand in value.inputs) and (
             value.op in GENERATED or value.op in VIEWS or value.op in _CHEAP
@@ -153,7 +157,23 @@ def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
             cost[value] = total
             if is_generated:
                 generated.add(value)
+        if total <= _MAX_SPREAD and value not in kept and _is_spread(value, spread, generated):
+            cost[value] = total
+            spread.add(value)
     return set(cost)
+
+
+def _is_spread(value: Value, spread: set[Value], generated: set[Value]) -> bool:
+    """Whether it is a large and cheap function of much smaller values, which broadcast."""
+    count = nominal_count(value.shape)
+    return (
+        (value.op in _CHEAP or value.op == "broadcast_to")
+        and count >= _SMALLEST_SPREAD
+        and all(
+            x in spread or x in generated or 4 * nominal_count(x.shape) <= count
+            for x in value.inputs
+        )
+    )
 
 
 def _read_through_windows(values: Sequence[Value]) -> set[Value]:

@@ -1,7 +1,7 @@
 """Batches of NumPy arrays, ready to feed."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -135,11 +135,11 @@ def _at_least(value: Any, lowest: int, what: str) -> int:
 
 def _can_be_indexed(source: Any) -> bool:
     """PyTorch's iterable datasets inherit a `__getitem__` that only raises."""
-    if not (hasattr(source, "__getitem__") and isinstance(source, Sized)):
+    if not (hasattr(source, "__getitem__") and hasattr(source, "__len__")):
         return False
     try:
         if hasattr(source, "__iter__") and len(source):
-            source.__getitem__(0)
+            source[0]
     except NotImplementedError:
         return False
     return True

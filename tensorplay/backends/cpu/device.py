@@ -1,5 +1,6 @@
 """The CPU as a `Device`."""
 
+import ctypes
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -89,6 +90,8 @@ class _Runner:
         self._commands = commands.Commands(
             layout, self._code, address_of, pool_address(threads), threads, record is not None
         )
+        # Single words are read and written faster this way than through NumPy.
+        self._words = self._commands.table.data
         feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
         self._copied_feeds = [
             (buffer.key, self._array(buffer, program.feeds[buffer.key], {}))
@@ -101,18 +104,26 @@ class _Runner:
             (buffer, fetch, None if buffer in layout.borrowed else self._array(buffer, fetch, {}))
             for buffer, fetch in zip(schedule.results, program.fetches, strict=True)
         ]
+        self._views = [view for _, _, view in self._results if view is not None]
         # The borrowed buffers that are made anew in each run, and the one fetch that gets each.
         self._new_results = {
             buffer: position
             for position, (buffer, _, view) in enumerate(self._results)
             if view is None and buffer.role is Role.TEMPORARY
         }
+        self._new_arrays = [
+            (buffer, layout.sizes.shape(program.fetches[position]), program.fetches[position].dtype)
+            for buffer, position in self._new_results.items()
+        ]
+        self._slots = {b: list(map(int, self._commands.slots[b])) for b in layout.borrowed}
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
         for position, view in self._copied_feeds:
             view[...] = feeds[position]
         borrowed = self._borrow(feeds) if self._layout.borrowed else {}
         self._execute(borrowed)
+        if len(self._views) == len(self._results):
+            return list(map(np.ndarray.copy, self._views))
         return [
             self._hand_over(position, borrowed) if view is None else view.copy()
             for position, (_, _, view) in enumerate(self._results)
@@ -120,19 +131,17 @@ class _Runner:
 
     def _borrow(self, feeds: Sequence[Array]) -> dict[Buffer, Array]:
         """The arrays that kernels use in place in this run, with their addresses in the table."""
-        arrays = {
-            b: np.require(feeds[b.key], requirements=["C", "A"]) for b in self._borrowed_feeds
-        }
-        for buffer, position in self._new_results.items():
-            fetch = self._layout.program.fetches[position]
-            arrays[buffer] = _empty(self._layout.sizes.shape(fetch), fetch.dtype)
+        arrays = {buffer: _plain(feeds[buffer.key]) for buffer in self._borrowed_feeds}
+        for buffer, shape, dtype in self._new_arrays:
+            arrays[buffer] = _empty(shape, dtype)
         for buffer, array in arrays.items():
-            self._commands.table[self._commands.slots[buffer]] = array.ctypes.data
+            address = _address(array)
+            for slot in self._slots[buffer]:
+                self._words[slot] = address
         return arrays
 
     def _execute(self, borrowed: Mapping[Buffer, Array]) -> None:
-        script = self._commands
-        table = script.table
+        script, table = self._commands, self._words
         table[0], table[commands.FAILURE_RECORD.start] = commands.FIRST_COMMAND, 0
         while (stop := self._run(script.address, commands.INTERRUPT_COST)) != script.finish:
             if table[commands.FAILURE_RECORD.start]:
@@ -169,6 +178,18 @@ class _Runner:
         if buffer in borrowed:
             return borrowed[buffer].reshape(-1).view(tensor.dtype).reshape(shape)
         return _view(self._regions[buffer], shape, tensor.dtype)
+
+
+def _plain(array: Array) -> Array:
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def _address(array: Array) -> int:
+    # The first way is several times as quick, but takes only what can be written to.
+    if array.flags.writeable:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return int(array.ctypes.data)
 
 
 def _view(region: Region, shape: tuple[int, ...], dtype: DType) -> Array:

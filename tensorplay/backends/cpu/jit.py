@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from tensorplay.backends.disk_cache import cached
 from tensorplay.compiler.kernels.target import Target
+
+# Raise it when the same source is to give other code, as with other options for the compiler.
+_VERSION = "1"
 
 _lock = threading.RLock()
 _library_numbers = itertools.count()
@@ -27,22 +32,32 @@ class _Engine(NamedTuple):
 
 
 def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
-    """The named functions of a module.
-
-    No optimiser runs: the schedules have made every choice already, and it adds only time.
-    """
+    """The named functions of a module."""
     with _lock:
         engine = _engine()
-        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            module.triple = engine.machine.triple
-            module.data_layout = str(engine.machine.target_data)
-            module.verify()
-            image = engine.machine.emit_object(module)
+        compiler = [
+            _VERSION,
+            llvmlite.__version__,
+            engine.machine.triple,
+            processor_name(),
+            *_host_features(),
+        ]
+        image = cached([*compiler, source], lambda: _object_code(source))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in names:
             builder.export_symbol(name)
         library = builder.link(engine.linker, f"library{next(_library_numbers)}")
     return [Function(library[name], library) for name in names]
+
+
+def _object_code(source: str) -> bytes:
+    """No optimiser runs: the schedules have made every choice already, and it adds only time."""
+    machine = _engine().machine
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
 
 
 def processor_name() -> str:

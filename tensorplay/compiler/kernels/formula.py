@@ -4,11 +4,12 @@ A formula names no buffer and no symbol, only their positions. So equal formulas
 and one kernel serves them all.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial
+from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial, atom
 from tensorplay.compiler.symbols import NOMINAL_SIZE
 from tensorplay.graph.dtypes import DType
 
@@ -89,6 +90,19 @@ class Formula:
         """How many loads step one element at a time along `axis`."""
         loads = [self.terms[n] for n in self.needed(roots) if self.terms[n].op == "load"]
         return sum(load.detail.address.stride(axis.term) == ONE for load in loads)
+
+    def stretches(self, axis: Axis, root: int) -> tuple[list[int], int]:
+        """The quotients of `axis` by numbers behind `root`, and for how many steps all stay equal.
+
+        Without any, that is 0.
+        """
+        divisors = {}
+        for number in self.needed([root]):
+            if self.terms[number].op == "quotient":
+                dividend, divisor = (self.terms[n].detail for n in self.terms[number].operands)
+                if dividend == atom(axis.term) and divisor.constant:
+                    divisors[number] = divisor.constant
+        return list(divisors), math.gcd(*divisors.values())
 
 
 def dependencies(term: Term) -> list[int]:

@@ -1,5 +1,6 @@
 """Choosing the schedule for a formula."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -17,12 +18,13 @@ from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.nest import Split, nest, vector_axis
 from tensorplay.compiler.kernels.polynomial import ZERO, atom, polynomial, product
 from tensorplay.compiler.kernels.target import Target
-from tensorplay.compiler.kernels.tiles import tiled_product
+from tensorplay.compiler.kernels.tiles import depth_parts, tiled_product
 from tensorplay.compiler.values import REDUCTIONS
 from tensorplay.graph.dtypes import INT64, DType
 
 # A part of a split reduction covers at least this many vectors.
 _SMALLEST_PART = 512
+_COMBINING = REDUCTIONS | {"matmul"}
 
 
 class Kernels(NamedTuple):
@@ -35,13 +37,20 @@ class Kernels(NamedTuple):
 @lru_cache(maxsize=2048)
 def kernels_for(formula: Formula, target: Target) -> Kernels:
     """The kernels that compute `formula`. Equal formulas get the very same ones."""
-    if any(term.op == "matmul" for term in formula.terms):
-        return Kernels((tiled_product(collapsed(formula, keep_last=2), target),))
-    formula = collapsed(formula)
-    parts = _part_count(formula, target)
-    return (
-        _in_two_stages(formula, parts, target) if parts > 1 else Kernels((nest(formula, target),))
-    )
+    whole: Callable[[Formula, Target], Kernel]
+    if _is_product(formula):
+        formula, whole = collapsed(formula, keep_last=2), tiled_product
+        parts = depth_parts(formula, target)
+    else:
+        formula, whole = collapsed(formula), nest
+        parts = _part_count(formula, target)
+    if parts > 1:
+        return _in_two_stages(formula, parts, target)
+    return Kernels((whole(formula, target),))
+
+
+def _is_product(formula: Formula) -> bool:
+    return any(term.op == "matmul" for term in formula.terms)
 
 
 def _part_count(formula: Formula, target: Target) -> int:
@@ -67,7 +76,7 @@ def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
     for axis in (parts, *parallel):
         address, length = address * axis.extent + atom(axis.term), length * nominal(axis.extent)
 
-    reductions = [number for number in formula.needed() if terms[number].op in REDUCTIONS]
+    reductions = [number for number in formula.needed() if terms[number].op in _COMBINING]
     slots = {n: Access(len(formula.buffers) + i, address) for i, n in enumerate(reductions)}
     scratch = tuple((length, terms[number].dtype) for number in reductions)
     formula = replace(formula, buffers=(*formula.buffers, *(dtype for _, dtype in scratch)))
@@ -81,7 +90,8 @@ def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
         ),
     )
     for number, slot in slots.items():
-        terms[number] = terms[number]._replace(operands=(len(terms),))
+        op = "sum" if terms[number].op == "matmul" else terms[number].op
+        terms[number] = terms[number]._replace(op=op, operands=(len(terms),))
         terms.append(Term("load", terms[number].dtype, detail=slot))
     total = replace(
         formula,
@@ -89,6 +99,8 @@ def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
         axes=(parts._replace(is_serial=True), *parallel),
         writes=tuple(write for write in formula.writes if write.is_final),
     )
+    if _is_product(formula):
+        return Kernels((tiled_product(partial, target, parts), nest(total, target)), scratch)
     longest = max(
         (axis for axis in formula.axes if axis.is_serial), key=lambda a: nominal(a.extent)
     )

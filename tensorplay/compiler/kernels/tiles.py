@@ -5,6 +5,7 @@ contiguous arrays, which is also where fused producers and any strides are dealt
 accumulates small tiles in registers. Fused consumers run on the finished block, while it is cached.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ _SLAB_DEPTH = 256
 _DEEP_BLOCK = (144, 512)
 _SHALLOW_BLOCK = (72, 2048)
 
+# Shorter runs of contiguous elements are gathered as quickly as they are copied.
+_SHORTEST_STRETCH = 3
+
 Range = tuple[Polynomial, Polynomial]
 
 
@@ -35,9 +39,26 @@ class _Span(NamedTuple):
     stride: int
 
 
-def tiled_product(formula: Formula, target: Target) -> Kernel:
-    """The kernel for a formula whose last axes are a product's rows, columns and shared axis."""
-    return _Tiles(formula, target).build()
+def tiled_product(formula: Formula, target: Target, parts: Axis | None = None) -> Kernel:
+    """The kernel for a formula whose last axes are a product's rows, columns and shared axis.
+
+    With `parts`, one of the other axes, each of its points sums over its own share of the last.
+    """
+    return _Tiles(formula, target).build(parts)
+
+
+def depth_parts(formula: Formula, target: Target) -> int:
+    """Among how many tasks to share a deep product whose result has too few blocks."""
+    extents = [axis.extent.constant for axis in formula.axes]
+    if None in extents:
+        return 1
+    *batch, rows, columns, depth = (nominal(axis.extent) for axis in formula.axes)
+    tallest, widest = _DEEP_BLOCK
+    blocks = math.prod(batch) * -(-rows // tallest) * -(-columns * 4 // widest)
+    if not 0 < blocks <= 2:
+        return 1
+    count = min(target.parallel_tasks // (4 * blocks), depth // (2 * _SLAB_DEPTH))
+    return max(count // 2 * 2, 1)
 
 
 class _Tiles:
@@ -76,7 +97,7 @@ class _Tiles:
         self.result_pitch = -(-self.block_columns // MAX_LANES) * MAX_LANES
         self.result = self.code.array(self.block_rows * self.result_pitch, self.dtype)
 
-    def build(self) -> Kernel:
+    def build(self, parts: Axis | None) -> Kernel:
         draft = self.draft
         blocks = [(self.rows, self.block_rows), (self.columns, self.block_columns)]
         *batch, rows, columns = draft.distribute([*((axis, 1) for axis in self.batch), *blocks])
@@ -84,19 +105,35 @@ class _Tiles:
             {axis.term: start for axis, (start, _) in zip(self.batch, batch, strict=True)}
         )
         depth = draft.extent(self.depth)
+        start, stop = ZERO, depth
+        if parts is not None:
+            # Shares are whole slabs, and none is empty, since there are more slabs than parts.
+            slabs, part = -(-nominal(depth) // self.slab), point.coordinates[parts.term]
+            start, stop = (
+                self.code.quotient(each * slabs, parts.extent) * self.slab
+                for each in (part, part + 1)
+            )
 
         def slab(first: Polynomial, _: State) -> None:
-            self._slab(point, rows, columns, (first, draft.block_end(first, self.slab, depth)))
+            last = draft.block_end(first, self.slab, depth)
+            self._slab(point, rows, columns, (first, last), first - start)
 
-        self.code.loop(ZERO, depth, self.slab, (), slab)
+        self.code.loop(start, stop, self.slab, (), slab)
         self._consumers(point, rows, columns)
         return draft.finish(operations_per_point=1)
 
     def _runs_along(self, operand: int, axis: Axis) -> bool:
-        count = self.draft.formula.contiguous_loads
-        return count(axis, [operand]) > count(self.depth, [operand])
+        def ease(axis: Axis) -> tuple[int, float]:
+            formula = self.draft.formula
+            _, length = formula.stretches(axis, operand)
+            return formula.contiguous_loads(axis, [operand]), length or math.inf
 
-    def _slab(self, point: Point, rows: Range, columns: Range, depth: Range) -> None:
+        return ease(axis) > ease(self.depth)
+
+    def _slab(
+        self, point: Point, rows: Range, columns: Range, depth: Range, done: Polynomial
+    ) -> None:
+        """Add a range of the shared axis to the block, which holds the sum of `done` steps."""
         code = self.code
         tiles = code.quotient(rows[1] - rows[0] + (self.tile_rows - 1), self.tile_rows)
         down = _Span(self.rows, *rows, rows[0] + tiles * self.tile_rows, self.row_stride)
@@ -111,7 +148,7 @@ class _Tiles:
                 rows[1] - rows[0],
                 self.tile_rows,
                 (),
-                lambda row, _: self._tile(row, column - columns[0], depth),
+                lambda row, _: self._tile(row, column - columns[0], depth, done),
             )
 
         code.loop(*columns, self.tile_columns, (), panel)
@@ -131,6 +168,7 @@ class _Tiles:
     ) -> None:
         """Evaluate an operand into an array, in vectors along `inner`."""
         draft, code = self.draft, self.code
+        _, stretch = draft.formula.stretches(inner.axis, term)
 
         def line(position: Polynomial, _: State) -> None:
             def store(at: Point, _: State) -> None:
@@ -144,13 +182,58 @@ class _Tiles:
             source = point.at(
                 outer.axis, position if is_exact else code.smaller(position, outer.stop - 1)
             )
-            draft.walk(
-                source, inner.axis, (inner.start, inner.stop), lanes, store, (), inner.padded
-            )
+            if stretch >= _SHORTEST_STRETCH and inner.stride == 1:
+                origin = (position - outer.start) * outer.stride - inner.start
+                self._pack_stretches(source, term, array, origin, inner, lanes)
+            else:
+                bounds = (inner.start, inner.stop)
+                draft.walk(source, inner.axis, bounds, lanes, store, (), inner.padded)
 
         code.loop(outer.start, outer.padded or outer.stop, 1, (), line)
 
-    def _tile(self, row: Polynomial, column: Polynomial, depth: Range) -> None:
+    def _pack_stretches(
+        self, point: Point, term: int, array: int, origin: Polynomial, span: _Span, lanes: int
+    ) -> None:
+        """One line of an operand whose axis was merged from several, as a convolution's are.
+
+        Within a stretch the outer coordinates are the same in all lanes, so loads are contiguous.
+        """
+        draft, code, axis = self.draft, self.code, span.axis
+        quotients, length = draft.formula.stretches(axis, term)
+
+        def stretch(first: Polynomial, _: State) -> None:
+            shared = Evaluation(draft, point.at(axis, first))
+            known = [(number, shared.value(number)) for number in quotients]
+
+            def store(at: Point, _: State) -> None:
+                value = Evaluation(draft, at, known).value(term)
+                code.store(array, origin + at.coordinates[axis.term], value, lanes, at.active)
+
+            if is_aligned:
+                draft.walk(point, axis, (first, first + length), lanes, store)
+            else:
+                start = first + span.start - code.smaller(first, span.start)
+                stop = code.smaller(first + length, span.stop)
+                draft.walk(point, axis, (start, stop), lanes, store, (), stop)
+
+        block = (
+            self.slab
+            if axis is self.depth
+            else self.block_rows
+            if axis is self.rows
+            else self.tile_columns
+        )
+        is_aligned = (
+            length % lanes == 0 and block % length == 0 and axis.extent.constant is not None
+        )
+        code.loop(code.quotient(span.start, length) * length, span.stop, length, (), stretch)
+        zero = code.literal(0, self.dtype)
+        if span.padded is not None:
+            code.loop(
+                span.stop, span.padded, 1, (), lambda i, _: code.store(array, origin + i, zero)
+            )
+
+    def _tile(self, row: Polynomial, column: Polynomial, depth: Range, done: Polynomial) -> None:
         code, lanes = self.code, self.lanes
         offsets = range(0, self.tile_columns, lanes)
         places = [(r, offset) for r in range(self.tile_rows) for offset in offsets]
@@ -178,7 +261,7 @@ class _Tiles:
         for (r, offset), total in zip(places, totals, strict=True):
             index = (row + r) * self.result_pitch + column + offset + atom(LANE)
             if not self.has_one_slab:
-                total = total + code.load(self.result, index, lanes, code.evaluate(depth[0]) > 0)
+                total = total + code.load(self.result, index, lanes, code.evaluate(done) > 0)
             code.store(self.result, index, total, lanes)
 
     def _consumers(self, point: Point, rows: Range, columns: Range) -> None:

@@ -1,0 +1,116 @@
+"""Time what surrounds the workloads: calls, new sizes, matrix products, row updates and idling.
+
+The exit status is 1 if a figure falls short of its target.
+"""
+
+import functools
+import itertools
+import os
+import statistics
+import sys
+import time
+
+import numpy as np
+
+import tensorplay as tp
+from tensorplay import nn
+
+# Both BLAS and our pool spin for a while after their work, which would slow the other.
+REST_SECONDS = 0.15
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def median_seconds(function, duration=0.1):
+    function()
+    calls, end = [], time.perf_counter() + duration
+    while time.perf_counter() < end or len(calls) < 3:
+        calls.append(seconds(function))
+    return statistics.median(calls)
+
+
+def run_over_compile():
+    """Microseconds that `run` takes longer than `compile`'s callable."""
+    x, values = tp.placeholder("float64", (100,)), np.ones(100)
+    fetches, session = [tp.sum(x * x), 2 * x], tp.Session()
+    compiled = session.compile(fetches, [x])
+    by_run = median_seconds(lambda: session.run(fetches, {x: values}))
+    return 1e6 * (by_run - median_seconds(lambda: compiled(values)))
+
+
+def fifty_batch_sizes():
+    """Training steps at fifty batch sizes, in all, over the first."""
+    x, y = tp.placeholder("float32", (None, 64)), tp.placeholder("int64", (None,))
+    model = nn.Sequential(nn.Linear(64, 128), nn.relu, nn.Linear(128, 10))
+    step, session = tp.optim.Adam().minimize(nn.cross_entropy(model(x), y)), tp.Session()
+    session.run(tp.sum(model(np.ones((1, 64), "float32"))))  # Loading LLVM is not compiling.
+    feeds = [{x: np.ones((n, 64), "float32"), y: np.zeros(n, int)} for n in range(1, 51)]
+    times = [seconds(functools.partial(session.run, step, each)) for each in feeds[::-1]]
+    return sum(times) / times[0]
+
+
+def row_update():
+    """An SGD step on 256 rows of a million, over the same step on 256 of a thousand."""
+
+    def step_seconds(rows):
+        table, picked = tp.Variable(np.ones((rows, 64), "float32")), tp.placeholder("int64", (256,))
+        step = tp.optim.SGD(0.1).minimize(tp.sum(nn.embedding(picked, table) ** 2))
+        indices = np.random.default_rng(0).integers(0, rows, 256)
+        return median_seconds(functools.partial(tp.Session().compile(step, [picked]), indices))
+
+    return step_seconds(10**6) / step_seconds(1000)
+
+
+def idle_share():
+    """The share of a processor that an idle session uses."""
+    session = tp.Session()
+    session.run(tp.sum(tp.sin(tp.Variable(np.ones(10**6)))))
+    time.sleep(REST_SECONDS)
+    before = time.process_time()
+    time.sleep(1)
+    return time.process_time() - before
+
+
+def share_of_blas(side, dtype, form):
+    """BLAS's time over ours, at the best of three turns each."""
+    shape = (4, side, side) if form == "batched" else (side, side)
+    a, b = np.random.default_rng(0).normal(size=(2, *shape)).astype(dtype)
+
+    def product(left, right):
+        return (left.T if form == "a.T" else left) @ (right.T if form == "b.T" else right)
+
+    with tp.Graph(), tp.Session() as session:
+        feeds = [tp.placeholder(dtype, shape) for _ in range(2)]
+        ours = session.compile(product(*feeds), feeds)
+        np.testing.assert_allclose(ours(a, b), product(a, b), atol=1e-5 * side)
+        turns = []
+        for function in [ours, product] * 3:
+            time.sleep(REST_SECONDS)
+            turns.append(median_seconds(functools.partial(function, a, b), 0.03))
+    return min(turns[1::2]) / min(turns[::2])
+
+
+def main():
+    os.environ["TENSORPLAY_CACHE"] = ""
+    reached = []
+    limits = {run_over_compile: 10, fifty_batch_sizes: 5, row_update: 3, idle_share: 0.01}
+    for measure, limit in limits.items():
+        with tp.Graph():
+            figure = measure()
+        print(f"{figure:8.3f} (at most {limit}) {measure.__doc__}", flush=True)
+        reached.append(figure <= limit)
+    sides = (64, 255, 512, 2048)
+    print(f"Speed as a share of NumPy's BLAS (at least 0.85), at sides of {sides}:")
+    for dtype, form in itertools.product(("float32", "float64"), ("a", "a.T", "b.T", "batched")):
+        shares = [share_of_blas(side, dtype, form) for side in sides]
+        print(f"  {dtype} {form:<8}", *(f"{share:5.2f}" for share in shares), flush=True)
+        reached.append(min(shares) >= 0.85)
+    return int(not all(reached))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
