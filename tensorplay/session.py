@@ -265,8 +265,8 @@ class Session:
 
     def _exclusively(self, action: Callable[..., Any], *arguments: Any) -> Any:
         with self._lock:
-            self._require_open()
-            if self._is_running:
+            if self._is_closed or self._is_running:
+                self._require_open()
                 raise StateError("the session is in the middle of a run; an op must use another")
             try:
                 self._is_running = True
@@ -332,7 +332,7 @@ class Session:
 
 
 def _converted(tensor: Tensor, value: Any) -> Array:
-    if type(value) is np.ndarray and value.dtype == tensor.dtype:
+    if type(value) is np.ndarray and value.dtype == tensor._spec.dtype:
         return value
     try:
         return as_array(value, tensor.dtype)

@@ -320,3 +320,14 @@ def test_a_deep_chain_of_views():
 
     x = np.arange(6.0).reshape(2, 3)
     assert_same(evaluate(function, x), function(x))
+
+
+def test_constant_indices_are_checked_when_they_are_fed(device):
+    indices, session = tp.constant([0, 2]), tp.Session(device=device)
+    x = tp.Variable([1.0, 2, 3])
+    picked = x[indices]
+    fetches = [picked, *tp.gradients(picked, x), tp.vmap(lambda row: row[indices])(x[None])]
+    assert [part.tolist() for part in session.run(fetches)] == [[1, 3], [1, 0, 1], [[1, 3]]]
+    for fetch in fetches:
+        with pytest.raises(IndexError, match="out of range"):
+            session.run(fetch, {indices: [0, 3]})

@@ -16,7 +16,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_type
+from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
@@ -27,9 +27,19 @@ def as_index(x: Tensor) -> Tensor:
     return as_type(ops.minimum(x, extremes(INT64)[1]) if x.dtype == np.uint64 else x, INT64)
 
 
+def _is_always_inside(indices: Tensor, size: Tensor) -> bool:
+    """By the time that a run's ops are expanded, a constant that is fed is a constant no longer."""
+    if not indices.node.op == size.node.op == CONSTANT:
+        return False
+    values = indices.node.attrs["value"]
+    return bool(np.all((values >= 0) & (values < size.node.attrs["value"])))
+
+
 def _expand_check(indices: Tensor, size: Tensor, what: str, wrap: bool) -> Tensor:
     if indices.dtype.kind not in "iu":
         raise ArgumentTypeError(f"every {what} must be an integer, not {indices.dtype}")
+    if _is_always_inside(indices, size):
+        return as_index(indices)
     indices = as_index(indices)
     wrapped = ops.where(indices < 0, indices + size, indices) if wrap else indices
     message = f"{what} {{}} is out of range for an axis of size {{}}"

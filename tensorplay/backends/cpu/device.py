@@ -22,6 +22,8 @@ from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.tensor import Tensor
 
+_FAILURE = commands.FAILURE_RECORD.start
+
 
 class _Memory(NamedTuple):
     array: Array
@@ -142,9 +144,9 @@ class _Runner:
 
     def _execute(self, borrowed: Mapping[Buffer, Array]) -> None:
         script, table = self._commands, self._words
-        table[0], table[commands.FAILURE_RECORD.start] = commands.FIRST_COMMAND, 0
+        table[0], table[_FAILURE] = commands.FIRST_COMMAND, 0
         while (stop := self._run(script.address, commands.INTERRUPT_COST)) != script.finish:
-            if table[commands.FAILURE_RECORD.start]:
+            if table[_FAILURE]:
                 raise self._layout.failure(table[commands.FAILURE_RECORD].tolist())
             if stop in script.host_calls:
                 self._call_host(script.host_calls[stop], borrowed)
@@ -188,7 +190,7 @@ def _plain(array: Array) -> Array:
 def _address(array: Array) -> int:
     # The first way is several times as quick, but takes only what can be written to.
     if array.flags.writeable:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return int(array.ctypes.data)
 
 
