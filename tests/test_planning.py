@@ -171,3 +171,11 @@ def test_cheap_broadcasts_are_computed_again_and_not_stored(compiled_device):
     assert_same(found[0], expected)
     assert_same(found[1], -2 * np.einsum("nk,nkd->kd", np.cos(expected), differences))
     assert session.peak_bytes < differences.nbytes / 2
+
+
+@pytest.mark.parametrize("depth", [90, 96])
+def test_a_product_of_merged_axes_that_end_in_mid_stretch(depth, compiled_device):
+    rng, feeds = np.random.default_rng(0), Feeds(unknown_sizes=False)
+    a, b = rng.normal(size=(6, 40, 16)), rng.normal(size=(depth, 24))
+    left, right = (x.swapaxes(0, 1).reshape(40, 96)[:, :depth] for x in (feeds(a), a))
+    assert_same(run(left @ feeds(b), feeds, compiled_device), right @ b)

@@ -175,7 +175,8 @@ class Optimizer(Trainer):
     def _accumulated(self, grads: dict[Variable, Tensor]) -> Changes:
         runs = self._counter(grads, "runs")
         is_due = runs + 1 >= self.accumulate
-        held = {v: self._slot(v, "total", group=frozenset(grads)) for v in grads}
+        group = frozenset(grads)
+        held = {v: self._slot(v, "total", group=group) for v in grads}
         totals = {v: held[v] + grad for v, grad in grads.items()}
         updated = self._updated({v: total / self.accumulate for v, total in totals.items()})
         return {

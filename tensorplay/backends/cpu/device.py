@@ -117,7 +117,6 @@ class _Runner:
             (buffer, layout.sizes.shape(program.fetches[position]), program.fetches[position].dtype)
             for buffer, position in self._new_results.items()
         ]
-        self._slots = {b: list(map(int, self._commands.slots[b])) for b in layout.borrowed}
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
         for position, view in self._copied_feeds:
@@ -138,7 +137,7 @@ class _Runner:
             arrays[buffer] = _empty(shape, dtype)
         for buffer, array in arrays.items():
             address = _address(array)
-            for slot in self._slots[buffer]:
+            for slot in self._commands.slots[buffer]:
                 self._words[slot] = address
         return arrays
 

@@ -216,16 +216,14 @@ class _Tiles:
                 stop = code.smaller(first + length, span.stop)
                 draft.walk(point, axis, (start, stop), lanes, store, (), stop)
 
-        block = (
-            self.slab
-            if axis is self.depth
-            else self.block_rows
-            if axis is self.rows
-            else self.tile_columns
-        )
-        is_aligned = (
-            length % lanes == 0 and block % length == 0 and axis.extent.constant is not None
-        )
+        blocks = {
+            self.rows: self.block_rows,
+            self.columns: self.tile_columns,
+            self.depth: self.slab,
+        }
+        # A whole stretch past the axis's end would read beyond the operand.
+        ends = (blocks[axis], axis.extent.constant or 1)
+        is_aligned = length % lanes == 0 and all(end % length == 0 for end in ends)
         code.loop(code.quotient(span.start, length) * length, span.stop, length, (), stretch)
         zero = code.literal(0, self.dtype)
         if span.padded is not None:
