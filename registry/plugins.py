@@ -107,6 +107,8 @@ def _all_or_nothing() -> Iterator[None]:
     try:
         yield
     except BaseException:
+        # A table that the plugin's imports made was empty before.
+        before += [set()] * (len(_tables) - len(before))
         for table, names in zip(_tables, before, strict=True):
             for name in set(table) - names:
                 del table[name]

@@ -15,13 +15,12 @@ from tensorplay.backends.base import Plan
 from tensorplay.backends.discovery import open_backend
 from tensorplay.backends.profile import Profile
 from tensorplay.backends.supplies import Supplies
-from tensorplay.compiler.program import Program, at_node, is_live, make_program, user_node
+from tensorplay.compiler.program import Program, at_node, make_program, user_node
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import (
     AnomalyError,
     ArgumentError,
     ArgumentTypeError,
-    DeviceError,
     ShapeError,
     StateError,
     TensorPlayError,
@@ -30,7 +29,7 @@ from tensorplay.graph.errors import (
 from tensorplay.graph.graph import Graph, ScratchGraph, default_graph, require_visible
 from tensorplay.graph.modes import anomalies_detected
 from tensorplay.graph.nesting import flatten, rebuilder, unflatten
-from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.shapes import as_integer, is_known
 from tensorplay.graph.tensor import Tensor
@@ -61,10 +60,12 @@ class Session:
         By default the graph of the enclosing `with graph:`, or else the process's own.
     device
         "cpu", "opencl" for the best OpenCL device, "opencl:N", or "reference" for plain NumPy.
+        Nodes that `tp.device` has marked run where they are marked for.
     threads
         How many threads "cpu" uses; by default one for each processor that the process may use.
     memory_limit
-        Bytes of device memory. A run that needs more raises `MemoryError` before it starts.
+        Bytes of memory on `device`, by default its own size. A run is reordered, and its feeds and
+        constants streamed, to fit; if it cannot, it raises `MemoryError` before it starts.
     seed
         Seeds the session's random draws; by default fresh entropy does.
     """
@@ -304,22 +305,8 @@ class Session:
                 raise ArgumentError(f"{feed.name!r} {problem}")
             seen.add(feed)
         program = make_program(fetches, feeds, self._backend.should_inline, must_be_finite)
-        for node in program.nodes[len(feeds) :]:
-            if node.origin is not None and is_live(node, program):
-                self._require_placed_here(node.origin)
         groups = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
         return _Request(program, fetches, feeds, groups)
-
-    def _require_placed_here(self, node: Node) -> None:
-        if node.device is None or self._device == "reference":
-            return
-        wanted, actual = node.device.split(":"), self._device.split(":")
-        if any(a != b for a, b in zip(wanted, actual, strict=False)):
-            error = DeviceError(
-                f"the node is marked for {node.device!r}, and a session on {self._device!r} runs "
-                f"nothing elsewhere; use tp.Session(device={node.device!r})"
-            )
-            raise at_node(error, node)
 
     def _tensor(self, key: Any) -> Tensor:
         if isinstance(key, str):

@@ -1,5 +1,6 @@
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 from support import COMPILED_DEVICES, DEVICES
@@ -30,6 +31,25 @@ def compiled_device(request):
 @pytest.fixture
 def opencl():
     return available("opencl")
+
+
+@pytest.fixture
+def pose(opencl, monkeypatch):
+    """A function that makes later sessions take the OpenCL device to have other abilities."""
+    from tensorplay.backends.opencl import device
+
+    def change(**abilities):
+        real = device.abilities_of
+        monkeypatch.setattr(device, "abilities_of", lambda d: replace(real(d), **abilities))
+
+    return change
+
+
+@pytest.fixture
+def gpu(pose):
+    """The OpenCL device, with the schedule for GPUs."""
+    pose(is_processor=False)
+    return "opencl"
 
 
 @pytest.fixture

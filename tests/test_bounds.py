@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from random_graphs import check_random_graph
 
-from tensorplay.backends import allocator, compiled
+from tensorplay.backends import allocator, compiled, device, layouts
 from tensorplay.backends.cpu import device as cpu
 from tensorplay.compiler import memory
 
@@ -28,11 +28,11 @@ def fenced(byte_count, at_end):
 @pytest.mark.parametrize("seed", range(200, 260))
 def test_no_kernel_touches_a_neighbouring_page(seed, monkeypatch):
     place = memory.place_buffers
-    for module in (memory, allocator, compiled):
+    for module in (memory, allocator, compiled, device):
         monkeypatch.setattr(module, "padded", lambda count: max(count, 1))
     # An arena for each buffer, which nothing reuses.
     monkeypatch.setattr(
-        compiled,
+        layouts,
         "place_buffers",
         lambda sizes, alive, _: place(sizes, dict.fromkeys(alive, memory.Lifetime(0, 0)), 0),
     )

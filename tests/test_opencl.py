@@ -3,57 +3,230 @@
 import os
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
 import numpy as np
 import pytest
+from kernel_kinds import KINDS, check_kind
 from random_graphs import check_random_graph
-from support import evaluate
+from support import Feeds, assert_same, evaluate, run
 
 import tensorplay as tp
 from tensorplay.backends.opencl import device as opencl_device
-from tensorplay.backends.opencl.runner import Queue
+from tensorplay.backends.opencl import programs
+from tensorplay.backends.opencl.queue import Queue
+
+TESTS = Path(__file__).parent
+POOR = {
+    "is_processor": False,
+    "has_float64": False,
+    "largest_group": 16,
+    "local_bytes": 4096,
+    "argument_bytes": 1024,
+    "largest_buffer": 2**18,
+}
 
 
-@pytest.fixture
-def as_a_gpu(opencl, monkeypatch):
-    monkeypatch.setattr(opencl_device, "target_for", lambda _: opencl_device.WORK_ITEM_TARGET)
-
-
-@pytest.mark.parametrize("seed", range(12, 18))
-def test_the_schedule_for_gpus(seed, as_a_gpu):
-    check_random_graph(seed, "opencl")
+@pytest.mark.parametrize("seed", range(12, 16))
+def test_random_graphs_under_the_schedule_for_gpus(seed, gpu):
+    check_random_graph(seed, gpu)
 
 
 @pytest.mark.parametrize("unknown_sizes", [False, True])
-def test_a_long_sum_under_the_schedule_for_gpus(unknown_sizes, as_a_gpu):
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_kernel_for_gpus(kind, unknown_sizes, gpu):
+    check_kind(kind, gpu, unknown_sizes)
+
+
+def test_a_large_product_for_gpus(gpu):
+    a, b = np.random.default_rng(0).normal(size=(2, 515, 40)).astype("float32")
+    assert_same(evaluate(lambda a, b: a @ b.T, a, b, device=gpu), a @ b.T)
+
+
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+def test_a_long_sum_for_gpus(unknown_sizes, gpu):
     x = np.full(62_500, 1.23456, "float32")
-    total = evaluate(tp.sum, x, device="opencl", unknown_sizes=unknown_sizes)
+    total = evaluate(tp.sum, x, device=gpu, unknown_sizes=unknown_sizes)
     assert total == pytest.approx(77160, rel=1e-6)
 
 
-def test_only_feeds_and_fetches_cross_the_bus(opencl, monkeypatch):
+def test_gpus_share_work_in_groups(gpu):
+    x, session = tp.placeholder("float32", (64, 512)), tp.Session(device=gpu)
+    for y in (x @ x.T + 1, tp.sum(x, axis=1)):
+        assert all(word in session.plan(y).source for word in ("__local", "barrier"))
+    # Here neighbouring work-items read neighbouring elements without any help.
+    assert "barrier" not in session.plan(tp.sum(x, axis=0)).source
+
+
+def test_a_scatter_for_gpus_has_the_bits_of_a_serial_loop(gpu):
+    rng = np.random.default_rng(0)
+    rows, values = rng.integers(0, 50, 3000), rng.normal(size=(3000, 3)).astype("float32")
+    expected = np.zeros((50, 3), "float32")
+    np.add.at(expected, rows, values)
+    actual = evaluate(
+        lambda i, v: tp.zeros((50, 3), dtype="float32").at[i].add(v), rows, values, device=gpu
+    )
+    np.testing.assert_array_equal(actual, expected)
+
+
+def under_oclgrind(tmp_path, *arguments):
+    """What the simulator logs of a Python command. It exits with 0 whatever it finds."""
+    found = glob("/usr/lib*/**/liboclgrind-rt-icd.so") + glob("/usr/lib*/liboclgrind-rt-icd.so")
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
+    (tmp_path / "oclgrind.icd").write_text(found[0])
+    settings = {
+        "OCL_ICD_VENDORS": str(tmp_path),
+        "PYOPENCL_CTX": "Oclgrind",
+        "PYTHONPATH": os.pathsep.join(map(str, [TESTS.parent, TESTS])),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_UNINITIALIZED": "1",
+        "OCLGRIND_MAX_WGSIZE": "256",
+        "OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable",
+        "OCLGRIND_LOG": str(tmp_path / "log"),
+    }
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | settings, capture_output=True, text=True
+    )
+    return (tmp_path / "log").read_text(), done
+
+
+@pytest.mark.parametrize("schedule", ["groups", "vectors"])
+def test_oclgrind_finds_nothing(schedule, tmp_path):
+    log, done = under_oclgrind(tmp_path, TESTS / "kernel_kinds.py", schedule)
+    assert not log[:3000]
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "report"),
+    [
+        (
+            "real = Builder.barrier; Builder.barrier = lambda c: Barrier() in c.body or real(c)",
+            "data race",
+        ),
+        ("Builder.smaller = lambda _, first, second: first", "Invalid read"),
+        ("group_tiles._GroupTiles._stage = lambda *_: None", "ninitialized"),
+    ],
+)
+def test_oclgrind_finds_a_planted_fault(fault, report, tmp_path):
+    script = (
+        "import kernel_kinds; from tensorplay.compiler.kernels import group_tiles;"
+        "from tensorplay.compiler.kernels.builder import Barrier, Builder;"
+        f"{fault}; kernel_kinds.main('groups', ['transposed product'])"
+    )
+    assert report in under_oclgrind(tmp_path, "-c", script)[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_kernel_on_a_poor_device(kind, pose):
+    pose(**POOR)
+    if any(array.dtype == "float64" for array in KINDS[kind][1:]):
+        with pytest.raises(RuntimeError, match="no float64") as caught:
+            check_kind(kind, "opencl")
+        assert "kernel_kinds.py" in str(caught.value)
+    else:
+        check_kind(kind, "opencl")
+
+
+def test_groups_of_one(pose):
+    pose(is_processor=False, largest_group=1)
+    for kind in ("rows", "product"):
+        check_kind(kind, "opencl")
+
+
+def test_a_training_step_on_a_poor_device(pose):
+    pose(**POOR)
+    rng, feeds = np.random.default_rng(0), Feeds()
+    x, labels = feeds(rng.normal(size=(500, 100)), "float32"), feeds(rng.integers(0, 9, 500))
+    weights = [tp.Variable(rng.normal(0, 0.1, (100, 100)).astype("float32")) for _ in range(2)]
+    hidden = tp.nn.dropout(tp.nn.layer_norm(x @ weights[0]), rate=0.5)
+    loss = tp.nn.cross_entropy(tp.tanh(hidden) @ weights[1], labels)
+    step = tp.optim.SGD(0.1).minimize(loss)
+    fetches = [step[weight] for weight in weights]
+    with tp.Session(device="opencl", seed=0) as session:
+        actual = session.run(fetches, feeds)
+        assert session.peak_bytes > 2 * POOR["largest_buffer"]
+    for pair in zip(actual, run(fetches, feeds, "reference", seed=0), strict=True):
+        assert_same(*pair)
+
+
+def test_many_operands_stay_within_1024_bytes_of_arguments(pose):
+    pose(**POOR)
+    arrays = np.random.default_rng(0).normal(size=(70, 5)).astype("float32")
+    total = evaluate(lambda *xs: tp.add_n(xs), *arrays, device="opencl")
+    assert_same(total, arrays.sum(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("abilities", "kind", "message"),
+    [
+        ({"argument_bytes": 64}, RuntimeError, "limit of 64 bytes of arguments"),
+        ({"local_bytes": 512}, RuntimeError, "limit of 512 bytes of local memory"),
+        ({"largest_buffer": 4096}, MemoryError, "largest buffer of .*, 4,096 bytes"),
+        ({"memory_bytes": 20_000}, MemoryError, "the limit is 20,000"),
+    ],
+)
+def test_a_limit_that_is_passed_is_named(abilities, kind, message, pose):
+    pose(is_processor=False, **abilities)
+    with pytest.raises(kind, match=message):
+        evaluate(tp.matmul, *np.ones((2, 64, 64), "float32"), device="opencl")
+
+
+def test_a_run_waits_once_and_only_feeds_and_fetches_cross_the_bus(opencl, monkeypatch):
+    monkeypatch.setattr("tensorplay.backends.opencl.runner._LONG_RUN", float("inf"))
     x, w = tp.placeholder("float32", (8, 50)), tp.Variable(np.ones((50, 30), "float32"))
-    loss = tp.sum(tp.tanh(x @ w) * np.arange(30, dtype="float32"))
+    labels = tp.placeholder("int64", (8,))
+    loss = tp.nn.cross_entropy(tp.tanh(x @ w) * np.arange(30, dtype="float32"), labels)
     with tp.Session(device=opencl) as session:
-        step = session.compile([loss, tp.optim.Adam().minimize(loss)], [x])
-        step(np.ones((8, 50)))
-        moved = []
-        for name in ("read", "write"):
-            original = getattr(Queue, name)
-            monkeypatch.setattr(
-                Queue, name, lambda q, r, a, f=original: (moved.append(a.shape), f(q, r, a))[1]
-            )
-        step(np.ones((8, 50)))
-    assert moved == [(8, 50), ()]
+        step = session.compile([loss, tp.optim.Adam().minimize(loss)], [x, labels])
+        step(np.ones((8, 50)), np.arange(8))
+        calls = []
+
+        def spy(name, original):
+            def method(queue, *arguments):
+                calls.append((name, *(array.shape for array in arguments[1:])))
+                return original(queue, *arguments)
+
+            monkeypatch.setattr(Queue, name, method)
+
+        for name in ("read", "write", "wait", "launcher"):
+            spy(name, getattr(Queue, name))
+        step(np.ones((8, 50)), np.arange(8))
+        *copies, (_, record), last = calls
+        assert sorted(copies) == [("read", ()), ("write", (8,)), ("write", (8, 50))]
+        assert np.prod(record) < 8 and last == ("wait",)
+
+        # The commit was enqueued before anything was known of the check.
+        before = session.run(w)
+        with pytest.raises(IndexError):
+            step(np.ones((8, 50)), np.arange(8) + 25)
+        np.testing.assert_array_equal(session.run(w), before)
+        step(np.ones((8, 50)), np.arange(8))
+        assert (session.run(w) != before).any()
 
 
-def test_a_device_without_float64_says_so(opencl, monkeypatch):
-    session = tp.Session(device=opencl)
-    monkeypatch.setattr(type(opencl_device.choose_device(opencl)), "double_fp_config", 0)
-    assert session.run(tp.Variable(np.float32(1)) * 0.5) == 0.5
-    with pytest.raises(RuntimeError, match="no float64"):
-        session.run(tp.Variable(1.0) * 0.5)
+def test_programs_are_kept_on_disk(pose, monkeypatch, tmp_path):
+    monkeypatch.setenv("TENSORPLAY_CACHE", str(tmp_path))
+    pose(caches_programs=False)
+    made_from, program = [], programs.cl.Program
+
+    def spy(context, *arguments):
+        made_from.append("source" if len(arguments) == 1 else "binary")
+        return program(context, *arguments)
+
+    def in_a_new_process():
+        opencl_device._cache_of.cache_clear()
+        made_from.clear()
+        assert evaluate(lambda x: x * 41, np.int32(2), device="opencl") == 82
+        return made_from
+
+    monkeypatch.setattr(programs.cl, "Program", spy)
+    assert in_a_new_process() == ["source"]
+    assert in_a_new_process() == ["binary"]
+    monkeypatch.setattr(programs, "cached", lambda *_: b"the format of another driver")
+    assert in_a_new_process() == ["binary", "source"]
 
 
 def test_a_wrong_pyopencl_ctx_is_reported(opencl):

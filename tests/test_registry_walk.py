@@ -87,6 +87,13 @@ def test_values(op, compiled_device):
 
 
 @each(SAMPLED)
+def test_values_under_the_schedule_for_gpus(op, gpu):
+    rng, feeds = generator(op), Feeds()
+    outputs = [y for ys, _ in build(op, rng, natural_types(op)[0], feeds) for y in ys]
+    compare_with_reference(outputs, feeds, gpu)
+
+
+@each(SAMPLED)
 def test_values_in_other_types(op, compiled_device):
     rng, feeds = generator(op), Feeds()
     built = [case for dtype in OTHER_TYPES for case in build(op, rng, dtype, feeds, count=1)]

@@ -324,13 +324,6 @@ def test_a_closed_session(device):
             use(v)
 
 
-def test_work_marked_for_another_device_is_not_run_here():
-    with tp.device("opencl"):
-        y = tp.constant(1.0) + 1
-    with pytest.raises(ValueError, match="marked for 'opencl'"):
-        run(y)
-
-
 def test_thread_counts_give_the_same_bits():
     rng, feeds = np.random.default_rng(0), Feeds(unknown_sizes=True)
     x, w = (

@@ -1,7 +1,8 @@
 """One session's device memory: variables, constants, and arenas that all its runs share."""
 
+import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class Allocator:
         self.limit = device.memory_bytes if limit is None else min(limit, device.memory_bytes)
         self.peak_bytes = 0
         self.arenas: list[Allocation] = []
+        # The most that any of the runners over these arenas borrows from its caller.
+        self._borrowed_bytes = 0
         self._device = device
         self._variables: dict[Tensor, Allocation] = {}
         self._constants: weakref.WeakValueDictionary[int, Allocation] = (
@@ -61,40 +64,60 @@ class Allocator:
         pairs = zip(self.arenas, sizes, strict=False)
         return len(self.arenas) >= len(sizes) and all(a.byte_count >= size for a, size in pairs)
 
-    def allocate(self, byte_count: int, contents: Array | None = None) -> Allocation:
-        """New memory."""
-        self.admit(byte_count)
+    def has_room(self, byte_count: int, borrowed: int = 0) -> bool:
+        """Whether this much more fits, beside what a run borrows."""
+        return self.in_use + byte_count + max(borrowed, self._borrowed_bytes) <= self.limit
+
+    def variable_bytes(self, besides: Container[Tensor]) -> int:
+        """The room that the variables take, but for some."""
+        return sum(own.byte_count for x, own in self._variables.items() if x not in besides)
+
+    def replace_arenas(self, sizes: Sequence[int], spare: int) -> None:
+        """Have arenas of at least these sizes, with `spare` bytes left. No runner may remain."""
+        earlier = [arena.byte_count for arena in self.arenas]
+        self.drop_arenas()
+        # Keeping the earlier sizes too spares runs that alternate from replacing each other's.
+        both = [max(pair) for pair in itertools.zip_longest(sizes, earlier, fillvalue=0)]
+        self.arenas += map(self._allocate, both if self.has_room(sum(both) + spare) else sizes)
+
+    def drop_arenas(self) -> None:
+        """Free the runs' working memory. No runner may remain."""
+        self.arenas.clear()
+        self._borrowed_bytes = 0
+
+    def set_aside(self, borrowed: int) -> None:
+        """Count the caller's arrays that a run works on in place."""
+        self._borrowed_bytes = max(self._borrowed_bytes, borrowed)
+        self.peak_bytes = max(self.peak_bytes, self.in_use + borrowed)
+
+    def require_allocatable(self, byte_count: int) -> None:
+        """Raise if no one buffer can be this large."""
         if byte_count > self._device.largest_allocation:
             raise OutOfMemoryError(
                 f"a tensor of {byte_count:,} bytes is larger than the largest buffer of "
                 f"{self._device.name}, {self._device.largest_allocation:,} bytes; split it"
             )
-        allocation = Allocation(self._device.allocate(byte_count), byte_count, contents)
-        self._in_use.add(byte_count)
-        weakref.finalize(allocation, self._in_use.add, -byte_count)
-        return allocation
-
-    def admit(self, byte_count: int) -> None:
-        """Note that this much more will be in use for a while, or raise if it may not be."""
-        self.require_room(byte_count)
-        self.peak_bytes = max(self.peak_bytes, self.in_use + byte_count)
-
-    def require_room(self, byte_count: int) -> None:
-        """Raise unless this much more fits within the limit."""
-        if self.in_use + byte_count > self.limit:
-            raise OutOfMemoryError(
-                f"{self.in_use + byte_count:,} bytes are needed on {self._device.name}, and the "
-                f"limit is {self.limit:,}; use smaller batches, or aggregation='accumulate_n' "
-                "where many gradient terms are summed"
-            )
 
     def release(self) -> None:
         """Drop the variables and the arenas."""
         self._variables.clear()
-        self.arenas.clear()
+        self.drop_arenas()
+
+    def _allocate(self, byte_count: int, contents: Array | None = None) -> Allocation:
+        if self.in_use + byte_count > self.limit:
+            raise OutOfMemoryError(
+                f"{self.in_use + byte_count:,} bytes are needed on {self._device.name}, and the "
+                f"limit is {self.limit:,}; use fewer or smaller variables"
+            )
+        self.require_allocatable(byte_count)
+        allocation = Allocation(self._device.allocate(byte_count), byte_count, contents)
+        self._in_use.add(byte_count)
+        self.peak_bytes = max(self.peak_bytes, self.in_use)
+        weakref.finalize(allocation, self._in_use.add, -byte_count)
+        return allocation
 
     def _holding(self, array: Array) -> Allocation:
-        allocation = self.allocate(padded(array.nbytes), array)
+        allocation = self._allocate(padded(array.nbytes), array)
         self._device.write(Region(allocation.memory), array)
         return allocation
 

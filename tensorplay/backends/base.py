@@ -19,6 +19,7 @@ class PlannedKernel:
     name: str
     # The nodes whose values it stores. Those fused into them are not listed.
     nodes: list[Node]
+    device: str
     _render: Callable[[], str] = field(repr=False, compare=False)
 
     @property
@@ -37,11 +38,20 @@ class Held(NamedTuple):
     role: str
 
 
+class PlannedTransfer(NamedTuple):
+    """A copy in the middle of a run: between devices, or of a feed or a constant from "host"."""
+
+    node: Node | None
+    bytes: int
+    source: str
+    destination: str
+
+
 @dataclass(frozen=True)
 class Plan:
     """What a run would do."""
 
-    # Device memory at its fullest: variables, constants, feeds, intermediates and results.
+    # The session's device at its fullest: variables, constants, feeds, intermediates and results.
     peak_bytes: int
     flops: int
     # In order. A loop's kernels appear once.
@@ -50,6 +60,7 @@ class Plan:
     host_nodes: list[Node]
     # What is in memory when most is, the largest first. Gaps between buffers add to `peak_bytes`.
     alive_at_peak: list[Held] = field(default_factory=list)
+    transfers: list[PlannedTransfer] = field(default_factory=list)
     _render: Callable[[], str] = field(default=str, repr=False, compare=False)
 
     @property

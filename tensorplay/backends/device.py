@@ -1,6 +1,6 @@
 """What the two compiled devices have in common, and the little that each must supply."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -8,15 +8,13 @@ from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.host import compute_node
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.target import Target
-from tensorplay.compiler.memory import Place
+from tensorplay.compiler.memory import Place, padded
 from tensorplay.compiler.program import Program, at_node
 from tensorplay.compiler.sizes import Sizes
 from tensorplay.compiler.steps import Buffer, HostCall, Launch, Schedule
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import TensorPlayError
-from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.needs import value_inputs
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
@@ -38,9 +36,22 @@ class Layout:
     symbols: Mapping[str, int]
     byte_counts: Mapping[Buffer, int]
     places: Mapping[Buffer, Place]
-    arena_sizes: Sequence[int]
+    # By device.
+    arena_sizes: Mapping[str, Sequence[int]]
     # Feeds that are read where the caller has them, and results written straight to new arrays.
     borrowed: frozenset[Buffer]
+
+    def bytes_outside_arenas(self, device: str) -> int:
+        """The room on a device that variables, constants and borrowed arrays take."""
+        return sum(
+            padded(count)
+            for buffer, count in self.byte_counts.items()
+            if buffer.device == device and buffer not in self.places
+        )
+
+    def peak_bytes(self, device: str) -> int:
+        """All the room that the run takes on a device."""
+        return sum(self.arena_sizes.get(device, ())) + self.bytes_outside_arenas(device)
 
     def size_arguments(self, launch: Launch) -> list[int]:
         """The values of a kernel's sizes."""
@@ -51,20 +62,13 @@ class Layout:
         node = self.schedule.checks[record[0] - 1]
         return at_node(ops.failure(node.attrs, record[1:]), node)
 
-    def call_host(
-        self,
-        call: HostCall,
-        read: Callable[[Buffer, Tensor], Array],
-        write: Callable[[Buffer, Tensor, Array], None],
-    ) -> None:
-        """Compute a host node from and into device buffers."""
+    def call_host(self, call: HostCall, inputs: Sequence[Array]) -> list[tuple[Buffer, Array]]:
+        """Compute a host node, and give the outputs that have buffers."""
         node = call.node
-        inputs = list(map(read, call.inputs, value_inputs(node)))
         shapes = list(map(self.sizes.shape, node.outputs))
         outputs = compute_node(node, inputs, self.sizes.attrs(node), shapes)
-        for buffer, tensor, array in zip(call.outputs, node.outputs, outputs, strict=True):
-            if buffer is not None:
-                write(buffer, tensor, array)
+        pairs = zip(call.outputs, outputs, strict=True)
+        return [(buffer, array) for buffer, array in pairs if buffer is not None]
 
 
 class Device(Protocol):
@@ -90,6 +94,9 @@ class Device(Protocol):
 
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         """The source that it would compile for the kernels, under these names."""
+
+    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Any]:
+        """The code of each launch's kernel. Those that are new are compiled together."""
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None

@@ -17,10 +17,4 @@ def open_backend(name: str, threads: int | None, memory_limit: int | None) -> Ba
         return ReferenceBackend(memory_limit)
     from tensorplay.backends.compiled import CompiledBackend
 
-    if name == "cpu":
-        from tensorplay.backends.cpu.device import CpuDevice
-
-        return CompiledBackend(CpuDevice(threads), memory_limit)
-    from tensorplay.backends.opencl.device import OpenClDevice
-
-    return CompiledBackend(OpenClDevice(name), memory_limit)
+    return CompiledBackend(name, threads, memory_limit)

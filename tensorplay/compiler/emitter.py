@@ -15,13 +15,10 @@ from tensorplay.graph.node import Node
 class Emitter:
     """The values of one block."""
 
-    def __init__(
-        self, simplify: Callable[["Emitter", Value], Value | None], has_tiles: bool
-    ) -> None:
-        # Whether the target has a schedule for matrix products as such.
-        self.has_tiles = has_tiles
-        # The program's node that new values come from.
+    def __init__(self, simplify: Callable[["Emitter", Value], Value | None]) -> None:
+        # The program's node that new values come from, and the device that they go on.
         self.node: Node | None = None
+        self.device = ""
         self._simplify = simplify
         self._known: dict[Hashable, Value] = {}
         self._serials = itertools.count()
@@ -30,7 +27,7 @@ class Emitter:
         self, op: str, inputs: Sequence[Value], shape: Space, dtype: DType, /, **attrs: Any
     ) -> Value:
         """A value equal to `op(*inputs)`."""
-        key = (op, tuple(inputs), shape, dtype, fingerprint(attrs))
+        key = (op, tuple(inputs), shape, dtype, fingerprint(attrs), self.device)
         if key not in self._known:
             draft = self.distinct(op, inputs, shape, dtype, **attrs)
             self._known[key] = self._simplify(self, draft) or draft
@@ -48,7 +45,9 @@ class Emitter:
     ) -> Value:
         """A new value, which nothing is merged with."""
         serial = next(self._serials)
-        return Value(op, tuple(inputs), shape, dtype, attrs, self.node, serial, tuple(after))
+        return Value(
+            op, tuple(inputs), shape, dtype, attrs, self.node, serial, tuple(after), self.device
+        )
 
     def copy(self, value: Value) -> Value:
         """`value` in a buffer of its own."""

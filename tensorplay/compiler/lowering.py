@@ -1,6 +1,7 @@
 """From a program's live nodes to a block of values."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from tensorplay.compiler.complex_pairs import (
@@ -32,16 +33,19 @@ _PASS_THROUGH = frozenset({"identity", "stop_gradient", "ensure_shape", ops.ASSI
 _SMALL_CONSTANT_BYTES = 4096
 
 
-def lower(program: Program, symbols: Symbols, has_tiles: bool) -> Block:
+def lower(program: Program, symbols: Symbols, device_of: Callable[[Node], str]) -> Block:
     """The block that computes the program's fetches and assignments."""
-    top = Lowering(program, symbols, has_tiles, None)
+    top = Lowering(program, symbols, device_of, None)
     for position, feed in enumerate(program.feeds):
-        top.emit.node = feed.node
-        top.define(feed, top.source("feed", feed, position=position))
+        if feed in program.live:
+            top.enter(feed.node)
+            top.define(feed, top.source("feed", feed, position=position))
     top.lower_all(program.nodes)
     for variable, new in program.assignments.items():
+        top.enter(new.node, beside=variable.node)
         top.assign(top.variable(variable), top.packed(new))
     for fetch in program.fetches:
+        top.follow(fetch)
         value = top.packed(fetch)
         # Results are collected after the commit, when a variable no longer has its old value.
         top.block.outputs.append(top.emit.copy(value) if value in top.block.assignments else value)
@@ -52,12 +56,17 @@ class Lowering:
     """The block of the program's top level, or of one body."""
 
     def __init__(
-        self, program: Program, symbols: Symbols, has_tiles: bool, outer: "Lowering | None"
+        self,
+        program: Program,
+        symbols: Symbols,
+        device_of: Callable[[Node], str],
+        outer: "Lowering | None",
     ) -> None:
         self.program, self.symbols, self.outer = program, symbols, outer
-        self.emit = Emitter(simplify, has_tiles)
+        self.emit = Emitter(simplify)
         self.block = Block()
         self.captures: dict[Value, Value] = {}
+        self._device_of = device_of
         self._lowered: dict[Tensor, Lowered] = {}
         self._merged: dict[Hashable, Any] = {}
         self._assigned: set[Value] = set()
@@ -65,15 +74,27 @@ class Lowering:
         self.latest_effect: tuple[Value, ...] = ()
 
     def nested(self) -> "Lowering":
-        """The lowering of a body of the current node."""
-        inner = Lowering(self.program, self.symbols, self.emit.has_tiles, self)
-        inner.emit.node = self.emit.node
+        """The lowering of a body of the current node, all of which is on that node's device."""
+        device = self.emit.device
+        inner = Lowering(self.program, self.symbols, lambda _: device, self)
+        inner.emit.node, inner.emit.device = self.emit.node, device
         return inner
+
+    def enter(self, node: Node, beside: Node | None = None) -> None:
+        """Make new values `node`'s, on its own device or on that of `beside`."""
+        self.emit.node, self.emit.device = node, self._device_of(user_node(beside or node))
+
+    def follow(self, tensor: Tensor) -> None:
+        """Make new values on the device that holds `tensor`."""
+        value = self._lowered.get(tensor) or self.lowered(tensor)
+        self.emit.node = tensor.node
+        self.emit.device = (value.real if isinstance(value, Pair) else value).device
 
     def lower_all(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.op not in (PLACEHOLDER, PARAMETER) and is_live(node, self.program):
-                self.emit.node = node
+                variable = user_node(node).inputs[0].node if node.op == ops.ASSIGN else None
+                self.enter(node, beside=variable)
                 self._lower(node)
 
     def define(self, tensor: Tensor, stored: Value) -> None:
@@ -83,7 +104,12 @@ class Lowering:
         if tensor not in self._lowered:
             assert self.outer is not None
             self.define(tensor, self.capture(self.outer.packed(tensor)))
-        return self._lowered[tensor]
+        value = self._lowered[tensor]
+        if isinstance(value, Value):
+            return self._here(value)
+        if value.packed is not None and value.packed.device != self.emit.device:
+            return unpack(self.emit, self._here(value.packed), tensor.dtype)
+        return Pair(self._here(value.real), self._here(value.imag), value.packed)
 
     def packed(self, tensor: Tensor) -> Value:
         return pack(self.emit, self.lowered(tensor))
@@ -119,6 +145,22 @@ class Lowering:
         captured: Value = self._merged[outer]
         return captured
 
+    def _here(self, value: Value) -> Value:
+        """`value` on the current device. What the host holds goes straight to each device."""
+        emit, layout = self.emit, (value.shape, value.dtype)
+        if value.device == emit.device:
+            return value
+        if value.op in GENERATED:
+            return emit.make(value.op, (), *layout, **value.attrs)
+        key = (value, emit.device)
+        if key not in self._merged and value.op in ("feed", "constant"):
+            self._merged[key] = replace(value, device=emit.device)
+        elif key not in self._merged:
+            call = emit.distinct("transfer", [value], (), BOOL)
+            self._merged[key] = emit.distinct("output", [call], *layout)
+        arrived: Value = self._merged[key]
+        return arrived
+
     def _lower(self, node: Node) -> None:
         output = node.outputs[0]
         if node.op == VARIABLE:
@@ -139,7 +181,9 @@ class Lowering:
         if node.op == DIMENSION_SIZE:
             return self.emit.extent(self.symbols.shape(node.inputs[0])[node.attrs["axis"]])
         if node.op == GROUP:
-            self.block.effects.extend(map(self.packed, node.inputs))
+            for tensor in node.inputs:  # Each only has to be computed, and stays where it is.
+                self.follow(tensor)
+                self.block.effects.append(self.packed(tensor))
             return self.emit.fill(True, BOOL, (0,))
         inputs: list[Any] = [self.lowered(tensor) for tensor in value_inputs(node)]
         if node.op == ops.REQUIRE:
@@ -173,7 +217,7 @@ class Lowering:
         key = fingerprint(array) if array.nbytes <= _SMALL_CONSTANT_BYTES else id(array)
         if key not in self._merged:
             self._merged[key] = self.source("constant", tensor, value=array)
-        return unpack(self.emit, self._merged[key], tensor.dtype)
+        return unpack(self.emit, self._here(self._merged[key]), tensor.dtype)
 
     def _require(self, node: Node, holds: Value, *details: Value) -> None:
         key = (holds, details, fingerprint(node.attrs))

@@ -119,6 +119,8 @@ def _is_map(group: Group) -> bool:
 def _fit(first: Group, second: Group) -> bool:
     if first.anchor.op in _SOLITARY or second.anchor.op in _SOLITARY:
         return False
+    if first.anchor.device != second.anchor.device:
+        return False
     buffers = len({*first.reads, *first.members, *second.reads, *second.members})
     if first.weight + second.weight > _MAX_WEIGHT or buffers > _MAX_BUFFERS:
         return False

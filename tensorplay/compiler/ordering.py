@@ -1,7 +1,7 @@
 """The order in which a block's groups run, chosen for low memory."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from tensorplay.compiler.fusion import Group
 from tensorplay.compiler.merging import GroupGraph
@@ -45,19 +45,40 @@ def commit_groups(
 
 
 def order_groups(
-    graph: GroupGraph, roots: Iterable[Value], stored: Collection[Value], last: Collection[Group]
+    graph: GroupGraph,
+    roots: Iterable[Value],
+    stored: Collection[Value],
+    last: Collection[Group],
+    symbols: Mapping[str, int] | None = None,
 ) -> list[Group]:
-    """Every group but `last`: each as late as it can be, unless it frees more than it takes."""
+    """Every group but `last`: each as late as it can be, unless it frees more than it takes.
+
+    What a group needs is computed in the order in which it was built, or with `symbols`, in the
+    order that suits those sizes.
+    """
+
+    def byte_total(values: Iterable[Value]) -> int:
+        return sum(_byte_count(value, symbols or {}) for value in values)
+
+    def result_bytes(group: Group) -> int:
+        return byte_total(value for value in group.members if value in stored)
+
     readers = _readers(graph.position)
     unmet = {group: len(before) for group, before in graph.before.items()}
     done: dict[Group, None] = {}
 
     def frees_memory(group: Group) -> bool:
         freed = [v for v in group.reads if v in graph.owner and len(readers[v]) == 1]
-        return _bytes(freed) >= _bytes([v for v in group.members if v in stored])
+        return byte_total(freed) >= result_bytes(group)
 
     starts = [graph.owner[root] for root in roots if root in graph.owner]
-    for needed in post_order(starts, lambda group: graph.in_order(graph.before[group])):
+    arrange: Callable[[Iterable[Group]], list[Group]] = graph.in_order
+    if symbols is not None:
+        arrange = _hungriest_first(graph, result_bytes, lambda group: byte_total(group.reads))
+        # Running sums keep their places: that is what makes them advance together.
+        sums = [g for g in starts if any(member.op == "accumulate" for member in g.members)]
+        starts = [*sums, *arrange(starts)]
+    for needed in post_order(starts, lambda group: arrange(graph.before[group])):
         pending = [needed]
         while pending:
             group = pending.pop()
@@ -77,6 +98,23 @@ def order_groups(
     return list(done)
 
 
+def _hungriest_first(
+    graph: GroupGraph, result_bytes: Callable[[Group], int], read_bytes: Callable[[Group], int]
+) -> Callable[[Iterable[Group]], list[Group]]:
+    """Sethi and Ullman's order: first what takes most room on the way, for the least that stays."""
+    peak: dict[Group, int] = {}
+
+    def arrange(groups: Iterable[Group]) -> list[Group]:
+        return sorted(graph.in_order(groups), key=lambda group: result_bytes(group) - peak[group])
+
+    for group in graph.in_order(graph.position):
+        held, peak[group] = 0, read_bytes(group) + result_bytes(group)
+        for earlier in arrange(graph.before[group]):
+            peak[group] = max(peak[group], held + peak[earlier])
+            held += result_bytes(earlier)
+    return arrange
+
+
 def _readers(groups: Iterable[Group]) -> dict[Value, set[Group]]:
     readers: dict[Value, set[Group]] = defaultdict(set)
     for group in groups:
@@ -85,5 +123,6 @@ def _readers(groups: Iterable[Group]) -> dict[Value, set[Group]]:
     return readers
 
 
-def _bytes(values: Sequence[Value]) -> int:
-    return sum(nominal_count(value.shape) * value.dtype.itemsize for value in values)
+def _byte_count(value: Value, symbols: Mapping[str, int]) -> int:
+    extents = (symbols.get(e, e) if isinstance(e, str) else e for e in value.shape)
+    return nominal_count(extents) * value.dtype.itemsize

@@ -1,7 +1,7 @@
 """From a block of values to steps: fuse, order, give each stored value a buffer, make kernels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorplay.compiler.control_flow import Loop
 from tensorplay.compiler.fusion import Group, form_groups, kept_values, prerequisites, roots_of
@@ -11,7 +11,16 @@ from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.kernels.terms import Bound
 from tensorplay.compiler.merging import merge_groups
 from tensorplay.compiler.ordering import can_overwrite, commit_groups, order_groups
-from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Schedule, Step
+from tensorplay.compiler.steps import (
+    Buffer,
+    HostCall,
+    Launch,
+    Repeat,
+    Role,
+    Schedule,
+    Step,
+    Transfer,
+)
 from tensorplay.compiler.values import SCATTERS, STORED_SOURCES, Block, Value
 from tensorplay.graph.node import Node
 from tensorplay.graph.traversal import post_order
@@ -24,25 +33,33 @@ _SOURCES = {
 }
 
 
-def make_schedule(block: Block, target: Target) -> Schedule:
-    """The steps that run a program's top-level block."""
-    planner = _Planner(target)
+def make_schedule(
+    block: Block, target_of: Callable[[str], Target], symbols: Mapping[str, int] | None = None
+) -> Schedule:
+    """The steps that run a program's top-level block.
+
+    With `symbols`, their order is searched for little memory at those sizes. The kernels are the
+    same in any order, and so are the results' bits.
+    """
+    planner = _Planner(target_of, symbols)
     steps, commit = planner.plan(block)
     results = tuple(map(planner.buffer, block.outputs))
     return Schedule(tuple(steps), tuple(commit), results, tuple(planner.checks))
 
 
 class _Planner:
-    def __init__(self, target: Target) -> None:
+    def __init__(
+        self, target_of: Callable[[str], Target], symbols: Mapping[str, int] | None
+    ) -> None:
         self.checks: list[Node] = []
-        self._target = target
+        self._target_of, self._symbols = target_of, symbols
         self._buffers = {FAILURE: Buffer(FAILURE.shape, FAILURE.dtype, Role.FAILURE)}
 
     def buffer(self, value: Value) -> Buffer:
         if value not in self._buffers:
             role, key = _SOURCES.get(value.op, (Role.TEMPORARY, ""))
             self._buffers[value] = Buffer(
-                value.shape, value.dtype, role, value.attrs.get(key), value.node
+                value.shape, value.dtype, role, value.attrs.get(key), value.node, value.device
             )
         return self._buffers[value]
 
@@ -58,11 +75,14 @@ class _Planner:
         self._buffers.update((value, self.buffer(state)) for value, state in in_place.items())
 
         steps: list[Step] = []
-        for group in order_groups(graph, roots, stored, set(last)):
+        for group in order_groups(graph, roots, stored, set(last), self._symbols):
             written = [member for member in group.members if member in stored]
             readers.subtract(list(group.reads))
             if group.anchor.op == "host":
                 steps.append(self._host_call(group))
+            elif group.anchor.op == "transfer":
+                call, arrived = group.members
+                steps.append(Transfer(self.buffer(call.inputs[0]), self.buffer(arrived)))
             elif group.anchor.op == "loop":
                 steps += self._loop(group)
             else:
@@ -82,7 +102,7 @@ class _Planner:
         by_shape = defaultdict(list)
         for value, state in pairs:
             if 0 not in state.shape:
-                by_shape[state.shape].append((value, state))
+                by_shape[state.shape, state.device].append((value, state))
         for alike in by_shape.values():
             for start in range(0, len(alike), MAX_OPERANDS):
                 some = alike[start : start + MAX_OPERANDS]
@@ -102,22 +122,23 @@ class _Planner:
         assert call.node is not None
         buffers = {output.attrs["position"]: self.buffer(output) for output in outputs}
         positions = range(len(call.node.outputs))
-        return HostCall(
-            call.node, tuple(map(self.buffer, call.inputs)), tuple(map(buffers.get, positions))
-        )
+        inputs = tuple(map(self.buffer, call.inputs))
+        return HostCall(call.node, inputs, tuple(map(buffers.get, positions)), call.device)
 
     def _loop(self, group: Group) -> Iterator[Repeat]:
         call, *outputs = group.members
         loop: Loop = call.attrs["loop"]
         for inner, outer in (*loop.states.items(), *loop.captures.items()):
-            fresh = Buffer(inner.shape, inner.dtype, node=inner.node)
+            fresh = Buffer(inner.shape, inner.dtype, node=inner.node, device=call.device)
             self._buffers[inner] = fresh if outer is None else self.buffer(outer)
         for output in outputs:
             self._buffers[output] = self.buffer(output.attrs["state"])
         for block, trips in loop.bodies:
             steps, commit = self.plan(block)
             count = self.buffer(trips) if isinstance(trips, Value) else trips
-            yield Repeat(count, (*steps, *commit), tuple(map(self.buffer, loop.states)))
+            yield Repeat(
+                count, (*steps, *commit), tuple(map(self.buffer, loop.states)), call.device
+            )
 
     def _launches(self, group: Group, written: Sequence[Value]) -> Iterator[Launch]:
         anchor = group.anchor
@@ -135,10 +156,14 @@ class _Planner:
     def _launch(
         self, description: Bound, written: Sequence[Value], computed: Sequence[Value] = ()
     ) -> list[Launch]:
-        kernels, scratch = kernels_for(description.formula, self._target)
-        buffers = (*map(self.buffer, description.values), *(Buffer((n,), t) for n, t in scratch))
+        device = (computed or written)[0].device
+        kernels, scratch = kernels_for(description.formula, self._target_of(device))
+        own = (Buffer((length,), dtype, device=device) for length, dtype in scratch)
+        buffers = (*map(self.buffer, description.values), *own)
         nodes, fused = _nodes_of(written), _nodes_of(computed or written)
-        return [Launch(kernel, buffers, description.symbols, nodes, fused) for kernel in kernels]
+        return [
+            Launch(kernel, buffers, description.symbols, nodes, fused, device) for kernel in kernels
+        ]
 
 
 def _nodes_of(values: Sequence[Value]) -> tuple[Node, ...]:

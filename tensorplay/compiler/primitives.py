@@ -27,7 +27,7 @@ def lower_primitive(
         return emit.reduce(op, inputs[0], attrs["axis"], shape)
     if op == "sum_to_shape":
         return emit.reduce("sum", inputs[0], ops.broadcast_axes(inputs[0].shape, shape), shape)
-    if op == "matmul" and not (emit.has_tiles and _is_worth_tiling(*inputs)):
+    if op == "matmul" and not _is_worth_tiling(*inputs):
         return matmul_as_sum(emit, inputs[0], inputs[1], shape)
     own = {key: item for key, item in attrs.items() if key not in ("shape", "length", "dtype")}
     return emit.make(op, inputs, shape, dtype, **own)

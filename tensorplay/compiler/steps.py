@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from tensorplay.compiler.kernels.ir import Kernel
@@ -35,6 +36,7 @@ class Buffer:
     key: Any = None
     # The program's node whose value it was made for.
     node: Node | None = None
+    device: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,7 @@ class Launch:
     nodes: tuple[Node, ...]
     # All that it computes, starting with the one that sets its loops.
     fused: tuple[Node, ...]
+    device: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,7 @@ class HostCall:
     node: Node
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer | None, ...]
+    device: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +71,30 @@ class Repeat:
     steps: tuple[Step, ...]
     # The buffers that one trip leaves for the next.
     states: tuple[Buffer, ...]
+    device: str
 
 
-Step: TypeAlias = Launch | HostCall | Repeat
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """A copy to another device. A feed or a constant comes from the host's own array."""
+
+    source: Buffer
+    destination: Buffer
+
+    @property
+    def device(self) -> str:
+        """Where the copy goes."""
+        return self.destination.device
+
+    @property
+    def is_from_host(self) -> bool:
+        """Whether the source takes no device's memory."""
+        return self.source.role in (Role.FEED, Role.CONSTANT)
+
+
+# A transfer is never inside a loop.
+Leaf: TypeAlias = Launch | HostCall | Transfer
+Step: TypeAlias = Leaf | Repeat
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +108,28 @@ class Schedule:
     # The `require` node of each check, by its number less one.
     checks: tuple[Node, ...]
 
-    def all_steps(self) -> Iterator[Launch | HostCall]:
-        """Every launch and host call, once each."""
+    @cached_property
+    def devices(self) -> list[str]:
+        """Those that have a step or a result."""
+        parts: Iterable[Step | Buffer] = (*self.steps, *self.commit, *self.results)
+        return list(dict.fromkeys(part.device for part in parts))
+
+    @cached_property
+    def is_split(self) -> bool:
+        """Whether it is more than one device can run by itself."""
+        return len(self.devices) > 1 or any(isinstance(step, Transfer) for step in self.steps)
+
+    def all_steps(self) -> Iterator[Leaf]:
+        """Every launch, host call and transfer, once each."""
         return leaves((*self.steps, *self.commit))
 
+    def launches(self) -> Iterator[Launch]:
+        """Every launch, once each."""
+        return (step for step in self.all_steps() if isinstance(step, Launch))
 
-def leaves(steps: Iterable[Step]) -> Iterator[Launch | HostCall]:
-    """The launches and host calls among `steps`, and in their bodies."""
+
+def leaves(steps: Iterable[Step]) -> Iterator[Leaf]:
+    """`steps`, with each loop replaced by its body."""
     for step in steps:
         if isinstance(step, Repeat):
             yield from leaves(step.steps)
@@ -97,8 +137,10 @@ def leaves(steps: Iterable[Step]) -> Iterator[Launch | HostCall]:
             yield step
 
 
-def buffers_of(step: Launch | HostCall) -> tuple[Buffer, ...]:
-    """The buffers that a step reads or writes."""
+def buffers_of(step: Leaf) -> tuple[Buffer, ...]:
+    """The buffers on devices that a step reads or writes."""
+    if isinstance(step, Transfer):
+        return (step.destination,) if step.is_from_host else (step.source, step.destination)
     if isinstance(step, Launch):
         return step.buffers
     return (*step.inputs, *(buffer for buffer in step.outputs if buffer is not None))

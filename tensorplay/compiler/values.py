@@ -22,7 +22,7 @@ REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
 CUMULATIVES = frozenset({"cumulative_sum", "cumulative_prod", "linear_recurrence"})
 SCATTERS = frozenset({"scatter_add", "scatter_set"})
 # Steps that are not kernels. Their results are "output" values, which have the call as input.
-CALLS = frozenset({"host", "loop"})
+CALLS = frozenset({"host", "loop", "transfer"})
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -43,6 +43,8 @@ class Value:
     serial: int
     # Values that must be computed first, though they are not read.
     after: tuple[Value, ...] = ()
+    # Where it is computed and stored. Only a "transfer" has an input that is elsewhere.
+    device: str = ""
 
     def __repr__(self) -> str:
         return f"<{self.op}#{self.serial} {self.dtype}{self.shape}>"

@@ -169,7 +169,8 @@ class Optimizer(Trainer):
                 )
             )
         for variable, grad in grads.items():
-            changes |= self._changes(variable, grad, in_precision_of(rate, variable.dtype))
+            with changed_scope(device=variable.device):
+                changes |= self._changes(variable, grad, in_precision_of(rate, variable.dtype))
         return changes
 
     def _accumulated(self, grads: dict[Variable, Tensor]) -> Changes:
@@ -189,7 +190,8 @@ class Optimizer(Trainer):
         """State that starts as zeros, by default like the variable, and is named after it."""
         like = variable.node.attrs["value"] if like is None else like
         name = f"{variable.name}/{type(self).__name__.lower()}/{role}"
-        return self._state(variable.graph, (variable, group), name, like)
+        with changed_scope(device=variable.device):
+            return self._state(variable.graph, (variable, group), name, like)
 
     def _counter(self, group: Changes, role: str) -> Variable:
         """A count that steps share only if they update the same variables."""

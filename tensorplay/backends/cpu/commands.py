@@ -84,8 +84,11 @@ class Commands:
         for step in steps:
             if isinstance(step, HostCall):
                 self.host_calls[self._add(_Opcode.LEAVE)] = step
+            elif isinstance(step, Repeat):
+                cost += self._repeat(step)
             else:
-                cost += self._repeat(step) if isinstance(step, Repeat) else self._launch(step)
+                assert isinstance(step, Launch)
+                cost += self._launch(step)
         return cost
 
     def _repeat(self, repeat: Repeat) -> int:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from tensorplay.compiler.steps import Buffer, HostCall, Launch, Role
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.needs import value_inputs
 
 _FAILURE = commands.FAILURE_RECORD.start
 
@@ -66,10 +67,14 @@ class CpuDevice:
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         return render_module(kernels)
 
+    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Function]:
+        return kernel_cache.get(launch.kernel for launch in launches)
+
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        return _Runner(layout, regions, self.threads, record)
+        code = self.compile(layout.schedule.launches())
+        return _Runner(layout, regions, code, self.threads, record)
 
 
 class _Runner:
@@ -77,6 +82,7 @@ class _Runner:
         self,
         layout: Layout,
         regions: Mapping[Buffer, Region],
+        code: Mapping[Kernel, Function],
         threads: int,
         record: Recorder | None,
     ) -> None:
@@ -85,8 +91,7 @@ class _Runner:
             return 0 if region is None else int(region.memory.address + region.offset)
 
         program, schedule = layout.program, layout.schedule
-        launches = (step for step in schedule.all_steps() if isinstance(step, Launch))
-        self._code = kernel_cache.get(launch.kernel for launch in launches)
+        self._code = code
         self._layout, self._regions, self._record = layout, regions, record
         self._run = runtime().run if record is None else self._run_timed
         self._commands = commands.Commands(
@@ -152,11 +157,10 @@ class _Runner:
 
     def _call_host(self, call: HostCall, borrowed: Mapping[Buffer, Array]) -> None:
         start = time.perf_counter()
-        self._layout.call_host(
-            call,
-            lambda buffer, tensor: self._array(buffer, tensor, borrowed),
-            lambda buffer, tensor, array: np.copyto(self._array(buffer, tensor, borrowed), array),
-        )
+        pairs = zip(call.inputs, value_inputs(call.node), strict=True)
+        inputs = [self._array(buffer, tensor, borrowed) for buffer, tensor in pairs]
+        for buffer, array in self._layout.call_host(call, inputs):
+            self._view(buffer, array.shape, array.dtype, borrowed)[...] = array
         if self._record is not None:
             self._record(call, start, time.perf_counter() - start)
 
@@ -175,10 +179,14 @@ class _Runner:
         return self._array(buffer, fetch, borrowed).copy()
 
     def _array(self, buffer: Buffer, tensor: Tensor, borrowed: Mapping[Buffer, Array]) -> Array:
-        shape = self._layout.sizes.shape(tensor)
+        return self._view(buffer, self._layout.sizes.shape(tensor), tensor.dtype, borrowed)
+
+    def _view(
+        self, buffer: Buffer, shape: tuple[int, ...], dtype: DType, borrowed: Mapping[Buffer, Array]
+    ) -> Array:
         if buffer in borrowed:
-            return borrowed[buffer].reshape(-1).view(tensor.dtype).reshape(shape)
-        return _view(self._regions[buffer], shape, tensor.dtype)
+            return borrowed[buffer].reshape(-1).view(dtype).reshape(shape)
+        return _view(self._regions[buffer], shape, dtype)
 
 
 def _plain(array: Array) -> Array:

@@ -10,7 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tensorplay.compiler.kernels.ir import Compute, Kernel, Load, Loop, Register, Statement, Store
+from tensorplay.compiler.kernels.ir import (
+    Barrier,
+    Compute,
+    Kernel,
+    Load,
+    Loop,
+    Register,
+    Statement,
+    Store,
+)
 from tensorplay.graph.dtypes import BOOL, FLOAT32, DType
 
 # The instruction for floats, for signed integers, and for unsigned ones and booleans.
@@ -113,6 +122,7 @@ class _Function:
         return [(_type(x.dtype, x.lanes), self._name(x)) for x in registers]
 
     def _statement(self, statement: Statement) -> None:
+        assert not isinstance(statement, Barrier)
         if isinstance(statement, Loop):
             self._loop(statement)
         elif isinstance(statement, Store):

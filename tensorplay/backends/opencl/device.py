@@ -1,37 +1,25 @@
 """An OpenCL device as a `Device`."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyopencl as cl
 
 from tensorplay.backends.device import Layout, Region, Runner
 from tensorplay.backends.kernel_cache import KernelCache
-from tensorplay.backends.opencl.discovery import choose_device, is_processor
-from tensorplay.backends.opencl.render import render_program, uses_float64
-from tensorplay.backends.opencl.runner import OpenClRunner, Queue, TimedRunner, driver_errors
+from tensorplay.backends.opencl.abilities import Abilities, abilities_of
+from tensorplay.backends.opencl.discovery import choose_device
+from tensorplay.backends.opencl.programs import Code, build_kernels
+from tensorplay.backends.opencl.queue import Queue, driver_errors
+from tensorplay.backends.opencl.render import render_program
+from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
 from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.program import at_node
 from tensorplay.compiler.steps import Buffer, Launch
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError
-
-# A CPU's driver leaves scalar work-items scalar, so its kernels spell their vectors out.
-VECTOR_TARGET = Target(
-    32, 16, parallel_tasks=32, has_vector_maths=True, has_fused_multiply_add=True
-)
-WORK_ITEM_TARGET = Target(
-    0, 0, parallel_tasks=4096, has_vector_maths=True, has_fused_multiply_add=True
-)
-
-
-class _Context(NamedTuple):
-    context: Any
-    kernel_cache: KernelCache[tuple[Any, str]]
 
 
 class OpenClDevice:
@@ -40,16 +28,16 @@ class OpenClDevice:
     borrows_from: int | None = None
 
     def __init__(self, name: str) -> None:
-        device = self._device = choose_device(name)
-        self.name = f"{name} ({device.name.strip()})"
-        self.target = target_for(device)
-        self.memory_bytes = device.global_mem_size
-        self.largest_allocation = self.largest_arena = device.max_mem_alloc_size
+        device = choose_device(name)
         with driver_errors():
-            self._context, self.kernel_cache = _context_of(device)
-            self._queue = Queue(
-                cl.CommandQueue(self._context), device, self.target.vector_bytes == 0
-            )
+            self._abilities = abilities = abilities_of(device)
+            self._context = _context_of(device)
+            self._queue = Queue(self._context, abilities)
+        self.kernel_cache = _cache_of(self._context, abilities)
+        self.name = f"{name} ({device.name.strip()})"
+        self.target = abilities.target
+        self.memory_bytes = abilities.memory_bytes
+        self.largest_allocation = self.largest_arena = abilities.largest_buffer
 
     def allocate(self, byte_count: int) -> Any:
         with driver_errors():
@@ -58,62 +46,42 @@ class OpenClDevice:
     def write(self, region: Region, array: Array) -> None:
         with driver_errors():
             self._queue.write(region, array)
+            self._queue.wait()
 
     def read(self, region: Region, array: Array) -> Array:
         with driver_errors():
-            return self._queue.read(region, array)
+            self._queue.read(region, array)
+            self._queue.wait()
+        return array
 
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         return render_program(kernels)
 
+    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
+        by_kernel = {launch.kernel: launch for launch in launches}
+        for kernel, launch in by_kernel.items():
+            if (shortfall := self._abilities.shortfall(kernel)) is not None:
+                error = DeviceError(f"{self.name} {shortfall}")
+                raise at_node(error, launch.fused[0]) if launch.fused else error
+        with driver_errors():
+            return self.kernel_cache.get(by_kernel)
+
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        launches = [step for step in layout.schedule.all_steps() if isinstance(step, Launch)]
-        for launch in launches:
-            self._require_support(launch)
+        code = self.compile(layout.schedule.launches())
         with driver_errors():
-            code = self.kernel_cache.get(launch.kernel for launch in launches)
             if record is None:
                 return OpenClRunner(self._queue, layout, regions, code)
-            timing = cl.CommandQueue(
-                self._context, properties=cl.command_queue_properties.PROFILING_ENABLE
-            )
-            return TimedRunner(replace(self._queue, queue=timing), layout, regions, code, record)
-
-    def _require_support(self, launch: Launch) -> None:
-        if not self._device.double_fp_config and uses_float64(launch.kernel):
-            where = f" (built at {launch.nodes[0].source})" if launch.nodes else ""
-            raise DeviceError(
-                f"{self.name} has no float64, which this run needs{where}; "
-                "use float32 tensors, or device='cpu'"
-            )
-        needed = 8 * (2 * len(launch.buffers) + len(launch.sizes) + 2)
-        if needed > self._device.max_parameter_size:
-            raise DeviceError(
-                f"a kernel needs {needed} bytes of arguments, and the limit of {self.name} is "
-                f"{self._device.max_parameter_size}; use device='cpu'"
-            )
-
-
-def target_for(device: Any) -> Target:
-    """The schedule that suits a device."""
-    return VECTOR_TARGET if is_processor(device) else WORK_ITEM_TARGET
+            timing = Queue(self._context, self._abilities, is_timed=True)
+            return TimedRunner(timing, layout, regions, code, record)
 
 
 @cache
-def _context_of(device: Any) -> _Context:
-    context = cl.Context([device])
-    return _Context(context, KernelCache(partial(_compile, context, device)))
+def _context_of(device: Any) -> Any:
+    return cl.Context([device])
 
 
-def _compile(context: Any, device: Any, kernels: Sequence[Kernel]) -> list[tuple[Any, str]]:
-    named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
-    options = ["-cl-std=CL1.2", "-w"]
-    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cl.CompilerWarning)
-        # pyopencl's own disk cache fails outright where its folder cannot be written.
-        program = cl.Program(context, render_program(named)).build(options, cache_dir=False)
-    return [(program, name) for name in named]
+@cache
+def _cache_of(context: Any, abilities: Abilities) -> KernelCache[Code]:
+    return KernelCache(partial(build_kernels, context, abilities))

@@ -1,8 +1,11 @@
 """Kernel IR as OpenCL C 1.2.
 
-A kernel takes a pointer and a byte offset for each buffer, then its sizes, the number of tasks, and
-how many of them each work-item runs. A boolean is an int: 0 or 1 as a scalar, and 0 or -1 in each
-lane of a vector, as OpenCL's own comparisons give.
+A kernel takes the failure record, a pointer and a byte offset for each buffer, then its sizes, the
+number of tasks, and how many of them each work-item runs. After a failed check it does nothing, so
+a whole run can be enqueued before anything is known of it.
+
+A boolean is an int: 0 or 1 as a scalar, and 0 or -1 in each lane of a vector, as OpenCL's own
+comparisons give.
 """
 
 import math
@@ -10,7 +13,16 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from tensorplay.compiler.kernels.ir import Compute, Kernel, Load, Loop, Register, Statement, Store
+from tensorplay.compiler.kernels.ir import (
+    Barrier,
+    Compute,
+    Kernel,
+    Load,
+    Loop,
+    Register,
+    Statement,
+    Store,
+)
 from tensorplay.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -39,10 +51,20 @@ def uses_float64(kernel: Kernel) -> bool:
             if isinstance(statement, Loop)
             else statement.result.dtype == FLOAT64
             for statement in statements
-            if not isinstance(statement, Store)
+            if not isinstance(statement, Store | Barrier)
         )
 
     return FLOAT64 in kernel.buffers or within(kernel.body)
+
+
+def argument_bytes(kernel: Kernel) -> int:
+    """The size of the kernel's arguments."""
+    return 8 * (2 * len(kernel.buffers) + len(kernel.sizes) + 3)
+
+
+def local_bytes(kernel: Kernel) -> int:
+    """The size of the arrays that its work-items share."""
+    return sum(length * dtype.itemsize for length, dtype in kernel.arrays) * (kernel.group > 1)
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
@@ -75,20 +97,38 @@ class _Function:
         self._depth = 1
 
     def render(self, name: str) -> str:
-        kernel, parameters = self._kernel, []
+        kernel, parameters = self._kernel, ["__global const long *failure"]
         for i, dtype in enumerate(kernel.buffers):
             pointer = f"__global {_stored_type(dtype)} *"
             parameters.append(f"__global char *memory{i}, long offset{i}")
             self._line(f"{pointer}b{i} = ({pointer})(memory{i} + offset{i});")
+        space = "__local " * (kernel.group > 1)
         for i, (length, dtype) in enumerate(kernel.arrays, start=len(kernel.buffers)):
-            self._line(f"{_stored_type(dtype)} b{i}[{length}] __attribute__((aligned(64)));")
+            self._line(f"{space}{_stored_type(dtype)} b{i}[{length}] __attribute__((aligned(64)));")
         parameters += [f"long {self._name(size)}" for size in kernel.sizes]
+        header = f"void {name}({', '.join([*parameters, 'long tasks, long share'])}) {{"
+        if kernel.group > 1:
+            header = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1))) {header}"
+            self._one_task_for_each_group()
+        else:
+            self._some_tasks_for_each_item()
+        return "\n".join([f"__kernel {header}", *self._lines, "}"])
+
+    def _one_task_for_each_group(self) -> None:
+        assert self._kernel.item is not None
+        self._line("if (*failure) return;")
+        self._define(self._kernel.task, "get_group_id(0)")
+        self._define(self._kernel.item, "get_local_id(0)")
+        for statement in self._kernel.body:
+            self._statement(statement)
+
+    def _some_tasks_for_each_item(self) -> None:
         self._line("long first = get_global_id(0) * share, end = min(first + share, tasks);")
-        first, end = (Register(number, kernel.task.dtype) for number in (-1, -2))
+        # An item without tasks must not read the record, which a task may be writing.
+        self._line("if (first >= tasks || *failure) return;")
+        first, end = (Register(number, self._kernel.task.dtype) for number in (-1, -2))
         self._literals |= {first.number: "first", end.number: "end"}
-        self._loop(Loop(kernel.task, first, end, 1, (), kernel.body))
-        header = f"__kernel void {name}({', '.join([*parameters, 'long tasks, long share'])}) {{"
-        return "\n".join([header, *self._lines, "}"])
+        self._loop(Loop(self._kernel.task, first, end, 1, (), self._kernel.body))
 
     def _line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
@@ -103,6 +143,9 @@ class _Function:
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Loop):
             self._loop(statement)
+        elif isinstance(statement, Barrier):
+            if self._kernel.group > 1:
+                self._line("barrier(CLK_LOCAL_MEM_FENCE);")
         elif isinstance(statement, Store):
             self._store(statement)
         elif isinstance(statement, Load):

@@ -65,9 +65,13 @@ class Accumulators:
                 here.known[number] = following
         return result
 
+    def combined(self, first: State, second: State) -> list[Number]:
+        """The totals of two parts together."""
+        return list(map(self._combine, self._terms, first, second))
+
     def absorb(self, state: State, block: State) -> list[Number]:
         """The compensated state after a block, which was accumulated from `initial()`."""
-        totals = list(map(self._combine, self._terms, state, block))
+        totals = self.combined(state, block)
         errors = []
         for i, error in zip(self._compensated, state[len(block) :], strict=True):
             # Knuth's two-sum: exactly what rounding dropped from the new total.

@@ -8,7 +8,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorplay.compiler.kernels.ir import Carried, Compute, Load, Loop, Register, Statement, Store
+from tensorplay.compiler.kernels.ir import (
+    Barrier,
+    Carried,
+    Compute,
+    Load,
+    Loop,
+    Register,
+    Statement,
+    Store,
+)
 from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial, atom, polynomial
 from tensorplay.graph.dtypes import BOOL, INT64, DType
 
@@ -272,6 +281,14 @@ class Builder:
         """`compute()` if a scalar condition holds, as a loop of no trips or one."""
         trips = condition.convert(INT64).index
         return self.loop(ZERO, trips, 1, [otherwise], lambda _, state: [compute()])[0]
+
+    def only_if(self, condition: Number, act: Callable[[], None]) -> None:
+        """`act()` if a scalar condition holds. Unlike a mask, that keeps it from reading too."""
+        self.loop(ZERO, condition.convert(INT64).index, 1, (), lambda *_: act())
+
+    def barrier(self) -> None:
+        """Wait for the rest of the group. All its items must come here equally often."""
+        self.body.append(Barrier())
 
     def _has_vector_atoms(self, index: Polynomial) -> bool:
         return any(number != LANE and self._registers[number].lanes > 1 for number in index.atoms)

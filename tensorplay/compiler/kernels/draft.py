@@ -18,6 +18,7 @@ from tensorplay.graph.traversal import post_order
 # The widest vector that OpenCL has.
 MAX_LANES = 16
 
+Range: TypeAlias = tuple[Polynomial, Polynomial]
 State: TypeAlias = Sequence[Number]
 Visit: TypeAlias = Callable[["Point", State], State | None]
 
@@ -39,19 +40,20 @@ class Point:
 class Draft:
     """A kernel under construction for one formula."""
 
-    def __init__(self, formula: Formula, target: Target) -> None:
-        self.formula, self.target = formula, target
+    def __init__(self, formula: Formula, target: Target, group: int = 1) -> None:
+        self.formula, self.target, self.group = formula, target, group
         self.code = Builder(formula.buffers)
         # Being first, these registers have the numbers of the sizes' positions.
         self._sizes = [self.code.register(INT64) for _ in range(formula.size_count)]
         self._task = self.code.register(INT64)
+        self.item = self.code.register(INT64)
         self._grid: list[tuple[Polynomial, int]] = []
 
     def extent(self, axis: Axis) -> Polynomial:
         """The axis's extent in registers."""
         return axis.extent.substituted(lambda term: atom(self.formula.terms[term].detail))
 
-    def distribute(self, blocks: Sequence[tuple[Axis, int]]) -> list[tuple[Polynomial, Polynomial]]:
+    def distribute(self, blocks: Sequence[tuple[Axis, int]]) -> list[Range]:
         """Make a task of each block of these axes, and give this task's range along each."""
         self._grid = [(self.extent(axis), block) for axis, block in blocks]
         rest, ranges = self._task.index, []
@@ -65,15 +67,13 @@ class Draft:
 
     def block_end(self, start: Polynomial, block: int, stop: Polynomial) -> Polynomial:
         """The end of a block that starts at a multiple of its length, and is cut off at `stop`."""
-        return (
-            start + block if _is_multiple(stop, block) else self.code.smaller(start + block, stop)
-        )
+        return start + block if is_multiple(stop, block) else self.code.smaller(start + block, stop)
 
     def walk(
         self,
         point: Point,
         axis: Axis,
-        bounds: tuple[Polynomial, Polynomial],
+        bounds: Range,
         lanes: int,
         visit: Visit,
         state: State = (),
@@ -97,7 +97,7 @@ class Draft:
         def active(first: Polynomial) -> Number:
             return code.evaluate(atom(LANE), lanes) < code.evaluate(stop - first)
 
-        is_whole = _is_multiple(self.extent(axis), lanes) and padded_stop is None
+        is_whole = is_multiple(self.extent(axis), lanes) and padded_stop is None
         whole_stop = stop if is_whole else start + code.quotient(stop - start, lanes) * lanes
         state = code.loop(start, whole_stop, lanes, state, vectors(False))
         return code.loop(whole_stop, padded_stop or stop, lanes, state, vectors(True))
@@ -115,6 +115,8 @@ class Draft:
             tuple(code.body),
             tuple(self._grid),
             cost,
+            self.group,
+            self.item.register,
         )
 
 
@@ -190,5 +192,6 @@ def lanes_for(formula: Formula, extent: Polynomial, target: Target, registers: i
     return lanes
 
 
-def _is_multiple(extent: Polynomial, unit: int) -> bool:
+def is_multiple(extent: Polynomial, unit: int) -> bool:
+    """Whether `unit` divides the extent, whatever its atoms are."""
     return all(factor % unit == 0 for _, factor in extent.terms)

@@ -104,6 +104,19 @@ class Formula:
                     divisors[number] = divisor.constant
         return list(divisors), math.gcd(*divisors.values())
 
+    def product(self) -> int:
+        """The "matmul" term. The last three axes are its rows, its columns and its shared axis."""
+        return next(number for number in self.needed() if self.terms[number].op == "matmul")
+
+    def runs_along(self, operand: int, axis: Axis) -> bool:
+        """Whether a product's operand is more contiguous along `axis` than along the shared one."""
+
+        def ease(axis: Axis) -> tuple[int, float]:
+            _, length = self.stretches(axis, operand)
+            return self.contiguous_loads(axis, [operand]), length or math.inf
+
+        return ease(axis) > ease(self.axes[-1])
+
 
 def dependencies(term: Term) -> list[int]:
     """The terms that must be known before `term`."""

@@ -1,7 +1,8 @@
 """The kernel IR: typed registers, each assigned once, in structured loops. Renderers only spell it.
 
 A kernel is the body of one task. Tasks are numbered from 0, write different elements, and may run
-in any order on any thread.
+in any order on any thread. On a GPU a group of work-items may share each task: all run its body,
+and they differ only in their `item` register.
 
 `Compute.op` is one of:
   literal (detail: the bytes), splat, vector, extract (detail: the lane), half (detail: 0 or 1), any
@@ -77,7 +78,11 @@ class Loop(NamedTuple):
     body: tuple[Statement, ...]
 
 
-Statement: TypeAlias = Compute | Load | Store | Loop
+class Barrier(NamedTuple):
+    """Waits until every item of the group is here, and has finished its stores to the arrays."""
+
+
+Statement: TypeAlias = Compute | Load | Store | Loop | Barrier
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +99,9 @@ class Kernel:
     grid: tuple[tuple[Polynomial, int], ...]
     # A rough count of scalar operations, with the same atoms.
     cost: Polynomial
+    # How many work-items share a task, and which of them this one is.
+    group: int = 1
+    item: Register | None = None
 
     def task_count(self, sizes: Sequence[int]) -> int:
         """How many tasks a launch with these sizes has."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorplay.compiler.kernels.accumulators import Accumulators
-from tensorplay.compiler.kernels.draft import Draft, Evaluation, Point, State, lanes_for
+from tensorplay.compiler.kernels.builder import Number
+from tensorplay.compiler.kernels.draft import Draft, Evaluation, Point, Range, State, lanes_for
 from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial, product
@@ -15,6 +16,8 @@ from tensorplay.compiler.values import REDUCTIONS
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32
 _VECTORS_PER_TASK = 64
+# A part of a split reduction covers at least this many vectors.
+_SMALLEST_PART = 512
 
 
 class Split(NamedTuple):
@@ -24,12 +27,26 @@ class Split(NamedTuple):
     parts: Axis
 
 
-def nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
+def vector_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
     """The kernel for a formula."""
-    return _Nest(formula, target, split).build()
+    return Nest(formula, target, split).build()
 
 
-def vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
+def vector_parts(formula: Formula, target: Target) -> int:
+    """Among how many tasks to share a reduction that has too few results to fill a device."""
+    results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
+    if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
+        return 1
+    axis, lanes = _vector_axis(formula, target)
+    tasks = results if axis is None or axis.is_serial else -(-results // lanes)
+    length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
+    if length is None:
+        return target.parallel_tasks // tasks
+    vectors = length // lanes if axis is not None and axis.is_serial else length
+    return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
+
+
+def _vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
     """The axis that vectors run along, and their lanes. Every store along it is contiguous."""
     is_reduction = any(formula.terms[number].op in REDUCTIONS for number in formula.needed())
     last = {axis.is_serial: axis for axis in formula.axes}
@@ -49,15 +66,20 @@ def vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
     return (axis, lanes) if lanes > 1 else (None, 1)
 
 
-class _Nest:
-    def __init__(self, formula: Formula, target: Target, split: Split | None) -> None:
-        self._draft, self._split = Draft(formula, target), split
-        self._vector, self._lanes = vector_axis(formula, target)
+class Nest:
+    """The loops of a formula. A GPU's schedules change a few of its steps."""
+
+    def __init__(
+        self, formula: Formula, target: Target, split: Split | None = None, group: int = 1
+    ) -> None:
+        self._draft, self._split = Draft(formula, target, group), split
+        self._vector, self._lanes = _vector_axis(formula, target)
         self._parallel = [axis for axis in formula.axes if not axis.is_serial]
         self._serial = [axis for axis in formula.axes if axis.is_serial]
         self._accumulators = Accumulators(self._draft, self._lanes)
         extents = product(axis.extent for axis in self._serial)
-        is_long = extents.constant is None or extents.constant > _SUM_BLOCK * self._serial_lanes
+        self._block = _SUM_BLOCK * self._serial_lanes * group
+        is_long = extents.constant is None or extents.constant > self._block
         self._in_blocks = split is not None or (self._accumulators.has_float_sums and is_long)
 
     @property
@@ -65,6 +87,7 @@ class _Nest:
         return self._lanes if self._vector in self._serial else 1
 
     def build(self) -> Kernel:
+        """The kernel."""
         draft, vector = self._draft, self._vector
         block = self._lanes * (1 if self._serial else _VECTORS_PER_TASK)
         blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
@@ -79,7 +102,9 @@ class _Nest:
     def _line(self, point: Point, _: State) -> None:
         """All the serial points behind one parallel point, and then the stores of their result."""
         state = self._serial_loops(point, self._accumulators.initial(self._in_blocks), self._serial)
-        results = self._accumulators.results(state, across_lanes=self._serial_lanes > 1)
+        self._conclude(point, self._accumulators.results(state, self._serial_lanes > 1))
+
+    def _conclude(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
         writes = [write for write in self._draft.formula.writes if write.is_final]
         Evaluation(self._draft, point, results).write(writes)
 
@@ -94,18 +119,19 @@ class _Nest:
                 point, axis, bounds, 1, lambda at, now: self._serial_loops(at, now, inner), state
             )
         if not self._in_blocks:
-            return draft.walk(point, axis, bounds, self._serial_lanes, self._visit, state)
-        length = _SUM_BLOCK * self._serial_lanes
+            return self._sweep(point, axis, bounds, state)
 
         def block(first: Polynomial, now: State) -> State:
-            within = (first, draft.code.smaller(first + length, stop))
-            fresh = self._accumulators.initial()
-            partial = draft.walk(point, axis, within, self._serial_lanes, self._visit, fresh)
+            within = (first, draft.code.smaller(first + self._block, stop))
+            partial = self._sweep(point, axis, within, self._accumulators.initial())
             return self._accumulators.absorb(now, partial)
 
-        return draft.code.loop(start, stop, length, state, block)
+        return draft.code.loop(start, stop, self._block, state, block)
 
-    def _bounds(self, axis: Axis, point: Point) -> tuple[Polynomial, Polynomial]:
+    def _sweep(self, point: Point, axis: Axis, bounds: Range, state: State) -> State:
+        return self._draft.walk(point, axis, bounds, self._serial_lanes, self._visit, state)
+
+    def _bounds(self, axis: Axis, point: Point) -> Range:
         code, extent = self._draft.code, self._draft.extent(axis)
         if self._split is None or axis != self._split.serial:
             return ZERO, extent

@@ -14,16 +14,16 @@ from tensorplay.compiler.kernels.formula import (
     collapsed,
     nominal,
 )
+from tensorplay.compiler.kernels.group_tiles import group_depth_parts, group_product
+from tensorplay.compiler.kernels.groups import group_nest, group_parts
 from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.kernels.nest import Split, nest, vector_axis
-from tensorplay.compiler.kernels.polynomial import ZERO, atom, polynomial, product
+from tensorplay.compiler.kernels.nest import Split, vector_nest, vector_parts
+from tensorplay.compiler.kernels.polynomial import ZERO, atom, polynomial
 from tensorplay.compiler.kernels.target import Target
 from tensorplay.compiler.kernels.tiles import depth_parts, tiled_product
 from tensorplay.compiler.values import REDUCTIONS
 from tensorplay.graph.dtypes import INT64, DType
 
-# A part of a split reduction covers at least this many vectors.
-_SMALLEST_PART = 512
 _COMBINING = REDUCTIONS | {"matmul"}
 
 
@@ -34,40 +34,36 @@ class Kernels(NamedTuple):
     scratch: tuple[tuple[int, DType], ...] = ()
 
 
+class _Schedules(NamedTuple):
+    """How one kind of processor builds a kernel, and among how many parts it shares a long sum."""
+
+    nest: Callable[[Formula, Target, Split | None], Kernel]
+    nest_parts: Callable[[Formula, Target], int]
+    product: Callable[[Formula, Target, Axis | None], Kernel]
+    product_parts: Callable[[Formula, Target], int]
+
+
+_FOR_VECTORS = _Schedules(vector_nest, vector_parts, tiled_product, depth_parts)
+_FOR_GROUPS = _Schedules(group_nest, group_parts, group_product, group_depth_parts)
+
+
 @lru_cache(maxsize=2048)
 def kernels_for(formula: Formula, target: Target) -> Kernels:
     """The kernels that compute `formula`. Equal formulas get the very same ones."""
-    whole: Callable[[Formula, Target], Kernel]
-    if _is_product(formula):
-        formula, whole = collapsed(formula, keep_last=2), tiled_product
-        parts = depth_parts(formula, target)
-    else:
-        formula, whole = collapsed(formula), nest
-        parts = _part_count(formula, target)
+    schedules = _FOR_VECTORS if target.has_vectors else _FOR_GROUPS
+    is_product = _is_product(formula)
+    formula = collapsed(formula, keep_last=2 * is_product)
+    parts = (schedules.product_parts if is_product else schedules.nest_parts)(formula, target)
     if parts > 1:
-        return _in_two_stages(formula, parts, target)
-    return Kernels((whole(formula, target),))
+        return _in_two_stages(formula, parts, target, schedules)
+    return Kernels(((schedules.product if is_product else schedules.nest)(formula, target, None),))
 
 
 def _is_product(formula: Formula) -> bool:
     return any(term.op == "matmul" for term in formula.terms)
 
 
-def _part_count(formula: Formula, target: Target) -> int:
-    """Among how many tasks to share a reduction that has too few results to fill a device."""
-    results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
-    if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
-        return 1
-    axis, lanes = vector_axis(formula, target)
-    tasks = results if axis is None or axis.is_serial else -(-results // lanes)
-    length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
-    if length is None:
-        return target.parallel_tasks // tasks
-    vectors = length // lanes if axis is not None and axis.is_serial else length
-    return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
-
-
-def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
+def _in_two_stages(formula: Formula, count: int, target: Target, schedules: _Schedules) -> Kernels:
     """A kernel that reduces `count` parts into scratch, and one that combines them."""
     parallel = [axis for axis in formula.axes if not axis.is_serial]
     parts = Axis(len(formula.terms), polynomial(count))
@@ -100,8 +96,9 @@ def _in_two_stages(formula: Formula, count: int, target: Target) -> Kernels:
         writes=tuple(write for write in formula.writes if write.is_final),
     )
     if _is_product(formula):
-        return Kernels((tiled_product(partial, target, parts), nest(total, target)), scratch)
-    longest = max(
-        (axis for axis in formula.axes if axis.is_serial), key=lambda a: nominal(a.extent)
-    )
-    return Kernels((nest(partial, target, Split(longest, parts)), nest(total, target)), scratch)
+        first = schedules.product(partial, target, parts)
+    else:
+        serial = (axis for axis in formula.axes if axis.is_serial)
+        longest = max(serial, key=lambda axis: nominal(axis.extent))
+        first = schedules.nest(partial, target, Split(longest, parts))
+    return Kernels((first, schedules.nest(total, target, None)), scratch)

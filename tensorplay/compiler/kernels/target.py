@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Target:
     """A kind of processor. Kernels are cached by it."""
 
-    # 0 where each task is one scalar work-item, as on a GPU.
+    # 0 where each work-item is scalar, as on a GPU.
     vector_bytes: int
     vector_registers: int
     # How many tasks keep the device busy. Long reductions are split towards this, so it must not
@@ -16,8 +16,11 @@ class Target:
     # Whether the device brings vector versions of exp, log and their kin.
     has_vector_maths: bool
     has_fused_multiply_add: bool
+    # The most work-items that can share a task, and the bytes of memory that they then share.
+    largest_group: int = 1
+    local_bytes: int = 0
 
     @property
-    def has_tiles(self) -> bool:
-        """Whether matrix products are packed and computed in register tiles."""
+    def has_vectors(self) -> bool:
+        """Whether kernels spell out vectors, or else are for a GPU's work-groups."""
         return self.vector_bytes > 0

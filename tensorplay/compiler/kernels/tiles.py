@@ -10,7 +10,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorplay.compiler.kernels.builder import LANE, Number
-from tensorplay.compiler.kernels.draft import MAX_LANES, Draft, Evaluation, Point, State, lanes_for
+from tensorplay.compiler.kernels.draft import (
+    MAX_LANES,
+    Draft,
+    Evaluation,
+    Point,
+    Range,
+    State,
+    lanes_for,
+)
 from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.polynomial import ZERO, Polynomial, atom
@@ -25,8 +33,6 @@ _SHALLOW_BLOCK = (72, 2048)
 
 # Shorter runs of contiguous elements are gathered as quickly as they are copied.
 _SHORTEST_STRETCH = 3
-
-Range = tuple[Polynomial, Polynomial]
 
 
 class _Span(NamedTuple):
@@ -54,7 +60,8 @@ def depth_parts(formula: Formula, target: Target) -> int:
         return 1
     *batch, rows, columns, depth = (nominal(axis.extent) for axis in formula.axes)
     tallest, widest = _DEEP_BLOCK
-    blocks = math.prod(batch) * -(-rows // tallest) * -(-columns * 4 // widest)
+    row_bytes = columns * formula.terms[formula.product()].dtype.itemsize
+    blocks = math.prod(batch) * -(-rows // tallest) * -(-row_bytes // widest)
     if not 0 < blocks <= 2:
         return 1
     count = min(target.parallel_tasks // (4 * blocks), depth // (2 * _SLAB_DEPTH))
@@ -66,7 +73,7 @@ class _Tiles:
         self.draft = Draft(formula, target)
         self.code = self.draft.code
         *self.batch, self.rows, self.columns, self.depth = formula.axes
-        self.product = next(n for n in formula.needed() if formula.terms[n].op == "matmul")
+        self.product = formula.product()
         self.left, self.right = formula.terms[self.product].operands
         self.dtype = formula.terms[self.product].dtype
 
@@ -87,7 +94,7 @@ class _Tiles:
 
         # The left block is packed the way that its source runs. An odd count of vectors between
         # its lines spreads them over the cache's sets.
-        self.left_runs_down = self._runs_along(self.left, self.rows)
+        self.left_runs_down = formula.runs_along(self.left, self.rows)
         line = self.block_rows if self.left_runs_down else self.slab
         pitch = (-(-line // self.lanes) | 1) * self.lanes
         self.row_stride, self.depth_stride = (1, pitch) if self.left_runs_down else (pitch, 1)
@@ -122,14 +129,6 @@ class _Tiles:
         self._consumers(point, rows, columns)
         return draft.finish(operations_per_point=1)
 
-    def _runs_along(self, operand: int, axis: Axis) -> bool:
-        def ease(axis: Axis) -> tuple[int, float]:
-            formula = self.draft.formula
-            _, length = formula.stretches(axis, operand)
-            return formula.contiguous_loads(axis, [operand]), length or math.inf
-
-        return ease(axis) > ease(self.depth)
-
     def _slab(
         self, point: Point, rows: Range, columns: Range, depth: Range, done: Polynomial
     ) -> None:
@@ -158,7 +157,7 @@ class _Tiles:
         stop = self.draft.block_end(column, width, self.draft.extent(self.columns))
         across = _Span(self.columns, column, stop, column + width, 1)
         along = _Span(self.depth, *depth, None, width)
-        if self._runs_along(self.right, self.columns):
+        if self.draft.formula.runs_along(self.right, self.columns):
             self._pack(point, self.right, self.right_panel, along, across, min(width, MAX_LANES))
         else:
             self._pack(point, self.right, self.right_panel, across, along, self.lanes)

@@ -1,0 +1,83 @@
+"""What an OpenCL device can do, and the schedule that follows from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+from pyopencl.characterize import has_src_build_cache
+
+from tensorplay.backends.opencl.discovery import is_processor
+from tensorplay.backends.opencl.render import argument_bytes, local_bytes, uses_float64
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernels.target import Target
+
+# Every GPU gives this much. Asking for more would leave room for fewer groups at a time.
+_LARGEST_GROUP, _LOCAL_BYTES = 256, 32 * 1024
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """A device's properties. Nothing else asks the driver for them, so tests can change them."""
+
+    is_processor: bool
+    has_float64: bool
+    rounds_division: bool
+    # Whether the driver keeps built programs on disk by itself.
+    caches_programs: bool
+    compute_units: int
+    vector_bytes: int
+    largest_group: int
+    local_bytes: int
+    argument_bytes: int
+    memory_bytes: int
+    largest_buffer: int
+
+    @property
+    def target(self) -> Target:
+        """The schedule that suits the device."""
+        if self.is_processor:
+            # A CPU's driver leaves scalar work-items scalar, so its kernels spell vectors out.
+            width = min(max(self.vector_bytes, 16), 32)
+            return Target(width, 16, 32, has_vector_maths=True, has_fused_multiply_add=True)
+        return Target(
+            vector_bytes=0,
+            vector_registers=0,
+            parallel_tasks=2**15,
+            has_vector_maths=True,
+            has_fused_multiply_add=True,
+            largest_group=min(self.largest_group, _LARGEST_GROUP),
+            local_bytes=min(self.local_bytes, _LOCAL_BYTES),
+        )
+
+    def shortfall(self, kernel: Kernel) -> str | None:
+        """What the device lacks to run a kernel, if anything."""
+        if not self.has_float64 and uses_float64(kernel):
+            return "has no float64, which this run needs; use float32 tensors, or device='cpu'"
+        for what, needed, limit in (
+            ("arguments", argument_bytes(kernel), self.argument_bytes),
+            ("local memory", local_bytes(kernel), self.local_bytes),
+        ):
+            if needed > limit:
+                return (
+                    f"has a limit of {limit:,} bytes of {what}, and a kernel needs {needed:,}; "
+                    "use device='cpu'"
+                )
+        return None
+
+
+def abilities_of(device: Any) -> Abilities:
+    """What the driver says of a pyopencl device."""
+    exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return Abilities(
+        is_processor=is_processor(device),
+        has_float64="cl_khr_fp64" in device.extensions.split(),
+        rounds_division=bool(device.single_fp_config & exact),
+        caches_programs=bool(has_src_build_cache(device)),
+        compute_units=device.max_compute_units,
+        vector_bytes=4 * device.native_vector_width_float,
+        largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=device.local_mem_size,
+        argument_bytes=device.max_parameter_size,
+        memory_bytes=device.global_mem_size,
+        largest_buffer=device.max_mem_alloc_size,
+    )

@@ -1,0 +1,88 @@
+"""A session's command queue."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tensorplay.backends.device import Region
+from tensorplay.backends.opencl.abilities import Abilities
+from tensorplay.backends.opencl.discovery import require_same_process
+from tensorplay.backends.opencl.programs import Code
+from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import DeviceError, OutOfMemoryError
+
+_WORK_GROUP = 64
+_WORK_ITEMS_PER_CORE = 8
+
+
+@contextmanager
+def driver_errors() -> Iterator[None]:
+    """Raise a driver's errors as ours."""
+    require_same_process()
+    try:
+        yield
+    except cl.MemoryError as error:
+        raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from error
+    except cl.Error as error:
+        raise DeviceError(f"the OpenCL driver failed: {error}") from error
+
+
+class Queue:
+    """Commands run in order, and only `wait` waits for them."""
+
+    def __init__(self, context: Any, abilities: Abilities, is_timed: bool = False) -> None:
+        properties = cl.command_queue_properties.PROFILING_ENABLE if is_timed else 0
+        self.context, self._abilities = context, abilities
+        self._queue = cl.CommandQueue(context, properties=properties)
+        # The copies under way. Each event keeps its array alive, and would wait if it were dropped.
+        self._copies: list[Any] = []
+
+    def write(self, region: Region, array: Array) -> None:
+        """Start copying an array to the device. It must not change before the next wait."""
+        if array.size:
+            self._copy(region.memory, np.ascontiguousarray(array), dst_offset=region.offset)
+
+    def read(self, region: Region, array: Array) -> Array:
+        """Start filling `array` from the device. It is whole after the next wait."""
+        if array.size:
+            self._copy(array, region.memory, src_offset=region.offset)
+        return array
+
+    def wait(self) -> None:
+        """Finish all that was enqueued. Only waiting on an event reports a kernel that failed."""
+        copies, self._copies = self._copies, []
+        cl.wait_for_events([*copies, cl.enqueue_marker(self._queue)])
+
+    def launcher(
+        self, kernel: Kernel, code: Code, arguments: Sequence[Any], tasks: int
+    ) -> Callable[[], Any]:
+        """Bind a kernel's arguments, and return what enqueues it.
+
+        The work-group size never follows the task count, since drivers compile again for each.
+        """
+        bound, device = cl.Kernel(*code), self._queue.device
+        largest = bound.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        if kernel.group > largest:
+            raise DeviceError(
+                f"a kernel needs work-groups of {kernel.group}, and the limit of {device.name} "
+                f"for it is {largest}; use device='cpu'"
+            )
+        group, share, items = kernel.group, 1, tasks * kernel.group
+        if self._abilities.is_processor:
+            share = -(-tasks // (_WORK_ITEMS_PER_CORE * self._abilities.compute_units))
+            items = -(-tasks // share)
+        elif group == 1:
+            group = min(_WORK_GROUP, largest, self._abilities.largest_group)
+            items = -(-tasks // group) * group
+        for position, argument in enumerate([*arguments, tasks, share]):
+            bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
+        return partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
+
+    def _copy(self, destination: Any, source: Any, **offset: int) -> None:
+        event = cl.enqueue_copy(self._queue, destination, source, is_blocking=False, **offset)
+        self._copies.append(event)

@@ -1,0 +1,99 @@
+"""Running a split schedule: each device takes its stretches of steps, with transfers between."""
+
+import itertools
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tensorplay.backends.device import Layout, Region, Runner
+from tensorplay.backends.profile import Recorder
+from tensorplay.backends.sites import Sites
+from tensorplay.compiler.steps import Buffer, Role, Step, Transfer
+from tensorplay.graph.dtypes import Array
+
+
+class Relay:
+    """A runner. No device commits before all have finished their steps."""
+
+    def __init__(
+        self,
+        sites: Sites,
+        layout: Layout,
+        regions: Mapping[Buffer, Region],
+        record: Recorder | None,
+    ) -> None:
+        self._sites, self._layout, self._regions, self._record = sites, layout, regions, record
+        schedule = layout.schedule
+        for name in schedule.devices:
+            sites[name].device.compile(step for step in schedule.launches() if step.device == name)
+        self._steps: list[Callable[[Sequence[Array]], object]] = []
+        for runner, steps in itertools.groupby(schedule.steps, _runner_of):
+            if runner is not None:
+                self._steps.append(self._stretch(runner, steps))
+            else:
+                self._steps += [partial(self._copy, s) for s in steps if isinstance(s, Transfer)]
+        self._commits = [
+            self._stretch(name, own)
+            for name in schedule.devices
+            if (own := [launch for launch in schedule.commit if launch.device == name])
+        ]
+
+    def __call__(self, feeds: Sequence[Array]) -> list[Array]:
+        layout = self._layout
+        for step in self._steps:
+            step(feeds)
+        results = [np.empty(layout.sizes.shape(x), x.dtype) for x in layout.program.fetches]
+        with _uninterrupted():
+            for commit in self._commits:
+                commit(())
+        return list(map(self._read, layout.schedule.results, results))
+
+    def _stretch(self, name: str, steps: Iterable[Step]) -> Runner:
+        whole = self._layout
+        part = replace(
+            whole,
+            program=replace(whole.program, fetches=[]),
+            schedule=replace(whole.schedule, steps=tuple(steps), commit=(), results=()),
+            byte_counts={},
+        )
+        return self._sites[name].device.link(part, self._regions, self._record)
+
+    def _copy(self, transfer: Transfer, feeds: Sequence[Array]) -> None:
+        source, start = transfer.source, time.perf_counter()
+        if transfer.is_from_host:
+            array = feeds[source.key] if source.role is Role.FEED else source.key
+        else:
+            array = self._read(source, np.empty(self._layout.byte_counts[source], "uint8"))
+        self._sites[transfer.device].device.write(self._regions[transfer.destination], array)
+        if self._record is not None:
+            self._record(transfer, start, time.perf_counter() - start)
+
+    def _read(self, buffer: Buffer, array: Array) -> Array:
+        return self._sites[buffer.device].device.read(self._regions[buffer], array)
+
+
+def _runner_of(step: Step) -> str | None:
+    return None if isinstance(step, Transfer) else step.device
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off until the end. Python handles it in the main thread only."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    pending = []
+    signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pending:
+            handler(*pending[0])

@@ -1,0 +1,57 @@
+"""The devices of one session, each with its allocator. One is opened when a node first needs it."""
+
+from typing import NamedTuple
+
+from tensorplay.backends.allocator import Allocator
+from tensorplay.backends.device import Device
+from tensorplay.backends.opencl.discovery import all_devices, choose_device
+from tensorplay.compiler.program import at_node
+from tensorplay.graph.errors import DeviceError
+from tensorplay.graph.node import Node
+
+
+class Site(NamedTuple):
+    """A device, and the session's memory on it."""
+
+    device: Device
+    allocator: Allocator
+
+
+class Sites(dict[str, Site]):
+    """By name, in which an OpenCL device always has its number."""
+
+    def __init__(self, name: str, threads: int | None, memory_limit: int | None) -> None:
+        self.home, self._threads = _numbered(name), threads
+        self._open(self.home, memory_limit)
+
+    def __missing__(self, name: str) -> Site:
+        return self._open(name, None)
+
+    def name_for(self, node: Node) -> str:
+        """Where a node of the user's runs. Plain "opencl" is the session's own, if it has one."""
+        if node.device is None or self.home.startswith(node.device + ":"):
+            return self.home
+        try:
+            if node.device == "reference":
+                raise DeviceError("only a whole session can run on 'reference'")
+            return node.device if node.device in self else _numbered(node.device)
+        except DeviceError as error:
+            problem = DeviceError(f"the node is marked for {node.device!r}, but {error}")
+            raise at_node(problem, node) from None
+
+    def _open(self, name: str, memory_limit: int | None) -> Site:
+        device: Device
+        if name == "cpu":
+            from tensorplay.backends.cpu.device import CpuDevice
+
+            device = CpuDevice(self._threads)
+        else:
+            from tensorplay.backends.opencl.device import OpenClDevice
+
+            device = OpenClDevice(name)
+        site = self[name] = Site(device, Allocator(device, memory_limit))
+        return site
+
+
+def _numbered(name: str) -> str:
+    return name if name == "cpu" else f"opencl:{all_devices().index(choose_device(name))}"

@@ -1,0 +1,93 @@
+"""A case for each kind of kernel, just large enough to get its schedule, and with ragged edges.
+
+As a script it checks them all under one schedule, with a buffer of its own for each tensor: a
+simulator cannot see an overrun inside an arena.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+from support import Feeds, assert_same, run
+
+import tensorplay as tp
+
+
+def _normal(*shape, dtype="float32"):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype(dtype)
+
+
+def _indices(count, below):
+    return np.random.default_rng(count).integers(0, below, count)
+
+
+def _pooled_convolution(x, kernel):
+    y = tp.sum(tp.nn.max_pool2d(tp.nn.conv2d(x, kernel, padding="same"), 2) ** 2)
+    return tp.gradients(y, [x, kernel])
+
+
+def _loop(x):
+    return tp.while_loop(lambda y: tp.sum(y * y) < 500, lambda y: y * 1.5, x)
+
+
+KINDS = {
+    "map": (lambda x, y: [tp.tanh(x) + y, x.T > 0], _normal(7, 19), _normal(19)),
+    "pad and join": (lambda x: [tp.concat([tp.pad(x, 1)[1:-1], x], axis=1)], _normal(5, 9)),
+    "rows": (lambda x: [tp.sum(x, axis=1), tp.max(x, axis=1) * 2], _normal(3, 301)),
+    "rows of booleans": (lambda x: [tp.any(x > 2, axis=1), tp.argmax(x, axis=1)], _normal(3, 70)),
+    "columns": (lambda x: [tp.sum(x, axis=0)], _normal(131, 37)),
+    "sum in parts": (lambda x: [tp.mean(x), tp.exp(x)], _normal(33_001)),
+    "several axes": (lambda x: [tp.sum(x, axis=(0, 2))], _normal(5, 3, 67, dtype="float64")),
+    "product": (lambda a, b: [tp.nn.relu(a @ b + 1)], _normal(35, 19), _normal(19, 37)),
+    "transposed product": (lambda a, b: [a.mT @ b.mT], _normal(2, 17, 9), _normal(11, 17)),
+    "deep product": (lambda a, b: [a.T @ b * 2], _normal(1100, 3), _normal(1100, 5)),
+    "convolution": (_pooled_convolution, _normal(2, 4, 4, 3), _normal(3, 3, 3, 4)),
+    "gather": (lambda x, i: [x[i]], _normal(9, 5), _indices(21, 9)),
+    "scatter": (
+        lambda x, i, v: [x.at[i].add(v), x.at[i].set(v), x[:, 0].at[i].add(v[:, 0])],
+        _normal(9, 5),
+        _indices(41, 9),
+        _normal(41, 5),
+    ),
+    "running sum": (lambda x: [tp.cumulative_sum(x, axis=a) for a in (0, 1)], _normal(5, 19)),
+    "loop": (lambda x: [_loop(x)], _normal(40)),
+}
+
+
+def check_kind(name, device, unknown_sizes=False):
+    function, *arrays = KINDS[name]
+    feeds = Feeds(unknown_sizes and name != "convolution")
+    outputs = function(*map(feeds, arrays))
+    pairs = zip(run(outputs, feeds, device), run(outputs, feeds, "reference"), strict=True)
+    for actual, expected in pairs:
+        assert_same(actual, expected)
+
+
+def main(schedule, names):
+    from tensorplay.backends import layouts
+    from tensorplay.backends.opencl import device
+    from tensorplay.compiler.memory import Place
+
+    def apart(sizes, *_):
+        return {b: Place(i, 0) for i, b in enumerate(sizes)}, [max(n, 1) for n in sizes.values()]
+
+    real = device.abilities_of
+    device.abilities_of = lambda d: replace(real(d), is_processor=schedule == "vectors")
+    layouts.place_buffers = apart
+    # A buffer at a freed one's address gets false reports of uninitialised values: none is freed.
+    kept = []
+
+    class Kept(device.cl.Buffer):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            kept.append(self)
+
+    device.cl.Buffer = Kept
+    assert "Oclgrind" in device.OpenClDevice("opencl").name
+    for name in names or KINDS:
+        with tp.Graph():
+            check_kind(name, "opencl")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])
