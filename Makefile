@@ -33,7 +33,7 @@ docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
 
 $(VENV)/ready: EXTRAS := pocl,mpi,svg,demo,examples,dev
-.venv-peers/ready: EXTRAS := peers,dev
+.venv-peers/ready: EXTRAS := peers,pocl,dev
 
 %/ready: setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

@@ -1,4 +1,4 @@
-"""Time TensorPlay's `cpu` device beside its peers, and check that their results agree.
+"""Time TensorPlay beside its peers, and check that their results agree.
 
 Every measurement has a process to itself, with empty caches. After all have had a turn, TensorPlay
 and the fastest peer take further turns, so that drift touches those two alike. The exit status is
@@ -7,6 +7,7 @@ and the fastest peer take further turns, so that drift touches those two alike. 
 
 import argparse
 import importlib
+import math
 import multiprocessing
 import os
 import resource
@@ -14,7 +15,6 @@ import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +33,25 @@ TARGETS = {
     "transformer": 1.2,
     "per_example": 1,
 }
+OPENCL_TARGETS = dict.fromkeys(["mixture", "chain", "pinn", "mlp", "cnn", "transformer"], 2)
 OURS = "tensorplay"
-PEERS = ["jax", "torch", "torch_compile", "tensorflow", "pytensor"]
 # A training step's later results show that its updates agree too.
 COMPARED_CALL = 3
+
+
+class Contest(NamedTuple):
+    peers: list[str]
+    targets: dict[str, float]
+    # Our first result is to take at most this share of the time that this peer's does.
+    first_result: tuple[str, float]
+
+
+CONTESTS = {
+    "cpu": Contest(
+        ["jax", "torch", "torch_compile", "tensorflow", "pytensor"], TARGETS, ("jax", 1)
+    ),
+    "opencl": Contest(["tinygrad"], OPENCL_TARGETS, ("tinygrad", 0.25)),
+}
 
 
 class Measurement(NamedTuple):
@@ -58,9 +73,13 @@ def measure(library, workload, options, cache):
         TENSORPLAY_CACHE=f"{cache}/tensorplay",
         TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch",
         PYTENSOR_FLAGS=f"base_compiledir={cache}/pytensor",
+        POCL_CACHE_DIR=f"{cache}/pocl/{library}",
+        CACHEDB=f"{cache}/tinygrad.db",
         TF_CPP_MIN_LOG_LEVEL="3",
     )
-    build = getattr(importlib.import_module(f"with_{library}"), workload, None)
+    module = importlib.import_module(f"with_{library}")
+    module.DEVICE = options.device
+    build = getattr(module, workload, None)
     if build is None:
         return None
     data = getattr(workloads, workload)(np.random.default_rng(0), options.scale)
@@ -77,9 +96,15 @@ def measure(library, workload, options, cache):
     return Measurement(first_result, calls, peak_bytes() - before, results)
 
 
-def in_new_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
+def in_new_process(library, workload, options, cache):
+    """A measurement, or None if the library lacks the workload or takes too long over it."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pending = pool.apply_async(measure, (library, workload, options, cache))
+        try:
+            return pending.get(options.patience)
+        except multiprocessing.TimeoutError:
+            print(f"{library} did not finish {workload} in {options.patience:g} s")
+            return None
 
 
 def measure_all(workload, options):
@@ -115,27 +140,34 @@ def compare(workload, options):
     """Print the workload's rows, and return whether it reaches its target."""
     turns = measure_all(workload, options)
     speed_up = median(turns[fastest_peer(turns)]) / median(turns[OURS])
-    print(
-        f"{workload}: {speed_up:.2f}x {fastest_peer(turns)}, for a target of {TARGETS[workload]}x"
-    )
+    contest = CONTESTS[options.device]
+    target, (rival, share) = contest.targets.get(workload, 0), contest.first_result
+    print(f"{workload}: {speed_up:.2f}x {fastest_peer(turns)}, for a target of {target}x")
     for name, found in turns.items():
         print(
             f"  {name:<14}{median(found) * 1e3:>10.4f} ms a call"
             f"{found[0].first_result:>8.2f} s to the first{found[0].peak_bytes / 2**20:>7.0f} MiB",
             flush=True,
         )
-    return speed_up >= TARGETS[workload]
+    allowed = share * turns[rival][0].first_result if rival in turns else math.inf
+    return speed_up >= target and turns[OURS][0].first_result <= allowed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(TARGETS), default=list(TARGETS))
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--only", nargs="+", choices=list(TARGETS))
+    parser.add_argument("--device", choices=list(CONTESTS), default="cpu")
+    parser.add_argument(
+        "--peers", nargs="*", choices=[p for c in CONTESTS.values() for p in c.peers]
+    )
+    parser.add_argument("--patience", type=float, default=300, help="seconds for each process")
     parser.add_argument("--scale", type=float, default=1, help="of each workload's main size")
     parser.add_argument("--rounds", type=int, default=3, help="turns for the two that are compared")
     parser.add_argument("--seconds", type=float, default=1, help="of calls in each process")
     options = parser.parse_args()
-    reached = [compare(workload, options) for workload in options.only]
+    contest = CONTESTS[options.device]
+    options.peers = contest.peers if options.peers is None else options.peers
+    reached = [compare(workload, options) for workload in options.only or contest.targets]
     return int(not all(reached))
 
 

@@ -38,7 +38,7 @@ class Abilities:
         if self.is_processor:
             # A CPU's driver leaves scalar work-items scalar, so its kernels spell vectors out.
             width = min(max(self.vector_bytes, 16), 32)
-            return Target(width, 16, 32, has_vector_maths=True, has_fused_multiply_add=True)
+            return Target(width, 16, 32, has_vector_maths=False, has_fused_multiply_add=False)
         return Target(
             vector_bytes=0,
             vector_registers=0,

@@ -37,9 +37,13 @@ def render_program(kernels: Mapping[str, Kernel]) -> str:
     lines = ["#pragma OPENCL FP_CONTRACT OFF"]
     if any(map(uses_float64, kernels.values())):
         lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    return "\n".join(
-        [*lines, *(_Function(kernel).render(name) for name, kernel in kernels.items())]
-    )
+    unaligned: set[str] = set()
+    functions = [_Function(kernel, unaligned).render(name) for name, kernel in kernels.items()]
+    for kind in sorted(unaligned):
+        lines.append(
+            f"typedef struct __attribute__((packed)) {{ {kind} value; }} unaligned_{kind};"
+        )
+    return "\n".join([*lines, *functions])
 
 
 def uses_float64(kernel: Kernel) -> bool:
@@ -90,8 +94,8 @@ def _literal(dtype: DType, data: bytes) -> str:
 
 
 class _Function:
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Kernel, unaligned: set[str]) -> None:
+        self._kernel, self._unaligned = kernel, unaligned
         self._lines: list[str] = []
         self._literals: dict[int, str] = {}
         self._depth = 1
@@ -150,12 +154,20 @@ class _Function:
             self._store(statement)
         elif isinstance(statement, Load):
             self._define(statement.result, self._load(statement))
+        elif statement.op == "fma" and statement.result.lanes > 1:
+            self._multiply_add(statement.result, *map(self._name, statement.operands))
         elif statement.op == "literal":
             self._literals[statement.result.number] = _literal(
                 statement.result.dtype, statement.detail
             )
         else:
             self._define(statement.result, self._compute(statement))
+
+    def _multiply_add(self, result: Register, a: str, b: str, c: str) -> None:
+        """Not `fma`, which a CPU's driver may compute in software, at a tenth of the speed."""
+        name = self._name(result)
+        contracted = f'_Pragma("OPENCL FP_CONTRACT ON") {name} = {a} * {b} + {c};'
+        self._line(f"{_type(result.dtype, result.lanes)} {name}; {{ {contracted} }}")
 
     def _loop(self, loop: Loop) -> None:
         for carried in loop.carried:
@@ -174,10 +186,17 @@ class _Function:
         self._depth -= 1
         self._line("}")
 
+    def _vector_at(self, buffer: int, pointer: str, lanes: int) -> str:
+        """A vector that need not be aligned. A CPU's driver may split `vload` into its lanes."""
+        space = "__global " * (buffer < len(self._kernel.buffers))
+        kind = _stored_type(self._kernel.element_type(buffer), lanes)
+        self._unaligned.add(kind)
+        return f"(({space}unaligned_{kind} *)({pointer}))->value"
+
     def _load(self, load: Load) -> str:
         dtype, lanes = load.result.dtype, load.result.lanes
         pointer = f"b{load.buffer} + {self._name(load.position)}"
-        value = f"*({pointer})" if lanes == 1 else f"vload{lanes}(0, {pointer})"
+        value = f"*({pointer})" if lanes == 1 else self._vector_at(load.buffer, pointer, lanes)
         if load.mask is not None:
             mask, scalar = self._name(load.mask), _stored_type(dtype)
             each = (f"({scalar})({mask}.s{i:x} ? ({pointer})[{i}] : 0)" for i in range(lanes))
@@ -190,7 +209,9 @@ class _Function:
         if store.value.dtype == BOOL:
             value = f"convert_{_stored_type(BOOL, lanes)}({value} & 1)"
         whole = (
-            f"*({pointer}) = {value};" if lanes == 1 else f"vstore{lanes}({value}, 0, {pointer});"
+            f"*({pointer}) = {value};"
+            if lanes == 1
+            else f"{self._vector_at(store.buffer, pointer, lanes)} = {value};"
         )
         if store.mask is None:
             self._line(whole)
@@ -210,7 +231,9 @@ class _Function:
         if op in _PLAIN:
             return f"{names[0]} {_PLAIN[op]} {names[1]}"
         if op in _COMPARISONS:
-            return f"convert_{kind}({names[0]} {_COMPARISONS[op]} {names[1]})"
+            test = f"{names[0]} {_COMPARISONS[op]} {names[1]}"
+            is_int = result.lanes == 1 or operands[0].dtype.itemsize == 4
+            return test if is_int else f"convert_{kind}({test})"
         match op:
             case "negative":
                 return f"-{names[0]}"
@@ -264,7 +287,8 @@ def _select(result: Register, condition: str, a: str, b: str) -> str:
     if result.lanes == 1:
         return f"{condition} ? {a} : {b}"
     width = 4 if result.dtype == BOOL else result.dtype.itemsize
-    return f"select({b}, {a}, convert_{_INTEGERS[width]}{result.lanes}({condition}))"
+    mask = condition if width == 4 else f"convert_{_INTEGERS[width]}{result.lanes}({condition})"
+    return f"{mask} ? {a} : {b}"
 
 
 def _convert(x: Register, result: Register, name: str) -> str:
