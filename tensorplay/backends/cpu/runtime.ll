@@ -1,15 +1,17 @@
 ; The native half of a run: an interpreter of command tables, and a pool of threads.
-; commands.py writes the tables and pool.py makes the pools. $pause is this processor's spin hint.
+; commands.py writes the tables and runtime.py makes the pools. $pause is this processor's spin hint.
 
-; sleeping, and a lock that is held except to wake the thread; a cache line each
-%Worker = type { i64, ptr, [6 x i64] }
+; A cache line for each thread, and the last for the pool's owner: whether it sleeps, a lock that is
+; held except to wake it, and how many chunks of its share are unclaimed.
+%Worker = type { i64, ptr, i64, [5 x i64] }
 
-; Its owner publishes a job by setting `unclaimed`. Whoever lowers that has claimed one chunk, and
-; the job cannot change until `finished` counts that chunk. No thread waits for a worker to wake.
+; Its owner publishes a job by setting each thread's count. Whoever lowers one has claimed a chunk,
+; and the job cannot change until `finished` counts that chunk. A thread has the same share of every
+; job, whose rows are then in its cache; after that it helps others, so none waits for one to wake.
 %Pool = type {
   i64, i64, ptr, ptr, [4 x i64],       ; 0 owned, 1 worker count, 2 acquire, 3 release
-  i64, ptr, i64, [5 x i64],            ; 5 unclaimed, 6 launch, 7 finished
-  [0 x %Worker]                        ; 9
+  ptr, i64, [6 x i64],                 ; 5 launch, 6 finished
+  [0 x %Worker]                        ; 8
 }
 
 ; A launch is followed by its kernel's arguments.
@@ -110,18 +112,29 @@ alone:
   ret void
 
 publish:
-  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
   store ptr %launch, ptr %job.at
-  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   store atomic i64 0, ptr %finished.at monotonic, align 8
-  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
-  store atomic i64 %chunks, ptr %unclaimed.at seq_cst, align 8
-  br label %work
+  %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %count = load i64, ptr %count.at
+  br label %share
+
+share:
+  %number = phi i64 [0, %publish], [%following, %share]
+  %start = phi i64 [0, %publish], [%stop, %share]
+  %following = add i64 %number, 1
+  %stop = call i64 @share_end(ptr %pool, i64 %chunks, i64 %number)
+  %length = sub i64 %stop, %start
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number, i32 2
+  store atomic i64 %length, ptr %unclaimed.at release, align 8
+  %goes.on = icmp ult i64 %number, %count
+  br i1 %goes.on, label %share, label %work
 
 ; Waking before every chunk also catches a worker that fell asleep just as the job appeared.
 work:
   call void @wake(ptr %pool)
-  %worked = call i1 @run_chunk(ptr %pool)
+  %worked = call i1 @run_any_chunk(ptr %pool, i64 %count)
   br i1 %worked, label %work, label %wait
 
 wait:
@@ -153,10 +166,42 @@ define internal void @run_tasks(ptr %launch, i64 %first, i64 %end) nounwind {
   ret void
 }
 
-; Claim a chunk of the pool's job and run it. False if there is none.
-define internal i1 @run_chunk(ptr %pool) nounwind {
+; The chunk after the last of a thread's share.
+define internal i64 @share_end(ptr %pool, i64 %chunks, i64 %number) nounwind {
+  %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %count = load i64, ptr %count.at
+  %threads = add i64 %count, 1
+  %shares = add i64 %number, 1
+  %scaled = mul i64 %shares, %chunks
+  %end = udiv i64 %scaled, %threads
+  ret i64 %end
+}
+
+; Run a chunk of this thread's share, or else of the next that has one. False if none has.
+define internal i1 @run_any_chunk(ptr %pool, i64 %own) nounwind {
 entry:
-  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %count = load i64, ptr %count.at
+  br label %look
+
+look:
+  %number = phi i64 [%own, %entry], [%following, %look]
+  %worked = call i1 @run_chunk(ptr %pool, i64 %number)
+  %is.last = icmp eq i64 %number, %count
+  %next = add i64 %number, 1
+  %following = select i1 %is.last, i64 0, i64 %next
+  %is.round = icmp eq i64 %following, %own
+  %stops = or i1 %worked, %is.round
+  br i1 %stops, label %done, label %look
+
+done:
+  ret i1 %worked
+}
+
+; Claim a chunk of one thread's share and run it. False if there is none.
+define internal i1 @run_chunk(ptr %pool, i64 %number) nounwind {
+entry:
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number, i32 2
   br label %look
 
 look:
@@ -171,19 +216,20 @@ claim:
   br i1 %won, label %run, label %look
 
 run:
-  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
   %launch = load ptr, ptr %job.at
   %tasks.at = getelementptr %Launch, ptr %launch, i64 0, i32 3
   %tasks = load i64, ptr %tasks.at
   %chunks.at = getelementptr %Launch, ptr %launch, i64 0, i32 4
   %chunks = load i64, ptr %chunks.at
-  %chunk = sub i64 %chunks, %unclaimed
+  %stop = call i64 @share_end(ptr %pool, i64 %chunks, i64 %number)
+  %chunk = sub i64 %stop, %unclaimed
   %low = mul i64 %chunk, %tasks
   %high = add i64 %low, %tasks
   %first = udiv i64 %low, %chunks
   %end = udiv i64 %high, %chunks
   call void @run_tasks(ptr %launch, i64 %first, i64 %end)
-  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   atomicrmw add ptr %finished.at, i64 1 release
   ret i1 true
 
@@ -202,7 +248,7 @@ entry:
 
 look:
   %number = phi i64 [0, %entry], [%following, %next]
-  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number
   %sleeping = load atomic i64, ptr %worker seq_cst, align 8
   %is.asleep = icmp ne i64 %sleeping, 0
   br i1 %is.asleep, label %rouse, label %next
@@ -228,15 +274,19 @@ define void @work(ptr %pool, i64 %number) nounwind {
 entry:
   %acquire.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %acquire = load ptr, ptr %acquire.at
-  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number
   %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %lock = load ptr, ptr %lock.at
   br label %look
 
 look:
-  %spins = phi i64 [0, %entry], [0, %look], [%more, %spin], [0, %sleep]
-  %worked = call i1 @run_chunk(ptr %pool)
-  br i1 %worked, label %look, label %spin
+  %spins = phi i64 [0, %entry], [0, %help], [%more, %spin], [0, %sleep]
+  %worked = call i1 @run_chunk(ptr %pool, i64 %number)
+  br i1 %worked, label %help, label %spin
+
+help:
+  %helped = call i1 @run_any_chunk(ptr %pool, i64 %number)
+  br i1 %helped, label %help, label %look
 
 spin:
   $pause

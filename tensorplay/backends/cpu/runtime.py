@@ -58,7 +58,7 @@ def pool_address(threads: int) -> int:
     """
     if threads == 1:
         return 0
-    words = _new_words(_POOL_WORDS + _WORKER_WORDS * (threads - 1))
+    words = _new_words(_POOL_WORDS + _WORKER_WORDS * threads)
     words[1:4] = [
         threads - 1,
         _c_address("PyThread_acquire_lock"),

@@ -6,7 +6,6 @@ accumulates small tiles in registers. Fused consumers run on the finished block,
 """
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorplay.compiler.kernels.builder import LANE, Number
@@ -17,6 +16,7 @@ from tensorplay.compiler.kernels.draft import (
     Point,
     Range,
     State,
+    is_multiple,
     lanes_for,
 )
 from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
@@ -31,6 +31,8 @@ _SLAB_DEPTH = 256
 _DEEP_BLOCK = (144, 512)
 _SHALLOW_BLOCK = (72, 2048)
 
+# An operand is not packed if its steps along the shared axis are at most this many bytes apart.
+_COMPACT_STEP = 256
 # Shorter runs of contiguous elements are gathered as quickly as they are copied.
 _SHORTEST_STRETCH = 3
 
@@ -92,6 +94,8 @@ class _Tiles:
         self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
         self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
 
+        self.packs_left = not self._is_compact(self.left, self.rows, 1)
+        self.packs_right = not self._is_compact(self.right, self.columns, self.tile_columns)
         # The left block is packed the way that its source runs. An odd count of vectors between
         # its lines spreads them over the cache's sets.
         self.left_runs_down = formula.runs_along(self.left, self.rows)
@@ -129,6 +133,23 @@ class _Tiles:
         self._consumers(point, rows, columns)
         return draft.finish(operations_per_point=1)
 
+    def _is_compact(self, operand: int, edge: Axis, width: int) -> bool:
+        """Whether a stored operand lies so closely that tiles read it as quickly as a packed copy.
+
+        They read `width` elements at a time along `edge`.
+        """
+        term = self.draft.formula.terms[operand]
+        if term.op != "load" or term.detail.mask is not None:
+            return False
+        address = term.detail.address
+        if any(
+            self.draft.formula.terms[number].op not in ("axis", "size") for number in address.atoms
+        ):
+            return False
+        step, across = (address.stride(axis.term).constant for axis in (self.depth, edge))
+        is_whole = width == 1 or (across == 1 and is_multiple(edge.extent, width))
+        return is_whole and step is not None and 0 < step * self.dtype.itemsize <= _COMPACT_STEP
+
     def _slab(
         self, point: Point, rows: Range, columns: Range, depth: Range, done: Polynomial
     ) -> None:
@@ -138,16 +159,20 @@ class _Tiles:
         down = _Span(self.rows, *rows, rows[0] + tiles * self.tile_rows, self.row_stride)
         along = _Span(self.depth, *depth, None, self.depth_stride)
         outer, inner = (along, down) if self.left_runs_down else (down, along)
-        self._pack(point, self.left, self.left_block, outer, inner, self.lanes)
+        if self.packs_left:
+            self._pack(point, self.left, self.left_block, outer, inner, self.lanes)
 
         def panel(column: Polynomial, _: State) -> None:
-            self._pack_panel(point, column, depth)
+            if self.packs_right:
+                self._pack_panel(point, column, depth)
             code.loop(
                 ZERO,
                 rows[1] - rows[0],
                 self.tile_rows,
                 (),
-                lambda row, _: self._tile(row, column - columns[0], depth, done),
+                lambda row, _: self._tile(
+                    point, (rows[0], row), (columns[0], column - columns[0]), depth, done
+                ),
             )
 
         code.loop(*columns, self.tile_columns, (), panel)
@@ -230,28 +255,37 @@ class _Tiles:
                 span.stop, span.padded, 1, (), lambda i, _: code.store(array, origin + i, zero)
             )
 
-    def _tile(self, row: Polynomial, column: Polynomial, depth: Range, done: Polynomial) -> None:
-        code, lanes = self.code, self.lanes
+    def _tile(
+        self, point: Point, down: Range, across: Range, depth: Range, done: Polynomial
+    ) -> None:
+        """One tile. Its rows and its columns are each a block's start and an offset from that."""
+        draft, code, lanes = self.draft, self.code, self.lanes
+        (_, row), (_, column) = down, across
         offsets = range(0, self.tile_columns, lanes)
         places = [(r, offset) for r in range(self.tile_rows) for offset in offsets]
+        rows = [down[0] + row + r for r in range(self.tile_rows)]
+        if not (self.packs_left or is_multiple(self.rows.extent, self.tile_rows)):
+            rows = [code.smaller(each, draft.extent(self.rows) - 1) for each in rows]
 
-        def step(k: Polynomial, totals: State) -> State:
-            right: Mapping[int, Number] = {
-                offset: code.load(
-                    self.right_panel, k * self.tile_columns + offset + atom(LANE), lanes
-                )
-                for offset in offsets
-            }
-            following: list[Number] = []
-            for r in range(self.tile_rows):
-                left = code.load(
+        def left(r: int, k: Polynomial) -> Number:
+            if self.packs_left:
+                return code.load(
                     self.left_block, (row + r) * self.row_stride + k * self.depth_stride
                 )
-                following += [
-                    left.fma(right[offset], totals[len(following) + i])
-                    for i, offset in enumerate(offsets)
-                ]
-            return following
+            at = point.at(self.rows, rows[r]).at(self.depth, depth[0] + k)
+            return Evaluation(draft, at).value(self.left)
+
+        def right(offset: Polynomial, k: Polynomial) -> Number:
+            if self.packs_right:
+                return code.load(self.right_panel, k * self.tile_columns + offset, lanes)
+            at = point.at(self.columns, across[0] + column + offset).at(self.depth, depth[0] + k)
+            return Evaluation(draft, Point(at.coordinates, lanes)).value(self.right)
+
+        def step(k: Polynomial, totals: State) -> State:
+            line = [right(atom(LANE) + offset, k) for offset in offsets]
+            factors = (left(r, k) for r in range(self.tile_rows))
+            pairs = ((a, b) for a in factors for b in line)
+            return [a.fma(b, total) for (a, b), total in zip(pairs, totals, strict=True)]
 
         zero = code.literal(0, self.dtype).splat(lanes)
         totals = code.loop(ZERO, depth[1] - depth[0], 1, [zero] * len(places), step)
