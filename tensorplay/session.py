@@ -6,12 +6,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
 
 from tensorplay.backends import anomalies
-from tensorplay.backends.base import Plan
+from tensorplay.backends.base import Linked, Plan
 from tensorplay.backends.discovery import open_backend
 from tensorplay.backends.profile import Profile
 from tensorplay.backends.supplies import Supplies
@@ -38,6 +39,7 @@ from tensorplay.registry.apply import GROUP
 
 MAX_THREADS = 1024
 _MAX_PROGRAMS = 256
+_form_of = attrgetter("__class__", "dtype", "shape")
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,19 +120,38 @@ class Session:
         leaves, structure = flatten(fetches)
         feeds = _checked_mapping(feed_dict)
         request = self._request(leaves, list(feeds))
-        return unflatten(structure, self._execute(request, list(feeds.values())))
+        arrays = list(map(_converted, request.feeds, feeds.values()))
+        return unflatten(structure, self._execute(request, arrays))
 
     def compile(self, fetches: Any, feeds: Any = ()) -> Callable[..., Any]:
         """`run` as a function of one positional array for each of `feeds`."""
         leaves, structure = flatten(fetches)
         request = self._request(leaves, flatten(feeds)[0])
-        rebuild = rebuilder(structure)
+        rebuild, program, groups = rebuilder(structure), request.program, request.groups
+        latest: Callable[[], Linked | None] = type(None)
+        latest_forms: list[Any] = []
 
         def compiled(*values: Any) -> Any:
-            if len(values) != len(request.feeds):
-                names = [feed.name for feed in request.feeds]
-                raise ArgumentTypeError(f"expected an array for each of {names}, not {len(values)}")
-            return rebuild(self._execute(request, values))
+            """Small runs are mostly Python, so arrays like the last go straight to their runner."""
+            nonlocal latest, latest_forms
+            with self._lock:
+                try:
+                    linked = latest() if [*map(_form_of, values)] == latest_forms else None
+                except AttributeError:
+                    linked = None
+                if linked is None or self._is_running or anomalies_detected.get():
+                    del linked  # The back end may have to free its memory.
+                    arrays = _arguments(request, values)
+                    results = self._execute(request, arrays)
+                    latest = self._backend.find_linked(program, arrays)
+                    latest_forms = [*map(_form_of, arrays)]
+                    return rebuild(results)
+                try:
+                    self._is_running = True
+                    results = linked.runner(values)
+                finally:
+                    self._is_running = False
+            return rebuild(_with_groups(results, groups) if groups else results)
 
         return compiled
 
@@ -235,8 +256,7 @@ class Session:
                 raise ArgumentError(f"only a variable can be restored, not {x!r}")
         return found
 
-    def _execute(self, request: _Request, values: Sequence[Any]) -> list[Any]:
-        arrays = list(map(_converted, request.feeds, values))
+    def _execute(self, request: _Request, arrays: list[Array]) -> list[Any]:
         if anomalies_detected.get():
             return self._run_checked(request, arrays)
         return self._run(request, arrays)
@@ -259,10 +279,7 @@ class Session:
         run = self._backend.run
         if request.program.supplies:
             run = partial(self._supplies.run, run)
-        results: list[Any] = self._exclusively(run, request.program, arrays)
-        for position in request.groups:
-            results.insert(position, None)
-        return results
+        return _with_groups(self._exclusively(run, request.program, arrays), request.groups)
 
     def _exclusively(self, action: Callable[..., Any], *arguments: Any) -> Any:
         with self._lock:
@@ -316,6 +333,19 @@ class Session:
         if key.graph is not self._graph and not isinstance(key.graph, ScratchGraph):
             require_visible(key, self._graph)
         return key
+
+
+def _with_groups(results: list[Any], positions: list[int]) -> list[Any]:
+    for position in positions:
+        results.insert(position, None)
+    return results
+
+
+def _arguments(request: _Request, values: Sequence[Any]) -> list[Array]:
+    if len(values) != len(request.feeds):
+        names = [feed.name for feed in request.feeds]
+        raise ArgumentTypeError(f"expected an array for each of {names}, not {len(values)}")
+    return list(map(_converted, request.feeds, values))
 
 
 def _converted(tensor: Tensor, value: Any) -> Array:

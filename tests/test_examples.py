@@ -96,3 +96,11 @@ def test_fitting(compiled_device):
     np.testing.assert_allclose(
         fitting.main(["--steps=60", "--device", compiled_device]), fitting.RATES, rtol=0.1
     )
+
+
+def test_memory(compiled_device, capsys):
+    example("memory").main(compiled_device, terms=40, side=128)
+    _, *rows = capsys.readouterr().out.splitlines()[:5]
+    for plain, accumulated in (rows[:2], rows[2:]):
+        assert plain.endswith("refused")
+        assert float(accumulated.rpartition("off by")[2]) < 1e-5

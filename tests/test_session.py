@@ -385,3 +385,24 @@ def test_after_a_fork_the_cpu_works_and_opencl_says_why_not(opencl):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_compiled_call_after_one_like_it_checks_as_much(device):
+    x, v = tp.placeholder("float64", (None,)), tp.Variable(0.0)
+    with tp.Session(device=device) as session:
+        call = session.compile([tp.group(v.assign_add(1)), tp.log(x)], [x])
+        for value in (np.ones(3), np.ones(3), np.ones(3, "int32"), [1, 1], np.ones(6)[::2]):
+            nothing, logarithm = call(value)
+            assert nothing is None
+            assert_same(logarithm, np.zeros(len(value)))
+        with pytest.raises(tp.TensorPlayError):
+            call(np.ma.masked_equal(np.ones(3), 1))
+        with pytest.raises(TypeError, match="an array for each"):
+            call()
+        with tp.autograd.detect_anomaly(), pytest.raises(tp.AnomalyError):
+            call(-np.ones(3))
+        assert session.run(tp.sum(tp.cumulative_sum(tp.ones(10**5) * v))) > 0  # New arenas.
+        assert_same(call(np.ones(3))[1], np.zeros(3))
+        assert session.run(v) == 6
+    with pytest.raises(RuntimeError, match="closed"):
+        call(np.ones(3))

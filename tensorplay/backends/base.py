@@ -69,6 +69,15 @@ class Plan:
         return self._render()
 
 
+@dataclass(frozen=True, eq=False)
+class Linked:
+    """A program made ready for feeds of one signature."""
+
+    runner: Callable[[Sequence[Array]], list[Array]]
+    # What has to stay on the device for it.
+    held: Sequence[object]
+
+
 class Backend(Protocol):
     """A device, with the variables of one session. The session serialises calls."""
 
@@ -81,6 +90,9 @@ class Backend(Protocol):
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         """The fetches, as new arrays. Variables change only if nothing is raised."""
+
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], Linked | None]:
+        """A weak reference to what has just run these feeds, if it serves all of their shapes."""
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         """What `run` would do."""

@@ -4,16 +4,16 @@ Work is cached at two levels. A schedule and its kernels serve all feeds of one 
 runner, with buffers placed and arguments bound, serves feeds of exactly one signature.
 """
 
+import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 
 from tensorplay.backends.allocator import Allocation
-from tensorplay.backends.base import Plan
-from tensorplay.backends.device import Layout, Region, Runner
+from tensorplay.backends.base import Linked, Plan
+from tensorplay.backends.device import Layout, Region
 from tensorplay.backends.layouts import Layouts
 from tensorplay.backends.plans import does_not_fit, kernel_names, make_plan, users
 from tensorplay.backends.profile import Profile, Recorder, measure
@@ -32,19 +32,13 @@ _RESIDENT = (Role.VARIABLE, Role.CONSTANT)
 _shape_of = attrgetter("shape")
 
 
-class _Linked(NamedTuple):
-    runner: Runner
-    # Holding these keeps the runner's constants on the device.
-    allocations: list[Allocation]
-
-
 class CompiledBackend:
     """One session's variables and plans, on its device and on those that nodes are marked for."""
 
     def __init__(self, name: str, threads: int | None, memory_limit: int | None) -> None:
         self._sites = Sites(name, threads, memory_limit)
         self._layouts = Layouts(self._sites)
-        self._linked: OrderedDict[Hashable, _Linked] = OrderedDict()
+        self._linked: OrderedDict[Hashable, Linked] = OrderedDict()
 
     @property
     def peak_bytes(self) -> int:
@@ -66,6 +60,11 @@ class CompiledBackend:
         else:
             self._linked.move_to_end(key)
         return linked.runner(feeds)
+
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], Linked | None]:
+        # A program with supplies, or with sizes that are fed, has a longer key than this.
+        linked = self._linked.get((program, *map(_shape_of, feeds)))
+        return type(None) if linked is None else weakref.ref(linked)
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         return make_plan(self._layouts.best(program, feeds), self._sites)
@@ -122,7 +121,7 @@ class CompiledBackend:
     def _site_of(self, variable: Tensor) -> Site:
         return self._sites[self._sites.name_for(variable.node)]
 
-    def _link(self, layout: Layout, record: Recorder | None = None) -> _Linked:
+    def _link(self, layout: Layout, record: Recorder | None = None) -> Linked:
         sites, schedule = self._sites, layout.schedule
         self._require_fit(layout)
         held: dict[Buffer, Allocation] = {}
@@ -132,9 +131,9 @@ class CompiledBackend:
         for buffer, (arena, offset) in layout.places.items():
             regions[buffer] = Region(sites[buffer.device].allocator.arenas[arena].memory, offset)
         if schedule.is_split:
-            return _Linked(Relay(sites, layout, regions, record), list(held.values()))
+            return Linked(Relay(sites, layout, regions, record), list(held.values()))
         (name,) = schedule.devices or [sites.home]
-        return _Linked(sites[name].device.link(layout, regions, record), list(held.values()))
+        return Linked(sites[name].device.link(layout, regions, record), list(held.values()))
 
     def _require_fit(self, layout: Layout) -> None:
         for name, excess in self._layouts.excess(layout).items():

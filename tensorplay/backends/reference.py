@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
@@ -52,6 +52,9 @@ class ReferenceBackend:
         except MemoryError as error:
             raise adopt(error, "the system has no memory left") from None
         return results
+
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], None]:
+        return type(None)
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         sizes = Sizes(program, feeds)

@@ -4,10 +4,9 @@ import itertools
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -32,12 +31,12 @@ class Relay:
         schedule = layout.schedule
         for name in schedule.devices:
             sites[name].device.compile(step for step in schedule.launches() if step.device == name)
-        self._steps: list[Callable[[Sequence[Array]], object]] = []
+        self._steps: list[Runner | Transfer] = []
         for runner, steps in itertools.groupby(schedule.steps, _runner_of):
             if runner is not None:
                 self._steps.append(self._stretch(runner, steps))
             else:
-                self._steps += [partial(self._copy, s) for s in steps if isinstance(s, Transfer)]
+                self._steps += [step for step in steps if isinstance(step, Transfer)]
         self._commits = [
             self._stretch(name, own)
             for name in schedule.devices
@@ -47,7 +46,10 @@ class Relay:
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
         layout = self._layout
         for step in self._steps:
-            step(feeds)
+            if isinstance(step, Transfer):
+                self._copy(step, feeds)
+            else:
+                step(())
         results = [np.empty(layout.sizes.shape(x), x.dtype) for x in layout.program.fetches]
         with _uninterrupted():
             for commit in self._commits:

@@ -24,6 +24,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.needs import value_inputs
 
 _FAILURE = commands.FAILURE_RECORD.start
+_copy = np.ndarray.copy
 
 
 class _Memory(NamedTuple):
@@ -74,7 +75,7 @@ class CpuDevice:
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
         code = self.compile(layout.schedule.launches())
-        return _Runner(layout, regions, code, self.threads, record)
+        return _Runner(layout, regions, code, self.threads, record).run
 
 
 class _Runner:
@@ -97,6 +98,7 @@ class _Runner:
         self._commands = commands.Commands(
             layout, self._code, address_of, pool_address(threads), threads, record is not None
         )
+        self._address, self._finish = self._commands.address, self._commands.finish
         # Single words are read and written faster this way than through NumPy.
         self._words = self._commands.table.data
         feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
@@ -112,6 +114,7 @@ class _Runner:
             for buffer, fetch in zip(schedule.results, program.fetches, strict=True)
         ]
         self._views = [view for _, _, view in self._results if view is not None]
+        self._copies_all = len(self._views) == len(self._results)
         # The borrowed buffers that are made anew in each run, and the one fetch that gets each.
         self._new_results = {
             buffer: position
@@ -123,13 +126,15 @@ class _Runner:
             for buffer, position in self._new_results.items()
         ]
 
-    def __call__(self, feeds: Sequence[Array]) -> list[Array]:
+    def run(self, feeds: Sequence[Array]) -> list[Array]:
         for position, view in self._copied_feeds:
             view[...] = feeds[position]
         borrowed = self._borrow(feeds) if self._layout.borrowed else {}
-        self._execute(borrowed)
-        if len(self._views) == len(self._results):
-            return list(map(np.ndarray.copy, self._views))
+        self._words[0], self._words[_FAILURE] = commands.FIRST_COMMAND, 0
+        if (stop := self._run(self._address, commands.INTERRUPT_COST)) != self._finish:
+            self._resume(stop, borrowed)
+        if self._copies_all:
+            return [*map(_copy, self._views)]
         return [
             self._hand_over(position, borrowed) if view is None else view.copy()
             for position, (_, _, view) in enumerate(self._results)
@@ -146,14 +151,14 @@ class _Runner:
                 self._words[slot] = address
         return arrays
 
-    def _execute(self, borrowed: Mapping[Buffer, Array]) -> None:
-        script, table = self._commands, self._words
-        table[0], table[_FAILURE] = commands.FIRST_COMMAND, 0
-        while (stop := self._run(script.address, commands.INTERRUPT_COST)) != script.finish:
-            if table[_FAILURE]:
-                raise self._layout.failure(table[commands.FAILURE_RECORD].tolist())
-            if stop in script.host_calls:
-                self._call_host(script.host_calls[stop], borrowed)
+    def _resume(self, stop: int, borrowed: Mapping[Buffer, Array]) -> None:
+        """Go on with a run that has stopped for a host call, a failed check, or Ctrl-C's sake."""
+        while stop != self._finish:
+            if self._words[_FAILURE]:
+                raise self._layout.failure(self._words[commands.FAILURE_RECORD].tolist())
+            if stop in self._commands.host_calls:
+                self._call_host(self._commands.host_calls[stop], borrowed)
+            stop = self._run(self._address, commands.INTERRUPT_COST)
 
     def _call_host(self, call: HostCall, borrowed: Mapping[Buffer, Array]) -> None:
         start = time.perf_counter()

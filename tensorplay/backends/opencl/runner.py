@@ -2,10 +2,10 @@
 
 import operator
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,10 +84,13 @@ class OpenClRunner:
     def _action(self, step: Step) -> Callable[[], Any]:
         if isinstance(step, Launch):
             return self._launcher(step)
+        # In a cycle, a dropped runner would keep its device memory until Python collects it.
+        runner = weakref.proxy(self)
         if isinstance(step, HostCall):
-            return partial(self._call_host, step)
+            return lambda: runner._call_host(step)
         assert isinstance(step, Repeat)
-        return partial(self._repeat, step.trips, list(map(self._action, step.steps)))
+        actions = list(map(self._action, step.steps))
+        return lambda: runner._repeat(step.trips, actions)
 
     def _launcher(self, launch: Launch) -> Callable[[], Any]:
         regions = [
@@ -150,12 +153,12 @@ class TimedRunner(OpenClRunner):
         super().__init__(queue, layout, regions, code)
 
     def _launcher(self, launch: Launch) -> Callable[[], Any]:
-        enqueue = super()._launcher(launch)
+        enqueue, tell = super()._launcher(launch), self._tell
 
         def timed() -> None:
             start, event = time.perf_counter(), enqueue()
             event.wait()
-            self._tell(launch, start, (event.profile.end - event.profile.start) * 1e-9)
+            tell(launch, start, (event.profile.end - event.profile.start) * 1e-9)
 
         return timed
 
