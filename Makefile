@@ -31,6 +31,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
+	$(BIN)/python tests/test_public_names.py
 
 $(VENV)/ready: EXTRAS := pocl,mpi,svg,demo,examples,dev
 .venv-peers/ready: EXTRAS := peers,pocl,dev

@@ -130,6 +130,8 @@ def _unit(shape: Sequence[Size], dtype: DType) -> Tensor:
 
 def _shape(shape: Any, *parameters: Any) -> Sequence[Size]:
     """The shape asked for, or else the one that the parameters broadcast to."""
+    if type(shape) is int and shape == 0:  # As in NumPy's normal(0, 1, size).
+        raise ArgumentTypeError("the shape comes first, unlike in NumPy; for no draws, pass (0,)")
     return broadcast_sizes(*map(as_tensor, parameters)) if shape is None else as_sizes(shape)
 
 

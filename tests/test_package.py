@@ -74,12 +74,29 @@ def test_the_wheel_is_whole_and_runs_beside_a_users_own_modules(tmp_path):
     assert python("-c", script, cwd=home).startswith(f"6.0 {site}")
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+PAGES = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
-def test_the_manual_runs_and_its_links_resolve(page, opencl):
-    text, namespace = page.read_text(), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(compile(block, str(page), "exec"), namespace)
-    targets = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@PAGES
+def test_the_manual_runs_from_an_empty_folder(page, opencl, tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    python("-W", "error", "page.py", cwd=tmp_path)
+
+
+@PAGES
+def test_the_manuals_links_resolve(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

@@ -164,6 +164,8 @@ def test_parameters_are_differentiable():
     [
         lambda: tp.random.uniform(3, dtype="int32"),
         lambda: tp.random.normal(3, mean=np.zeros(4)),
+        lambda: tp.random.normal(0, 1, 3),
+        lambda: tp.random.uniform(0, 1, 3),
         lambda: tp.random.bernoulli(1.5),
         lambda: tp.random.integers(3, 3),
         lambda: tp.random.integers(tp.Variable(3), 3),

@@ -30,6 +30,14 @@ class _NamesVariables(type):
             module._name_parts()
         return module
 
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """What `help` shows: the class's own arguments, and not those of `__call__` above."""
+        if cls.__init__ is object.__init__:  # type: ignore[misc]
+            return inspect.Signature()
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(parameters)
+
 
 class Module(metaclass=_NamesVariables):
     """Variables and other modules, held as attributes, and a `forward` that builds with them.

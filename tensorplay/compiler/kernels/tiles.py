@@ -30,6 +30,10 @@ _SLAB_DEPTH = 256
 # on what is fused with it, and long rows let the processor prefetch those.
 _DEEP_BLOCK = (144, 512)
 _SHALLOW_BLOCK = (72, 2048)
+# With every side this long, operands come from memory, and a larger block packs them less often.
+_HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
+# Up to this many bytes of multiply-adds, sharing a product costs more than it saves.
+_SMALLEST_SHARED = 2**21
 
 # An operand is not packed if its steps along the shared axis are at most this many bytes apart.
 _COMPACT_STEP = 256
@@ -85,13 +89,17 @@ class _Tiles:
         tallest, widest = (
             _SHALLOW_BLOCK if nominal(self.depth.extent) <= _SLAB_DEPTH else _DEEP_BLOCK
         )
+        deepest, sides = _SLAB_DEPTH, [axis.extent.constant or 0 for axis in formula.axes[-3:]]
+        if min(sides) >= _HUGE_SIDE:
+            (tallest, widest), deepest = _HUGE_BLOCK, _HUGE_SLAB_BYTES // self.dtype.itemsize
         widest //= self.dtype.itemsize
-        if not self.batch and nominal(self.rows.extent) <= tallest:
+        is_small = 0 < math.prod(sides) * self.dtype.itemsize <= _SMALLEST_SHARED
+        if not (self.batch or is_small) and nominal(self.rows.extent) <= tallest:
             # One block of rows would leave a narrow result with a single task.
             widest = min(widest, max(nominal(self.columns.extent) // 2, 2 * self.tile_columns))
         self.block_rows = _even_block(self.rows, tallest, self.tile_rows, in_pairs=True)
         self.block_columns = _even_block(self.columns, widest, self.tile_columns)
-        self.slab = _even_block(self.depth, _SLAB_DEPTH, self.lanes)
+        self.slab = _even_block(self.depth, deepest, self.lanes)
         self.has_one_slab = (self.depth.extent.constant or self.slab + 1) <= self.slab
 
         self.packs_left = not self._is_compact(self.left, self.rows, 1)
