@@ -71,6 +71,11 @@ def checked_name(name: Any) -> str:
     return name
 
 
+def beside(device: str | None) -> AbstractContextManager[None]:
+    """Put the library's nodes with the tensor that they work on, if that is marked for a device."""
+    return changed_scope(device=device or current_scope.get().device)
+
+
 def checked_device_name(name: Any) -> str:
     """`name`, if it is spelled like a device."""
     if not (isinstance(name, str) and re.fullmatch(r"cpu|reference|opencl(:[0-9]{1,9})?", name)):

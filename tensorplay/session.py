@@ -128,7 +128,7 @@ class Session:
         leaves, structure = flatten(fetches)
         request = self._request(leaves, flatten(feeds)[0])
         rebuild, program, groups = rebuilder(structure), request.program, request.groups
-        latest: Callable[[], Linked | None] = type(None)
+        latest = Linked()
         latest_forms: list[Any] = []
 
         def compiled(*values: Any) -> Any:
@@ -136,11 +136,11 @@ class Session:
             nonlocal latest, latest_forms
             with self._lock:
                 try:
-                    linked = latest() if [*map(_form_of, values)] == latest_forms else None
+                    runner = latest.runner if [*map(_form_of, values)] == latest_forms else None
                 except AttributeError:
-                    linked = None
-                if linked is None or self._is_running or anomalies_detected.get():
-                    del linked  # The back end may have to free its memory.
+                    runner = None
+                if runner is None or self._is_running or anomalies_detected.get():
+                    del runner  # The back end may have to free its memory.
                     arrays = _arguments(request, values)
                     results = self._execute(request, arrays)
                     latest = self._backend.find_linked(program, arrays)
@@ -148,7 +148,7 @@ class Session:
                     return rebuild(results)
                 try:
                     self._is_running = True
-                    results = linked.runner(values)
+                    results = runner(values)
                 finally:
                     self._is_running = False
             return rebuild(_with_groups(results, groups) if groups else results)

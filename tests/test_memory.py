@@ -118,3 +118,36 @@ def test_the_limit_holds_across_different_runs(compiled_device):
         with pytest.raises(MemoryError):
             total(np.ones(MIB // 4))
         assert session.peak_bytes <= 3 * MIB + 4096
+
+
+def test_an_error_that_is_kept_holds_no_memory(compiled_device):
+    index = tp.placeholder("int64", ())
+    first, second = (tp.constant(row)[index] for row in arrays(2))
+    session = tp.Session(device=compiled_device, memory_limit=3 * MIB // 2)
+    pick = session.compile(first, [index])
+    pick(np.array(0))
+    with pytest.raises(IndexError) as kept:
+        pick(np.array(MIB))
+    assert session.run(second, {index: 1}) == arrays(2)[1, 1]
+    session.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        pick(np.array(0))
+    assert kept.traceback
+
+
+@pytest.mark.parametrize("mark", ["cpu", "opencl"])
+def test_feeds_are_dropped_between_uses(mark, opencl):
+    xs, total = [tp.placeholder("float32", (MIB,)) for _ in range(8)], np.float32(0)
+    sums = [tp.sum(x) for x in xs]
+    for x in xs * 2:
+        total = tp.sum(tp.sin(x + total))
+    with tp.device(mark):
+        total = total + 1
+    for fetches in (sums, total):
+        assert tp.Session(memory_limit=5 * MIB).plan(fetches).peak_bytes <= 5 * MIB
+
+
+def test_accumulate_n_is_suggested_for_a_chain_of_additions():
+    feeds = Feeds()
+    with pytest.raises(MemoryError, match="accumulate_n"):
+        run(sum(map(feeds, arrays(8))), feeds, memory_limit=4 * MIB)

@@ -130,6 +130,17 @@ def test_each_kind_of_kernel_on_a_poor_device(kind, pose):
         check_kind(kind, "opencl")
 
 
+def test_float32_ranges_need_no_float64(pose):
+    pose(**POOR)
+    x = np.ones(8, "float32")
+    for spaced, bounds in (("arange", (0.1, 0.85, 0.1)), ("linspace", (0, 0.3, 8))):
+        steps = getattr(tp, spaced)(*bounds, dtype="float32")
+        actual = evaluate(lambda x, steps=steps: x * steps, x, device="opencl")
+        np.testing.assert_array_equal(actual, getattr(np, spaced)(*bounds).astype("float32"))
+    with pytest.raises(RuntimeError, match=r"no float64(.|\n)*in node .*float64"):
+        evaluate(lambda x, y: x * y.astype("float32"), x, np.ones(8), device="opencl")
+
+
 def test_groups_of_one(pose):
     pose(is_processor=False, largest_group=1)
     for kind in ("rows", "product"):

@@ -127,3 +127,45 @@ def test_a_device_that_cannot_be_used_is_named_with_the_line(name):
         run(y)
     assert line in str(caught.value)
     assert run(tp.Variable(1.0) + 1) == run(y, device="reference") == 2
+
+
+UPDATES = {
+    "accumulated": lambda loss, w: tp.optim.Adam(accumulate=2).minimize(loss),
+    "clipped": lambda loss, w: tp.optim.SGD(0.1, clip_norm=1).minimize(loss),
+    "backward": lambda loss, w: [tp.autograd.zero_grad(w), tp.autograd.backward(loss)],
+    "increment": lambda loss, w: w.assign_add(1),
+    "hvp": lambda loss, w: tp.hvp(loss, w, w),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_what_is_derived_from_a_marked_variable_stays_with_it(name, opencl):
+    with tp.device("cpu"):
+        norm, w = tp.nn.BatchNorm(500), tp.Variable(np.ones((4, 500), "float32"))
+        loss = tp.sum(tp.tanh(norm(w)))
+    plan = tp.Session(device=opencl).plan(UPDATES[name](loss, w))
+    assert [each for each in plan.transfers if each.bytes > 8] == []
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_jacobian_is_computed_where_its_function_is(mode, opencl):
+    with tp.device("cpu"):
+        x = tp.placeholder("float64", (6,))
+        y = tp.tanh(x @ np.eye(6))
+    kernels = tp.Session(device=opencl).plan(tp.jacobian(y, x, mode=mode)).kernels
+    derived = [k for k in kernels if any(node.gradient_of is not None for node in k.nodes)]
+    assert {kernel.device for kernel in derived} == {"cpu"}
+
+
+def test_a_loop_goes_where_its_body_is_marked_for(opencl):
+    x = tp.placeholder("float64", (6,))
+    with tp.device("cpu"):
+        y = tp.tanh(x)
+    with tp.device("opencl"):
+        z = tp.sin(y)
+    session = tp.Session(device=opencl)
+    kernels = session.plan(tp.jacobian(y, x, chunk_size=2)).kernels
+    derived = [k for k in kernels if any(node.gradient_of is y.node for node in k.nodes)]
+    assert {kernel.device for kernel in derived} == {"cpu"}
+    with pytest.raises(RuntimeError, match="whole on one device"):
+        session.plan(tp.jacobian(z, x, chunk_size=2))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger, on_device
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import FLOAT64, INT64, as_array, as_dtype, real_dtype
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_dtype, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import root_of
 from tensorplay.graph.scope import changed_scope
@@ -127,6 +127,8 @@ def arange(
         natural = as_array([start, stop, step]).dtype
         count = _count(start, stop, step)
     with on_device(device):
+        if natural.kind == "f" and isinstance(count, int) and _is_listed(count, dtype):
+            return constant((start + np.arange(count) * step).astype(FLOAT32))
         values = start + as_type(ops.iota(shape=(count,)), natural) * step
         return values if dtype is None else as_type(values, as_dtype(dtype))
 
@@ -144,8 +146,12 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced values from start to stop, along a new first axis if those have any."""
     with on_device(device):
-        start, stop = promote_operands([start, stop], to_linear_algebra_type)
         count = as_size(num)
+        are_numbers = all(type(bound) in (int, float) for bound in (start, stop))
+        if are_numbers and isinstance(count, int) and _is_listed(count, dtype):
+            with np.errstate(all="ignore"):
+                return constant(np.linspace(start, stop, count, bool(endpoint)).astype(FLOAT32))
+        start, stop = promote_operands([start, stop], to_linear_algebra_type)
         steps = ops.iota(shape=(count, *(1,) * max(start.ndim, stop.ndim)))
         divisor, real = larger(count - bool(endpoint), 1), real_dtype(start.dtype)
         values = start + as_type(steps, real) * ((stop - start) / as_type(divisor, real))
@@ -165,6 +171,11 @@ def eye(
         rows = ops.iota(shape=(as_size(n_rows), 1))
         columns = ops.iota(shape=(as_size(n_rows if n_cols is None else n_cols),))
         return as_type(rows + as_size(k) == columns, FLOAT64 if dtype is None else as_dtype(dtype))
+
+
+def _is_listed(count: int, dtype: Any) -> bool:
+    """Whether to list a float32 range here: it is spaced in float64, which some devices lack."""
+    return 0 <= count <= 2**20 and dtype is not None and as_dtype(dtype) == FLOAT32
 
 
 def _count(start: Any, stop: Any, step: Any) -> int:

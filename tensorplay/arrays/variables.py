@@ -13,7 +13,7 @@ from tensorplay.graph.graph import append_node, root_of
 from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.node import VARIABLE
-from tensorplay.graph.scope import Scope, current_scope
+from tensorplay.graph.scope import Scope, beside, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
@@ -79,12 +79,14 @@ class Variable(Tensor):
     @builds_nodes
     def assign_add(self, value: Any) -> Tensor:
         """`assign(self + value)`."""
-        return self.assign(self + self._increment(value))
+        with beside(self.device):
+            return self.assign(self + self._increment(value))
 
     @builds_nodes
     def assign_sub(self, value: Any) -> Tensor:
         """`assign(self - value)`."""
-        return self.assign(self - self._increment(value))
+        with beside(self.device):
+            return self.assign(self - self._increment(value))
 
     def _increment(self, value: Any) -> Tensor:
         # Integers of two types, or beside a float, would be added as floats and lose digits.

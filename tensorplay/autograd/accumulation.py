@@ -1,12 +1,13 @@
 """`grad`, and gradients that add up in variables' `.grad`s, as in PyTorch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorplay.arrays.variables import group, trainable_behind, variables_of
 from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.scope import beside
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 
@@ -43,7 +44,7 @@ def backward(
     ys = tensor_list(loss, "the loss")
     variables = trainable_behind(ys) if inputs is None else variables_of(inputs)
     pairs = zip(variables, gradients(ys, variables, grad_tensors), strict=True)
-    changes = [ops.add_to_grad(variable.grad, term) for variable, term in pairs if term is not None]
+    changes = [_change(ops.add_to_grad, v.grad, term) for v, term in pairs if term is not None]
     if not changes:
         raise ArgumentError(
             "the loss has a gradient for no trainable variable; "
@@ -56,4 +57,9 @@ def backward(
 def zero_grad(variables: Any) -> Tensor:
     """A fetch that sets the variables' `.grad`s to zero, before any `backward` of the same run."""
     accumulators = [variable.grad for variable in variables_of(variables)]
-    return group([ops.zero_grad(each) for each in accumulators if each is not None])
+    return group([_change(ops.zero_grad, each) for each in accumulators if each is not None])
+
+
+def _change(build: Callable[..., Tensor], accumulator: Any, *terms: Tensor) -> Tensor:
+    with beside(accumulator.device):
+        return build(accumulator, *terms)

@@ -69,13 +69,17 @@ class Plan:
         return self._render()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Linked:
-    """A program made ready for feeds of one signature."""
+    """A program made ready for feeds of one signature. A new one is ready for nothing."""
 
-    runner: Callable[[Sequence[Array]], list[Array]]
+    runner: Callable[[Sequence[Array]], list[Array]] | None = None
     # What has to stay on the device for it.
-    held: Sequence[object]
+    held: Sequence[object] = ()
+
+    def retire(self) -> None:
+        """Let its memory go, even if a caller or a traceback still refers to this."""
+        self.runner, self.held = None, ()
 
 
 class Backend(Protocol):
@@ -91,8 +95,8 @@ class Backend(Protocol):
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         """The fetches, as new arrays. Variables change only if nothing is raised."""
 
-    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], Linked | None]:
-        """A weak reference to what has just run these feeds, if it serves all of their shapes."""
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
+        """What has just run these feeds, if it serves all of their shapes."""
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         """What `run` would do."""

@@ -4,9 +4,8 @@ Work is cached at two levels. A schedule and its kernels serve all feeds of one 
 runner, with buffers placed and arguments bound, serves feeds of exactly one signature.
 """
 
-import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -56,15 +55,15 @@ class CompiledBackend:
             linked = self._link(self._layouts.best(program, feeds))
             self._linked[key] = linked
             if len(self._linked) > _MAX_RUNNERS:
-                self._linked.popitem(last=False)
+                self._linked.popitem(last=False)[1].retire()
         else:
             self._linked.move_to_end(key)
+        assert linked.runner is not None
         return linked.runner(feeds)
 
-    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], Linked | None]:
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
         # A program with supplies, or with sizes that are fed, has a longer key than this.
-        linked = self._linked.get((program, *map(_shape_of, feeds)))
-        return type(None) if linked is None else weakref.ref(linked)
+        return self._linked.get((program, *map(_shape_of, feeds))) or Linked()
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         return make_plan(self._layouts.best(program, feeds), self._sites)
@@ -78,6 +77,7 @@ class CompiledBackend:
 
         def run(record: Recorder) -> None:
             recorders.append(record)
+            assert linked.runner is not None
             try:
                 linked.runner(feeds)
             finally:
@@ -90,7 +90,10 @@ class CompiledBackend:
                 return "host", users([step.node])
             return names[step.kernel], users(step.fused)
 
-        return measure(run, repeats, describe)
+        try:
+            return measure(run, repeats, describe)
+        finally:
+            linked.retire()
 
     def assign(self, values: dict[Tensor, Array]) -> None:
         # Allocating can fail and writing cannot, so either all variables change or none does.
@@ -98,7 +101,7 @@ class CompiledBackend:
         for variable, (_, allocator) in sites.items():
             if not allocator.is_resident(variable):
                 if not allocator.has_room(padded(values[variable].nbytes)):
-                    self._linked.clear()
+                    self._retire_all()
                     allocator.drop_arenas()
                 allocator.resident(variable)
         for variable, (device, allocator) in sites.items():
@@ -113,10 +116,14 @@ class CompiledBackend:
         return initial
 
     def close(self) -> None:
-        self._linked.clear()
+        self._retire_all()
         self._layouts.clear()
         for site in self._sites.values():
             site.allocator.release()
+
+    def _retire_all(self) -> None:
+        while self._linked:
+            self._linked.popitem()[1].retire()
 
     def _site_of(self, variable: Tensor) -> Site:
         return self._sites[self._sites.name_for(variable.node)]
@@ -154,7 +161,7 @@ class CompiledBackend:
         borrowed = sum(padded(counts[buffer]) for buffer in layout.borrowed)
         arenas = layout.arena_sizes[name]
         if not (allocator.has_arenas(arenas) and allocator.has_room(more, borrowed)):
-            self._linked.clear()  # Runners hold addresses in the old arenas.
+            self._retire_all()  # Runners hold addresses in the old arenas.
             allocator.replace_arenas(arenas, more + borrowed)
         held |= {buffer: allocator.resident(buffer.key) for buffer in absent}
         allocator.set_aside(borrowed)

@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from tensorplay.backends.device import Layout
@@ -31,6 +32,8 @@ _STREAMS: list[tuple[set[Role], bool]] = [
 class _Compiled(NamedTuple):
     symbols: Symbols
     schedule: Schedule
+    # The same as it first runs, and its lifetimes.
+    fastest: Schedule
     alive: dict[Buffer, Lifetime]
 
 
@@ -71,22 +74,22 @@ class Layouts:
         if pattern not in known:
             symbols = Symbols(program, sizes)
             schedule = self._schedule(program, symbols, None)
-            known[pattern] = _Compiled(symbols, schedule, lifetimes(schedule))
-        symbols, schedule, alive = known[pattern]
+            fastest = _runnable(schedule, set(), False)
+            known[pattern] = _Compiled(symbols, schedule, fastest, lifetimes(fastest))
+        symbols, schedule, fastest, alive = known[pattern]
         values = dict(symbols.evaluate(sizes))
-        yield self._placed(program, sizes, values, schedule, alive, not schedule.is_split)
+        yield self._placed(program, sizes, values, fastest, alive, not fastest.is_split)
         orders = (schedule, self._schedule(program, symbols, values))
         for (roles, each_time), order in itertools.product(_STREAMS, orders):
-            lean = streamed(order, roles, each_time)
+            lean = _runnable(order, roles, each_time)
             # A borrowed array is alive throughout, where a copy can share its room.
             yield self._placed(program, sizes, values, lean, lifetimes(lean), False)
 
     def _schedule(
         self, program: Program, symbols: Symbols, values: dict[str, int] | None
     ) -> Schedule:
-        block = lower(program, symbols, self._sites.name_for)
-        schedule = make_schedule(block, lambda name: self._sites[name].device.target, values)
-        return streamed(schedule, {Role.FEED}, False) if schedule.is_split else schedule
+        block = lower(program, symbols, cache(self._sites.name_for))
+        return make_schedule(block, lambda name: self._sites[name].device.target, values)
 
     def _placed(
         self,
@@ -118,3 +121,9 @@ class Layouts:
                 threshold = self._sites[buffer.device].device.borrows_from
                 if threshold is not None and count >= threshold:
                     yield buffer
+
+
+def _runnable(schedule: Schedule, roles: set[Role], each_time: bool) -> Schedule:
+    """The schedule with these roles streamed. One that is split gets its feeds in no other way."""
+    roles = roles | {Role.FEED} if schedule.is_split else roles
+    return streamed(schedule, roles, each_time) if roles else schedule

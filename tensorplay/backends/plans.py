@@ -118,7 +118,8 @@ def _remedies(layout: Layout, buffers: list[Buffer]) -> list[str]:
         if buffer.role is Role.VARIABLE or buffer.node is None or buffer not in last:
             continue
         readers = users(last[buffer].fused)
-        if any(node.op == "add_n" and len(node.inputs) > 2 for node in readers):
+        additions = sum(len(node.inputs) - 1 for node in readers if node.op in ("add", "add_n"))
+        if additions >= max(3, len(readers) / 2):
             terms.append(buffer)
         elif (
             buffer.node.inputs

@@ -3,11 +3,11 @@
 import itertools
 import time
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
-from tensorplay.backends.base import Plan
+from tensorplay.backends.base import Linked, Plan
 from tensorplay.backends.profile import Profile, Recorder, measure
 from tensorplay.compiler.program import Program, is_live, user_node
 from tensorplay.compiler.sizes import Sizes, count_flops
@@ -53,8 +53,8 @@ class ReferenceBackend:
             raise adopt(error, "the system has no memory left") from None
         return results
 
-    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Callable[[], None]:
-        return type(None)
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
+        return Linked()
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
         sizes = Sizes(program, feeds)

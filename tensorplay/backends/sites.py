@@ -8,6 +8,7 @@ from tensorplay.backends.opencl.discovery import all_devices, choose_device
 from tensorplay.compiler.program import at_node
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import Node
+from tensorplay.graph.traversal import with_bodies
 
 
 class Site(NamedTuple):
@@ -28,7 +29,19 @@ class Sites(dict[str, Site]):
         return self._open(name, None)
 
     def name_for(self, node: Node) -> str:
-        """Where a node of the user's runs. Plain "opencl" is the session's own, if it has one."""
+        """Where a node of the user's runs, with its bodies."""
+        marked = {each.device: each for each in with_bodies([node]) if each.device is not None}
+        names = sorted(set(map(self._marked_for, marked.values())))
+        if len(names) > 1:
+            error = DeviceError(
+                f"a branch or a loop runs whole on one device, and this one has nodes for "
+                f"{' and '.join(names)}; mark them alike, or use a Jacobian without chunks"
+            )
+            raise at_node(error, node)
+        return names[0] if names else self.home
+
+    def _marked_for(self, node: Node) -> str:
+        """Plain "opencl" is the session's own device, if that is one."""
         if node.device is None or self.home.startswith(node.device + ":"):
             return self.home
         try:

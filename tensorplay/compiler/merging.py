@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from tensorplay.compiler.fusion import Group, evaluation_space
-from tensorplay.compiler.symbols import Space, squeezed
+from tensorplay.compiler.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.values import CALLS, CUMULATIVES, REDUCTIONS, SCATTERS, Value
 
 _MAX_WEIGHT = 192
 _MAX_BUFFERS = 32
+_LARGEST_UNRELATED = 1000
 # The most groups that one check for a cycle may visit. Past it, the groups stay apart.
 _MAX_SEARCH = 128
 
@@ -133,7 +134,12 @@ def _share_loops(first: Group, second: Group) -> bool:
         spaces = (squeezed(other.anchor.shape), evaluation_space(other.anchor))
         return squeezed(plain.anchor.shape) in spaces
     are_reductions = first.anchor.op in REDUCTIONS and second.anchor.op in REDUCTIONS
-    return are_reductions and _loops(first.anchor) == _loops(second.anchor)
+    if not are_reductions or _loops(first.anchor) != _loops(second.anchor):
+        return False
+    # Large reductions that share nothing would only need all their operands at once.
+    is_small = nominal_count(evaluation_space(first.anchor)) <= _LARGEST_UNRELATED
+    own, others = ({*group.reads, *group.members} for group in (first, second))
+    return is_small or not own.isdisjoint(others)
 
 
 def _loops(reduction: Value) -> list[tuple[Space, bool]]:

@@ -178,13 +178,16 @@ class Optimizer(Trainer):
         is_due = runs + 1 >= self.accumulate
         group = frozenset(grads)
         held = {v: self._slot(v, "total", group=group) for v in grads}
-        totals = {v: held[v] + grad for v, grad in grads.items()}
-        updated = self._updated({v: total / self.accumulate for v, total in totals.items()})
-        return {
-            **{variable: ops.where(is_due, new, variable) for variable, new in updated.items()},
-            **{held[v]: ops.where(is_due, 0, total) for v, total in totals.items()},
-            runs: ops.where(is_due, 0, runs + 1),
-        }
+        changes, means = {runs: ops.where(is_due, 0, runs + 1)}, {}
+        for variable, grad in grads.items():
+            with changed_scope(device=variable.device):
+                total = held[variable] + grad
+                changes[held[variable]] = ops.where(is_due, 0, total)
+                means[variable] = total / self.accumulate
+        for variable, new in self._updated(means).items():
+            with changed_scope(device=variable.device):
+                changes[variable] = ops.where(is_due, new, variable)
+        return changes
 
     def _slot(self, variable: Variable, role: str, like: Any = None, group: Any = None) -> Variable:
         """State that starts as zeros, by default like the variable, and is named after it."""

@@ -6,6 +6,7 @@ from typing import Any
 from tensorplay import arrays
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64
+from tensorplay.graph.scope import beside
 from tensorplay.graph.tensor import Tensor
 from tensorplay.optim.rates import checked_rate, in_precision_of
 from tensorplay.registry import ops
@@ -20,17 +21,29 @@ def clip_by_global_norm(grads: Iterable[Any], max_norm: Any) -> tuple[list[Any],
     """
     limit = checked_rate(max_norm, "max_norm")
     tensors = [None if grad is None else as_tensor(grad) for grad in grads]
-    sizes = [ops.abs(grad) for grad in tensors if grad is not None]
+    present = [grad for grad in tensors if grad is not None]
     # Gradients are clipped when they explode, and then their squares would overflow.
-    peaks = [
-        ops.max(size, axis=tuple(range(size.ndim)), keepdims=False, allow_empty=True)
-        for size in sizes
-    ]
-    largest = ops.stop_gradient(
-        arrays.max(arrays.stack([*peaks, as_type(0, sizes[0].dtype if sizes else FLOAT64)]))
-    )
+    peaks = list(map(_peak, present))
+    zero = as_type(0, peaks[0].dtype if peaks else FLOAT64)
+    largest = ops.stop_gradient(arrays.max(arrays.stack([*peaks, zero])))
     scale = ops.where((largest > 0) & ops.isfinite(largest), largest, 1)
-    squares = (arrays.sum(ops.square(size / as_type(scale, size.dtype))) for size in sizes)
-    norm = scale * ops.sqrt(sum(squares, start=0 * scale))
+    norm = scale * ops.sqrt(sum((_squares(grad, scale) for grad in present), start=0 * scale))
     factor = ops.where(norm <= limit, 1, in_precision_of(limit, norm.dtype) / norm)
-    return [None if g is None else g * in_precision_of(factor, g.dtype) for g in tensors], norm
+    return [None if grad is None else _scaled(grad, factor) for grad in tensors], norm
+
+
+def _peak(grad: Tensor) -> Tensor:
+    with beside(grad.device):
+        axes = tuple(range(grad.ndim))
+        return ops.max(ops.abs(grad), axis=axes, keepdims=False, allow_empty=True)
+
+
+def _squares(grad: Tensor, scale: Tensor) -> Tensor:
+    with beside(grad.device):
+        size = ops.abs(grad)
+        return arrays.sum(ops.square(size / as_type(scale, size.dtype)))
+
+
+def _scaled(grad: Tensor, factor: Tensor) -> Tensor:
+    with beside(grad.device):
+        return grad * in_precision_of(factor, grad.dtype)

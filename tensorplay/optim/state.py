@@ -13,6 +13,7 @@ from tensorplay.autograd.gradients import tensor_list
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError, locate
 from tensorplay.graph.node import Node, Subgraph, describe
+from tensorplay.graph.scope import beside
 from tensorplay.graph.subgraphs import call_in_place, copy_node, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, with_bodies
@@ -62,7 +63,8 @@ def _averaged(node: Node, old: Tensor) -> Tensor:
     if value.ndim != old.ndim:
         error = ShapeError("under vmap a layer has statistics for each row; build it in eval mode")
         raise locate(error, describe(node), node.source, final=True)
-    return ops.where(rate == 0, old, old + rate * (value - old))
+    with beside(node.inputs[1].device):
+        return ops.where(rate == 0, old, old + rate * (value - old))
 
 
 def _in_body(

@@ -12,7 +12,7 @@ from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ShapeError, TensorPlayError, locate
 from tensorplay.graph.node import Node, describe
-from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.scope import beside, changed_scope
 from tensorplay.graph.source import definition_of
 from tensorplay.graph.subgraphs import call, call_in_place, copy_node, trace
 from tensorplay.graph.tensor import Tensor
@@ -37,7 +37,8 @@ class Batcher:
         forward = self._counterparts.get(node.gradient_of, node.gradient_of)
         graph, start = current_graph(), len(current_graph())
         try:
-            with changed_scope(prefix=folder + slash, model=node, gradient_of=forward):
+            scope = changed_scope(prefix=folder + slash, model=node, gradient_of=forward)
+            with scope, beside(node.device):
                 outputs = self._batch(node, inputs)
         except TensorPlayError as error:
             locate(error, f"the vmap of {describe(node)}", node.source, final=True)

@@ -11,8 +11,8 @@ from tensorplay.backends.opencl.render import argument_bytes, local_bytes, uses_
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.target import Target
 
-# Every GPU gives this much. Asking for more would leave room for fewer groups at a time.
-_LARGEST_GROUP, _LOCAL_BYTES = 256, 32 * 1024
+# Every GPU gives this much. Some run larger groups only for kernels that need few registers.
+_LARGEST_GROUP, _LOCAL_BYTES = 64, 32 * 1024
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.program import at_node
 from tensorplay.compiler.steps import Buffer, Launch
-from tensorplay.graph.dtypes import Array
+from tensorplay.graph.dtypes import Array, is_inexact, real_dtype
 from tensorplay.graph.errors import DeviceError
+from tensorplay.graph.node import Node
 
 
 class OpenClDevice:
@@ -62,7 +63,7 @@ class OpenClDevice:
         for kernel, launch in by_kernel.items():
             if (shortfall := self._abilities.shortfall(kernel)) is not None:
                 error = DeviceError(f"{self.name} {shortfall}")
-                raise at_node(error, launch.fused[0]) if launch.fused else error
+                raise at_node(error, max(launch.fused, key=_widest)) if launch.fused else error
         with driver_errors():
             return self.kernel_cache.get(by_kernel)
 
@@ -75,6 +76,12 @@ class OpenClDevice:
                 return OpenClRunner(self._queue, layout, regions, code)
             timing = Queue(self._context, self._abilities, is_timed=True)
             return TimedRunner(timing, layout, regions, code, record)
+
+
+def _widest(node: Node) -> int:
+    """The bytes of its widest floating type, so that the node that needs float64 is blamed."""
+    dtypes = (x.dtype for x in (*node.inputs, *node.outputs) if is_inexact(x.dtype))
+    return max((real_dtype(dtype).itemsize for dtype in dtypes), default=0)
 
 
 @cache
