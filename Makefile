@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # The source in the shape in which it installs. From the checkout, mypy would miss two packages.
 INSTALLED := build/installed
 
-.PHONY: demo test oracle lint benchmark docs
+.PHONY: demo test slow oracle lint benchmark docs
 
 demo: $(VENV)/ready
 	$(BIN)/tensorplay demo
 
 test: $(VENV)/ready
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+
+slow: $(VENV)/ready
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m slow
 
 oracle: .venv-peers/ready
 	.venv-peers/bin/python -m pytest --numprocesses auto --maxprocesses 8 -m oracle
@@ -27,13 +30,14 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/derivatives.py
 	-$(BIN)/python benchmarks/costs.py
+	$(BIN)/python benchmarks/onnx_model.py
 	.venv-peers/bin/python benchmarks/compare.py
 
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
 	$(BIN)/python tests/test_public_names.py
 
-$(VENV)/ready: EXTRAS := pocl,mpi,svg,demo,examples,dev
+$(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,dev
 .venv-peers/ready: EXTRAS := peers,pocl,dev
 
 %/ready: setup.cfg pyproject.toml

@@ -1,4 +1,4 @@
-"""`tensorplay inspect`, `view` and `diff`, on graph files."""
+"""`tensorplay inspect`, `view` and `diff`, on graph files and ONNX models."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def print_summary(
 ) -> None:
     """The summary as "text" or "json", or for "source", the code that its run would compile."""
     found = inspect.summary(
-        Graph.load(file), fetches or None, sizes=dict(map(_size, sizes)), device=device
+        _load(file), fetches or None, sizes=dict(map(_size, sizes)), device=device
     )
     if form == "source":
         if found.plan is None:
@@ -39,7 +39,7 @@ def print_summary(
 
 def write_view(file: str, output: str | None, form: str | None) -> None:
     """Write a view to a file or to "-"; or with neither a file nor a format, open a browser."""
-    graph = Graph.load(file)
+    graph = _load(file)
     if output is None and form is None and sys.stdout.isatty():
         print(inspect.view(graph))
         return
@@ -60,9 +60,17 @@ def write_view(file: str, output: str | None, form: str | None) -> None:
 
 def print_diff(first: str, second: str) -> bool:
     """List the differences, and return whether there are any."""
-    found = inspect.diff(Graph.load(first), Graph.load(second))
+    found = inspect.diff(_load(first), _load(second))
     print(found)
     return bool(found)
+
+
+def _load(file: str) -> Graph:
+    if Path(file).suffix.lower() != ".onnx":
+        return Graph.load(file)
+    from tensorplay.onnx.loading import load
+
+    return load(file).graph
 
 
 def _size(text: str) -> tuple[str | None, int]:

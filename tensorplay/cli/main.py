@@ -142,7 +142,7 @@ def _add_check(commands: Any) -> None:
 
 def _add_inspect(commands: Any) -> None:
     parser = _command(
-        commands, "inspect", "summarise a graph file: nodes, parameters, FLOPs, memory"
+        commands, "inspect", "summarise a graph or .onnx file: nodes, parameters, FLOPs, memory"
     )
     parser.add_argument("file", metavar="FILE")
     parser.add_argument(
@@ -169,7 +169,7 @@ def _add_inspect(commands: Any) -> None:
 
 
 def _add_view(commands: Any) -> None:
-    parser = _command(commands, "view", "draw a graph file, as a web page or for other tools")
+    parser = _command(commands, "view", "draw a graph or .onnx file, as a web page or for other tools")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument(
         "-o",
@@ -184,7 +184,7 @@ def _add_view(commands: Any) -> None:
 
 
 def _add_diff(commands: Any) -> None:
-    parser = _command(commands, "diff", "list the nodes in which two graph files differ")
+    parser = _command(commands, "diff", "list the nodes in which two graph or .onnx files differ")
     parser.add_argument("first", metavar="A")
     parser.add_argument("second", metavar="B")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if they differ")

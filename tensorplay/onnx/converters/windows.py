@@ -1,0 +1,240 @@
+"""Convolution and pooling, in any number of dimensions. They work with the channels last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorplay import arrays
+from tensorplay.arrays.arguments import larger, smaller
+from tensorplay.graph.dtypes import BOOL, INT64, extremes
+from tensorplay.graph.errors import FileFormatError, ShapeError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.onnx.converters.common import ceil_divide, counted
+from tensorplay.onnx.converters.reductions import p_norm
+from tensorplay.onnx.operation import Operation
+from tensorplay.onnx.table import converts
+from tensorplay.registry import ops
+from tensorplay.registry.attributes import Size
+
+_PADDINGS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How windows lie along one spatial axis."""
+
+    size: Any
+    taps: Any
+    step: int
+    dilation: int
+    before: Any
+    after: Any
+    rounds_up: bool = False
+
+    @property
+    def count(self) -> Any:
+        spare = self.size + self.before + self.after - ops.reach(self.taps, self.dilation)
+        if not self.rounds_up:
+            return spare // self.step + 1
+        # No window starts in the padding at the end.
+        most = ceil_divide(self.size + self.before, self.step)
+        return smaller(ceil_divide(spare, self.step) + 1, most)
+
+    @property
+    def padded(self) -> Size:
+        whole = self.size + self.before + self.after
+        return whole + self.step - 1 if self.rounds_up else whole
+
+
+def sliding(x: Tensor, axis: int, taps: Size, step: int, dilation: int, count: Size) -> Tensor:
+    """`count` windows along an axis, with their taps in a new axis after it."""
+    before, after = ops.shape_of(x)[: axis + 1], ops.shape_of(x)[axis + 1 :]
+    repeated = ops.broadcast_to(arrays.expand_dims(x, axis + 1), shape=(*before, taps, *after))
+    return ops.skew_slice(repeated, axis=axis, step=step, dilation=dilation, length=(count,))
+
+
+def _spatial(node: Operation, name: str, count: int, default: int) -> Sequence[int]:
+    """An attribute with numbers for the spatial axes, none below its default."""
+    numbers = counted(node.attrs.get(name) or [default] * count, count, name)
+    if min(numbers, default=default) < default:
+        raise FileFormatError(f"{name} must be at least {default}, not {numbers}")
+    return numbers
+
+
+def _halves(total: Any, is_upper: bool) -> tuple[Any, Any]:
+    return (total // 2, total - total // 2) if is_upper else (total - total // 2, total // 2)
+
+
+def _axes(node: Operation, sizes: Sequence[Size], taps: Sequence[Size]) -> list[_Axis]:
+    rank, mode = len(sizes), node.option("auto_pad", _PADDINGS)
+    steps, dilations = _spatial(node, "strides", rank, 1), _spatial(node, "dilations", rank, 1)
+    pads, rounds_up = _spatial(node, "pads", 2 * rank, 0), bool(node.attrs.get("ceil_mode"))
+    axes = []
+    for i, (size, count) in enumerate(zip(sizes, counted(taps, rank, "the kernel"), strict=True)):
+        margins: tuple[Any, Any] = (pads[i], pads[rank + i]) if mode == "NOTSET" else (0, 0)
+        if mode.startswith("SAME"):
+            spare = (size - 1) % steps[i] if steps[i] > 1 else 0
+            total = larger(ops.reach(count, dilations[i]) - 1 - spare, 0)
+            margins = _halves(total, mode == "SAME_UPPER")
+        is_ragged = rounds_up and mode == "NOTSET"
+        axes.append(_Axis(size, count, steps[i], dilations[i], *margins, is_ragged))
+    return axes
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    if x.ndim < 3:
+        raise ShapeError(f"expected a batch, channels and spatial axes, not shape {x.shape}")
+    return arrays.moveaxis(x, 1, -1)
+
+
+def _placed(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size]) -> Tensor:
+    """Images at `starts` in larger ones of zeros."""
+    batch, *_, channels = ops.shape_of(x)
+    return ops.pad(x, starts=(0, *starts, 0), steps=[1] * x.ndim, shape=(batch, *sizes, channels))
+
+
+def _ones(sizes: Sequence[Size], dtype: Any) -> Tensor:
+    return arrays.ones((1, *sizes, 1), dtype)
+
+
+def _padded(x: Tensor, axes: Sequence[_Axis], fill: Any = 0) -> Tensor:
+    margins = [margin for a in axes for margin in (a.before, a.after, a.rounds_up)]
+    if all(isinstance(margin, int) and not margin for margin in margins):
+        return x
+    result = _placed(x, [a.before for a in axes], [a.padded for a in axes])
+    if not fill:
+        return result
+    return ops.where(_padded(_ones([a.size for a in axes], BOOL), axes), result, x.dtype.type(fill))
+
+
+def _windows(padded: Tensor, axes: Sequence[_Axis]) -> Tensor:
+    """(batch, window, tap, window, tap, ..., channels)."""
+    if all(isinstance(a.taps, int) and (a.taps, a.dilation) == (a.step, 1) for a in axes):
+        # Windows that tile the image are a reshape, whose gradient needs no sum.
+        batch, *_, channels = ops.shape_of(padded)
+        covered = (batch, *(a.count * a.taps for a in axes), channels)
+        tiles = ops.slice(padded, starts=[0] * padded.ndim, steps=[1] * padded.ndim, shape=covered)
+        pairs = [size for a in axes for size in (a.count, a.taps)]
+        return ops.reshape(tiles, shape=(batch, *pairs, channels))
+    for i, a in enumerate(axes):
+        padded = sliding(padded, 1 + 2 * i, a.taps, a.step, a.dilation, a.count)
+    return padded
+
+
+def _taps_of(axes: Sequence[_Axis]) -> tuple[int, ...]:
+    return tuple(range(2, 2 * len(axes) + 1, 2))
+
+
+def _correlate(x: Tensor, kernel: Tensor, axes: Sequence[_Axis], groups: int) -> Tensor:
+    """With the channels last, and a kernel of (taps..., channels / groups, features)."""
+    if len(axes) > 2 or x.dtype.kind != "f":
+        return _by_product(x, kernel, axes, groups)
+    if len(axes) == 1:
+        images, flat = arrays.expand_dims(x, 1), _Axis(1, 1, 1, 1, 0, 0)
+        return arrays.squeeze(_correlate(images, kernel[None], [flat, *axes], groups), 1)
+    padding = [margin for a in axes for margin in (a.before, a.after)]
+    if any(isinstance(margin, Tensor) for margin in padding):
+        x, padding = _padded(x, axes), [0] * 4
+    stride, dilation = [a.step for a in axes], [a.dilation for a in axes]
+    return ops.conv2d(x, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups)
+
+
+def _by_product(x: Tensor, kernel: Tensor, axes: Sequence[_Axis], groups: int) -> Tensor:
+    found, taps = _windows(_padded(x, axes), axes), _taps_of(axes)
+    *counts, channels, features = ops.shape_of(kernel)
+    found = ops.reshape(found, shape=(*ops.shape_of(found)[:-1], groups, channels))
+    places = (0, *(tap - 1 for tap in taps))
+    sizes, depth = [ops.size_of(found, a) for a in places], ops.product([*counts, channels])
+    found = arrays.permute_dims(found, (-2, *places, *taps, -1))
+    patches = ops.reshape(found, shape=(groups, ops.product(sizes), depth))
+    weights = ops.reshape(kernel, shape=(depth, groups, features // groups))
+    result = arrays.swapaxes(patches @ arrays.swapaxes(weights, 0, 1), 0, 1)
+    return ops.reshape(result, shape=(*sizes, features))
+
+
+def _finished(y: Tensor, bias: Tensor | None = None) -> Tensor:
+    return arrays.moveaxis(y if bias is None else y + bias, -1, 1)
+
+
+@converts("Conv")
+def convolve(node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The convolution that the node's attributes describe."""
+    x, kernel = _channels_last(x), arrays.moveaxis(weights, (0, 1), (-1, -2))
+    axes = _axes(node, ops.shape_of(x)[1:-1], ops.shape_of(kernel)[:-2])
+    return _finished(_correlate(x, kernel, axes, node.attrs["group"]), bias)
+
+
+@converts("ConvTranspose")
+def _conv_transpose(node: Operation, x: Tensor, weights: Tensor, bias: Any = None) -> Tensor:
+    """A convolution of the input spread out, with the kernel turned round."""
+    x, groups = _channels_last(x), node.attrs["group"]
+    (batch, *sizes, channels), (_, features, *taps) = ops.shape_of(x), ops.shape_of(weights)
+    axes = _axes(node, sizes, taps)
+    starts = [ops.reach(a.taps, a.dilation) - 1 for a in axes]
+    firsts, kept = zip(*_transposed_extents(node, axes), strict=True)
+    needed = [size + start for size, start in zip(kept, starts, strict=True)]
+    whole = [larger(starts[i] + a.size * a.step, firsts[i] + needed[i]) for i, a in enumerate(axes)]
+    steps = (1, *(a.step for a in axes), 1)
+    x = ops.pad(x, starts=(0, *starts, 0), steps=steps, shape=(batch, *whole, channels))
+    x = ops.slice(x, starts=(0, *firsts, 0), steps=[1] * x.ndim, shape=(batch, *needed, channels))
+    grouped = ops.reshape(weights, shape=(groups, channels // groups, features, *taps))
+    turned = arrays.moveaxis(arrays.flip(grouped, range(3, grouped.ndim)), (1, 0, 2), (-3, -2, -1))
+    kernel = ops.reshape(turned, shape=(*taps, channels // groups, groups * features))
+    plain = [_Axis(n, a.taps, 1, a.dilation, 0, 0) for n, a in zip(needed, axes, strict=True)]
+    return _finished(_correlate(x, kernel, plain, groups), bias)
+
+
+def _transposed_extents(node: Operation, axes: Sequence[_Axis]) -> list[tuple[Any, Any]]:
+    """For each axis, how much of the whole result is cut from its front, and how much is kept."""
+    mode, wanted = node.attrs["auto_pad"], node.attrs.get("output_shape")
+    extents, extra = [], _spatial(node, "output_padding", len(axes), 0)
+    for i, a in enumerate(axes):
+        whole = (a.size - 1) * a.step + ops.reach(a.taps, a.dilation) + extra[i]
+        if wanted or mode.startswith("SAME"):
+            size = wanted[i - len(axes)] if wanted else a.size * a.step
+            extents.append((_halves(larger(whole - size, 0), mode == "SAME_UPPER")[0], size))
+        else:
+            extents.append((a.before, whole - a.before - a.after))
+    return extents
+
+
+def _pooling(node: Operation, x: Tensor) -> tuple[Tensor, list[_Axis]]:
+    x = _channels_last(x)
+    return x, _axes(node, ops.shape_of(x)[1:-1], _spatial(node, "kernel_shape", x.ndim - 2, 1))
+
+
+@converts("MaxPool")
+def _max_pool(node: Operation, images: Tensor) -> list[Tensor]:
+    x, axes = _pooling(node, images)
+    found, taps = _windows(_padded(x, axes, extremes(x.dtype)[0]), axes), _taps_of(axes)
+    largest = arrays.max(found, taps)
+    if node.output_count == 1:
+        return [_finished(largest)]
+    nowhere, shape = extremes(INT64)[1], ops.shape_of(images)
+    places = _windows(_padded(_channels_last(ops.iota(shape=shape)), axes, nowhere), axes)
+    is_largest = (found == arrays.expand_dims(largest, taps)) | ops.isnan(found)
+    first = arrays.min(ops.where(is_largest, places, nowhere), taps)
+    if node.attrs["storage_order"]:
+        by_column = ops.iota(shape=(*shape[:2], *shape[:1:-1]))
+        order = (0, 1, *range(images.ndim - 1, 1, -1))
+        first = ops.gather(arrays.ravel(arrays.permute_dims(by_column, order)), first)
+    return [_finished(largest), _finished(first)]
+
+
+@converts("AveragePool")
+def _average_pool(node: Operation, images: Tensor) -> Tensor:
+    x, axes = _pooling(node, images)
+    if node.attrs["count_include_pad"]:
+        declared = _ones([a.size + a.before + a.after for a in axes], x.dtype)
+        present = _placed(declared, [0] * len(axes), [a.padded for a in axes])
+    else:
+        present = _padded(_ones([a.size for a in axes], x.dtype), axes)
+    total, count = (arrays.sum(_windows(t, axes), _taps_of(axes)) for t in (_padded(x, axes), present))
+    return _finished(total / count)
+
+
+@converts("LpPool")
+def _lp_pool(node: Operation, images: Tensor) -> Tensor:
+    x, axes = _pooling(node, images)
+    found = _windows(_padded(x, axes), axes)
+    return _finished(p_norm(found, node.attrs["p"], axis=_taps_of(axes), keepdims=False))

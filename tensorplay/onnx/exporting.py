@@ -1,0 +1,122 @@
+"""A graph as an ONNX model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorplay import __version__
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.graph import require_visible
+from tensorplay.graph.nesting import flatten
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.onnx.dependency import onnx
+from tensorplay.onnx.errors import MISSING_OP, UnsupportedError
+from tensorplay.onnx.writers.builder import OPSET, Builder, Names
+from tensorplay.onnx.writers.control_flow import write_nodes
+from tensorplay.onnx.writers.flattening import Flat, flat_copy, obstacle_of
+from tensorplay.session import Session
+
+# The first in which a tensor has metadata.
+_IR_VERSION = 10
+
+
+def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.ModelProto:
+    """The model that computes `outputs` from `inputs`. `onnx.save` writes it to a file.
+
+    Parameters
+    ----------
+    inputs, outputs
+        Dicts of tensors by the names to give them; or a tensor or a list, under their own names.
+        Any tensor can be an input.
+    session
+        Whose values of the variables become the initialisers. Without one, it is an error for an
+        output to depend on a variable.
+    """
+    if not isinstance(session, Session | None):
+        raise ArgumentTypeError(f"expected a tp.Session, not {session!r}")
+    names = Names()
+    sources, results = _named(inputs, outputs, names)
+    flat = flat_copy(list(sources.values()), list(results.values()))
+    _require_expressible(flat)
+    builder = Builder(names, flat)
+    declared = [builder.declare(x, name) for x, name in zip(flat.inputs, sources, strict=True)]
+    for node, value in _variable_values(flat, session).items():
+        builder.initialise(node, value)
+    write_nodes(builder, flat.nodes)
+    returned = [
+        builder.result(x, name, like=own)
+        for x, (name, own) in zip(flat.outputs, results.items(), strict=True)
+    ]
+    model = onnx.ModelProto(
+        ir_version=_IR_VERSION, producer_name="tensorplay", producer_version=__version__
+    )
+    model.opset_import.add(domain="", version=OPSET)
+    builder.fill(model.graph, declared, returned)
+    return model
+
+
+def _named(inputs: Any, outputs: Any, names: Names) -> list[dict[str, Tensor]]:
+    """The inputs and the outputs by name. Names that were given come before those of tensors."""
+    for name in (key for side in (inputs, outputs) if isinstance(side, Mapping) for key in side):
+        if not (isinstance(name, str) and name and names.fresh(name) == name):
+            raise ArgumentError(f"{name!r} is not a name, or is that of an input and an output")
+    sources, results = (
+        dict(side) if isinstance(side, Mapping) else {
+            names.fresh(_checked(x).name): x for x in _listed(side)
+        }
+        for side in (inputs, outputs)
+    )
+    if not results:
+        raise ArgumentError("a model needs at least one output")
+    tensors = [_checked(x) for x in (*results.values(), *sources.values())]
+    for x in tensors:
+        require_visible(x, tensors[0].graph)
+    if len(set(sources.values())) < len(sources):
+        raise ArgumentError("a tensor is listed twice among the inputs")
+    return [sources, results]
+
+
+def _listed(tensors: Any) -> list[Any]:
+    """Unlike `flatten`, it keeps a None, whose loss would shift the other outputs."""
+    if isinstance(tensors, list | tuple):
+        return [leaf for item in tensors for leaf in _listed(item)]
+    return flatten(tensors)[0] if isinstance(tensors, Mapping) else [tensors]
+
+
+def _checked(x: Any) -> Tensor:
+    if not isinstance(x, Tensor):
+        advice = '; tp.gradients gives zeros with unconnected="zero"' * (x is None)
+        raise ArgumentTypeError(f"the inputs and outputs must be tensors, not {x!r}{advice}")
+    return x
+
+
+def _require_expressible(flat: Flat) -> None:
+    obstacles: dict[str, Node] = {}
+    for node in flat.live_nodes():
+        if obstacle := obstacle_of(node, flat):
+            obstacles.setdefault(obstacle, node.origin or node)
+    if obstacles:
+        lines = (f"\n  {what}, first in {n.name!r} at {n.source}" for what, n in obstacles.items())
+        raise UnsupportedError(f"ONNX cannot express{';'.join(lines)}", MISSING_OP)
+    fed = {x.node for x in flat.inputs}
+    if unfed := [n for n in flat.live_nodes() if n.op == PLACEHOLDER and n not in fed]:
+        raise ArgumentError(f"the outputs need {_own_names(unfed)}; add that to the inputs")
+
+
+def _variable_values(flat: Flat, session: Session | None) -> dict[Node, Array]:
+    nodes = [node for node in flat.live_nodes() if node.op == VARIABLE]
+    if not nodes:
+        return {}
+    if session is None:
+        raise ArgumentError(
+            f"the outputs depend on variables, {_own_names(nodes)}; pass the session= that holds "
+            "their values, or list them among the inputs"
+        )
+    values = session.run([(node.origin or node).outputs[0] for node in nodes])
+    return dict(zip(nodes, values, strict=True))
+
+
+def _own_names(nodes: Sequence[Node]) -> str:
+    listed = ", ".join(repr((node.origin or node).name) for node in nodes[:8])
+    return listed + ", ..." * (len(nodes) > 8)

@@ -1,0 +1,104 @@
+"""An ONNX node, as its converter sees it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import FileFormatError
+from tensorplay.graph.node import PLACEHOLDER
+from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import post_order
+from tensorplay.onnx.errors import UnsettledError, UnsupportedError
+from tensorplay.onnx.folding import Folder
+from tensorplay.registry.needs import Needs
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What one load has found out about its tensors."""
+
+    constants: Folder = field(default_factory=lambda: Folder(reads_variables=False))
+    # Exporters store scales and bounds as they store weights, and no size can follow a variable.
+    settings: Folder = field(default_factory=lambda: Folder(reads_variables=True))
+    input_names: dict[Tensor, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TensorList:
+    """A value of ONNX's sequence type. It exists only while the model loads."""
+
+    items: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Body:
+    """An attribute that is a graph. Calling it builds its nodes, and gives its outputs."""
+
+    build: Callable[[Sequence[Any]], list[Any]]
+    output_count: int
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.build(inputs)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One node of an ONNX model, as a converter gets it.
+
+    `attrs` has numbers, text, lists and arrays, and the standard's defaults for what the node
+    leaves out. `opset` is the model's version of the op's domain.
+    """
+
+    op_type: str
+    attrs: Mapping[str, Any]
+    opset: int
+    output_count: int
+    _knowledge: Knowledge = field(repr=False)
+
+    def known(self, x: Tensor) -> Array | None:
+        """The value of a small tensor that is the same in every run, or else None."""
+        return self._knowledge.constants.value(x)
+
+    def fixed(self, x: Tensor, what: str = "an input") -> Array:
+        """The value of a small tensor that must be known now, such as a list of axes."""
+        value = self._knowledge.settings.value(x)
+        if value is None:
+            raise self.unsettled(what, x)
+        return value
+
+    def sizes(self, x: Tensor, what: str = "a shape") -> list[Any]:
+        """The elements of a shape or the like: numbers where known, and else scalar tensors."""
+        entries = self._knowledge.settings.entries(x)
+        if entries is None:
+            raise self.unsettled(f"the length of {what}")
+        return [entry if isinstance(entry, Tensor) else entry.item() for entry in entries]
+
+    def option(self, name: str, choices: Collection[Any]) -> Any:
+        """The attribute `name`, which is refused unless it is one of `choices`."""
+        if self.attrs[name] not in choices:
+            raise UnsupportedError(
+                f"{name}={self.attrs[name]!r} is none of {', '.join(map(repr, choices))}"
+            )
+        return self.attrs[name]
+
+    def size(self, x: Tensor, what: str) -> Any:
+        """`sizes`, of a tensor that has one element."""
+        sizes = self.sizes(x, what)
+        if len(sizes) != 1:
+            raise FileFormatError(f"{what} must be one number, not {len(sizes)}")
+        return sizes[0]
+
+    def integers(self, name: str, x: Tensor | None) -> list[int] | None:
+        """A list that was an attribute in older opsets, and is an input in newer ones."""
+        return self.attrs.get(name) if x is None else self.fixed(x, name).ravel().tolist()
+
+    def unsettled(self, what: str, *tensors: Tensor) -> UnsettledError:
+        """The error to raise when `what`, which depends on `tensors`, is not known now."""
+        names = self._knowledge.input_names
+        behind = post_order(tensors, Needs())
+        inputs = [names[x] for x in behind if x.node.op == PLACEHOLDER and x in names]
+        advice = "if it follows from the inputs' shapes, give those with shapes="
+        if inputs:
+            advice = f"give the value of {', '.join(map(repr, inputs))} with constants="
+        return UnsettledError(f"{what} must be known when the model loads; {advice}", inputs)

@@ -1,0 +1,183 @@
+"""Rewrites for types that ONNX's ops do not take, and for values that they leave undefined."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorplay import arrays
+from tensorplay.graph.dtypes import BOOL, INT64, DType, extremes
+from tensorplay.graph.tensor import Tensor
+from tensorplay.onnx.writers.table import REWRITES, rewrites
+from tensorplay.registry import ops
+from tensorplay.registry.apply import CONSTANT, apply_op, as_type
+from tensorplay.registry.op import Op
+
+# Ops that give the same bits whether or not the highest is a sign.
+_MODULAR = {
+    *("add", "subtract", "multiply", "negative", "pow", "matmul", "equal", "where", "pad"),
+    *("sum", "prod", "cumulative_sum", "scatter_add", "require"),
+}
+# Ops that depend on the order of numbers alone.
+_ORDERED = {
+    *("less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "max", "min"),
+    "argsort",
+}
+_NARROW_ONLY = {"abs", "sign", "floor_divide", "remainder"}
+_SIGN_BIT = extremes(INT64)[0]
+
+
+def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
+    """The op in int64, if its type is bool or an integer that few ops and runtimes take."""
+    data = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}.get(op.name, slice(None))
+    if op.name not in _MODULAR | _ORDERED | _NARROW_ONLY:
+        return None
+    dtype = operands[data][0].dtype
+    is_full = dtype == ops.UINT64
+    if dtype.kind == "f" or dtype.name in ("int32", "int64") or (is_full and op.name in _NARROW_ONLY):
+        return None
+    is_shifted, wide = is_full and op.name in _ORDERED, list(operands)
+    wide[data] = [as_type(x, INT64) ^ _SIGN_BIT if is_shifted else as_type(x, INT64) for x in wide[data]]
+    result = apply_op(op, wide, attrs)
+    if result.dtype == BOOL or op.name == "argsort":
+        return result
+    if op.name in ("max", "min") and not is_full:  # That of no elements is the type's own extreme.
+        result = ops.clip(result, *map(int, extremes(dtype)))
+    return as_type(result ^ _SIGN_BIT if is_shifted else result, dtype)
+
+
+REWRITES.update(
+    {
+        **dict.fromkeys(["identity", "stop_gradient", "barrier"], lambda x, *others: x),
+        **dict.fromkeys(["add_n", "accumulate"], lambda *terms: functools.reduce(ops.add, terms)),
+        **dict.fromkeys(["floor", "ceil", "round"], lambda x: None if _is_float(x) else x),
+        **dict.fromkeys(["isnan", "isinf"], lambda x: None if _is_float(x) else _all(x, False)),
+        "isfinite": lambda x: abs(x) < np.inf if _is_float(x) else _all(x, True),
+        "not_equal": lambda a, b: ~(a == b),
+        "relu": lambda x: None if _is_float(x) else ops.maximum(x, 0),
+        "trunc": lambda x: ops.copysign(ops.floor(abs(x)), x) if _is_float(x) else x,
+        "signbit": lambda x: (x < 0) | (1 / x < 0),
+        "copysign": lambda a, b: abs(a) * ops.where(ops.signbit(b), a.dtype.type(-1), 1),
+    }
+)
+
+
+def _is_float(x: Tensor) -> bool:
+    return x.dtype.kind == "f"
+
+
+def _all(x: Tensor, value: bool) -> Tensor:
+    return ops.filled(ops.shape_of(x), value, BOOL)
+
+
+def _always(x: Tensor, holds: Callable[[Any], Any]) -> bool:
+    return x.node.op == CONSTANT and bool(np.all(holds(x.node.attrs["value"])))
+
+
+@rewrites("cast")
+def _cast(x: Tensor, dtype: DType) -> Tensor | None:
+    """Floats saturate."""
+    if not (_is_float(x) and dtype.kind in "iu"):
+        return None
+    lowest, highest = extremes(dtype)
+    is_below, is_above = x <= float(lowest), x >= float(highest)
+    inside = as_type(ops.where(is_below | is_above | ops.isnan(x), 0, x), dtype)
+    return ops.where(is_below, lowest, ops.where(is_above, highest, inside))
+
+
+def _is_trap(b: Tensor) -> Tensor:
+    """A processor faults on a division by 0, and of the lowest integer by -1."""
+    return b == 0 if b.dtype.kind == "u" else (b == 0) | (b == -1)
+
+
+def _truncated_remainder(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The remainder with the sign of a, and whether that differs from the one with b's."""
+    rest = ops.copysign(abs(a) % abs(b), a)
+    return rest, (rest != 0) & ((rest < 0) != (b < 0))
+
+
+@rewrites("remainder")
+def _remainder(a: Tensor, b: Tensor) -> Tensor | None:
+    if _is_float(a):
+        rest, differs = _truncated_remainder(a, b)
+        return ops.copysign(ops.where(differs, rest + b, rest), b)
+    return None if _always(b, lambda value: value > 0) else a % ops.where(_is_trap(b), 1, b)
+
+
+@rewrites("floor_divide")
+def _floor_divide(a: Tensor, b: Tensor) -> Tensor | None:
+    if _is_float(a):
+        rest, differs = _truncated_remainder(a, b)
+        return ops.where(b == 0, a / b, ops.round((a - rest) / b) - as_type(differs, a.dtype))
+    if _always(b, lambda value: value > 0):
+        return None
+    return ops.where(_is_trap(b), a * b, a // ops.where(_is_trap(b), 1, b))
+
+
+def _shift(shift: Callable[..., Tensor], x: Tensor, count: Tensor) -> Tensor:
+    """BitShift takes unsigned integers, and a count below their width."""
+    bits, places = as_type(x, ops.UINT64), as_type(count, ops.UINT64)
+    if _always(count, lambda value: (value >= 0) & (value < 64)):
+        return as_type(shift(bits, places), x.dtype)
+    return as_type(ops.where(places < 64, shift(bits, places & 63), 0), x.dtype)
+
+
+REWRITES["bitwise_left_shift"] = functools.partial(_shift, ops.bitwise_left_shift)
+
+
+@rewrites("bitwise_right_shift")
+def _right_shift(x: Tensor, count: Tensor) -> Tensor:
+    if x.dtype.kind == "u":
+        return _shift(ops.bitwise_right_shift, x, count)
+    signs = -as_type(x < 0, x.dtype)
+    return _shift(ops.bitwise_right_shift, x ^ signs, count) ^ signs
+
+
+def _extreme(reduce: Callable[..., Tensor], x: Tensor, **attrs: Any) -> Tensor | None:
+    """ReduceMax need not pass NaN on."""
+    if not _is_float(x):
+        return None
+    count = ops.sum(as_type(ops.isnan(x), x.dtype), axis=attrs["axis"], keepdims=attrs["keepdims"])
+    return ops.where(count > 0, np.nan, reduce(x, **attrs))
+
+
+REWRITES["max"] = functools.partial(_extreme, ops.max)
+REWRITES["min"] = functools.partial(_extreme, ops.min)
+
+
+@rewrites("argsort")
+def _argsort(x: Tensor) -> Tensor | None:
+    """A second stable sort puts NaN last."""
+    if not _is_float(x):
+        return None
+    is_nan = ops.isnan(x)
+    order = ops.argsort(ops.where(is_nan, np.inf, x))
+    again = ops.argsort(arrays.take_along_axis(as_type(is_nan, INT64), order))
+    return arrays.take_along_axis(order, again)
+
+
+@rewrites("require")
+def _require(x: Tensor, holds: Tensor, *details: Tensor, **attrs: Any) -> Tensor:
+    if attrs["error"] == "capacity":
+        return x
+    return ops.require(x, arrays.sum(~holds) == 0 if holds.ndim else holds, **attrs)
+
+
+def _running(step: Callable[..., Tensor], start: int, rows: Sequence[Tensor], axis: int) -> Tensor:
+    """Each result of `total = step(total, *row)` along an axis."""
+    rows = [arrays.moveaxis(x, axis, 0) for x in rows]
+    first = ops.filled(ops.shape_of(rows[0])[1:], start, rows[0].dtype)
+    _, totals = arrays.scan(lambda total, row: (step(total, *row),) * 2, first, rows)
+    return arrays.moveaxis(ops.reshape(totals, shape=ops.shape_of(rows[0])), 0, axis)
+
+
+@rewrites("cumulative_prod")
+def _cumulative_prod(x: Tensor, axis: int) -> Tensor:
+    return _running(ops.multiply, 1, [x], axis)
+
+
+@rewrites("linear_recurrence")
+def _linear_recurrence(a: Tensor, b: Tensor, axis: int) -> Tensor:
+    factors = ops.where(ops.positions_along(a, axis) == 0, a.dtype.type(0), a)
+    return _running(lambda total, factor, term: factor * total + term, 0, [factors, b], axis)

@@ -1,0 +1,90 @@
+"""Rewrites of the functions that ONNX lacks, in forms that keep their relative accuracy."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorplay.graph.dtypes import FLOAT64
+from tensorplay.graph.tensor import Tensor
+from tensorplay.onnx.writers.table import REWRITES, rewrites
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type
+
+# B(2k) / (2k (2k - 1)), for the Bernoulli numbers B.
+_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_STIRLING_START = 10
+
+REWRITES["log2"] = lambda x: ops.log(x) / math.log(2)
+REWRITES["log10"] = lambda x: ops.log(x) / math.log(10)
+
+
+@rewrites("expm1")
+def _expm1(x: Tensor) -> Tensor:
+    """Kahan's: the rounding of the exponential cancels in the quotient."""
+    grown = ops.exp(x)
+    near = ops.where(grown == 1, x, (grown - 1) * (x / ops.log(grown)))
+    return ops.where(abs(x) < 1, near, grown - 1)
+
+
+@rewrites("log1p")
+def _log1p(x: Tensor) -> Tensor:
+    total = 1 + x
+    return ops.where((total == 1) | (x == np.inf), x, ops.log(total) * (x / (total - 1)))
+
+
+@rewrites("hypot")
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    large, small = ops.maximum(abs(a), abs(b)), ops.minimum(abs(a), abs(b))
+    ratio = ops.where(large == 0, 0, small / large)
+    return ops.where(ops.isinf(a) | ops.isinf(b), np.inf, large * ops.sqrt(1 + ratio * ratio))
+
+
+@rewrites("atan2")
+def _atan2(a: Tensor, b: Tensor) -> Tensor:
+    slope = ops.where(abs(a) == abs(b), as_type(a != 0, a.dtype), abs(a / b))
+    angle = ops.atan(slope)
+    return ops.copysign(ops.where(ops.signbit(b), math.pi - angle, angle), a)
+
+
+@rewrites("nextafter")
+def _nextafter(a: Tensor, b: Tensor) -> Tensor:
+    """A step of just over half a unit in the last place rounds to the neighbour."""
+    limits = np.finfo(a.dtype)
+    # Scaled, so that the step does not underflow.
+    scale = ops.where(abs(a) < 1, a.dtype.type(2.0**100), 1)
+    factor = float(limits.eps) / 2 * (1 + float(limits.eps))
+    step = ops.maximum(abs(a * scale) * factor, limits.smallest_subnormal * scale)
+    moved = (a * scale + ops.sign(b - a) * step) / scale
+    inward = ops.where(ops.isinf(a), ops.copysign(limits.max, a), moved)
+    return ops.where((a == b) | ops.isnan(b), b, inward)
+
+
+@rewrites("erfc")
+def _erfc(x: Tensor) -> Tensor:
+    """In the tail, where `1 - erf` has no digits left, a continued fraction."""
+    start, depth = (2, 28) if x.dtype == FLOAT64 else (1.5, 8)
+    tail = ops.minimum(x, 30)
+    twice_square = 2 * tail * tail
+    fraction = twice_square + (4 * depth + 1)
+    for k in range(depth, 0, -1):
+        fraction = twice_square + (4 * k - 3) - (2 * k - 1) * 2 * k / fraction
+    far = ops.exp(-tail * tail) * (2 / math.sqrt(math.pi) * tail / fraction)
+    return ops.where(x > start, far, 1 - ops.erf(x))
+
+
+@rewrites("gammaln")
+def _gammaln(given: Tensor) -> Tensor:
+    """Reflect to the positive side, step up to where Stirling's series is exact, and sum that."""
+    x = as_type(given, FLOAT64)
+    z = ops.where(x < 0, 1 - x, x)
+    is_low = z < _STIRLING_START
+    rising = math.prod((z + step for step in range(1, _STIRLING_START)), start=z)
+    high = ops.where(is_low, z + _STIRLING_START, z)
+    series: Any = 0
+    for coefficient in reversed(_STIRLING_SERIES):
+        series = series / (high * high) + coefficient
+    value = (high - 0.5) * (ops.log(high) - 1) + (math.log(2 * math.pi) - 1) / 2 + series / high
+    value = ops.where((z == 1) | (z == 2), 0, value - ops.where(is_low, ops.log(rising), 0))
+    reflected = ops.log(math.pi / abs(ops.sin(math.pi * (x - ops.round(x))))) - value
+    return as_type(ops.where(ops.isinf(x), np.inf, ops.where(x < 0, reflected, value)), given.dtype)
