@@ -169,7 +169,9 @@ def _add_inspect(commands: Any) -> None:
 
 
 def _add_view(commands: Any) -> None:
-    parser = _command(commands, "view", "draw a graph or .onnx file, as a web page or for other tools")
+    parser = _command(
+        commands, "view", "draw a graph or .onnx file, as a web page or for other tools"
+    )
     parser.add_argument("file", metavar="FILE")
     parser.add_argument(
         "-o",

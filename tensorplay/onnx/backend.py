@@ -12,13 +12,15 @@ from tensorplay.backends.discovery import devices
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.scope import checked_device_name
+from tensorplay.graph.traversal import with_bodies
 from tensorplay.onnx.dependency import onnx
-from tensorplay.onnx.errors import UnsettledError
+from tensorplay.onnx.errors import UnsettledError, UnsupportedError
 from tensorplay.onnx.files import read_model
 from tensorplay.onnx.loading import Model, build, fed_inputs
 from tensorplay.onnx.survey import require_supported
 from tensorplay.onnx.table import NEWEST_OPSET, plain_domain
 from tensorplay.onnx.types import CODES, dtype_of
+from tensorplay.registry import ops
 from tensorplay.session import Session
 
 __all__ = [
@@ -40,10 +42,10 @@ class BackendRep(onnx.backend.base.BackendRep):
     One that takes axes or the like as inputs is loaded again for each value that they are given.
     """
 
-    def __init__(self, model: Any, device: str = "CPU") -> None:
+    def __init__(self, model: Any, device: str = "CPU", seed: int | None = None) -> None:
         self._model, self._path = read_model(model)
         require_supported(self._model)
-        self._device, self._lock = _device_name(device), threading.Lock()
+        self._device, self._seed, self._lock = _device_name(device), seed, threading.Lock()
         self._names = [value.name for value in fed_inputs(self._model.graph)]
         self._types = {v.name: v.type.tensor_type.elem_type for v in self._model.graph.input}
         self._results = onnx.backend.base.namedtupledict(
@@ -93,7 +95,14 @@ class BackendRep(onnx.backend.base.BackendRep):
         key = (*shapes.items(), *((name, x.shape, x.tobytes()) for name, x in constants.items()))
         if key not in self._variants:
             model = build(self._model, self._path, shapes, constants)
-            self._variants[key] = model, Session(model.graph, self._device)
+            if self._seed is None and any(
+                node.op == ops.STREAM_KEY for node in with_bodies(model.graph.nodes)
+            ):
+                raise UnsupportedError(
+                    "the model draws random numbers, so its inputs do not decide its outputs; "
+                    "pass seed= to choose the draws"
+                )
+            self._variants[key] = model, Session(model.graph, self._device, seed=self._seed)
             if len(self._variants) > _MAX_VARIANTS:
                 self._variants.popitem(last=False)[1][1].close()
         self._variants.move_to_end(key)
@@ -114,8 +123,8 @@ class Backend(onnx.backend.base.Backend):
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Load a model, to run it many times."""
-        return BackendRep(model, device)
+        """Load a model, to run it many times. One that draws random numbers needs `seed=`."""
+        return BackendRep(model, device, kwargs.get("seed"))
 
     @classmethod
     def run_node(
@@ -140,9 +149,13 @@ class Backend(onnx.backend.base.Backend):
             [helper.make_tensor_value_info(n, CODES[x.dtype], x.shape) for n, x in arrays.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        newest = 1 if plain_domain(node.domain) else min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
+        newest = (
+            1 if plain_domain(node.domain) else min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
+        )
         opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", newest))
-        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device).run(arrays)
+        return cls.run_model(
+            helper.make_model(graph, opset_imports=[opset]), arrays, device, **kwargs
+        )
 
     @classmethod
     def supports_device(cls, device: str) -> bool:

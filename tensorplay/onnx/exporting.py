@@ -62,9 +62,9 @@ def _named(inputs: Any, outputs: Any, names: Names) -> list[dict[str, Tensor]]:
         if not (isinstance(name, str) and name and names.fresh(name) == name):
             raise ArgumentError(f"{name!r} is not a name, or is that of an input and an output")
     sources, results = (
-        dict(side) if isinstance(side, Mapping) else {
-            names.fresh(_checked(x).name): x for x in _listed(side)
-        }
+        dict(side)
+        if isinstance(side, Mapping)
+        else {names.fresh(_checked(x).name): x for x in _listed(side)}
         for side in (inputs, outputs)
     )
     if not results:

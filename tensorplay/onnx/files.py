@@ -107,6 +107,8 @@ def _inside_folder(location: str, model_path: Path, what: str) -> Path:
     relative = Path(location)
     if not (relative.anchor or ".." in relative.parts):
         path = (model_path.parent / relative).resolve()
-        if any(map(path.is_relative_to, [model_path.parent.resolve(), model_path.resolve().parent])):
+        if any(
+            map(path.is_relative_to, [model_path.parent.resolve(), model_path.resolve().parent])
+        ):
             return path
     raise FileFormatError(f"{what} is outside the model's own folder, and so is not read")

@@ -69,7 +69,10 @@ def load(
 
 
 def build(
-    model: onnx.ModelProto, path: Path | None, shapes: Mapping[str, Any], constants: Mapping[str, Any]
+    model: onnx.ModelProto,
+    path: Path | None,
+    shapes: Mapping[str, Any],
+    constants: Mapping[str, Any],
 ) -> Model:
     """`load`, of a model that has been read and surveyed."""
     graph, translator = Graph(), Translator(model, path)
@@ -83,7 +86,9 @@ def build(
     kept = set(ancestors([*inputs.values(), *outputs.values()]))
     graph._forget([node for node in graph.nodes if node not in kept])
     tensors = {n: x for n, x in frame.values.items() if isinstance(x, Tensor) and x.node in kept}
-    variables = [(name, x) for name, x in translator.variables if x.node in kept]
+    variables = [
+        (name, x) for name, xs in translator.variables.items() for x in xs if x.node in kept
+    ]
     _name_nodes(graph, [*inputs.items(), *variables, *outputs.items(), *tensors.items()])
     return Model(graph, inputs, outputs, dict(variables), tensors)
 

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import FileFormatError
-from tensorplay.graph.node import PLACEHOLDER
+from tensorplay.graph.node import PARAMETER, VARIABLE
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import post_order
+from tensorplay.graph.traversal import ancestors, post_order
 from tensorplay.onnx.errors import UnsettledError, UnsupportedError
 from tensorplay.onnx.folding import Folder
-from tensorplay.registry.needs import Needs
+from tensorplay.registry.attributes import split_inputs
+from tensorplay.registry.needs import Needs, value_inputs
+
+# An attribute that is a graph. Calling it with its inputs builds its nodes, and gives its outputs.
+Body: TypeAlias = Callable[..., list[Any]]
 
 
 @dataclass(frozen=True)
@@ -29,17 +33,6 @@ class TensorList:
     """A value of ONNX's sequence type. It exists only while the model loads."""
 
     items: tuple[Tensor, ...]
-
-
-@dataclass(frozen=True)
-class Body:
-    """An attribute that is a graph. Calling it builds its nodes, and gives its outputs."""
-
-    build: Callable[[Sequence[Any]], list[Any]]
-    output_count: int
-
-    def __call__(self, *inputs: Any) -> list[Any]:
-        return self.build(inputs)
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,13 @@ class Operation:
         """The elements of a shape or the like: numbers where known, and else scalar tensors."""
         entries = self._knowledge.settings.entries(x)
         if entries is None:
-            raise self.unsettled(f"the length of {what}")
+            raise self.unsettled(f"the length of {what}", shape_of=x)
+        behind = post_order((each for each in entries if isinstance(each, Tensor)), _operands)
+        if any(each.node.op in (PARAMETER, VARIABLE) or each.node.subgraphs for each in behind):
+            raise UnsettledError(
+                f"{what} depends on weights or on control flow, and shapes are settled before a run",
+                self._inputs_behind([x]),
+            )
         return [entry if isinstance(entry, Tensor) else entry.item() for entry in entries]
 
     def option(self, name: str, choices: Collection[Any]) -> Any:
@@ -93,12 +92,21 @@ class Operation:
         """A list that was an attribute in older opsets, and is an input in newer ones."""
         return self.attrs.get(name) if x is None else self.fixed(x, name).ravel().tolist()
 
-    def unsettled(self, what: str, *tensors: Tensor) -> UnsettledError:
-        """The error to raise when `what`, which depends on `tensors`, is not known now."""
-        names = self._knowledge.input_names
-        behind = post_order(tensors, Needs())
-        inputs = [names[x] for x in behind if x.node.op == PLACEHOLDER and x in names]
+    def unsettled(
+        self, what: str, *values: Tensor, shape_of: Tensor | None = None
+    ) -> UnsettledError:
+        """The error for when `what`, which depends on values or on a shape, is not known now."""
+        nodes = ancestors([] if shape_of is None else [shape_of])
+        inputs = self._inputs_behind([*values, *(x for n in nodes for x in split_inputs(n)[1])])
         advice = "if it follows from the inputs' shapes, give those with shapes="
         if inputs:
             advice = f"give the value of {', '.join(map(repr, inputs))} with constants="
         return UnsettledError(f"{what} must be known when the model loads; {advice}", inputs)
+
+    def _inputs_behind(self, values: Sequence[Tensor]) -> list[str]:
+        names = self._knowledge.input_names
+        return [names[x] for x in post_order(values, Needs()) if x in names]
+
+
+def _operands(x: Tensor) -> Sequence[Tensor]:
+    return () if x.node.subgraphs else value_inputs(x.node)

@@ -61,7 +61,9 @@ def require_supported(model: onnx.ModelProto) -> None:
     for value in (*model.graph.input, *model.graph.output):
         survey.note_value(value.type)
     if survey.graph(model.graph, opsets, 0) > MAX_NODES:
-        raise FileFormatError(f"with its functions written out, the model has over {MAX_NODES} nodes")
+        raise FileFormatError(
+            f"with its functions written out, the model has over {MAX_NODES} nodes"
+        )
     causes = [cause for cause in _HEADINGS if survey.lacking[cause]]
     if causes:
         lines = (f"\n  {_HEADINGS[c]}: {', '.join(sorted(survey.lacking[c]))}" for c in causes)
@@ -73,7 +75,9 @@ def lack_of(node: onnx.NodeProto, opset: int) -> str | None:
     name = full_name(node.op_type, node.domain)
     schema = schema_of(node.op_type, node.domain, opset)
     if name not in BUILT_IN:
-        return None if has_body(schema) else VARYING_SHAPE if name in _SHAPED_BY_VALUES else MISSING_OP
+        return (
+            None if has_body(schema) else VARYING_SHAPE if name in _SHAPED_BY_VALUES else MISSING_OP
+        )
     if schema is None:
         return OTHER_OPSET
     oldest = schema_of(node.op_type, "", OLDEST_OPSET) or schema

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tensorplay.arrays.variables import Variable
-from tensorplay.graph.dtypes import Array, is_inexact
+from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.tensor import Tensor
@@ -17,7 +19,7 @@ from tensorplay.onnx import definitions, survey
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
 from tensorplay.onnx.files import read_array
-from tensorplay.onnx.operation import Body, Knowledge, Operation, TensorList
+from tensorplay.onnx.operation import Knowledge, Operation, TensorList
 from tensorplay.onnx.table import BUILT_IN, full_name, registered_converter
 from tensorplay.onnx.types import TRAINABLE
 from tensorplay.registry.apply import constant_node
@@ -26,7 +28,9 @@ _Kinds = onnx.AttributeProto
 # For an op, its inputs that are statistics or settings, though exporters store them as weights.
 _NOT_WEIGHTS = {
     "BatchNormalization": slice(3, None),
-    **dict.fromkeys(["Clip", "DequantizeLinear", "Dropout", "Pad", "QuantizeLinear"], slice(1, None)),
+    **dict.fromkeys(
+        ["Clip", "DequantizeLinear", "Dropout", "Pad", "QuantizeLinear"], slice(1, None)
+    ),
 }
 
 
@@ -46,7 +50,8 @@ class Translator:
 
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
         self.knowledge = Knowledge()
-        self.variables: list[tuple[str, Variable]] = []
+        # Those of different bodies may have one name.
+        self.variables: dict[str, list[Variable]] = {}
         self._path, self._functions = path, survey.functions_of(model)
         self._count = 0
 
@@ -67,8 +72,16 @@ class Translator:
         marks = {entry.key: entry.value == "true" for entry in tensor.metadata_props}
         if not (is_inexact(value.dtype) or TRAINABLE in marks):
             return constant_node(value)
-        variable = Variable(value, trainable=marks.get(TRAINABLE, value.ndim > 0 and not is_setting))
-        self.variables.append((tensor.name, variable))
+        # A body that is built again, for another trip, finds its variables.
+        for earlier in self.variables.setdefault(tensor.name, []):
+            if earlier.dtype == value.dtype and np.array_equal(
+                earlier.node.attrs["value"], value, True
+            ):
+                return earlier
+        variable = Variable(
+            value, trainable=marks.get(TRAINABLE, value.ndim > 0 and not is_setting)
+        )
+        self.variables[tensor.name].append(variable)
         return variable
 
     def _nodes(self, nodes: Iterable[onnx.NodeProto], frame: Frame) -> None:
@@ -136,7 +149,7 @@ class Translator:
         self._nodes(function.node, inner)
         return [inner.values.get(name) for name in function.output]
 
-    def _body(self, graph: onnx.GraphProto, frame: Frame, inputs: Sequence[Any]) -> list[Any]:
+    def _body(self, graph: onnx.GraphProto, frame: Frame, *inputs: Any) -> list[Any]:
         if len(inputs) != len(graph.input):
             raise FileFormatError(f"a body takes {len(graph.input)} inputs, not {len(inputs)}")
         values = {formal.name: x for formal, x in zip(graph.input, inputs, strict=True)}
@@ -151,11 +164,11 @@ class Translator:
             return [self._plain(item, frame) for item in value]
         return self._plain(value, frame)
 
-    def _plain(self, value: Any, frame: Frame) -> Array | Body | Any:
+    def _plain(self, value: Any, frame: Frame) -> Any:
         if isinstance(value, onnx.TensorProto):
             return read_array(value, self._path)
         if isinstance(value, onnx.GraphProto):
-            return Body(partial(self._body, value, frame), len(value.output))
+            return partial(self._body, value, frame)
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 

@@ -6,8 +6,19 @@ from tensorplay.graph.dtypes import DType
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
 
 _NAMES = {
-    **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64"},
-    **{9: "bool", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128"},
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
 }
 DTYPES: dict[int, DType] = {code: np.dtype(name) for code, name in _NAMES.items()}
 CODES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}

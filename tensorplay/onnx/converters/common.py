@@ -29,7 +29,9 @@ def is_dimension(size: Size, x: Tensor, axis: int) -> bool:
     if size.node.op != DIMENSION_SIZE:
         return False
     (measured,), measured_axis = size.node.inputs, size.node.attrs["axis"]
-    is_named_alike = isinstance(x.shape[axis], str) and x.shape[axis] == measured.shape[measured_axis]
+    is_named_alike = (
+        isinstance(x.shape[axis], str) and x.shape[axis] == measured.shape[measured_axis]
+    )
     return is_named_alike or (measured is x and measured_axis == axis)
 
 

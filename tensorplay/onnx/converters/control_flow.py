@@ -1,5 +1,6 @@
 """If, Loop and Scan."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,18 @@ import numpy as np
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger
 from tensorplay.graph.errors import FileFormatError
+from tensorplay.graph.node import Subgraph
 from tensorplay.graph.shapes import TensorSpec, may_match
 from tensorplay.graph.subgraphs import call_in_place, trace
 from tensorplay.graph.tensor import Tensor
-from tensorplay.onnx.converters.common import counted, scalar
+from tensorplay.onnx.converters.common import choose, counted, scalar
 from tensorplay.onnx.errors import MISSING_TYPE, VARYING_SHAPE, UnsupportedError
 from tensorplay.onnx.operation import Body, Operation
 from tensorplay.onnx.table import converts
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
+
+_MAX_UNROLLED = 1024
 
 
 def _tensors(values: Sequence[Any]) -> list[Tensor]:
@@ -25,13 +29,18 @@ def _tensors(values: Sequence[Any]) -> list[Tensor]:
     return list(values)
 
 
+def _traced(branch: Body) -> Subgraph:
+    return trace(lambda: _tensors(branch()), [])
+
+
 @converts("If")
 def _if(node: Operation, condition: Tensor) -> Sequence[Any]:
     branches = node.attrs["then_branch"], node.attrs["else_branch"]
     if (value := node.known(condition)) is not None:
         return branches[0 if value.item() else 1]()
-    first, second = (trace(lambda: _tensors(branch()), []) for branch in branches)  # noqa: B023
-    for a, b in zip(first.results, counted(second.results, len(first.results), "a branch's outputs"), strict=True):
+    first, second = map(_traced, branches)
+    counted(second.results, len(first.results), "the outputs of each branch")
+    for a, b in zip(first.results, second.results, strict=True):
         if not may_match(a.shape, b.shape):
             what = f"which of two branches, with the shapes {a.shape} and {b.shape}, is taken"
             raise node.unsettled(what, condition)
@@ -49,35 +58,67 @@ def _carried(before: Sequence[Tensor], after: Sequence[Any]) -> list[Tensor]:
 
 
 @converts("Loop")
-def _loop(node: Operation, limit: Any = None, condition: Any = None, *inputs: Any) -> list[Tensor]:
-    """A scan if only the count ends it, and else a while_loop, which can stack nothing."""
-    body: Body = node.attrs["body"]
-    starts = _tensors(inputs)
-
-    def trip(number: Tensor, *carries: Tensor) -> list[Tensor]:
-        # No trip begins unless the condition holds.
-        holds = np.ones([1] * (0 if condition is None else condition.ndim), bool)
-        goes_on, *results = _tensors(body(number, as_tensor(holds), *carries))
-        never_ends.append(condition is None or _is_true(node, goes_on))
-        return [scalar(goes_on), *_carried(carries, results[: len(carries)]), *results[len(carries) :]]
-
-    never_ends: list[bool] = []
-    traced = trace(trip, [TensorSpec((), "int64"), *(start.spec for start in starts)])
-    stacks = body.output_count > 1 + len(starts)
-    if limit is not None and never_ends[0] and (stacks or node.known(limit) is not None):
-        count = larger(node.size(limit, "the trip count"), 0)
-        if condition is None or _is_true(node, condition):
-            return _counted_loop(traced, starts, count)
-        if stacks:
-            return _counted_loop(traced, starts, ops.where(scalar(condition), count, 0))
-    if stacks:
-        raise UnsupportedError(
-            "the loop stacks its outputs and ends by a condition, so their shapes depend on values",
-            VARYING_SHAPE,
-        )
+def _loop(node: Operation, limit: Any = None, condition: Any = None, *starts: Any) -> list[Any]:
     if limit is None and condition is None:
         raise FileFormatError("the loop has neither a count nor a condition, and would never end")
+    try:
+        return _rolled(node, limit, condition, _tensors(starts))
+    except UnsupportedError as error:
+        if error.cause not in (VARYING_SHAPE, MISSING_TYPE):
+            raise
+        return _unrolled(node, limit, condition, starts, error.args[0])
+
+
+def _trip(node: Operation, number: Tensor, condition: Any, carries: Sequence[Any]) -> list[Any]:
+    """No trip begins unless the condition holds, so the body is told that it does."""
+    holds = np.ones([1] * (0 if condition is None else condition.ndim), bool)
+    return node.attrs["body"](number, as_tensor(holds), *carries)
+
+
+def _rolled(node: Operation, limit: Any, condition: Any, starts: list[Tensor]) -> list[Tensor]:
+    """A scan if only the count ends it, and else a while_loop, which can stack nothing."""
+    verdicts = []
+
+    def trip(number: Tensor, *carries: Tensor) -> list[Tensor]:
+        goes_on, *results = _tensors(_trip(node, number, condition, carries))
+        verdicts.append(condition is None or _is_true(node, goes_on))
+        return [
+            scalar(goes_on),
+            *_carried(carries, results[: len(starts)]),
+            *results[len(starts) :],
+        ]
+
+    traced = trace(trip, [TensorSpec((), "int64"), *(start.spec for start in starts)])
+    is_counted, stacks = limit is not None and verdicts[0], len(traced.results) > 1 + len(starts)
+    is_begun = condition is None or _is_true(node, condition)
+    if is_counted and (stacks or (is_begun and node.known(limit) is not None)):
+        count = larger(node.size(limit, "the trip count"), 0)
+        begins = is_begun or node.size(condition, "the first condition")
+        return _counted_loop(traced, starts, choose(begins, count, 0))
+    if stacks:
+        raise UnsupportedError("the loop stacks its outputs and ends by a condition", VARYING_SHAPE)
     return _conditional_loop(traced, starts, limit, condition)
+
+
+def _unrolled(
+    node: Operation, limit: Any, condition: Any, starts: Sequence[Any], reason: str
+) -> list[Any]:
+    """A trip at a time, so that shapes may change from one to the next."""
+
+    def settled(x: Tensor) -> Any:
+        if (value := node.known(x)) is None:
+            raise node.unsettled(f"{reason}\n  so the loop is written out, and its trips", x)
+        return value.item()
+
+    count, carries, goes_on = math.inf if limit is None else settled(limit), list(starts), condition
+    rows: list[list[Tensor]] = []
+    while len(rows) < count and (condition is None or settled(goes_on)):
+        if len(rows) == _MAX_UNROLLED:
+            raise UnsupportedError(f"{reason}\n  in over {_MAX_UNROLLED} trips", VARYING_SHAPE)
+        goes_on, *results = _trip(node, as_tensor(len(rows)), condition, carries)
+        carries = results[: len(starts)]
+        rows.append(_tensors(results[len(starts) :]))
+    return carries + [arrays.stack(column) for column in zip(*rows, strict=True)]
 
 
 def _is_true(node: Operation, condition: Tensor) -> bool:
@@ -85,7 +126,7 @@ def _is_true(node: Operation, condition: Tensor) -> bool:
     return value is not None and bool(value.all())
 
 
-def _counted_loop(traced: Any, starts: list[Tensor], count: Any) -> list[Tensor]:
+def _counted_loop(traced: Subgraph, starts: list[Tensor], count: Any) -> list[Tensor]:
     def step(carries: list[Tensor], number: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         _, *results = call_in_place(traced, [number, *carries])
         return results[: len(carries)], results[len(carries) :]
@@ -94,7 +135,9 @@ def _counted_loop(traced: Any, starts: list[Tensor], count: Any) -> list[Tensor]
     return [*last, *stacked]
 
 
-def _conditional_loop(traced: Any, starts: list[Tensor], limit: Any, condition: Any) -> list[Tensor]:
+def _conditional_loop(
+    traced: Subgraph, starts: list[Tensor], limit: Any, condition: Any
+) -> list[Tensor]:
     def goes_on(state: list[Tensor]) -> Tensor:
         number, holds, *_ = state
         if limit is None:

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tensorplay import arrays
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn import functional
@@ -31,7 +29,7 @@ def _is_infinite(x: Tensor, detect_negative: int, detect_positive: int) -> Tenso
 
 
 _SAME_NAMES = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor \
-Greater IsNaN Less Log Log1p Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Where"
+Greater IsNaN Less Log1p Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh Where"
 
 # Each takes the node's inputs, and its attributes by name.
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -75,6 +73,23 @@ def _identity(node: Operation, x: Any) -> Any:
     return x
 
 
+@converts("Log")
+def _log(node: Operation, x: Tensor) -> Tensor:
+    """Exporters write a log-softmax out in steps, and it gets the accuracy that the op has."""
+    total = x.node
+    if total.op == "sum" and total.inputs[0].node.op == "exp":
+        return log_of_total(total.inputs[0], **total.attrs)
+    return ops.log(x)
+
+
+def log_of_total(exponentials: Tensor, **attrs: Any) -> Tensor:
+    """The logarithm of a sum of `exp` nodes' elements, in which a term of 1 absorbs no others."""
+    (exponents,) = exponentials.node.inputs
+    ones = ops.sum(as_type(exponents == 0, exponents.dtype), **attrs)
+    rest = ops.sum(ops.where(exponents == 0, exponentials - 1, exponentials), **attrs)
+    return ops.where(ones == 0, ops.log(rest), ops.log1p(rest + (ones - 1)))
+
+
 @converts("Cast")
 def _cast(node: Operation, x: Tensor) -> Tensor:
     return as_type(x, dtype_of(node.attrs["to"]))
@@ -92,10 +107,8 @@ def _clip(node: Operation, x: Tensor, low: Any = None, high: Any = None) -> Tens
 
 def _rounds_down(node: Operation, *operands: Tensor) -> bool:
     """Whether no operand is negative, so that a quotient of sizes stays one node."""
-    is_small = all(x.size == 1 and x.dtype == np.int64 for x in operands)
-    return operands[0].dtype.kind == "u" or (
-        is_small and all(is_size(node.size(x, "an operand")) for x in operands)
-    )
+    entries = (node._knowledge.constants.entries(x) if x.size == 1 else None for x in operands)
+    return operands[0].dtype.kind == "u" or all(each and is_size(each[0]) for each in entries)
 
 
 @converts("Div")

@@ -45,7 +45,7 @@ def _is_within(inner: Tensor, outer: Tensor, axis: int) -> bool:
 def _tuple_indices(node: Operation, x: Tensor, indices: Tensor) -> list[Tensor]:
     batch = node.attrs.get("batch_dims", 0)
     if not (indices.ndim and isinstance(depth := indices.shape[-1], int)):
-        raise node.unsettled("the length of an index")
+        raise node.unsettled("the length of an index", shape_of=indices)
     if not (0 <= batch < indices.ndim and 0 < depth <= x.ndim - batch):
         raise ShapeError(f"indices of shape {indices.shape} do not suit a tensor of {x.shape}")
     shape = (*ops.shape_of(x)[:batch], *ops.shape_of(indices)[batch:])
@@ -64,7 +64,7 @@ def _gather_tuples(node: Operation, x: Tensor, indices: Tensor) -> Tensor:
     return ops.gather(x, *_tuple_indices(node, x, indices))
 
 
-@converts("ScatterElements", "Scatter")
+@converts("ScatterElements")
 def _scatter_elements(node: Operation, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return _scatter(node, x, updates, _element_indices(node, x, indices))
 
@@ -104,7 +104,9 @@ def _one_hot(node: Operation, indices: Tensor, depth: Tensor, values: Tensor) ->
     count, rank = node.size(as_type(depth, INT64), "the depth"), indices.ndim + 1
     axis = as_axis(node.attrs["axis"], rank)
     labels = arrays.expand_dims(as_type(indices, INT64), axis)
-    is_hot = ops.where(labels < 0, labels + count, labels) == along(ops.iota(shape=(count,)), axis, rank)
+    is_hot = ops.where(labels < 0, labels + count, labels) == along(
+        ops.iota(shape=(count,)), axis, rank
+    )
     return ops.where(is_hot, values[1], values[0])
 
 

@@ -1,7 +1,7 @@
 """Ops that rearrange, cut and pad."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorplay import arrays
@@ -54,7 +54,7 @@ def as_matrix(x: Tensor, axis: int) -> Tensor:
 def _squeeze(node: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
     removed = node.integers("axes", axes)
     if removed is None and not is_known(x.shape):
-        raise node.unsettled(f"which sizes of {x.shape} are 1")
+        raise node.unsettled(f"which sizes of {x.shape} are 1", shape_of=x)
     return arrays.squeeze(x, removed)
 
 
@@ -81,8 +81,10 @@ def _expand(node: Operation, x: Tensor, shape: Tensor) -> Tensor:
 
 def _expanded(own: Size, wanted: Size) -> Size:
     """The wanted size comes first, so that one that does not fit is an error."""
-    return own if isinstance(wanted, int) and wanted == 1 else (
-        wanted if isinstance(own, int) and own == 1 else broadcast_size(wanted, own)
+    return (
+        own
+        if isinstance(wanted, int) and wanted == 1
+        else (wanted if isinstance(own, int) and own == 1 else broadcast_size(wanted, own))
     )
 
 
@@ -147,15 +149,23 @@ def _pad(node: Operation, x: Tensor, pads: Tensor, value: Any = None, axes: Any 
     mode = node.option("mode", ("constant", "edge", "reflect", "wrap"))
     chosen = as_axes(node.integers("axes", axes), x.ndim)
     widths = counted(node.sizes(pads, "the pads"), 2 * len(chosen), "the pads")
-    added = {}
-    for axis, before, after in zip(chosen, widths, widths[len(chosen) :], strict=False):
-        if not (is_size(before) and is_size(after)):
-            start, removed = larger(-before, 0), smaller(before, 0) + smaller(after, 0)
-            x = ops.slice_along(x, axis, start, ops.size_of(x, axis) + removed)
-            before, after = larger(before, 0), larger(after, 0)
-        added[axis] = (before, after)
+    pairs = dict(zip(chosen, zip(widths, widths[len(chosen) :], strict=False), strict=True))
+    cut = {axis: pair for axis, pair in pairs.items() if not all(map(is_size, pair))}
+    added = pairs | {axis: (larger(pair[0], 0), larger(pair[1], 0)) for axis, pair in cut.items()}
+    if not added:
+        return x
+    if mode != "constant":
+        return arrays.pad(_cropped(x, cut), added, mode)
     is_zero = value is None or ((known := node.known(value)) is not None and not known.any())
-    return arrays.pad(x, added, mode, constant_values=0 if is_zero else scalar(value)) if added else x
+    return _cropped(arrays.pad(x, added, constant_values=0 if is_zero else scalar(value)), cut)
+
+
+def _cropped(x: Tensor, widths: Mapping[int, tuple[Any, Any]]) -> Tensor:
+    """x without what the negative widths remove."""
+    for axis, (before, after) in widths.items():
+        start, end = larger(-before, 0), ops.size_of(x, axis) + smaller(after, 0)
+        x = ops.slice_along(x, axis, start, end - start)
+    return x
 
 
 @converts("Trilu")
@@ -164,7 +174,9 @@ def _trilu(node: Operation, x: Tensor, k: Tensor | None = None) -> Tensor:
         raise ShapeError(f"expected a matrix, or a stack of them, not shape {x.shape}")
     offsets = ops.positions_along(x, -1) - ops.positions_along(x, -2)
     edge = 0 if k is None else scalar(k)
-    return ops.where(offsets >= edge if node.attrs["upper"] else offsets <= edge, x, x.dtype.type(0))
+    return ops.where(
+        offsets >= edge if node.attrs["upper"] else offsets <= edge, x, x.dtype.type(0)
+    )
 
 
 def _blocks(node: Operation, x: Tensor) -> tuple[Any, ...]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorplay import arrays, fft, linalg
-from tensorplay.graph.dtypes import INT64
+from tensorplay.graph.dtypes import FLOAT64, INT64, DType
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
@@ -21,7 +21,11 @@ def _matmul(node: Operation, a: Tensor, b: Tensor) -> Tensor:
 @converts("Gemm")
 def _gemm(node: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
-        return x if factor == 1 else x * (int(factor) if factor.is_integer() and x.dtype.kind == "i" else factor)
+        return (
+            x
+            if factor == 1
+            else x * (int(factor) if factor.is_integer() and x.dtype.kind == "i" else factor)
+        )
 
     left = a.mT if node.attrs["transA"] and a.ndim > 1 else a
     result = scaled(left @ (b.mT if node.attrs["transB"] else b), node.attrs["alpha"])
@@ -43,14 +47,15 @@ def _det(node: Operation, x: Tensor) -> Tensor:
 def _from_pairs(node: Operation, x: Tensor) -> Tensor:
     """ONNX keeps the parts of a signal in a last axis."""
     if not isinstance(x.shape[-1], int):
-        raise node.unsettled("whether the signal is real")
+        raise node.unsettled("whether the signal is real", shape_of=x)
     if x.shape[-1] not in (1, 2):
         raise ShapeError(f"a signal's last axis must have size 1 or 2, not {x.shape[-1]}")
-    return x[..., 0] if x.shape[-1] == 1 else ops.complex(x[..., 0], x[..., 1])
+    # A real signal is transformed as a complex one, which in float32 blurs its spectrum's zeros.
+    return as_type(x[..., 0], FLOAT64) if x.shape[-1] == 1 else ops.complex(x[..., 0], x[..., 1])
 
 
-def _as_pairs(x: Tensor) -> Tensor:
-    return arrays.stack([x.real, x.imag] if x.dtype.kind == "c" else [x], axis=-1)
+def _as_pairs(x: Tensor, dtype: DType) -> Tensor:
+    return as_type(arrays.stack([x.real, x.imag] if x.dtype.kind == "c" else [x], axis=-1), dtype)
 
 
 @converts("DFT")
@@ -59,11 +64,13 @@ def _dft(node: Operation, x: Tensor, length: Any = None, axis: Any = None) -> Te
     points = None if length is None else node.size(as_type(length, INT64), "the length")
     transforms = [[fft.fft, fft.rfft], [fft.ifft, fft.irfft]]
     transform = transforms[node.option("inverse", (0, 1))][node.option("onesided", (0, 1))]
-    return _as_pairs(transform(_from_pairs(node, x), points, as_axis(chosen, x.ndim)))
+    return _as_pairs(transform(_from_pairs(node, x), points, as_axis(chosen, x.ndim)), x.dtype)
 
 
 @converts("STFT")
-def _stft(node: Operation, x: Tensor, step: Tensor, window: Any = None, length: Any = None) -> Tensor:
+def _stft(
+    node: Operation, x: Tensor, step: Tensor, window: Any = None, length: Any = None
+) -> Tensor:
     signal, hop = _from_pairs(node, x), node.size(as_type(step, INT64), "the step")
     if length is None:
         points = ops.size_of(*((signal, 1) if window is None else (window, 0)))
@@ -72,4 +79,4 @@ def _stft(node: Operation, x: Tensor, step: Tensor, window: Any = None, length: 
     count = (ops.size_of(signal, 1) - points) // hop + 1
     frames = signal[:, ops.iota(shape=(count, 1)) * hop + ops.iota(shape=(points,))]
     transform = fft.rfft if node.attrs["onesided"] else fft.fft
-    return _as_pairs(transform(frames if window is None else frames * window))
+    return _as_pairs(transform(frames if window is None else frames * window), x.dtype)

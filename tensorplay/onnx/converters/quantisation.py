@@ -59,11 +59,17 @@ def _dequantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None =
 
 
 def _by_row(parameter: Any) -> Any:
-    return parameter[:, None] if parameter is not None and parameter.ndim == 1 and parameter.size != 1 else parameter
+    return (
+        parameter[:, None]
+        if parameter is not None and parameter.ndim == 1 and parameter.size != 1
+        else parameter
+    )
 
 
 @converts("MatMulInteger")
-def _matmul(node: Operation, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
+def _matmul(
+    node: Operation, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None
+) -> Tensor:
     return _centred(a, _by_row(a_zero)) @ _centred(b, b_zero)
 
 

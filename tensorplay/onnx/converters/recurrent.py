@@ -122,7 +122,9 @@ def _recurrent(node: Operation, x: Tensor, weights: Tensor, recurrence: Tensor, 
         bias = arrays.zeros(2 * ops.size_of(weights, 1), x.dtype) if biases is None else biases[i]
         input_bias, state_bias = arrays.split(bias, 2)
         own = activations[i * len(_DEFAULTS[node.op_type]) :]
-        cell = _Cell(node, recurrence[i], state_bias, None if peepholes is None else peepholes[i], own)
+        cell = _Cell(
+            node, recurrence[i], state_bias, None if peepholes is None else peepholes[i], own
+        )
         first = [zeros if start is None else start[i] for start in starts]
         runs.append(_run(cell, x @ weights[i].mT + input_bias, first, lengths, reverse))
     outputs = [arrays.stack(parts, axis=-3) for parts in zip(*runs, strict=True)]

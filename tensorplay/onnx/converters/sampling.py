@@ -66,7 +66,9 @@ def _weights(distance: Tensor, mode: str, a: float) -> Tensor:
 
 
 @converts("Resize")
-def _resize(node: Operation, x: Tensor, roi: Any = None, scales: Any = None, sizes: Any = None) -> Tensor:
+def _resize(
+    node: Operation, x: Tensor, roi: Any = None, scales: Any = None, sizes: Any = None
+) -> Tensor:
     mode = node.option("mode", ("nearest", *_REACH))
     transform = node.option("coordinate_transformation_mode", _TRANSFORMS)
     if mode != "nearest" and x.dtype.kind != "f":
@@ -74,7 +76,9 @@ def _resize(node: Operation, x: Tensor, roi: Any = None, scales: Any = None, siz
     axes = as_axes(node.attrs.get("axes"), x.ndim)
     region = counted(node.sizes(roi), 2 * len(axes), "the region") if transform == _CROP else None
     outside = []
-    for i, (axis, plan) in enumerate(zip(axes, _resizings(node, x, axes, scales, sizes), strict=True)):
+    for i, (axis, plan) in enumerate(
+        zip(axes, _resizings(node, x, axes, scales, sizes), strict=True)
+    ):
         if region is None and not isinstance(plan.scale, Tensor) and plan.scale == 1:
             continue
         places = _sources(transform, plan, region and region[i :: len(axes)])
@@ -115,8 +119,8 @@ def _sources(transform: str, plan: _Resizing, region: Any) -> Tensor:
     if transform == "asymmetric":
         return places / plan.scale
     if transform in ("align_corners", _CROP):
-        is_single = plan.extent <= 1
-        spread = places * last / choose(is_single, _real(1), plan.extent - 1)
+        is_single = plan.new_size <= 1
+        spread = places * last / _real(larger(plan.new_size - 1, 1))
         if transform == "align_corners":
             return spread
         start, end = map(_real, region)
@@ -159,7 +163,9 @@ def _grid_sample(node: Operation, x: Tensor, grid: Tensor) -> Tensor:
         raise ShapeError(f"a grid of shape {grid.shape} does not suit images of shape {x.shape}")
     if x.dtype.kind != "f":
         raise UnsupportedError(f"{x.dtype} images cannot be sampled on a grid")
-    grid = ops.ensure_shape(grid, shape=(ops.size_of(x, 0), *ops.shape_of(grid)[1:-1], rank), what="the grid")
+    grid = ops.ensure_shape(
+        grid, shape=(ops.size_of(x, 0), *ops.shape_of(grid)[1:-1], rank), what="the grid"
+    )
     indices, weights = [], []
     for axis, size in enumerate(ops.shape_of(x)[2:]):
         taps = _grid_taps(node, as_type(grid[..., rank - 1 - axis], x.dtype), size)

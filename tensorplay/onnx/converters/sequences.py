@@ -67,7 +67,7 @@ def _split(node: Operation, x: Tensor, split: Tensor | None = None) -> TensorLis
     if split is not None and split.ndim:
         return _as_list(pieces(x, axis, node.sizes(split, "the lengths")))
     if not isinstance(size := x.shape[axis], int):
-        raise node.unsettled("the length of a sequence")
+        raise node.unsettled("the length of a sequence", shape_of=x)
     share = 1 if split is None else int(node.fixed(split, "the length of a piece"))
     if share < 1 or size > share * _MAX_LENGTH:
         raise UnsupportedError(f"a sequence has at most {_MAX_LENGTH} pieces, none of them empty")

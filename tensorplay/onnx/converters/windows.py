@@ -11,6 +11,7 @@ from tensorplay.graph.errors import FileFormatError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import ceil_divide, counted
 from tensorplay.onnx.converters.reductions import p_norm
+from tensorplay.onnx.errors import UnsupportedError
 from tensorplay.onnx.operation import Operation
 from tensorplay.onnx.table import converts
 from tensorplay.registry import ops
@@ -225,11 +226,19 @@ def _max_pool(node: Operation, images: Tensor) -> list[Tensor]:
 def _average_pool(node: Operation, images: Tensor) -> Tensor:
     x, axes = _pooling(node, images)
     if node.attrs["count_include_pad"]:
+        if any(a.rounds_up and a.dilation > 1 for a in axes):
+            # Without dilation PyTorch settles it: what ceil_mode adds does not count.
+            raise UnsupportedError(
+                "with dilations, ceil_mode and count_include_pad together, the standard's "
+                "reference and ONNX Runtime divide by different counts"
+            )
         declared = _ones([a.size + a.before + a.after for a in axes], x.dtype)
         present = _placed(declared, [0] * len(axes), [a.padded for a in axes])
     else:
         present = _padded(_ones([a.size for a in axes], x.dtype), axes)
-    total, count = (arrays.sum(_windows(t, axes), _taps_of(axes)) for t in (_padded(x, axes), present))
+    total, count = (
+        arrays.sum(_windows(t, axes), _taps_of(axes)) for t in (_padded(x, axes), present)
+    )
     return _finished(total / count)
 
 

@@ -30,15 +30,23 @@ _SIGN_BIT = extremes(INT64)[0]
 
 def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
     """The op in int64, if its type is bool or an integer that few ops and runtimes take."""
-    data = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}.get(op.name, slice(None))
+    data = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}.get(
+        op.name, slice(None)
+    )
     if op.name not in _MODULAR | _ORDERED | _NARROW_ONLY:
         return None
     dtype = operands[data][0].dtype
     is_full = dtype == ops.UINT64
-    if dtype.kind == "f" or dtype.name in ("int32", "int64") or (is_full and op.name in _NARROW_ONLY):
+    if (
+        dtype.kind == "f"
+        or dtype.name in ("int32", "int64")
+        or (is_full and op.name in _NARROW_ONLY)
+    ):
         return None
     is_shifted, wide = is_full and op.name in _ORDERED, list(operands)
-    wide[data] = [as_type(x, INT64) ^ _SIGN_BIT if is_shifted else as_type(x, INT64) for x in wide[data]]
+    wide[data] = [
+        as_type(x, INT64) ^ _SIGN_BIT if is_shifted else as_type(x, INT64) for x in wide[data]
+    ]
     result = apply_op(op, wide, attrs)
     if result.dtype == BOOL or op.name == "argsort":
         return result
@@ -165,16 +173,33 @@ def _require(x: Tensor, holds: Tensor, *details: Tensor, **attrs: Any) -> Tensor
 
 
 def _running(step: Callable[..., Tensor], start: int, rows: Sequence[Tensor], axis: int) -> Tensor:
-    """Each result of `total = step(total, *row)` along an axis."""
-    rows = [arrays.moveaxis(x, axis, 0) for x in rows]
+    """Each result of `total = step(total, *row)` along an axis. A spare row saves an empty Loop."""
+    length = ops.size_of(rows[0], axis)
+    rows = [ops.pad_along(arrays.moveaxis(x, axis, 0), 0, 0, length + 1) for x in rows]
     first = ops.filled(ops.shape_of(rows[0])[1:], start, rows[0].dtype)
     _, totals = arrays.scan(lambda total, row: (step(total, *row),) * 2, first, rows)
-    return arrays.moveaxis(ops.reshape(totals, shape=ops.shape_of(rows[0])), 0, axis)
+    return arrays.moveaxis(ops.slice_along(totals, 0, 0, length), 0, axis)
 
 
 @rewrites("cumulative_prod")
 def _cumulative_prod(x: Tensor, axis: int) -> Tensor:
     return _running(ops.multiply, 1, [x], axis)
+
+
+def _total(
+    run: Callable[..., Tensor], x: Tensor, axis: Sequence[int], keepdims: bool
+) -> Tensor | None:
+    """A runtime may reduce integers in floating point, so they take the last running total."""
+    if _is_float(x) or (x.node.op == "cast" and x.node.inputs[0].dtype == BOOL):
+        return None
+    for each in axis:
+        running = run(x, axis=each, dtype=x.dtype, include_initial=True)
+        x = ops.slice_along(running, each, ops.size_of(x, each), 1)
+    return x if keepdims else arrays.squeeze(x, axis)
+
+
+REWRITES["sum"] = functools.partial(_total, arrays.cumulative_sum)
+REWRITES["prod"] = functools.partial(_total, arrays.cumulative_prod)
 
 
 @rewrites("linear_recurrence")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, Array, DType
+from tensorplay.graph.dtypes import BOOL, INT64, Array, DType
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
@@ -97,6 +97,14 @@ class Builder:
     def size(self, size: Any) -> Any:
         """A size, as an operand of type int64."""
         return self.cast(size, INT64) if isinstance(size, Tensor) and size.dtype != INT64 else size
+
+    def checked(self, operand: Any, dtype: DType, holds: Any, message: str) -> str:
+        """The operand, if the scalar `holds`. ONNX has no assertion, but a bad index fails a run."""
+        index, label = self.cast(self("Not", holds), INT64), self.label
+        self.label = f"{label} fails as {message}"
+        one = self("Gather", np.ones(1, dtype), index)
+        self.label = label
+        return self("And" if dtype == BOOL else "Mul", operand, one)
 
     def declare(self, x: Tensor, name: str | None = None) -> onnx.ValueInfoProto:
         """Make x an input."""

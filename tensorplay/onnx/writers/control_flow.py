@@ -1,11 +1,14 @@
 """Writing nodes in order, and those that have bodies as If and Loop."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.node import Node, Subgraph
+from tensorplay.graph.shapes import is_known
+from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.writers.builder import Builder
 from tensorplay.onnx.writers.table import WRITERS
@@ -74,9 +77,30 @@ def _scan(builder: Builder, node: Node, live: Sequence[int]) -> dict[int, str]:
     graph = inner.fill(onnx.GraphProto(), inputs, outputs)
     results = builder.node("Loop", operands, len(outputs) - 1, body=graph)
     names = dict(zip((*carried, *stacked), results, strict=True))
+    if not (attrs["bounded"] or (isinstance(length, int) and length)):
+        # Only other loops of the same length read the carries that the trips began with.
+        rows = {i: body.results[i] for i in stacked if i < len(body.results) - attrs["carries"]}
+        names |= {i: _with_rows_like(builder, names[i], length, row) for i, row in rows.items()}
     if attrs["reverse"]:
         names |= {i: WRITERS["flip"](builder, names[i], axis=(0,)) for i in stacked}
     return names
+
+
+def _with_rows_like(builder: Builder, stack: str, length: Any, row: Tensor) -> str:
+    """A Loop of no trips has seen no row, and so does not know the unknown sizes of one."""
+    if is_known(row.shape):
+        return stack
+    sizes: dict[Any, str] = {
+        name: WRITERS["dimension_size"](builder, x, axis)
+        for x in builder.flat.inputs
+        for axis, name in enumerate(x.shape)
+        if isinstance(name, str)
+    }
+    if all(isinstance(size, int) or size in sizes for size in row.shape):
+        shape = builder.vector([length, *(sizes.get(size, size) for size in row.shape)])
+        return builder("Reshape", stack, shape, allowzero=1)
+    message = "a scan whose rows have a size without a name needs at least one row"
+    return builder.checked(stack, row.dtype, builder("Greater", length, 0), message)
 
 
 _WITH_BODIES = {ops.COND: _cond, ops.WHILE_LOOP: _while_loop, ops.SCAN: _scan}

@@ -1,11 +1,13 @@
 """Rewrites of the functions that ONNX lacks, in forms that keep their relative accuracy."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import FLOAT64
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.writers.table import REWRITES, rewrites
 from tensorplay.registry import ops
@@ -62,15 +64,18 @@ def _nextafter(a: Tensor, b: Tensor) -> Tensor:
 
 @rewrites("erfc")
 def _erfc(x: Tensor) -> Tensor:
-    """In the tail, where `1 - erf` has no digits left, a continued fraction."""
-    start, depth = (2, 28) if x.dtype == FLOAT64 else (1.5, 8)
-    tail = ops.minimum(x, 30)
-    twice_square = 2 * tail * tail
+    """In the tail, `1 - erf` has no digits left."""
+    return ops.where(x > (2 if x.dtype == FLOAT64 else 1.25), _erfc_tail(x), 1 - ops.erf(x))
+
+
+def _erfc_tail(x: Tensor) -> Tensor:
+    """By a continued fraction."""
+    x, depth = ops.minimum(x, 30), 28 if x.dtype == FLOAT64 else 12
+    twice_square = 2 * x * x
     fraction = twice_square + (4 * depth + 1)
     for k in range(depth, 0, -1):
         fraction = twice_square + (4 * k - 3) - (2 * k - 1) * 2 * k / fraction
-    far = ops.exp(-tail * tail) * (2 / math.sqrt(math.pi) * tail / fraction)
-    return ops.where(x > start, far, 1 - ops.erf(x))
+    return ops.exp(-x * x) * (2 / math.sqrt(math.pi) * x / fraction)
 
 
 @rewrites("gammaln")
@@ -87,4 +92,63 @@ def _gammaln(given: Tensor) -> Tensor:
     value = (high - 0.5) * (ops.log(high) - 1) + (math.log(2 * math.pi) - 1) / 2 + series / high
     value = ops.where((z == 1) | (z == 2), 0, value - ops.where(is_low, ops.log(rising), 0))
     reflected = ops.log(math.pi / abs(ops.sin(math.pi * (x - ops.round(x))))) - value
-    return as_type(ops.where(ops.isinf(x), np.inf, ops.where(x < 0, reflected, value)), given.dtype)
+    return as_type(ops.where(ops.isinf(x), x, ops.where(x < 0, reflected, value)), given.dtype)
+
+
+def _erf(x: Tensor) -> Tensor:
+    """A series whose terms have one sign, and beyond it the complement."""
+    series: Any = 1
+    for k in range(34, 0, -1):
+        series = 1 + series * (x * x) * (2 / (2 * k + 1))
+    near = 2 / math.sqrt(math.pi) * x * ops.exp(-x * x) * series
+    return ops.where(abs(x) > 2, ops.sign(x) * (1 - _erfc_tail(abs(x))), near)
+
+
+def _atan(x: Tensor) -> Tensor:
+    """From float32's answer, by the tangent of what that misses."""
+    slope = ops.clip(x, -1e30, 1e30)
+    angle = as_type(ops.atan(as_type(slope, FLOAT32)), x.dtype)
+    sine, cosine = ops.sin(angle), ops.cos(angle)
+    return angle + (slope * cosine - sine) / (cosine + slope * sine)
+
+
+def _sinh(x: Tensor) -> Tensor:
+    grown = ops.expm1(abs(x))
+    return ops.copysign(ops.where(abs(x) > 30, ops.cosh(x), (grown + grown / (grown + 1)) / 2), x)
+
+
+def _cosh(x: Tensor) -> Tensor:
+    root = ops.exp(abs(x) / 2)
+    return root / 2 * root + 0.5 / root / root
+
+
+def _asinh(x: Tensor) -> Tensor:
+    near = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
+    return ops.copysign(ops.where(abs(x) > 1e10, ops.log(abs(x)) + math.log(2), near), x)
+
+
+def _acosh(x: Tensor) -> Tensor:
+    near = ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
+    return ops.where(x > 1e10, ops.log(x) + math.log(2), near)
+
+
+# ONNX has these in float64, but ONNX Runtime has not.
+_IN_FLOAT64: dict[str, Callable[[Tensor], Tensor]] = {
+    "erf": _erf,
+    "tan": lambda x: ops.sin(x) / ops.cos(x),
+    "atan": _atan,
+    "asin": lambda x: ops.atan(x / ops.sqrt((1 - x) * (1 + x))),
+    "acos": lambda x: 2 * ops.atan(ops.sqrt((1 - x) / (1 + x))),
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": lambda x: ops.copysign(ops.log1p(2 * abs(x) / (1 - abs(x))) / 2, x),
+}
+
+
+def _only_in_float64(build: Callable[[Tensor], Tensor], x: Tensor) -> Tensor | None:
+    return build(x) if x.dtype == FLOAT64 else None
+
+
+REWRITES.update((op, partial(_only_in_float64, build)) for op, build in _IN_FLOAT64.items())

@@ -104,7 +104,9 @@ def _scatter_set(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
     rows, updates, index = _by_one_vector(x, updates, indices)
     size, count = ops.size_of(rows, 0), ops.size_of(index, 0)
     sources = ops.scatter_set(ops.iota(shape=(size,)), ops.iota(shape=(count,)) + size, index)
-    return ops.reshape(ops.gather(ops.concat(rows, updates, axis=0), sources), shape=ops.shape_of(x))
+    return ops.reshape(
+        ops.gather(ops.concat(rows, updates, axis=0), sources), shape=ops.shape_of(x)
+    )
 
 
 def _skewed(count: Size, taps: Size, step: int, dilation: int) -> list[Tensor]:

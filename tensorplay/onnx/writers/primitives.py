@@ -17,9 +17,16 @@ from tensorplay.registry import ops
 _SAME_NAMES = "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Det Equal Erf Exp Floor \
 Greater IsInf IsNaN Less Log MatMul Pow Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"
 _PLAIN = {name.lower(): name for name in _SAME_NAMES.split()} | {
-    **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "negative": "Neg"},
-    **{"maximum": "Max", "minimum": "Min", "softmax": "Softmax", "log_softmax": "LogSoftmax"},
-    **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "negative": "Neg",
+    "maximum": "Max",
+    "minimum": "Min",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
 }
 _LOGICAL = {"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "bitwise_invert": "Not"}
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
@@ -179,7 +186,13 @@ WRITERS["scatter_set"] = functools.partial(_scatter, "max")
 
 @writes("conv2d")
 def _conv(
-    builder: Builder, x: Tensor, kernel: Tensor, stride: Any, padding: Any, dilation: Any, groups: int
+    builder: Builder,
+    x: Tensor,
+    kernel: Tensor,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
 ) -> str:
     result = builder(
         "Conv",
@@ -195,11 +208,8 @@ def _conv(
 
 @writes("require")
 def _require(builder: Builder, x: Tensor, holds: Tensor, error: str, message: str) -> str:
-    """`holds` is a scalar. ONNX has no assertion, but an index out of range fails a run."""
-    builder.label = f"{builder.label} checks: {message.replace('{}', '?')}"
-    one = builder("Gather", np.ones(1, x.dtype), builder.cast(builder("Not", holds), INT64))
-    builder.label = builder.label.partition(" checks: ")[0]
-    return builder("And" if x.dtype == BOOL else "Mul", x, one)
+    """`holds` is a scalar."""
+    return builder.checked(x, x.dtype, holds, message.replace("{}", "?"))
 
 
 @writes("stream_key")

@@ -1,0 +1,349 @@
+"""Exported graphs, run in ONNX Runtime and loaded again."""
+
+import importlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx_support import in_runtime
+from support import BUILT_IN_OPS, Feeds, assert_same, run, unique
+
+import tensorplay as tp
+from tensorplay.registry.apply import apply_op
+from tensorplay.registry.examples import drawing, generator
+from tensorplay.registry.op import Kind
+
+COMPLEX = {"real", "imag", "conj", "complex", "fft"}
+COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
+FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det"}
+INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS | {"polygamma"}
+EXPRESSIBLE = [op for op in BUILT_IN_OPS if op.samples and op.name not in INEXPRESSIBLE]
+# Their gradients are in ops that ONNX lacks.
+WITHOUT_GRADIENT = {"det", "digamma"}
+SPECIAL = [
+    0.0,
+    -0.0,
+    1,
+    -1,
+    0.5,
+    -2.5,
+    3,
+    1e-20,
+    -1e-9,
+    7.5,
+    20,
+    -20,
+    1e30,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
+
+
+def exported(outputs, feeds, session=None):
+    model = tp.onnx.export(list(feeds), outputs, session)
+    onnx.checker.check_model(model, full_check=True)
+    return model, {x.name: value for x, value in feeds.items()}
+
+
+def assert_exports(outputs, feeds, ulps=64, reloads=False):
+    """The model gives what the reference device does, in ONNX Runtime and perhaps loaded again."""
+    with tp.Session(device="reference") as session:
+        expected = session.run(outputs, feeds)
+        model, arrays = exported(outputs, feeds, session)
+    results = [in_runtime(model, arrays)]
+    if reloads:
+        results.append(tp.onnx.backend.run_model(model, arrays, "reference"))
+    for result in results:
+        for found, wanted in zip(result, expected, strict=True):
+            assert_same(found, wanted, ulps)
+
+
+def sampled(op, dtype, feeds):
+    """The op's outputs on each of its samples that it takes in this type, and their gradients."""
+    rng, outputs = generator(op), []
+    for inputs, attrs in op.samples(drawing(rng, dtype)):
+        xs = list(map(feeds, inputs))
+        try:
+            y = apply_op(op, xs, attrs)
+            run(y, feeds, "reference")
+        except (TypeError, ValueError):
+            continue
+        outputs.append(y)
+        floating = [x for x in xs if x.dtype.kind == "f"]
+        if floating and y.dtype.kind == "f" and op.name not in WITHOUT_GRADIENT:
+            seed = feeds(rng.normal(size=run(y, feeds, "reference").shape), y.dtype)
+            outputs += tp.gradients(y, floating, [seed], unconnected="zero")
+    return outputs
+
+
+def each(ops):
+    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
+
+
+@each(EXPRESSIBLE)
+def test_every_op_and_its_gradient_with_unknown_sizes(op):
+    feeds = Feeds(unknown_sizes=True)
+    outputs = sampled(op, "float32", feeds) or sampled(op, "int32", feeds)
+    assert_exports(outputs, feeds)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+@each(EXPRESSIBLE)
+def test_every_op_in_every_type_and_loaded_again(op, unknown_sizes):
+    tried = 0
+    for dtype in ["float32", "float64", "bool", "int8", "uint16", "int32", "int64", "uint64"]:
+        with tp.Graph():
+            feeds = Feeds(unknown_sizes)
+            is_runnable = op.name != "det" or dtype == "float32"  # ONNX Runtime has no other Det.
+            if is_runnable and (outputs := sampled(op, dtype, feeds)):
+                assert_exports(outputs, feeds, reloads=True)
+                tried += 1
+    assert tried
+
+
+def floating_elementwise():
+    for op in EXPRESSIBLE:
+        arity = len(op.samples(drawing(generator(op), "float64"))[0].inputs)
+        is_for_bits = op.name.startswith(("bitwise", "random"))
+        if op.kind is Kind.ELEMENTWISE and arity <= 2 and not is_for_bits and op.name != "cast":
+            yield pytest.param(op, arity, id=op.name)
+
+
+@pytest.mark.parametrize(("op", "arity"), list(floating_elementwise()))
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+def test_zeros_infinities_and_extremes(op, arity, dtype):
+    feeds, values = Feeds(), np.array(SPECIAL, dtype)
+    y = apply_op(op, list(map(feeds, np.meshgrid(*[values] * arity))), {})
+    (found,), expected = in_runtime(*exported([y], feeds)), run(y, feeds, "reference")
+    eps = np.finfo(dtype).eps
+    # ONNX Runtime's own logistic function has a small absolute error, not a small relative one.
+    floor = eps if op.name == "sigmoid" else np.finfo(dtype).tiny
+    np.testing.assert_allclose(found, expected, rtol=200 * eps, atol=floor)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_integers_at_their_limits(dtype):
+    limits, feeds = np.iinfo(dtype), Feeds()
+    numbers = [limits.min, limits.min + 1, -7, -1, 0, 1, 3, 63, 64, limits.max - 2, limits.max]
+    a, b = map(feeds, np.meshgrid(*[np.array([n for n in numbers if n >= limits.min], dtype)] * 2))
+    outputs = [a + b, a * b, a // b, a % b, a // 3, a % 3, a << b, a >> b, a < b, tp.maximum(a, b)]
+    outputs += [abs(a), tp.sign(a), tp.sort(tp.flip(a)), tp.max(a, axis=1), tp.min(b, axis=0)]
+    outputs += [tp.prod(b, axis=1), tp.sum(b, axis=1), tp.cumsum(a, axis=1), a @ b]
+    outputs += [b**3, tp.astype(feeds(SPECIAL, "float32"), dtype)]
+    assert_exports(outputs, feeds)
+
+
+def test_nan_passes_through_extremes_and_sorts_last():
+    feeds = Feeds()
+    x = feeds([[1, np.nan, np.inf, -2], [np.nan, 3, 3, np.nan], [4, 4, 0, -np.inf]], "float32")
+    outputs = [tp.max(x, axis=1), tp.min(x, axis=0), tp.argmax(x, axis=1), tp.argsort(x)]
+    assert_exports([*outputs, tp.argsort(x, descending=True)], feeds)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_a_size_that_turns_out_to_broadcast(rows):
+    feeds = Feeds(unknown_sizes=True)
+    a, b = feeds(np.ones((1, 3)) * [1, 2, 3]), feeds(np.arange(rows * 1.0).reshape(rows, 1))
+    assert_exports(tp.gradients(tp.sum(tp.sin(a * b)), [a, b]), feeds, reloads=True)
+
+
+def test_of_several_writes_to_one_place_the_last_stays():
+    feeds = Feeds()
+    x, at, new = feeds(np.zeros((3, 2))), feeds([2, 0, 2, -1]), feeds(np.arange(8.0).reshape(4, 2))
+    y = x.at[at].set(new)
+    assert_exports([y, x.at[at].add(new), *tp.gradients(y * y, [x, new])], feeds, reloads=True)
+
+
+def test_checks_still_fail_a_run():
+    feeds = Feeds()
+    model, arrays = exported([feeds(np.ones((2, 3)))[feeds(0), feeds(2)]], feeds)
+    assert in_runtime(model, arrays) == [1]
+    with pytest.raises(Exception, match="index . is out of range for an axis"):
+        in_runtime(model, arrays | {list(arrays)[-1]: np.array(3)})
+
+
+@pytest.mark.parametrize("start", [0.1, 2.0, 50.0])
+def test_branches_and_loops_to_second_order(start):
+    feeds = Feeds(unknown_sizes=True)
+    x, rows = feeds([start, 1.5]), feeds(np.linspace(0, 1, 6).reshape(3, 2))
+    grown = tp.while_loop(lambda v: tp.sum(v) < 20, lambda v: v * tp.sqrt(x + 1), x)
+    chosen = tp.cond(x[0] > 1, lambda: tp.sin(grown), lambda: grown * x)
+    last, stacked = tp.scan(lambda c, r: (tp.tanh(c * r + x), c + r), chosen, rows, reverse=True)
+    slopes = tp.gradients(tp.sum(last) + tp.sum(stacked**2), [x, rows])
+    assert_exports([grown, last, stacked], feeds, reloads=True)
+    assert_exports([*slopes, *tp.gradients(slopes[0] ** 2, [x]), *tp.jvp([last], [x], [x])], feeds)
+
+
+def test_a_loop_inside_a_loop_and_its_gradient():
+    feeds = Feeds()
+    limits, rate = feeds([3.0, 0.5, 40]), feeds(1.7)
+    _, ends = tp.scan(
+        lambda _, limit: (None, tp.while_loop(lambda v: v < limit, lambda v: v * rate, 1.0)),
+        None,
+        limits,
+    )
+    assert_exports([ends, *tp.gradients(ends, [rate]), tp.jacobian(ends, rate)], feeds)
+
+
+@pytest.mark.parametrize("width", [3, "width"])
+def test_a_scan_of_no_rows_keeps_its_shapes(width):
+    rows = tp.placeholder("float32", (None, width))
+    last, stacked = tp.scan(lambda c, r: (c + r, c * r), tp.sum(rows, axis=0), rows)
+    assert_exports(
+        [last, stacked, *tp.gradients(stacked, [rows])], {rows: np.zeros((0, 3), "float32")}
+    )
+
+
+def test_a_scan_that_cannot_know_its_shape_without_a_row_fails_the_run():
+    rows = tp.placeholder("float32", (None, None), name="rows")
+    model, _ = exported(tp.scan(lambda _, row: (None, -row), None, rows)[1], {rows: None})
+    assert in_runtime(model, {"rows": np.ones((1, 2), "float32")})[0].tolist() == [[-1, -1]]
+    with pytest.raises(Exception, match="needs at least one row"):
+        in_runtime(model, {"rows": np.ones((0, 2), "float32")})
+
+
+def test_transformations_and_custom_gradients():
+    @tp.custom_gradient
+    def doubled_slope(x):
+        return tp.sin(x), lambda grad: 2 * grad
+
+    feeds = Feeds()
+    x = feeds(np.linspace(-1, 1, 6).reshape(2, 3))
+    y = tp.checkpoint(lambda v: tp.exp(doubled_slope(v)))(x)
+    each_row = tp.vmap(lambda row: tp.hessian(tp.logsumexp(row**2), row))(x)
+    assert_exports(
+        [y, *tp.gradients(y, [x], aggregation="accumulate_n"), each_row], feeds, reloads=True
+    )
+
+
+def test_draws_are_fresh_and_a_gradient_sees_them():
+    x = tp.placeholder("float32", (20_000,), name="x")
+    kept = tp.nn.dropout(x, rate=0.25, training=True)
+    outputs = [
+        kept,
+        *tp.gradients(kept, [x]),
+        tp.random.normal((20_000,)),
+        tp.random.uniform((20_000,)),
+    ]
+    model, arrays = exported(outputs, {x: np.ones(20_000, "float32")})
+    for found in (in_runtime(model, arrays), tp.onnx.backend.run_model(model, arrays, seed=1)):
+        y, slope, normal, uniform = found
+        np.testing.assert_array_equal(y, slope)
+        moments = [np.mean(y == 0), normal.mean(), normal.std(), uniform.mean()]
+        np.testing.assert_allclose(moments, [0.25, 0, 1, 0.5], atol=0.04)
+        assert abs(np.corrcoef(y, uniform)[0, 1]) < 0.04
+
+
+def test_variables_have_the_sessions_values_and_come_back_as_they_were():
+    x = tp.placeholder("float32", ("batch", None, 2), name="x")
+    weight, gain = (
+        tp.Variable(np.ones((2, 2), "float32"), name="layer/weight"),
+        tp.Variable(np.float32(2), name="gain"),
+    )
+    frozen = tp.Variable(np.ones(2, "float32"), name="frozen", trainable=False)
+    y = (x @ weight) * gain + frozen + np.float32([0.5, 1.5])
+    with pytest.raises(ValueError, match="'layer/weight', 'gain', 'frozen'; pass the session="):
+        tp.onnx.export(x, y)
+    session, data = tp.Session(), np.ones((1, 1, 2), "float32")
+    session.assign({weight: [[1, 2], [3, 4]]})
+    before = len(x.graph)
+    model = tp.onnx.export({"points": x}, {"y": y, "again": y, "same": x}, session)
+    assert len(x.graph) == before
+    assert in_runtime(model, {"points": data})[0].tolist() == [[[9.5, 14.5]]]
+    loaded = tp.onnx.load(model)
+    assert list(loaded.outputs) == ["y", "again", "same"]
+    assert loaded.inputs["points"].shape == loaded.outputs["same"].shape == ("batch", None, 2)
+    assert {v.name: v.trainable for v in loaded.graph.variables} == {
+        "layer/weight": True,
+        "gain": True,
+        "frozen": False,
+    }
+
+
+def test_any_tensor_can_be_an_input():
+    x, weight = (
+        tp.placeholder("float32", (2,), name="x"),
+        tp.Variable(np.ones(2, "float32"), name="w"),
+    )
+    hidden = tp.tanh(x)
+    model = tp.onnx.export({"hidden": hidden, "w": weight}, hidden * weight)
+    assert in_runtime(model, {"hidden": np.float32([1, 2]), "w": np.float32([3, 4])})[
+        0
+    ].tolist() == [3, 8]
+
+
+def test_one_error_lists_all_that_cannot_be_expressed():
+    on_host = tp.registry.declare_op(name := unique("on_host"), compute=lambda x: x)
+    x, state = tp.placeholder("float64", (2, 2)), tp.Variable(np.ones((2, 2)))
+    inside = tp.cond(x[0, 0] > 0, lambda: tp.linalg.inv(x), lambda: x)
+    outputs = [tp.linalg.cholesky(x), inside, abs(x * 1j), on_host(x), state.assign(x)]
+    with pytest.raises(tp.onnx.UnsupportedError) as caught:
+        tp.onnx.export([x], outputs, tp.Session())
+    for part in (
+        "cholesky, first in",
+        "inv,",
+        "complex numbers",
+        f"{name}, which",
+        "assign",
+        __file__,
+    ):
+        assert part in str(caught.value)
+
+
+@pytest.mark.parametrize("name", sorted(FACTORISATIONS | {"fft", "polygamma"}))
+def test_host_ops_are_refused_by_name(name):
+    (op,) = (op for op in BUILT_IN_OPS if op.name == name)
+    feeds, (inputs, attrs) = Feeds(), op.samples(drawing(generator(op), "float64"))[0]
+    outputs = apply_op(op, list(map(feeds, inputs)), attrs)
+    with pytest.raises(NotImplementedError, match=f"\n  {name}, first in"):
+        tp.onnx.export(list(feeds), outputs)
+
+
+def test_an_op_with_an_expansion_is_exported_by_it():
+    cube, feeds = tp.registry.declare_op(unique("cube"), expand=lambda x: x * x * x), Feeds()
+    assert_exports([cube(feeds([1.0, 2.0]))], feeds)
+
+
+def test_mistaken_arguments():
+    x, other = (
+        tp.placeholder("float32", (2,), name="x"),
+        tp.placeholder("float32", (2,), name="other"),
+    )
+    with tp.Graph():
+        stranger = tp.placeholder("float32", ())
+    for inputs, outputs, message in [
+        ([x], [x + other], "need 'other'; add that to the inputs"),
+        ([x], [x, *tp.gradients(x, [other])], 'unconnected="zero"'),
+        ([x, x], [x], "listed twice"),
+        ({"a": x}, {"a": -x}, "an input and an output"),
+        ([x], [], "at least one output"),
+        ([stranger], [x], "another graph"),
+    ]:
+        with pytest.raises(tp.TensorPlayError, match=message):
+            tp.onnx.export(inputs, outputs)
+
+
+@pytest.mark.parametrize("scale", [0.13, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "transformer"])
+def test_the_loss_and_gradients_of_the_benchmarks_networks(name, scale, monkeypatch):
+    def check(loss_of, parameters, *batch):
+        variables = list(map(tp.Variable, parameters))
+        feeds = {tp.placeholder(array.dtype, array.shape): array for array in batch}
+        loss = loss_of(variables, *feeds)
+        outputs = [loss, *tp.gradients(loss, variables)]
+        with tp.Session(device="cpu" if scale == 1 else "reference") as session:
+            expected, (model, arrays) = (
+                session.run(outputs, feeds),
+                exported(outputs, feeds, session),
+            )
+        for found, wanted in zip(in_runtime(model, arrays), expected, strict=True):
+            assert_same(found, wanted, ulps=256)
+        return len(outputs)
+
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    builders, data = map(importlib.import_module, ["with_tensorplay", "workloads"])
+    monkeypatch.setattr(builders, "_training", check)
+    assert getattr(builders, name)(*getattr(data, name)(np.random.default_rng(0), scale)) > 6
