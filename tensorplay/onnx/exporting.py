@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorplay import __version__
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import require_visible
@@ -49,7 +48,7 @@ def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.Mo
         for x, (name, own) in zip(flat.outputs, results.items(), strict=True)
     ]
     model = onnx.ModelProto(
-        ir_version=_IR_VERSION, producer_name="tensorplay", producer_version=__version__
+        ir_version=_IR_VERSION, producer_name="tensorplay"
     )
     model.opset_import.add(domain="", version=OPSET)
     builder.fill(model.graph, declared, returned)

@@ -9,7 +9,7 @@ from tensorplay.arrays.arguments import as_size, broadcast_size, larger, smaller
 from tensorplay.graph.errors import AxisError, FileFormatError, ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis, is_known
 from tensorplay.graph.tensor import Tensor
-from tensorplay.onnx.converters.common import ceil_divide, choose, counted, scalar
+from tensorplay.onnx.converters.common import ceil_divide, choose, counted, is_dimension, scalar
 from tensorplay.onnx.folding import is_size
 from tensorplay.onnx.operation import Operation
 from tensorplay.onnx.table import converts
@@ -75,17 +75,12 @@ def _concat(node: Operation, *parts: Tensor) -> Tensor:
 
 @converts("Expand")
 def _expand(node: Operation, x: Tensor, shape: Tensor) -> Tensor:
-    pairs = itertools.zip_longest(ops.shape_of(x)[::-1], node.sizes(shape)[::-1], fillvalue=1)
-    return ops.broadcast_to(x, shape=[_expanded(*pair) for pair in pairs][::-1])
-
-
-def _expanded(own: Size, wanted: Size) -> Size:
-    """The wanted size comes first, so that one that does not fit is an error."""
-    return (
-        own
-        if isinstance(wanted, int) and wanted == 1
-        else (wanted if isinstance(own, int) and own == 1 else broadcast_size(wanted, own))
-    )
+    sizes = node.sizes(shape)
+    sizes = [1] * (x.ndim - len(sizes)) + sizes
+    for axis in range(-x.ndim, 0):
+        if x.shape[axis] != 1 and not is_dimension(sizes[axis], x, axis % x.ndim):
+            sizes[axis] = broadcast_size(sizes[axis], ops.size_of(x, axis))
+    return ops.broadcast_to(x, shape=sizes)
 
 
 @converts("Tile")

@@ -18,19 +18,19 @@ def _matmul(node: Operation, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    """A whole factor keeps integers exact."""
+    if factor == 1:
+        return x
+    return x * (int(factor) if factor.is_integer() and x.dtype.kind == "i" else factor)
+
+
 @converts("Gemm")
 def _gemm(node: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    def scaled(x: Tensor, factor: float) -> Tensor:
-        return (
-            x
-            if factor == 1
-            else x * (int(factor) if factor.is_integer() and x.dtype.kind == "i" else factor)
-        )
-
     left = a.mT if node.attrs["transA"] and a.ndim > 1 else a
-    result = scaled(left @ (b.mT if node.attrs["transB"] else b), node.attrs["alpha"])
+    result = _scaled(left @ (b.mT if node.attrs["transB"] else b), node.attrs["alpha"])
     if c is not None and node.attrs["beta"]:
-        result = result + scaled(c, node.attrs["beta"])
+        result = result + _scaled(c, node.attrs["beta"])
     return as_type(result, a.dtype)
 
 

@@ -59,11 +59,8 @@ def _dequantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None =
 
 
 def _by_row(parameter: Any) -> Any:
-    return (
-        parameter[:, None]
-        if parameter is not None and parameter.ndim == 1 and parameter.size != 1
-        else parameter
-    )
+    is_vector = parameter is not None and parameter.ndim == 1 and parameter.size != 1
+    return parameter[:, None] if is_vector else parameter
 
 
 @converts("MatMulInteger")
@@ -88,8 +85,8 @@ def _conv(node: Operation, x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any
 
 @converts("QLinearConv")
 def _quantised_conv(node: Operation, *inputs: Any) -> Tensor:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
     total = _conv(node, x, w, x_zero, w_zero)
-    total = total if bias is None else total + along(bias, 1, x.ndim)
+    total = total + along(bias[0], 1, x.ndim) if bias and bias[0] is not None else total
     factor = along(x_scale * w_scale / scale, 1, x.ndim)
     return _rounded(as_type(total, scale.dtype) * factor, zero, zero.dtype)

@@ -1,7 +1,7 @@
 """Reading images between their pixels: resizing, and sampling on a grid."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
     *("align_corners", "asymmetric", _CROP),
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
     "floor": ops.floor,
