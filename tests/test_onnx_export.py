@@ -1,12 +1,14 @@
 """Exported graphs, run in ONNX Runtime and loaded again."""
 
 import importlib
+import random
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx_support import in_runtime
+from random_graphs import RandomGraph
 from support import BUILT_IN_OPS, Feeds, assert_same, run, unique
 
 import tensorplay as tp
@@ -14,6 +16,7 @@ from tensorplay.registry.apply import apply_op
 from tensorplay.registry.examples import drawing, generator
 from tensorplay.registry.op import Kind
 
+# These have a complex input or output, and a test of their own.
 COMPLEX = {"real", "imag", "conj", "complex", "fft"}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
 FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det"}
@@ -82,8 +85,8 @@ def each(ops):
     return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
 
 
-@each(EXPRESSIBLE)
-def test_every_op_and_its_gradient_with_unknown_sizes(op):
+@each(random.Random(0).sample(EXPRESSIBLE, 50))
+def test_a_seeded_slice_of_ops_and_their_gradients_with_unknown_sizes(op):
     feeds = Feeds(unknown_sizes=True)
     outputs = sampled(op, "float32", feeds) or sampled(op, "int32", feeds)
     assert_exports(outputs, feeds)
@@ -102,6 +105,27 @@ def test_every_op_in_every_type_and_loaded_again(op, unknown_sizes):
                 assert_exports(outputs, feeds, reloads=True)
                 tried += 1
     assert tried
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 200), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_random_graphs_and_their_gradients(seeds):
+    for seed in seeds:
+        with tp.Graph(), tp.Session(device="reference") as session:
+            program = RandomGraph(seed)
+            values, grads, _ = program.fetches()
+            outputs = [*(value.tensor for value in values), *grads]
+            expected = session.run(outputs, program.feeds)
+            model, arrays = exported(outputs, program.feeds, session)
+        for result in (
+            in_runtime(model, arrays),
+            tp.onnx.backend.run_model(model, arrays, "reference"),
+        ):
+            for found, wanted in zip(result, expected, strict=True):
+                np.testing.assert_allclose(
+                    found, wanted, 1e-9, 1e-9, err_msg=f"seed {seed}", strict=True
+                )
 
 
 def floating_elementwise():
@@ -205,6 +229,17 @@ def test_a_scan_that_cannot_know_its_shape_without_a_row_fails_the_run():
         in_runtime(model, {"rows": np.ones((0, 2), "float32")})
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fourier_transforms_and_complex_arithmetic_between_real_ends(dtype):
+    feeds, rng = Feeds(unknown_sizes=True), np.random.default_rng(0)
+    x, phase = feeds(rng.normal(size=(3, 8)), dtype), feeds(rng.normal(size=5), dtype)
+    spectrum = tp.fft.rfft(x) * tp.exp(1j * phase) / (2 - 1j * phase)
+    mixed = tp.conj(spectrum).mT @ tp.fft.ifft(spectrum, axis=0)
+    outputs = [tp.fft.irfft(spectrum, 8), abs(mixed), tp.log(mixed[1:] + 9).imag]
+    slopes = tp.gradients([y * y for y in outputs], [x, phase])
+    assert_exports(outputs + slopes, feeds, reloads=True)
+
+
 def test_transformations_and_custom_gradients():
     @tp.custom_gradient
     def doubled_slope(x):
@@ -279,13 +314,21 @@ def test_one_error_lists_all_that_cannot_be_expressed():
     on_host = tp.registry.declare_op(name := unique("on_host"), compute=lambda x: x)
     x, state = tp.placeholder("float64", (2, 2)), tp.Variable(np.ones((2, 2)))
     inside = tp.cond(x[0, 0] > 0, lambda: tp.linalg.inv(x), lambda: x)
-    outputs = [tp.linalg.cholesky(x), inside, abs(x * 1j), on_host(x), state.assign(x)]
+    outputs = [
+        tp.linalg.cholesky(x),
+        inside,
+        abs(tp.tan(x * 1j)),
+        x * 1j,
+        on_host(x),
+        state.assign(x),
+    ]
     with pytest.raises(tp.onnx.UnsupportedError) as caught:
         tp.onnx.export([x], outputs, tp.Session())
     for part in (
         "cholesky, first in",
         "inv,",
-        "complex numbers",
+        "tan of complex numbers",
+        "a complex output",
         f"{name}, which",
         "assign",
         __file__,
@@ -293,7 +336,7 @@ def test_one_error_lists_all_that_cannot_be_expressed():
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize("name", sorted(FACTORISATIONS | {"fft", "polygamma"}))
+@pytest.mark.parametrize("name", sorted(FACTORISATIONS | {"polygamma"}))
 def test_host_ops_are_refused_by_name(name):
     (op,) = (op for op in BUILT_IN_OPS if op.name == name)
     feeds, (inputs, attrs) = Feeds(), op.samples(drawing(generator(op), "float64"))[0]

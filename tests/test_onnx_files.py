@@ -20,7 +20,9 @@ WEIGHT = np.arange(6, dtype="float32").reshape(2, 3)
 
 
 def linear(activation="Relu"):
-    model = parsed(f"g (float[batch, 2] x) => (float[batch, 3] y) {{ h = MatMul(x, w) y = {activation}(h) }}")
+    model = parsed(
+        f"g (float[batch, 2] x) => (float[batch, 3] y) {{ h = MatMul(x, w) y = {activation}(h) }}"
+    )
     model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
     return model
 
@@ -49,14 +51,17 @@ def test_one_error_lists_all_that_is_missing():
             b = If<then_branch = t () => (float[2] p) { p = NonZero(a) },
                    else_branch = e () => (float[2] q) { q = local.Inner(a) }>(c)
             y = RoiAlign(b, b, b) }
-        <domain: "local", opset_import: ["": 10]> Inner (a) => (c) { b = Clip(a) c = Unheard(b) }""",
+        <domain: "local", opset_import: ["": 10]>
+        Inner (a) => (c) { b = Clip(a) c = Unheard(b) }""",
         domains=', "custom": 1, "local": 1',
     )
     with pytest.raises(tp.onnx.UnsupportedError) as caught:
         tp.onnx.load(model)
     for part in ("float16", "NonZero", "RoiAlign, Unheard, custom::Warp", "Clip (opset 10)"):
         assert part in str(caught.value)
-    assert isinstance(caught.value, tp.TensorPlayError) and isinstance(caught.value, NotImplementedError)
+    assert isinstance(caught.value, tp.TensorPlayError) and isinstance(
+        caught.value, NotImplementedError
+    )
 
 
 def test_an_opset_from_the_future():
@@ -76,15 +81,24 @@ def test_an_opset_from_the_future():
         ("y = Concat(x, x)", "'axis' is missing"),
         ("i = Cast<to = 7>(x) y = Add(x, i)", r"cannot be a tensor\(int64\) beside"),
         ("y = MatMul(x, x)", "cannot multiply(.|\n)*in the ONNX node 'y', a MatMul"),
-        ("s = Constant<value_ints = [99999999999, 99999999999]>() y = Expand(x, s)", "2\\*\\*48|cannot broadcast"),
+        (
+            "s = Constant<value_ints = [99999999999, 99999999999]>() y = Expand(x, s)",
+            "2\\*\\*48|cannot broadcast",
+        ),
         ("y = local.Again(x)", "calls itself"),
         ("y = local.Wide20(x)", "over 1000000 nodes"),
     ],
 )
 def test_a_malformed_model(nodes, message):
     header = '<domain: "local", opset_import: ["": 18, "local": 1]>'
-    functions = [f"{header} Again (a) => (b) {{ b = local.Again(a) }}", f"{header} Wide0 (a) => (b) {{ b = Neg(a) }}"]
-    functions += [f"{header} Wide{i + 1} (a) => (c) {{ b = local.Wide{i}(a) c = local.Wide{i}(b) }}" for i in range(20)]
+    functions = [
+        f"{header} Again (a) => (b) {{ b = local.Again(a) }}",
+        f"{header} Wide0 (a) => (b) {{ b = Neg(a) }}",
+    ]
+    functions += [
+        f"{header} Wide{i + 1} (a) => (c) {{ b = local.Wide{i}(a) c = local.Wide{i}(b) }}"
+        for i in range(20)
+    ]
     text = f"g (float[2, 3] x) => (float[2, 3] y) {{ {nodes} }} {' '.join(functions)}"
     with pytest.raises(ValueError, match=message) as caught:
         tp.onnx.load(parsed(text, domains=', "local": 1'))
@@ -121,7 +135,11 @@ def test_paths_that_hold_no_model(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot read") as caught:
         tp.onnx.load(tmp_path / "missing.onnx")
     assert isinstance(caught.value, tp.TensorPlayError)
-    for source, message in [(tmp_path, "regular file"), (tmp_path / "pipe", "regular file"), (3, "a path")]:
+    for source, message in [
+        (tmp_path, "regular file"),
+        (tmp_path / "pipe", "regular file"),
+        (3, "a path"),
+    ]:
         with pytest.raises(tp.TensorPlayError, match=message):
             tp.onnx.load(source)
 
@@ -173,7 +191,9 @@ def test_external_data_in_a_hubs_cache_of_links(tmp_path):
 )
 def test_external_data_that_is_not_read(tmp_path, entries, message):
     folder = tmp_path / "model"
-    path = external(folder / "m.onnx", **entries | {"location": entries["location"].format(root=tmp_path)})
+    path = external(
+        folder / "m.onnx", **entries | {"location": entries["location"].format(root=tmp_path)}
+    )
     for file in (tmp_path / "secret", folder / "data"):
         file.write_bytes(WEIGHT.tobytes())
     for name, target in [("link", tmp_path / "secret"), ("door", tmp_path), ("loop", "loop")]:
@@ -209,7 +229,9 @@ def test_a_registered_converter():
 def python(script, folder):
     paths = os.pathsep.join([str(folder), str(Path(__file__).parent.parent)])
     environment = os.environ | {"PYTHONPATH": paths}
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -217,7 +239,9 @@ def python(script, folder):
 def install_plugin(folder):
     (folder / "doubling-1.dist-info").mkdir()
     (folder / "doubling-1.dist-info/METADATA").write_text("Name: doubling\nVersion: 1\n")
-    (folder / "doubling-1.dist-info/entry_points.txt").write_text("[tensorplay.plugins]\ndoubling = doubling:register\n")
+    (folder / "doubling-1.dist-info/entry_points.txt").write_text(
+        "[tensorplay.plugins]\ndoubling = doubling:register\n"
+    )
     (folder / "doubling.py").write_text(
         "import tensorplay as tp\n"
         "def register():\n"
@@ -230,7 +254,8 @@ def test_a_plugin_brings_its_converter(tmp_path):
     install_plugin(tmp_path)
     model = parsed("g (float x) => (float y) { y = example.Double(x) }", domains=', "example": 1')
     onnx.save(model, tmp_path / "m.onnx")
-    script = f"import tensorplay as tp; print(tp.onnx.backend.run_model({str(tmp_path / 'm.onnx')!r}, [4], 'reference').y)"
+    call = f"tp.onnx.backend.run_model({str(tmp_path / 'm.onnx')!r}, [4], 'reference')"
+    script = f"import tensorplay as tp; print({call}.y)"
     assert python(script, tmp_path) == "8.0\n"
 
 

@@ -27,10 +27,15 @@ def assert_slope(model, loaded, arrays, name):
     with loaded.graph, tp.Session(device="reference") as session:
         slope = session.run(tp.gradients(y * weights, [x])[0], arrays)
     above, below = (
-        np.sum(in_runtime(model, arrays | {name: arrays[name] + s * direction})[0] * weights, dtype="float64")
+        np.sum(
+            in_runtime(model, arrays | {name: arrays[name] + s * direction})[0] * weights,
+            dtype="float64",
+        )
         for s in (step, -step)
     )
-    assert np.sum(slope * direction) == pytest.approx((above - below) / (2 * step), rel=1e-2, abs=1e-2)
+    assert np.sum(slope * direction) == pytest.approx(
+        (above - below) / (2 * step), rel=1e-2, abs=1e-2
+    )
 
 
 HEADS = """
@@ -76,45 +81,62 @@ def test_shape_arithmetic_keeps_names_and_known_sizes(device):
 def test_a_fed_shape_may_hold_0_and_minus_1():
     model = parsed("g (float[2, n, 4] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }")
     shapes = ([0, -1], [-1, 0], [6, 4], [-1, 1])
-    assert_loads(model, *({"x": normal(2, 3, 4), "s": np.array(s)} for s in shapes), device="reference")
+    assert_loads(
+        model, *({"x": normal(2, 3, 4), "s": np.array(s)} for s in shapes), device="reference"
+    )
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
 def test_slices_clamp_as_onnx_does(step):
     model = parsed(f"""g (float[n] x, int64[1] start, int64[1] end) => (float[m] y)
-        <int64[1] axes = {{0}}, int64[1] steps = {{{step}}}> {{ y = Slice(x, start, end, axes, steps) }}""")
+        <int64[1] axes = {{0}}, int64[1] steps = {{{step}}}>
+        {{ y = Slice(x, start, end, axes, steps) }}""")
     bounds = [-(2**63), -9, -5, -1, 0, 2, 5, 9]
-    feeds = [{"x": normal(5), "start": np.array([a]), "end": np.array([b])} for a in bounds for b in bounds]
+    feeds = [
+        {"x": normal(5), "start": np.array([a]), "end": np.array([b])}
+        for a in bounds
+        for b in bounds
+    ]
     assert_loads(model, *feeds, device="reference")
     for arrays in feeds[::3]:
         fixed = tp.onnx.load(model, constants={name: arrays[name] for name in ("start", "end")})
-        assert_same(outputs_of(fixed, {"x": arrays["x"]}, "reference")[0], in_runtime(model, arrays)[0])
+        assert_same(
+            outputs_of(fixed, {"x": arrays["x"]}, "reference")[0], in_runtime(model, arrays)[0]
+        )
 
 
-IMAGES = {
-    "Conv<strides = [2, 1], pads = [1, 0, 2, 1], group = 2, dilations = [1, 2]>(x, w, b)": (4, 2, 3, 2),
-    'Conv<strides = [2, 3], auto_pad = "SAME_LOWER">(x, w)': (4, 4, 3, 2),
-    "ConvTranspose<strides = [2, 3], pads = [1, 0, 2, 1], output_padding = [1, 2], group = 2>(x, w, b)": (4, 2, 3, 2),
-    'ConvTranspose<strides = [2, 2], auto_pad = "SAME_UPPER">(x, w)': (4, 2, 3, 3),
-    "MaxPool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 1, 0, 1], ceil_mode = 1>(x)": None,
-    "AveragePool<kernel_shape = [3, 3], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1>(x)": None,
-    'AveragePool<kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(x)': None,
-    'Resize<mode = "linear">(x, "", scales)': None,
-    'Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, "", scales)': None,
-    'Resize<mode = "linear", antialias = 1>(x, "", scales)': None,
-    'Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x, "", scales)': None,
-    "InstanceNormalization(x, b, b)": None,
-    "BatchNormalization(x, b, b, b, spread)": None,
-    "LRN<size = 3, alpha = 0.5>(x)": None,
-    "LogSoftmax<axis = 1>(x)": None,
-}
+# Each call, and the shape of its kernel.
+IMAGES = [
+    ("Conv<strides=[2, 1], pads=[1, 0, 2, 1], group=2, dilations=[1, 2]>(x, w, b)", (4, 2, 3, 2)),
+    ('Conv<strides=[2, 3], auto_pad="SAME_LOWER">(x, w)', (4, 4, 3, 2)),
+    (
+        "ConvTranspose<strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 2], group=2>(x, w, b)",
+        (4, 2, 3, 2),
+    ),
+    ('ConvTranspose<strides=[2, 2], auto_pad="SAME_UPPER">(x, w)', (4, 2, 3, 3)),
+    ("MaxPool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 0, 1], ceil_mode=1>(x)", ()),
+    (
+        "AveragePool<kernel_shape=[3, 3], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1, "
+        "count_include_pad=1>(x)",
+        (),
+    ),
+    ('AveragePool<kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_UPPER">(x)', ()),
+    ('Resize<mode="linear">(x, "", scales)', ()),
+    ('Resize<mode="cubic", coordinate_transformation_mode="align_corners">(x, "", scales)', ()),
+    ('Resize<mode="linear", antialias=1>(x, "", scales)', ()),
+    ('Resize<nearest_mode="ceil", coordinate_transformation_mode="asymmetric">(x, "", scales)', ()),
+    ("InstanceNormalization(x, b, b)", ()),
+    ("BatchNormalization(x, b, b, b, spread)", ()),
+    ("LRN<size=3, alpha=0.5>(x)", ()),
+    ("LogSoftmax<axis=1>(x)", ()),
+]
 
 
-@pytest.mark.parametrize("call", IMAGES, ids=lambda call: call.partition("<")[0].partition("(")[0])
+@pytest.mark.parametrize(("call", "kernel"), IMAGES, ids=[call[:8] for call, _ in IMAGES])
 @pytest.mark.parametrize("where", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
-def test_images_of_unknown_size(call, where):
+def test_images_of_unknown_size(call, kernel, where):
     model = parsed(f"g (float[n, 4, h, v] x) => (float[a, c, d, e] y) {{ y = {call} }}", opset=19)
-    weights = {"w": normal(*IMAGES[call] or ()), "b": normal(4), "spread": np.exp(normal(4))}
+    weights = {"w": normal(*kernel), "b": normal(4), "spread": np.exp(normal(4))}
     with_weights(model, scales=np.float32([1, 1, 2, 0.6]), **weights)
     feeds = [{"x": normal(2, 4, 7, 8)}, {"x": normal(1, 4, 6, 5)}]
     loaded = assert_loads(model, *feeds, device=where)
@@ -134,13 +156,21 @@ def test_softmax_changed_its_meaning(opset):
     [
         ("LSTM", 4, ""),
         ("GRU", 3, ", linear_before_reset = 1"),
-        ("RNN", 1, ', clip = 0.8, activations = ["Softsign", "LeakyRelu"], activation_alpha = [0.3]'),
+        (
+            "RNN",
+            1,
+            ', clip = 0.8, activations = ["Softsign", "LeakyRelu"], activation_alpha = [0.3]',
+        ),
     ],
 )
 def test_recurrent_layers_with_sequences_of_several_lengths(op, gates, options):
-    model = parsed(f"""g (float[t, n, 2] x, int32[n] lengths) => (float[t, 2, n, 3] y, float[2, n, 3] h)
-        {{ y, h = {op}<hidden_size = 3, direction = "bidirectional"{options}>(x, w, r, b, lengths) }}""")
-    with_weights(model, w=normal(2, 3 * gates, 2), r=normal(2, 3 * gates, 3), b=normal(2, 6 * gates))
+    model = parsed(f"""g (float[t, n, 2] x, int32[n] lengths)
+        => (float[t, 2, n, 3] y, float[2, n, 3] h) {{
+        y, h = {op}<hidden_size = 3, direction = "bidirectional"{options}>(x, w, r, b, lengths)
+    }}""")
+    with_weights(
+        model, w=normal(2, 3 * gates, 2), r=normal(2, 3 * gates, 3), b=normal(2, 6 * gates)
+    )
     arrays = {"x": normal(4, 3, 2), "lengths": np.int32([4, 1, 3])}
     assert_slope(model, assert_loads(model, arrays, device="reference"), arrays, "x")
 
@@ -154,7 +184,9 @@ g (float[n, 3] x, int64 limit) => (float[3] y, float[3, n] rows) <float[3] zeros
             zero = Constant<value_float = 0.0>()
             positive = Greater(sum, zero)
             term = If<
-                then_branch = yes () => (float[3] a) <float[3] gain = {1, 2, 3}> { a = Mul(row, gain) },
+                then_branch = yes () => (float[3] a) <float[3] gain = {1, 2, 3}> {
+                    a = Mul(row, gain)
+                },
                 else_branch = no () => (float[3] b) { b = Sin(before) }
             >(positive)
             after = Add(before, term)
@@ -183,8 +215,8 @@ def test_nested_control_flow_and_its_gradient(device):
 GROWING = """
 g (float[1] x, int64 count) => (float[m] y, float[k] all) {
     empty = SequenceEmpty()
-    y, list = Loop<body = b (int64 i, bool on, float[p] v, seq(float) s) => (bool more, float[q] w, seq(float) t)
-        <float[1] gain = {2}> {
+    y, list = Loop<body = b (int64 i, bool on, float[p] v, seq(float) s)
+        => (bool more, float[q] w, seq(float) t) <float[1] gain = {2}> {
         more = Identity(on)
         scaled = Mul(v, gain)
         w = Concat<axis = 0>(v, scaled)
@@ -209,7 +241,9 @@ def test_a_loop_that_stacks_until_a_condition_is_refused():
     model = parsed("""g (float x, bool on) => (float[n] y) { y = Loop<body =
         b (int64 i, bool c) => (bool more, float row) { row = Cast<to = 1>(i) more = Less(row, x) }
     >("", on) }""")
-    with pytest.raises(tp.onnx.UnsupportedError, match="stacks its outputs and ends by a condition"):
+    with pytest.raises(
+        tp.onnx.UnsupportedError, match="stacks its outputs and ends by a condition"
+    ):
         tp.onnx.load(model)
 
 
@@ -234,10 +268,12 @@ def test_a_size_from_weights_and_data_is_refused_as_the_model_loads():
 
 
 def test_a_branch_follows_a_variable_that_changes():
-    loaded = tp.onnx.load(parsed("""g (float x) => (float y) <float w = {1}> {
+    loaded = tp.onnx.load(
+        parsed("""g (float x) => (float y) <float w = {1}> {
         zero = Constant<value_float = 0.0>() up = Greater(w, zero)
         y = If<then_branch = a () => (float s) { s = Identity(x) },
-               else_branch = b () => (float t) { t = Neg(x) }>(up) }"""))
+               else_branch = b () => (float t) { t = Neg(x) }>(up) }""")
+    )
     session = tp.Session(loaded.graph, "reference")
     session.assign({"w": -1})
     assert session.run("y", {"x": 3}) == -3
@@ -270,7 +306,9 @@ def test_names_survive_and_make_scopes():
 
 
 def test_a_loaded_model_trains_and_is_saved(tmp_path):
-    model = with_weights(parsed("g (float[n, 2] x) => (float[n, 1] y) { y = Gemm(x, w) }"), w=normal(2, 1))
+    model = with_weights(
+        parsed("g (float[n, 2] x) => (float[n, 1] y) { y = Gemm(x, w) }"), w=normal(2, 1)
+    )
     loaded, data = tp.onnx.load(model), normal(32, 2)
     loaded.graph.save(tmp_path / "graph")
     assert not tp.inspect.diff(loaded.graph, tp.Graph.load(tmp_path / "graph"))
@@ -280,11 +318,15 @@ def test_a_loaded_model_trains_and_is_saved(tmp_path):
         for _ in range(60):
             session.run(step, {"x": data})
         tuned = tp.onnx.export(loaded.inputs, loaded.outputs, session)
-    np.testing.assert_allclose(in_runtime(tuned, {"x": np.eye(2, dtype="float32")})[0], [[3], [-2]], atol=1e-3)
+    np.testing.assert_allclose(
+        in_runtime(tuned, {"x": np.eye(2, dtype="float32")})[0], [[3], [-2]], atol=1e-3
+    )
 
 
 def test_dropout_follows_a_fed_mode():
-    model = parsed("g (float[n] x, bool on) => (float[n] y) <float p = {0.25}> { y = Dropout(x, p, on) }")
+    model = parsed(
+        "g (float[n] x, bool on) => (float[n] y) <float p = {0.25}> { y = Dropout(x, p, on) }"
+    )
     with pytest.raises(tp.onnx.UnsupportedError, match="pass seed="):
         tp.onnx.backend.prepare(model)
     run, x = tp.onnx.backend.prepare(model, "reference", seed=0).run, np.ones(4000, "float32")
@@ -296,10 +338,17 @@ def test_dropout_follows_a_fed_mode():
 def test_the_backend():
     backend, x = tp.onnx.backend, normal(2, 3)
     assert issubclass(backend.Backend, onnx.backend.base.Backend)
-    assert [backend.supports_device(name) for name in ("CPU", "CUDA", "opencl:99")] == [True, False, False]
+    assert [backend.supports_device(name) for name in ("CPU", "CUDA", "opencl:99")] == [
+        True,
+        False,
+        False,
+    ]
     node = onnx.helper.make_node("ReduceSum", ["x", "axes"], ["y"], keepdims=0)
     assert_same(backend.run_node(node, [x, np.array([1])], "reference").y, x.sum(1))
-    model = parsed("g (float[2, 3] x, int64[1] axes) => (float[n] y) <int64[1] axes = {0}> { y = ReduceMax<keepdims = 0>(x, axes) }")
+    model = parsed(
+        "g (float[2, 3] x, int64[1] axes) => (float[n] y) <int64[1] axes = {0}> "
+        "{ y = ReduceMax<keepdims = 0>(x, axes) }"
+    )
     prepared = backend.prepare(model, "reference")
     assert_same(prepared.run(x)[0], x.max(0))
     assert_same(prepared.run({"x": x, "axes": [1]})[0], x.max(1))

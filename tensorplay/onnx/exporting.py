@@ -47,9 +47,7 @@ def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.Mo
         builder.result(x, name, like=own)
         for x, (name, own) in zip(flat.outputs, results.items(), strict=True)
     ]
-    model = onnx.ModelProto(
-        ir_version=_IR_VERSION, producer_name="tensorplay"
-    )
+    model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tensorplay")
     model.opset_import.add(domain="", version=OPSET)
     builder.fill(model.graph, declared, returned)
     return model

@@ -68,7 +68,7 @@ class Operation:
         behind = post_order((each for each in entries if isinstance(each, Tensor)), _operands)
         if any(each.node.op in (PARAMETER, VARIABLE) or each.node.subgraphs for each in behind):
             raise UnsettledError(
-                f"{what} depends on weights or on control flow, and shapes are settled before a run",
+                f"{what} depends on weights or on control flow, and shapes are settled first",
                 self._inputs_behind([x]),
             )
         return [entry if isinstance(entry, Tensor) else entry.item() for entry in entries]

@@ -99,8 +99,8 @@ class Translator:
 
     def _node(self, node: onnx.NodeProto, frame: Frame) -> None:
         self._count += 1
-        if self._count > 4 * survey.MAX_NODES:
-            raise FileFormatError("the model's functions make too many nodes")
+        if self._count > survey.MAX_NODES:
+            raise FileFormatError(f"written out, the model has over {survey.MAX_NODES} nodes")
         inputs = [_look_up(frame, name) if name else None for name in node.input]
         outputs = self._outputs(_with_attributes(node, frame.attributes), inputs, frame)
         for position, name in enumerate(node.output):

@@ -24,7 +24,7 @@ _PARAMETER_COUNTS = {
     **dict.fromkeys(["LeakyRelu", "ThresholdedRelu", "Elu"], 1),
     **dict.fromkeys(["Affine", "ScaledTanh", "HardSigmoid"], 2),
 }
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+_FUNCTIONS: dict[str, Any] = {
     **FUNCTIONS,
     "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
     "ScaledTanh": lambda x, alpha, beta: alpha * ops.tanh(beta * x),

@@ -11,6 +11,7 @@ from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import ceil_divide, counted, scalar
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
+from tensorplay.onnx.folding import is_size
 from tensorplay.onnx.operation import Operation
 from tensorplay.onnx.table import converts
 from tensorplay.onnx.types import dtype_of
@@ -45,17 +46,15 @@ def _size(node: Operation, x: Tensor) -> Tensor:
 @converts("Range")
 def _range(node: Operation, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (node.size(x, "a bound of a range") for x in (start, limit, delta))
-    count: Any
     if start.dtype.kind == "f":
         steps = (last - first) / step
         count = as_type(ops.ceil(steps), INT64) if isinstance(steps, Tensor) else math.ceil(steps)
-    elif isinstance(first, int) and isinstance(step, int) and (first, step) == (0, 1):
-        count = last
-    else:
-        count = ceil_divide(last - first, step)
-    is_measured = isinstance(count, Tensor) and count.node.op == "dimension_size"
-    places = ops.iota(shape=(count if is_measured else larger(count, 0),))
-    return scalar(start) + as_type(places, start.dtype) * scalar(delta)
+        places = as_type(ops.iota(shape=(larger(count, 0),)), start.dtype)
+        return scalar(start) + places * scalar(delta)
+    if isinstance(first, int) and isinstance(step, int) and (first, step) == (0, 1):
+        return as_type(ops.iota(shape=(last if is_size(last) else larger(last, 0),)), start.dtype)
+    places = ops.iota(shape=(larger(ceil_divide(last - first, step), 0),))
+    return as_type(first + places * step, start.dtype)
 
 
 def _type_like(node: Operation, x: Tensor) -> Any:

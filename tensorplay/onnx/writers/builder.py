@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -50,16 +50,21 @@ class Builder:
         self._nodes: list[onnx.NodeProto] = []
         self._initialisers: list[onnx.TensorProto] = []
         self._shared: dict[Any, str] = {}
+        self._written: ChainMap[Any, str] = ChainMap()
 
     def body(self) -> Builder:
         """The builder of a graph inside this one."""
         inner = copy.copy(self)
-        inner._nodes, inner._initialisers = [], []
+        inner._nodes, inner._initialisers, inner._written = [], [], self._written.new_child()
         return inner
 
     def __call__(self, op_type: str, *operands: Any, **attrs: Any) -> str:
-        """Add a node of one output."""
-        return self.node(op_type, operands, 1, **attrs)[0]
+        """Add a node of one output, unless the same has been written."""
+        inputs = list(map(self.name_of, operands))
+        key = (op_type, *inputs, repr(attrs))
+        if key not in self._written:
+            (self._written[key],) = self.node(op_type, inputs, 1, **attrs)
+        return self._written[key]
 
     def node(self, op_type: str, operands: Sequence[Any], count: int, **attrs: Any) -> list[str]:
         """Add a node of `count` outputs."""
@@ -99,7 +104,7 @@ class Builder:
         return self.cast(size, INT64) if isinstance(size, Tensor) and size.dtype != INT64 else size
 
     def checked(self, operand: Any, dtype: DType, holds: Any, message: str) -> str:
-        """The operand, if the scalar `holds`. ONNX has no assertion, but a bad index fails a run."""
+        """The operand, if the scalar `holds`. ONNX cannot assert, but a bad index fails a run."""
         index, label = self.cast(self("Not", holds), INT64), self.label
         self.label = f"{label} fails as {message}"
         one = self("Gather", np.ones(1, dtype), index)

@@ -12,7 +12,7 @@ from tensorplay.graph.scope import Scope, changed_scope, current_scope
 from tensorplay.graph.subgraphs import copy_node, replay, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order, with_bodies
-from tensorplay.onnx.writers import arithmetic, functions, movement, primitives  # noqa: F401
+from tensorplay.onnx.writers import arithmetic, complex_parts, functions, movement, primitives  # noqa: F401
 from tensorplay.onnx.writers.table import REWRITES, WRITERS
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
@@ -58,13 +58,26 @@ def flat_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Flat:
 def obstacle_of(node: Node, flat: Flat) -> str | None:
     """What ONNX cannot express of a node of the copy, if anything."""
     if node.op in _EFFECTS:
-        return f"{node.op}, as a model changes no variable: export the new value instead"
+        return f"{node.op}, as a model changes no variable: export the value to assign"
     if node.op not in WRITERS and node.op not in _STRUCTURE and node.outputs[0] not in flat.aliases:
         if find_op(node.op).provider != BUILT_IN:
             return f"{node.op}, which would need to be declared with expand="
-        return "complex numbers" if node.op in ("complex", "conj", "imag", "real") else node.op
-    is_complex = any(x.dtype.kind == "c" and x in flat.live for x in node.outputs)
-    return "complex numbers" if is_complex else None
+        if node.op not in REWRITES and not _follows_from_another(node):
+            return node.op
+    live = [x for x in node.outputs if x in flat.live]
+    if node.op == "complex" and any(x.node is node for x in flat.outputs):
+        return "a complex output: export its real and imaginary parts"
+    is_complex = any(x.dtype.kind == "c" for x in (*split_inputs(node)[0], *live))
+    if is_complex and node.op not in complex_parts.WRITTEN and not _follows_from_another(node):
+        return f"{node.op} of complex numbers"
+    return None
+
+
+def _follows_from_another(node: Node) -> bool:
+    """Whether the node is left as it is only since an obstacle gave it a complex input."""
+    inputs = split_inputs(node)[0]
+    is_blocked = any(x.dtype.kind == "c" and x.node.op != "complex" for x in inputs)
+    return is_blocked and complex_parts.has_rule(node.op)
 
 
 def _stand_in(x: Tensor, graph: Graph) -> Tensor:
@@ -90,7 +103,7 @@ def _aliases(nodes: Sequence[Node], measured: dict[str, Tensor]) -> dict[Tensor,
             if size is not None and size.node is not node:
                 aliases[node.outputs[0]] = size
         elif node.op == "less_equal" and node.inputs[1].node.op == ops.LOOP_CAPACITY:
-            # A shape in ONNX may depend on values, so a loop's gradient gets just the room it needs.
+            # In ONNX a shape may depend on values, so a loop's gradient gets the room it needs.
             trips, capacity = node.inputs
             if not trips.ndim and trips.node.serial < capacity.node.serial:
                 aliases[capacity] = trips
@@ -124,9 +137,12 @@ def _replacements(node: Node, inputs: list[Tensor]) -> list[tuple[Callable[[], A
     op, count = find_op(node.op), len(split_inputs(node)[0])
     if op.is_composite and node.op not in REWRITES and node.op not in WRITERS:
         return [(partial(expand_node, node, inputs), None)]
-    if node.subgraphs or any(x.dtype.kind == "c" for x in (*node.inputs, *node.outputs)):
+    if node.subgraphs:
         return []
     operands, attrs = inputs[:count], fill_holes(node, inputs[count:])
+    if any(x.dtype.kind == "c" for x in (*operands, *node.outputs)):
+        last_op = node.op if node.op in ("complex", "fft") else None
+        return [(partial(complex_parts.in_parts, op, operands, attrs), last_op)]
     found: list[Any] = [(partial(arithmetic.widened, op, operands, attrs), None)]
     if node.op in REWRITES:
         found.append((partial(REWRITES[node.op], *operands, **attrs), node.op))

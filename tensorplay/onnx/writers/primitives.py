@@ -220,7 +220,7 @@ def _stream_key(builder: Builder, stream: int) -> str:
 
 def _random_key(builder: Builder) -> str:
     """A runtime's uniform numbers may have few random bits, so four of them make 64."""
-    drawn = builder("RandomUniform", shape=[4], high=2.0**16, dtype=CODES[FLOAT64])
+    (drawn,) = builder.node("RandomUniform", [], 1, shape=[4], high=2.0**16, dtype=CODES[FLOAT64])
     parts = builder("Mul", builder.cast(drawn, INT64), [2**shift for shift in (0, 16, 32, 48)])
     total = functools.reduce(
         lambda a, b: builder("Add", a, b), (builder("Gather", parts, i) for i in range(4))
