@@ -5,9 +5,10 @@ from tensorplay.graph.errors import MissingPackageError
 try:
     import onnx
     import onnx.backend.base
+    from google.protobuf.message import DecodeError
 except ImportError as error:
     raise MissingPackageError(
         f"reading and writing ONNX needs the onnx package: pip install onnx ({error})"
     ) from None
 
-__all__ = ["onnx"]
+__all__ = ["DecodeError", "onnx"]

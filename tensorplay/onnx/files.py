@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
 from tensorplay.graph.shapes import MAX_ELEMENTS, MAX_RANK
-from tensorplay.onnx.dependency import onnx
+from tensorplay.onnx.dependency import DecodeError, onnx
 from tensorplay.onnx.types import dtype_of
 
 _MAX_MESSAGE_BYTES = 2**31
