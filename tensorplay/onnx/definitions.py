@@ -25,7 +25,7 @@ def schema_of(op_type: str, domain: str, opset: int) -> Schema | None:
     """The op's definition in an opset, if the `onnx` package has one."""
     try:
         return onnx.defs.get_schema(op_type, opset, plain_domain(domain))
-    except (onnx.defs.SchemaError, TypeError):
+    except (onnx.defs.SchemaError, TypeError, UnicodeError):
         return None
 
 

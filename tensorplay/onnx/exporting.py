@@ -6,7 +6,6 @@ from typing import Any
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import require_visible
-from tensorplay.graph.nesting import flatten
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
@@ -58,12 +57,7 @@ def _named(inputs: Any, outputs: Any, names: Names) -> list[dict[str, Tensor]]:
     for name in (key for side in (inputs, outputs) if isinstance(side, Mapping) for key in side):
         if not (isinstance(name, str) and name and names.fresh(name) == name):
             raise ArgumentError(f"{name!r} is not a name, or is that of an input and an output")
-    sources, results = (
-        dict(side)
-        if isinstance(side, Mapping)
-        else {names.fresh(_checked(x).name): x for x in _listed(side)}
-        for side in (inputs, outputs)
-    )
+    sources, results = _by_name(inputs, names), _by_name(outputs, names)
     if not results:
         raise ArgumentError("a model needs at least one output")
     tensors = [_checked(x) for x in (*results.values(), *sources.values())]
@@ -74,11 +68,17 @@ def _named(inputs: Any, outputs: Any, names: Names) -> list[dict[str, Tensor]]:
     return [sources, results]
 
 
+def _by_name(tensors: Any, names: Names) -> dict[str, Tensor]:
+    if isinstance(tensors, Mapping):
+        return dict(tensors)
+    return {names.fresh(_checked(x).name): x for x in _listed(tensors)}
+
+
 def _listed(tensors: Any) -> list[Any]:
-    """Unlike `flatten`, it keeps a None, whose loss would shift the other outputs."""
+    """A None stays, to be refused, since its loss would shift the other outputs."""
     if isinstance(tensors, list | tuple):
         return [leaf for item in tensors for leaf in _listed(item)]
-    return flatten(tensors)[0] if isinstance(tensors, Mapping) else [tensors]
+    return [tensors]
 
 
 def _checked(x: Any) -> Tensor:

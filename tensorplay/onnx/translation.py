@@ -74,13 +74,11 @@ class Translator:
             return constant_node(value)
         # A body that is built again, for another trip, finds its variables.
         for earlier in self.variables.setdefault(tensor.name, []):
-            if earlier.dtype == value.dtype and np.array_equal(
-                earlier.node.attrs["value"], value, True
-            ):
+            held = earlier.node.attrs["value"]
+            if held.dtype == value.dtype and np.array_equal(held, value, equal_nan=True):
                 return earlier
-        variable = Variable(
-            value, trainable=marks.get(TRAINABLE, value.ndim > 0 and not is_setting)
-        )
+        is_weight = value.ndim > 0 and not is_setting
+        variable = Variable(value, trainable=marks.get(TRAINABLE, is_weight))
         self.variables[tensor.name].append(variable)
         return variable
 

@@ -82,11 +82,8 @@ def _rolled(node: Operation, limit: Any, condition: Any, starts: list[Tensor]) -
     def trip(number: Tensor, *carries: Tensor) -> list[Tensor]:
         goes_on, *results = _tensors(_trip(node, number, condition, carries))
         verdicts.append(condition is None or _is_true(node, goes_on))
-        return [
-            scalar(goes_on),
-            *_carried(carries, results[: len(starts)]),
-            *results[len(starts) :],
-        ]
+        _carried(carries, results[: len(starts)])
+        return [scalar(goes_on), *results]
 
     traced = trace(trip, [TensorSpec((), "int64"), *(start.spec for start in starts)])
     is_counted, stacks = limit is not None and verdicts[0], len(traced.results) > 1 + len(starts)

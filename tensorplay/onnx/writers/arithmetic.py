@@ -25,28 +25,24 @@ _ORDERED = {
     "argsort",
 }
 _NARROW_ONLY = {"abs", "sign", "floor_divide", "remainder"}
+# Which operands have the result's type, where not all do.
+_DATA = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}
 _SIGN_BIT = extremes(INT64)[0]
 
 
 def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
     """The op in int64, if its type is bool or an integer that few ops and runtimes take."""
-    data = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}.get(
-        op.name, slice(None)
-    )
     if op.name not in _MODULAR | _ORDERED | _NARROW_ONLY:
         return None
-    dtype = operands[data][0].dtype
+    data, wide = _DATA.get(op.name, slice(None)), list(operands)
+    dtype = wide[data][0].dtype
     is_full = dtype == ops.UINT64
-    if (
-        dtype.kind == "f"
-        or dtype.name in ("int32", "int64")
-        or (is_full and op.name in _NARROW_ONLY)
-    ):
+    is_common = dtype.kind == "f" or dtype.name in ("int32", "int64")
+    if is_common or (is_full and op.name in _NARROW_ONLY):
         return None
-    is_shifted, wide = is_full and op.name in _ORDERED, list(operands)
-    wide[data] = [
-        as_type(x, INT64) ^ _SIGN_BIT if is_shifted else as_type(x, INT64) for x in wide[data]
-    ]
+    wide[data] = [as_type(x, INT64) for x in wide[data]]
+    if is_shifted := is_full and op.name in _ORDERED:
+        wide[data] = [x ^ _SIGN_BIT for x in wide[data]]
     result = apply_op(op, wide, attrs)
     if result.dtype == BOOL or op.name == "argsort":
         return result
