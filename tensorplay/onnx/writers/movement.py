@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import is_dimension
-from tensorplay.onnx.writers.table import REWRITES, rewrites
+from tensorplay.onnx.writers.table import rewrites
 from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.table import find_op
 
@@ -18,8 +21,12 @@ def _has_shape(x: Tensor, shape: Sequence[Size]) -> bool:
     return len(shape) == x.ndim and all(is_dimension(n, x, axis) for axis, n in enumerate(shape))
 
 
-for _op in ("reshape", "broadcast_to"):
-    REWRITES[_op] = lambda x, shape: x if _has_shape(x, shape) else None
+@rewrites("reshape", "broadcast_to")
+def _to_shape(x: Tensor, shape: Sequence[Any]) -> Tensor | None:
+    """ONNX Runtime drops an Expand from 1 to a known 0, so what is empty becomes a constant."""
+    if all(isinstance(size, int) for size in shape) and 0 in shape:
+        return as_tensor(np.zeros(shape, x.dtype))
+    return x if _has_shape(x, shape) else None
 
 
 @rewrites("ensure_shape")
