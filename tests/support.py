@@ -4,12 +4,15 @@ import inspect
 import itertools
 
 import numpy as np
+import pytest
 
 import tensorplay as tp
 from tensorplay.registry.table import all_ops
 
 COMPILED_DEVICES = ["cpu", "opencl"]
 DEVICES = ["reference", *COMPILED_DEVICES]
+# PoCL takes a second to compile each program, so its widest sweeps are among the slow tests.
+SLOW_OPENCL = pytest.param("opencl", marks=pytest.mark.slow)
 # Taken before any test declares an op of its own.
 BUILT_IN_OPS = all_ops()
 
@@ -149,3 +152,8 @@ def check_derivatives(cases, feeds, device, rng, order=2):
             terms = np.real(np.conj(grad) * direction)
             slack = 1e-6 * np.abs(terms).sum() + 1e-8 * (1 + abs(above))
             assert abs(terms.sum() - (above - below) / (2 * step)) <= slack
+
+
+def on_devices(*names):
+    """Run a test on these, in place of all the devices."""
+    return pytest.mark.parametrize("device", names, indirect=True)

@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from support import SLOW_OPENCL, on_devices
 
 import tensorplay as tp
 
@@ -53,7 +54,8 @@ def test_fashion_mnist(compiled_device, tmp_path):
     )
 
 
-def test_gpt2(compiled_device, tmp_path):
+@on_devices("cpu", SLOW_OPENCL)
+def test_gpt2(device, tmp_path):
     gpt2, rng = example("gpt2"), np.random.default_rng(0)
     words = sorted(set(gpt2.LESSON.split()))
     config = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 40, "vocab_size": len(words)}
@@ -69,13 +71,12 @@ def test_gpt2(compiled_device, tmp_path):
     variables, session = gpt2.GPT2(config).variables(), tp.Session()
     session.assign({v: rng.normal(0, 0.5, v.shape) for v in variables})
     session.save(tmp_path / "model.safetensors")
-    losses = gpt2.main(
-        ["--model", str(tmp_path), "--tokens=3", "--steps=3", "--device", compiled_device]
-    )
+    losses = gpt2.main(["--model", str(tmp_path), "--tokens=3", "--steps=3", "--device", device])
     assert losses[0] > losses[1] > losses[2]
 
 
-def test_burgers(compiled_device, tmp_path):
+@on_devices("cpu", SLOW_OPENCL)
+def test_burgers(device, tmp_path):
     burgers, x, t, step = example("burgers"), np.array([-0.6, 0.3]), 0.4, 1e-4
     left, middle, right = (burgers.exact(x + shift, t) for shift in (-step, 0, step))
     change = (burgers.exact(x, t + step) - burgers.exact(x, t - step)) / (2 * step)
@@ -86,7 +87,7 @@ def test_burgers(compiled_device, tmp_path):
     )
     assert np.abs(residual).max() < 1e-5
     error = burgers.main(
-        ["--steps=150", "--output", str(tmp_path / "plot.png"), "--device", compiled_device]
+        ["--steps=150", "--output", str(tmp_path / "plot.png"), "--device", device]
     )
     assert error < 0.6 and (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 

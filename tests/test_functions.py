@@ -7,7 +7,7 @@ import array_api_strict
 import numpy as np
 import pytest
 from function_cases import CASES, ours, theirs
-from support import Feeds, assert_same, check_derivatives, run
+from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
 
@@ -112,6 +112,7 @@ def check_values(built, feeds, device):
 
 
 @each_function
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_values(name, device):
     feeds = Feeds()
     built = build(name, feeds)

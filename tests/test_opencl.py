@@ -189,7 +189,7 @@ def test_a_run_waits_once_and_only_feeds_and_fetches_cross_the_bus(opencl, monke
     monkeypatch.setattr("tensorplay.backends.opencl.runner._LONG_RUN", float("inf"))
     x, w = tp.placeholder("float32", (8, 50)), tp.Variable(np.ones((50, 30), "float32"))
     labels = tp.placeholder("int64", (8,))
-    loss = tp.nn.cross_entropy(tp.tanh(x @ w) * np.arange(30, dtype="float32"), labels)
+    loss = tp.nn.cross_entropy(tp.tanh(x @ w / 50) * np.arange(30, dtype="float32"), labels)
     with tp.Session(device=opencl) as session:
         step = session.compile([loss, tp.optim.Adam().minimize(loss)], [x, labels])
         step(np.ones((8, 50)), np.arange(8))

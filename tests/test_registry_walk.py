@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from support import BUILT_IN_OPS, Feeds, assert_same, check_derivatives, run, unique
+from support import (
+    BUILT_IN_OPS,
+    SLOW_OPENCL,
+    Feeds,
+    assert_same,
+    check_derivatives,
+    on_devices,
+    run,
+    unique,
+)
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
@@ -94,14 +103,16 @@ def test_values_under_the_schedule_for_gpus(op, gpu):
 
 
 @each(SAMPLED)
-def test_values_in_other_types(op, compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_values_in_other_types(op, device):
     rng, feeds = generator(op), Feeds()
     built = [case for dtype in OTHER_TYPES for case in build(op, rng, dtype, feeds, count=1)]
     outputs = [y for ys, _ in built for y in ys]
-    compare_with_reference(outputs, feeds, compiled_device)
+    compare_with_reference(outputs, feeds, device)
 
 
 @each(DIFFERENTIABLE)
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_derivatives_to_second_order(op, device):
     rng, feeds = generator(op), Feeds()
     # OpenCL compiles slowly, and its kernels differ from the CPU's only in their spelling.
