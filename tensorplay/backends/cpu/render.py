@@ -84,6 +84,8 @@ class _Function:
         self._lines: list[str] = []
         # Registers that are constants are written out where they are used.
         self._constants: dict[int, str] = {}
+        # The registers whose values LLVM can work out as it compiles.
+        self._foldable: set[int] = set()
         self._numbers = itertools.count()
         self._block = "entry"
 
@@ -123,6 +125,10 @@ class _Function:
 
     def _statement(self, statement: Statement) -> None:
         assert not isinstance(statement, Barrier)
+        if isinstance(statement, Compute) and all(
+            x.number in self._foldable for x in statement.operands
+        ):
+            self._foldable.add(statement.result.number)
         if isinstance(statement, Loop):
             self._loop(statement)
         elif isinstance(statement, Store):
@@ -171,12 +177,26 @@ class _Function:
         kind = _type(stored, lanes)
         expression = f"load {kind}, ptr {pointer}, align {stored.itemsize}"
         if load.mask is not None:
-            arguments = [("ptr", pointer), ("i32", "1"), *self._pairs(load.mask)]
+            arguments = [("ptr", pointer), ("i32", "1"), self._load_mask(load.mask)]
             name = f"llvm.masked.load.{_suffix(stored, lanes)}.p0"
             expression = self._call(name, kind, [*arguments, (kind, "zeroinitializer")])
         if load.result.dtype == BOOL:
             return f"icmp ne {kind} {self._temporary(expression)}, zeroinitializer"
         return expression
+
+    def _load_mask(self, mask: Register) -> tuple[str, str]:
+        """The mask, with all of its lanes known to LLVM or none.
+
+        For AVX2, LLVM 22 may load whole a register's worth of lanes that it knows to be off, if
+        others are unknown. No task is negative, but it cannot know that.
+        """
+        ((kind, name),) = self._pairs(mask)
+        if mask.lanes == 1 or mask.number in self._foldable:
+            return kind, name
+        never = self._temporary("icmp slt i64 %first, 0")
+        first = self._temporary(f"insertelement {kind} poison, i1 {never}, i32 0")
+        nowhere = self._temporary(_shuffle(f"{kind} {first}", [0] * mask.lanes))
+        return kind, self._temporary(f"xor {kind} {name}, {nowhere}")
 
     def _store(self, store: Store) -> None:
         (pointer, stored), lanes = self._address(store.buffer, store.position), store.value.lanes
