@@ -16,6 +16,7 @@ Shape: TypeAlias = tuple[Dimension, ...]
 MAX_RANK = 32
 # Far past any memory, and low enough that no address arithmetic overflows 64 bits.
 MAX_ELEMENTS = 2**48
+_KNOWN = frozenset({int})
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -38,6 +39,14 @@ class TensorSpec:
         return f"{self.dtype}{self.shape}"
 
 
+def spec_among(specs: Iterable[TensorSpec], shape: Shape, dtype: DType) -> TensorSpec:
+    """`TensorSpec(shape, dtype)`. If one of `specs` is that already, it is shared."""
+    for spec in specs:
+        if spec.shape == shape and spec.dtype == dtype:
+            return spec
+    return TensorSpec(shape, dtype)
+
+
 def as_integer(value: Any, what: str) -> int:
     """`value` as a Python int; floats and bools are refused."""
     try:
@@ -50,7 +59,7 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_shape(shape: Any) -> Shape:
     """`shape` as a checked tuple of dimensions."""
-    if not isinstance(shape, Iterable) or isinstance(shape, str):
+    if not isinstance(shape, tuple | list | Iterable) or isinstance(shape, str):
         shape = (as_integer(shape, "a shape that is not a tuple"),)
     result = tuple(
         size if size is None or isinstance(size, str) else as_integer(size, "a dimension")
@@ -68,7 +77,7 @@ def as_shape(shape: Any) -> Shape:
 
 def is_known(shape: Shape) -> bool:
     """Whether every dimension is an int."""
-    return all(isinstance(size, int) for size in shape)
+    return _KNOWN.issuperset(map(type, shape))
 
 
 def element_count(shape: Shape) -> int | None:
@@ -84,7 +93,7 @@ def may_be_equal(first: Dimension, second: Dimension) -> bool:
 
 def may_match(first: Shape, second: Shape) -> bool:
     """Whether the shapes can turn out to be the same."""
-    return len(first) == len(second) and all(map(may_be_equal, first, second))
+    return first == second or (len(first) == len(second) and all(map(may_be_equal, first, second)))
 
 
 def must_match(first: Shape, second: Shape) -> bool:
@@ -112,6 +121,8 @@ def common_shape(*shapes: Shape) -> Shape:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's broadcasting, where any unknown dimension may turn out to be 1."""
+    if len(distinct := set(shapes) - {()}) == 1:
+        return distinct.pop()
     rank = max(map(len, shapes), default=0)
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     result: list[Dimension] = []

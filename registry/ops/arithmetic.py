@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import real_dtype
+from tensorplay.graph.dtypes import Array, real_dtype
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.shapes import TensorSpec, common_shape
 from tensorplay.graph.tensor import Tensor
@@ -28,9 +28,24 @@ subtract: Builder = from_ufunc("subtract", np.subtract, lambda g, a, b, y: [g, -
 multiply: Builder = from_ufunc(
     "multiply", np.multiply, lambda g, a, b, y: [g * b, g * a], "`a * b`."
 )
+
+
+def _divide(a: Array, b: Array) -> Any:
+    """NumPy multiplies by a complex divisor's reciprocal, which overflows if that is subnormal."""
+    quotient = np.divide(a, b)
+    if b.dtype.kind == "c" and (is_tiny := np.abs(b) < np.finfo(b.dtype).tiny).any():
+        return np.where(is_tiny, np.divide(a, b, dtype=np.clongdouble).astype(b.dtype), quotient)
+    return quotient
+
+
 # y / b, and not a / b**2, which overflows where the derivative does not.
 divide: Builder = from_ufunc(
-    "divide", np.divide, lambda g, a, b, y: [g / b, -g * (y / b)], "`a / b`.", domain=POSITIVE
+    "divide",
+    np.divide,
+    lambda g, a, b, y: [g / b, -g * (y / b)],
+    "`a / b`.",
+    domain=POSITIVE,
+    compute=_divide,
 )
 negative: Builder = from_ufunc("negative", np.negative, lambda g, x, y: -g, "`-x`.")
 floor_divide: Builder = from_ufunc(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_be_equal
@@ -24,6 +25,15 @@ def _infer(a: TensorSpec, b: TensorSpec) -> TensorSpec:
     return TensorSpec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
 
 
+def _matmul(a: Array, b: Array) -> Array:
+    result: Array = np.matmul(a, b)
+    if a.dtype.kind == "c" and np.isnan(result).any():
+        # BLAS scales a complex product by 1 + 0j, which makes NaN of an infinite one.
+        result.real = a.real @ b.real - a.imag @ b.imag
+        result.imag = a.real @ b.imag + a.imag @ b.real
+    return result
+
+
 def _as_matrix(x: Tensor) -> Tensor:
     *leading, columns = ops.shape_of(x)
     return ops.reshape(x, shape=(ops.product(leading), columns))
@@ -40,7 +50,7 @@ def _gradient(node: Node, grad: Tensor) -> list[Tensor]:
 matmul: Builder = built_in(
     "matmul",
     Kind.CONTRACTION,
-    compute=np.matmul,
+    compute=_matmul,
     infer=_infer,
     promote=to_common_type,
     gradient=_gradient,

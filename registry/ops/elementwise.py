@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, spec_among
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Sample, sample
 from tensorplay.registry.promotion import like_ufunc, ufunc_signature
@@ -38,19 +38,20 @@ def from_ufunc(
     doc: str,
     *,
     domain: Interval = ANYWHERE,
+    compute: Callable[..., Any] | None = None,
     expand: Callable[..., Any] | None = None,
     kinks: str | None = None,
 ) -> Builder:
     """An op with the values and the type promotion of `ufunc`."""
 
     def infer(*specs: TensorSpec) -> TensorSpec:
-        dtype = ufunc_signature(ufunc, tuple(spec.dtype for spec in specs))[-1]
-        return TensorSpec(broadcast_shapes(*(spec.shape for spec in specs)), dtype)
+        dtype = ufunc_signature(ufunc, tuple([spec.dtype for spec in specs]))[-1]
+        return spec_among(specs, broadcast_shapes(*[spec.shape for spec in specs]), dtype)
 
     return built_in(
         name,
         Kind.ELEMENTWISE,
-        compute=ufunc,
+        compute=compute or ufunc,
         infer=infer,
         expand=expand,
         promote=like_ufunc(ufunc),

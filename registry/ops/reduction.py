@@ -60,6 +60,8 @@ def spread(node: Node, reduced: Tensor) -> Tensor:
 
 def accurate_sum(x: Array, axis: Axes, keepdims: bool) -> Any:
     """`np.sum`, which adds pairwise along one axis only, with single precision widened."""
+    if not axis:
+        return x
     wide = np.promote_types(x.dtype, "float64") if x.dtype.kind in "fc" else x.dtype
     return np.sum(x, axis, wide, keepdims=keepdims).astype(x.dtype)
 

@@ -66,6 +66,11 @@ def _series(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return result
 
 
+def _erfc(x: Array) -> Array:
+    """As in C. SciPy's loses digits in the tail, and gives 0 for a subnormal result."""
+    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), x.dtype)
+
+
 erf: Builder = _special(
     "erf", lambda g, x, y: g * (_ERF_SLOPE * ops.exp(-(x**2))), "The error function."
 )
@@ -73,6 +78,7 @@ erfc: Builder = _special(
     "erfc",
     lambda g, x, y: g * (-_ERF_SLOPE * ops.exp(-(x**2))),
     "`1 - erf(x)`, accurate for large x.",
+    compute=_erfc,
 )
 
 
@@ -94,13 +100,23 @@ erfinv: Builder = _special(
     lambda g, x, y: g * (ops.exp(y**2) / _ERF_SLOPE),
     "The inverse of `erf`.",
     expand=_expand_erfinv,
+    compute=lambda p: np.copysign(_from_scipy("erfinv")(p), p),  # SciPy's is 0 at -0.
     domain=WITHIN_ONE,
 )
+
+
+def _gammaln(x: Array) -> Array:
+    """As in C. SciPy's overflows at a subnormal x, and is -inf at -inf."""
+    is_tiny = np.abs(x) < np.finfo(x.dtype).tiny
+    regular = _from_scipy("gammaln")(np.where(np.isinf(x), np.inf, x))
+    return np.where(is_tiny, -np.log(np.abs(x)), regular)
+
 
 gammaln: Builder = _special(
     "gammaln",
     lambda g, x, y: g * digamma(x),
     "The logarithm of the gamma function's absolute value.",
+    compute=_gammaln,
     domain=POSITIVE,
 )
 
@@ -182,6 +198,11 @@ def _expand_log_ndtr(x: Tensor) -> Tensor:
     )
 
 
+def _log_ndtr(x: Array) -> Array:
+    right_tail = np.log1p(-_erfc(x.astype("float64") * math.sqrt(0.5)) / 2).astype(x.dtype)
+    return np.where(x > 0, right_tail, _from_scipy("log_ndtr")(x))
+
+
 def _log_ndtr_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     near = ops.exp(-(x**2) / 2) * math.sqrt(2 / math.pi) / erfc(-x * math.sqrt(0.5))
     return g * ops.where(_is_far_tail(x), -x / _tail_series(x), near)
@@ -192,6 +213,7 @@ log_ndtr: Builder = _special(
     _log_ndtr_derivative,
     "The logarithm of the standard normal distribution function, accurate in both tails.",
     expand=_expand_log_ndtr,
+    compute=_log_ndtr,
 )
 
 

@@ -27,11 +27,12 @@ class Emitter:
         self, op: str, inputs: Sequence[Value], shape: Space, dtype: DType, /, **attrs: Any
     ) -> Value:
         """A value equal to `op(*inputs)`."""
-        key = (op, tuple(inputs), shape, dtype, fingerprint(attrs), self.device)
-        if key not in self._known:
+        key = (op, tuple(inputs), shape, dtype, fingerprint(attrs) if attrs else (), self.device)
+        value = self._known.get(key)
+        if value is None:
             draft = self.distinct(op, inputs, shape, dtype, **attrs)
-            self._known[key] = self._simplify(self, draft) or draft
-        return self._known[key]
+            value = self._known[key] = self._simplify(self, draft) or draft
+        return value
 
     def distinct(
         self,
@@ -74,6 +75,8 @@ class Emitter:
 
     def reduce(self, op: str, x: Value, axes: Sequence[int], shape: Space) -> Value:
         """A reduction, reshaped to `shape`."""
+        if op == "sum" and x.dtype.kind == "f" and axes and all(x.shape[a] == 1 for a in axes):
+            x = self.map("add", x, self.fill(0, x.dtype))  # Any sum starts from 0, so is never -0.
         axes = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape))
         reduced = self.make(op, [x], kept, x.dtype, axis=axes) if axes else x
@@ -88,10 +91,10 @@ def broadcast(*shapes: Space) -> Space:
 
 def fingerprint(data: Any) -> Hashable:
     """A key that tells apart what `==` does not: 0.0 and -0.0, or 1 and True."""
-    if isinstance(data, Mapping):
-        return tuple((key, fingerprint(item)) for key, item in data.items())
+    if isinstance(data, np.ndarray | np.generic):
+        return data.dtype, data.shape, data.tobytes()
     if isinstance(data, tuple):
         return tuple(map(fingerprint, data))
-    if isinstance(data, np.ndarray | np.generic):
-        return data.dtype.str, data.shape, data.tobytes()
+    if isinstance(data, dict | Mapping):
+        return tuple([(key, fingerprint(item)) for key, item in data.items()])
     return repr(data)
