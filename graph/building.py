@@ -1,17 +1,21 @@
 """What every function that builds nodes has in common."""
 
 import functools
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
-from tensorplay.graph.errors import TensorPlayError, locate
+from tensorplay.graph.errors import NestingError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+_TOO_DEEP = f"lists nest deeper than the limit of {MAX_DEPTH}, or a function calls itself endlessly"
 
 
 def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -33,6 +37,9 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
                 graph._truncate(length)
                 if isinstance(error, TensorPlayError):
                     locate(error, _describe_call(function.__name__, args), user_source())
+                elif isinstance(error, RecursionError):
+                    subject = _describe_call(function.__name__, args)
+                    raise locate(NestingError(_TOO_DEEP), subject, user_source()) from error
                 raise
             finally:
                 if token is not None:
@@ -51,25 +58,28 @@ def _graph_of(arguments: Iterable[Any]) -> Graph:
     return default_graph() if tensor is None else tensor.graph
 
 
-def _tensors_in(arguments: Iterable[Any]) -> Iterator[Tensor]:
+def _tensors_in(arguments: Iterable[Any], depth: int = 0) -> Iterator[Tensor]:
+    if depth > MAX_DEPTH:
+        raise NestingError(_TOO_DEEP)
     for argument in arguments:
         if isinstance(argument, Tensor):
             yield argument
         elif isinstance(argument, list | tuple):
-            yield from _tensors_in(argument)
+            yield from _tensors_in(argument, depth + 1)
         elif isinstance(argument, dict):
-            yield from _tensors_in(argument.values())
+            yield from _tensors_in(argument.values(), depth + 1)
         elif isinstance(argument, slice):
-            yield from _tensors_in((argument.start, argument.stop))
+            yield from _tensors_in((argument.start, argument.stop), depth + 1)
 
 
 def _describe_call(name: str, arguments: Iterable[Any]) -> str:
     return f"{name.strip('_')}({', '.join(map(_describe, arguments))})"
 
 
-def _describe(argument: Any) -> str:
+def _describe(argument: Any, depth: int = 0) -> str:
     if isinstance(argument, list | tuple):
-        return f"[{', '.join(map(_describe, argument[:6]))}{', ...' * (len(argument) > 6)}]"
+        items = [_describe(item, depth + 1) for item in argument[: 6 if depth < 3 else 0]]
+        return f"[{', '.join(items + ['...'] * (len(argument) > len(items)))}]"
     if hasattr(argument, "dtype") and hasattr(argument, "shape"):
         return f"{argument.dtype}{argument.shape}"
-    return str(getattr(argument, "__name__", None) or repr(argument))[:40]
+    return str(getattr(argument, "__name__", None) or reprlib.repr(argument))[:40]

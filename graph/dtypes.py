@@ -11,6 +11,7 @@ from tensorplay.graph.errors import (
     IntegerOverflowError,
     TensorPlayError,
 )
+from tensorplay.graph.nesting import MAX_DEPTH
 
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = NDArray[Any]
@@ -24,14 +25,14 @@ SUPPORTED_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64", "complex64", "complex128"),
 )
-# NumPy refuses lists that nest deeper, such as one that holds itself.
-_MAX_NESTING = 64
 _SUPPORTED: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in SUPPORTED_NAMES}
 
 
 def as_dtype(dtype: Any) -> DType:
     """`dtype` as one of the supported NumPy types."""
     try:
+        if isinstance(dtype, np.dtype) and dtype in _SUPPORTED:
+            return _SUPPORTED[dtype]
         if dtype is not None:
             return _SUPPORTED[np.dtype(dtype).newbyteorder("=")]
     except (TypeError, ValueError, KeyError, SyntaxError):
@@ -57,7 +58,9 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and the highest value of a real type."""
+    """The lowest and the highest value of a type. Complex numbers are in NumPy's order."""
+    if dtype.kind == "c":
+        return complex(-np.inf, -np.inf), complex(np.inf, np.inf)
     if dtype.kind == "b":
         return False, True
     if dtype.kind == "f":
@@ -112,8 +115,10 @@ def _numeric_array(value: Any, dtype: DType | None) -> Array:
 
 def _has_masked_entries(value: Any, depth: int = 0) -> bool:
     if isinstance(value, list | tuple):
+        if depth == MAX_DEPTH:
+            raise ConversionError(f"the value's lists nest deeper than the limit of {MAX_DEPTH}")
         rows = (row for row in value if type(row) not in (float, int))
-        return depth < _MAX_NESTING and any(_has_masked_entries(row, depth + 1) for row in rows)
+        return any(_has_masked_entries(row, depth + 1) for row in rows)
     if hasattr(value, "isna"):  # pandas, whose nullable types would turn a gap into NaN.
         kinds = getattr(value.dtypes, "values", [value.dtypes]) if hasattr(value, "dtypes") else [0]
         is_nullable = not all(isinstance(kind, np.dtype) for kind in kinds)

@@ -67,6 +67,10 @@ class ImmutableError(ArgumentTypeError):
     """Something was assigned into a tensor."""
 
 
+class NestingError(ArgumentError, RecursionError):
+    """Bodies or lists lie too deep in one another."""
+
+
 class ShapeError(TensorPlayError, ValueError):
     """Shapes do not fit together."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
+from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import grad_enabled
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
 from tensorplay.graph.scope import checked_name, current_scope
@@ -19,7 +19,11 @@ from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 
+# Some gigabytes of nodes, and about as many as a file's description can hold.
+MAX_NODES = 5_000_000
+
 _serials = itertools.count()
+_NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 
 
 class Graph:
@@ -36,7 +40,7 @@ class Graph:
         self._next_suffix: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
         self._finalized = False
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     @property
     def nodes(self) -> list[Node]:
@@ -72,7 +76,8 @@ class Graph:
 
     def _nodes_from(self, start: int) -> list[Node]:
         """`nodes[start:]`, in time that does not grow with `start`."""
-        return list(itertools.islice(reversed(self._order), len(self) - start))[::-1]
+        with self._lock:
+            return list(itertools.islice(reversed(self._order), max(len(self) - start, 0)))[::-1]
 
     def finalize(self) -> None:
         """Refuse further nodes, so that a loop cannot grow the graph by accident."""
@@ -132,11 +137,11 @@ class Graph:
                     f"the name {base!r} is taken by the {holder.op} built at {holder.source}; "
                     "choose another, or use tp.name_scope"
                 )
-        for suffix in itertools.count(self._next_suffix.get(base, 1)):
-            if f"{base}_{suffix}" not in self._nodes:
-                break
+        suffix = self._next_suffix.get(base, 1)
+        while (numbered := f"{base}_{suffix}") in self._nodes:
+            suffix += 1
         self._next_suffix[base] = suffix + 1
-        return f"{base}_{suffix}"
+        return numbered
 
     def _forget(self, nodes: Iterable[Node]) -> None:
         """Take back nodes that a call made and then had no use for."""
@@ -192,6 +197,15 @@ def next_number(graph: Graph, kind: str) -> int:
     return counts[kind]
 
 
+def require_room(graph: Graph, count: int) -> None:
+    """Raise unless the graph may have `count` more nodes."""
+    if len(graph._nodes) + count > MAX_NODES:
+        raise StateError(
+            f"the graph would have more than the limit of {MAX_NODES:,} nodes; work on whole "
+            "tensors, and write a long loop with tp.scan or tp.while_loop"
+        )
+
+
 def append_node(
     graph: Graph,
     op: str,
@@ -210,19 +224,21 @@ def append_node(
     """
     if graph._finalized:
         raise StateError("the graph is finalized; build every node before graph.finalize()")
+    require_room(graph, 1)
     for tensor in inputs:
-        require_visible(tensor, graph)
+        if tensor._node.graph is not graph:
+            require_visible(tensor, graph)
     scope = current_scope.get()
     model = model or scope.model
     located = scope.origin or model
-    tensors = tuple(outputs or (object.__new__(Tensor) for _ in specs))
+    tensors = tuple(outputs or [object.__new__(Tensor) for _ in specs])
     with graph._lock:
         node = Node(
             op=op,
             name=graph._unique_name(op, name),
             inputs=tuple(inputs),
             outputs=tensors,
-            attrs=MappingProxyType(dict(attrs)),
+            attrs=MappingProxyType(dict(attrs)) if attrs else _NO_ATTRIBUTES,
             subgraphs=tuple(subgraphs),
             device=scope.device,
             gradient_of=scope.gradient_of or (model and model.gradient_of),

@@ -5,7 +5,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from tensorplay.graph.errors import ArgumentError
+from tensorplay.graph.errors import NestingError
 
 # A leaf is `...`, an absent value None, and a container (its type, its keys, its children).
 Structure: TypeAlias = Hashable
@@ -62,7 +62,7 @@ def _flatten(nested: Any, leaves: list[Any], depth: int) -> Structure:
         leaves.append(nested)
         return ...
     if depth == MAX_DEPTH:
-        raise ArgumentError(f"values nest deeper than the limit of {MAX_DEPTH} levels")
+        raise NestingError(f"values nest deeper than the limit of {MAX_DEPTH} levels")
     keys, items = (tuple(nested), nested.values()) if isinstance(nested, dict) else (None, nested)
     return type(nested), keys, tuple([_flatten(item, leaves, depth + 1) for item in items])
 

@@ -37,14 +37,17 @@ class Scope(NamedTuple):
 current_scope: ContextVar[Scope] = ContextVar("scope", default=Scope())  # noqa: B039 (immutable)
 
 
-@contextmanager
-def changed_scope(**changes: Any) -> Iterator[None]:
-    """Build with some fields of the scope replaced."""
-    token = current_scope.set(current_scope.get()._replace(**changes))
-    try:
-        yield
-    finally:
-        current_scope.reset(token)
+class changed_scope:
+    """Build with some fields of the scope replaced. A class is entered faster than a generator."""
+
+    def __init__(self, **changes: Any) -> None:
+        self._changes = changes
+
+    def __enter__(self) -> None:
+        self._token = current_scope.set(current_scope.get()._replace(**self._changes))
+
+    def __exit__(self, *_: object) -> None:
+        current_scope.reset(self._token)
 
 
 @contextmanager

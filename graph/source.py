@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from functools import lru_cache
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ def module_source() -> Source:
 
 def user_package() -> str:
     """The top-level package of `user_source`."""
-    return _package_of(_user_frame())
+    return _package_of(_user_frame().f_globals.get("__name__"))
 
 
 def definition_of(function: Any) -> Source | None:
@@ -47,10 +48,15 @@ def definition_of(function: Any) -> Source | None:
 
 def _user_frame() -> FrameType:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and _package_of(frame) in _NOT_THE_USER:
-        frame = frame.f_back
+    while _is_library(frame.f_globals.get("__name__")) and (outer := frame.f_back) is not None:
+        frame = outer
     return frame
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+@lru_cache(maxsize=1024)
+def _is_library(module: Any) -> bool:
+    return _package_of(module) in _NOT_THE_USER
+
+
+def _package_of(module: Any) -> str:
+    return str(module).partition(".")[0]

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensorplay.graph.building import current_graph
+from tensorplay.graph.errors import NestingError
 from tensorplay.graph.graph import Graph, append_node, require_visible
-from tensorplay.graph.nesting import flatten
+from tensorplay.graph.nesting import MAX_DEPTH, flatten
 from tensorplay.graph.node import PARAMETER, Node, Subgraph
-from tensorplay.graph.scope import changed_scope
+from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
@@ -21,6 +22,7 @@ def trace(function: Callable[..., Sequence[Tensor]], specs: Sequence[TensorSpec]
     """The body that `function` builds from parameters like `specs`."""
     body = Graph()
     body.parent = current_graph()
+    _require_shallow(body)
     with changed_scope(graph=body):
         parameters = [append_node(body, PARAMETER, (), [spec], {}).outputs[0] for spec in specs]
         results = tuple(function(*parameters))
@@ -98,6 +100,18 @@ def trace_nested(function: Callable[..., Any], specs: Sequence[TensorSpec]) -> t
         return leaves
 
     return trace(flat, specs), structures[0]
+
+
+def _require_shallow(body: Graph) -> None:
+    """Only the user's bodies count. An expansion or a gradient may need a level or two more."""
+    scope, depth = current_scope.get(), 0
+    while body.parent is not None:
+        body, depth = body.parent, depth + 1
+    if depth > MAX_DEPTH and not (scope.origin or scope.gradient_of or scope.is_expansion):
+        raise NestingError(
+            f"bodies nest deeper than the limit of {MAX_DEPTH}; a body is traced whether or not "
+            "it will run, so write recursion as tp.while_loop"
+        )
 
 
 def _copy_body(body: Subgraph, outer: Substitution, rebuild: Rebuild) -> Subgraph:

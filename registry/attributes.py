@@ -58,7 +58,7 @@ def make_holes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[T
 def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
     """The node's attributes with `sizes`, one for each of its size inputs, in the holes."""
     remaining = iter(sizes)
-    result = dict(node.attrs)
+    result = {**node.attrs}
     for key in find_op(node.op).size_attrs:
         result[key] = tuple(
             size if isinstance(size, int) else next(remaining) for size in node.attrs[key]
@@ -70,6 +70,8 @@ def split_inputs(node: Node) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """The inputs that are data, and those that fill holes. Captures are neither."""
     inputs = explicit_inputs(node) if node.subgraphs else node.inputs
     keys = find_op(node.op).size_attrs
+    if not keys:
+        return inputs, ()
     holes = sum(not isinstance(size, int) for key in keys for size in node.attrs[key])
     return inputs[: len(inputs) - holes], inputs[len(inputs) - holes :]
 

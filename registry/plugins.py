@@ -5,7 +5,6 @@ program that uses only built-in ops never pays for the search.
 """
 
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from tensorplay.graph.errors import UnknownNameError
+from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import setting
 from tensorplay.graph.source import Source, user_package, user_source
 
@@ -20,7 +20,7 @@ ENTRY_POINT_GROUP = "tensorplay.plugins"
 
 Table = TypeVar("Table", bound=dict[str, Any])
 
-_lock = threading.RLock()
+_lock = new_lock()
 _tables: list[dict[str, Any]] = []
 # The entry points that are still to load, once they have been looked for.
 _waiting: list[list[Any]] = []

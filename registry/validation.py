@@ -98,16 +98,12 @@ def _model(name: str) -> tuple[set[int], Mapping[str, Any]]:
 
 def _check_attributes(op: Op, attrs: Mapping[str, Any]) -> None:
     model = {**_model(op.name)[1], **({"allow_empty": True} if op.name in ("max", "min") else {})}
-    _need(
-        set(attrs) | {"allow_empty"} == set(model) | {"allow_empty"} and set(attrs) <= set(model),
-        f"its attributes must be {sorted(model)}, not {sorted(attrs)}",
-    )
+    if not model.keys() - {"allow_empty"} <= attrs.keys() <= model.keys():
+        raise ArgumentError(f"its attributes must be {sorted(model)}, not {sorted(attrs)}")
     for key, value in attrs.items():
         may_be_unknown = key in op.size_attrs or op.name == PLACEHOLDER
-        _need(
-            _is_like(value, model[key], may_be_unknown),
-            f"its attribute {key!r} cannot be {value!r}",
-        )
+        if not _is_like(value, model[key], may_be_unknown):
+            raise ArgumentError(f"its attribute {key!r} cannot be {value!r}")
 
 
 def _is_like(value: Any, model: Any, may_be_unknown: bool) -> bool:
@@ -132,8 +128,9 @@ def _check_outputs(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
         inferred if isinstance(inferred, tuple) else (inferred,),
         [y.spec for y in node.outputs],
     )
-    texts = [", ".join(map(str, each)) for each in (stated, specs)]
-    _need(_match(stated, specs), "its outputs are {}, but the type rule gives {}".format(*texts))
+    if not _match(stated, specs):
+        texts = [", ".join(map(str, each)) for each in (stated, specs)]
+        raise ArgumentError("its outputs are {}, but the type rule gives {}".format(*texts))
 
 
 def _check_operands(op: Op, node: Node, operands: Sequence[Tensor]) -> None:

@@ -80,7 +80,10 @@ def scope_for(node: Node, purpose: str = "gradients") -> AbstractContextManager[
         # The node is part of an expansion or a body that a rule built, and the rule's scope holds.
         return changed_scope()
     folder, slash, _ = node.name.rpartition("/")
-    prefix = f"{scope.prefix}{purpose}/{folder}{slash}"
+    own = folder + slash
+    if f"{purpose}/" in scope.prefix:  # Or else names would double with each sweep in a sweep.
+        own = own.removeprefix(scope.prefix)
+    prefix = f"{scope.prefix}{purpose}/{own}"
     return changed_scope(prefix=prefix, device=node.device, gradient_of=node, model=None)
 
 
@@ -175,9 +178,11 @@ def _through_rule(
     with setting(current_request, request):
         terms = _listed(rule(node, *grads), node)
     is_trusted = find_op(node.op).primitive and has_built_in_rule(node.op)
+    # Alone among scalars, x cannot have been broadcast, whatever its unknown sizes turn out to be.
+    is_alone = sum(x.ndim > 0 for x in node.inputs) <= 1
     masks = input_masks(node, cotangents)
     return [
-        _fitted(term, mask, node, x, is_trusted) if wanted and term is not None else None
+        _fitted(term, mask, node, x, is_trusted, is_alone) if wanted and term is not None else None
         for x, term, mask, wanted in zip(
             node.inputs, terms, masks, request.wanted_inputs, strict=True
         )
@@ -213,7 +218,9 @@ def _is_stretched_by(value: Tensor, x: Tensor, others: Sequence[Tensor]) -> bool
     return all(own != 1 or any(may_be_equal(size, s) for s in sizes) for size, own in pairs)
 
 
-def _fitted(term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: bool) -> Cotangent:
+def _fitted(
+    term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: bool, is_alone: bool
+) -> Cotangent:
     """A rule's term, masked, and in the shape and type of its input `x`."""
     value = (
         as_tensor(term)
@@ -225,8 +232,6 @@ def _fitted(term: Any, mask: Tensor | None, node: Node, x: Tensor, is_trusted: b
     if mask is not None and not only_moves:
         value = ops.where(mask, value, 0)
     result = Cotangent(as_type(value, x.dtype), mask if x.node.inputs else None)
-    # Alone among scalars, x cannot have been broadcast, whatever its unknown sizes turn out to be.
-    is_alone = sum(other.ndim > 0 for other in node.inputs) <= 1
     if is_trusted and is_alone and value.shape == x.shape:
         return result
     return unbroadcast(result, x)

@@ -1,7 +1,6 @@
 """`tp.value_and_grad`."""
 
 import functools
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from tensorplay.autograd.traced import as_floating, is_numbers, require_trained,
 from tensorplay.graph.dtypes import as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.graph import Graph
+from tensorplay.graph.locks import new_lock
 from tensorplay.graph.nesting import Structure, flatten, mapped, unflatten
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.shapes import as_integer
@@ -51,7 +51,7 @@ def value_and_grad(
     own_session = functools.cache(lambda: session or Session(Graph(), device))
     # Each entry holds the other arguments too, so that no identity in its key is used again.
     traces: OrderedDict[Hashable, tuple[Callable[..., Any], list[Any]]] = OrderedDict()
-    lock = threading.RLock()
+    lock = new_lock()
 
     @functools.wraps(fn)
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:

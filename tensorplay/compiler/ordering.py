@@ -124,5 +124,5 @@ def _readers(groups: Iterable[Group]) -> dict[Value, set[Group]]:
 
 
 def _byte_count(value: Value, symbols: Mapping[str, int]) -> int:
-    extents = (symbols.get(e, e) if isinstance(e, str) else e for e in value.shape)
+    extents = tuple(symbols.get(e, e) if isinstance(e, str) else e for e in value.shape)
     return nominal_count(extents) * value.dtype.itemsize

@@ -35,6 +35,11 @@ class Sizes:
             self._record(tensor, array.shape)
         self._infer_all(program.nodes)
 
+    @property
+    def are_constant(self) -> bool:
+        """Whether the graph alone tells every size, as for any other feeds."""
+        return not (self._shapes or self._attrs)
+
     def shape(self, tensor: Tensor) -> Extents:
         """The tensor's shape in this run."""
         return self._shapes.get(tensor) or cast(Extents, tensor.shape)
@@ -85,11 +90,13 @@ class Sizes:
 
     def _infer_all(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            is_settled = all(is_known(tensor.shape) for tensor in (*node.inputs, *node.outputs))
-            has_holes = bool(split_inputs(node)[1])
             if node.op in (PLACEHOLDER, PARAMETER):
                 continue
-            if has_holes or node.subgraphs or not is_settled:
+            # An input whose shape is unknown has been recorded already.
+            is_settled = self._shapes.keys().isdisjoint(node.inputs) and all(
+                is_known(output.shape) for output in node.outputs
+            )
+            if node.subgraphs or not is_settled or split_inputs(node)[1]:
                 try:
                     self._infer(node)
                 except TensorPlayError as error:

@@ -6,7 +6,8 @@ share a symbol only where the graph forces them to be equal, never because they 
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias, cast
 
 from tensorplay.compiler.program import Program
 from tensorplay.compiler.sizes import Sizes, infer, parameter_shapes
@@ -28,12 +29,14 @@ NOMINAL_SIZE = 1024
 _KEEPS_AXES = frozenset({"broadcast_to", "sum_to_shape", "ensure_shape", "assign"})
 
 
-def nominal_count(space: Iterable[Extent]) -> int:
+@lru_cache(maxsize=1024)
+def nominal_count(space: Space) -> int:
     """The number of elements, as heuristics see it."""
     return math.prod(NOMINAL_SIZE if isinstance(extent, str) else extent for extent in space)
 
 
-def squeezed(space: Iterable[Extent]) -> Space:
+@lru_cache(maxsize=1024)
+def squeezed(space: Space) -> Space:
     """`space` without its axes of size 1."""
     return tuple(extent for extent in space if extent != 1)
 
@@ -53,12 +56,15 @@ class Symbols:
             for dimension, extent in zip(feed.shape, self.shape(feed), strict=True):
                 if isinstance(dimension, str):
                     self._unify(named.setdefault(dimension, extent), extent)
-        self._infer_all(program.nodes)
+        if not sizes.are_constant:
+            self._infer_all(program.nodes)
 
     def shape(self, tensor: Tensor) -> Space:
         """The tensor's shape in numbers and symbols."""
-        shape: Any = self._shapes.get(tensor, tensor.shape)
-        return tuple(map(self._representative, shape))
+        shape = self._shapes.get(tensor)
+        return (
+            cast(Space, tensor.shape) if shape is None else tuple(map(self._representative, shape))
+        )
 
     def attrs(self, node: Node) -> dict[str, Any]:
         """The node's attributes with a number or a symbol in each hole."""

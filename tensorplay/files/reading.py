@@ -11,7 +11,7 @@ from tensorplay.files.attributes import Decoder, dtype_named
 from tensorplay.files.envelope import unsealed
 from tensorplay.graph.atomic import as_path
 from tensorplay.graph.errors import FileFormatError, MissingOpError, TensorPlayError
-from tensorplay.graph.graph import Graph, append_node, require_visible
+from tensorplay.graph.graph import Graph, append_node, require_room, require_visible
 from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph, detached_node
@@ -123,7 +123,8 @@ class _Reader:
     def _read_nodes(self, records: Any, graph: Graph, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"bodies nest deeper than the limit of {MAX_DEPTH}")
-        for record in _typed(records, list):
+        require_room(graph, len(_typed(records, list)))
+        for record in records:
             bodies = [
                 self._body(body, graph, depth + 1)
                 for body in _typed(record, dict).get("bodies", [])

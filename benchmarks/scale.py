@@ -1,0 +1,155 @@
+"""How time and memory grow with a graph, and the time to a first gradient beside the peers'.
+
+Each graph is built, differentiated, saved, loaded and run in a new process with no disk cache. The
+exit status is 1 if ten times the nodes cost more than 15 times the time or the memory, or if with
+--peers the first gradient of a chain of 10,000 nodes comes less than 5 times sooner than theirs.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+START = np.linspace(0.1, 0.9, 16, dtype="float32")
+PEER_NODES = 10_000
+
+
+def chain(xp, x, count):
+    """`count` operations, each on the result of the last."""
+    for _ in range(count // 2):
+        x = xp.sin(x) + 1e-9
+    return x
+
+
+def fan(xp, x, count):
+    """`count` consumers of one tensor, each with a number of its own."""
+    return xp.add_n([x * (1 + number / count) for number in range(count)])
+
+
+GRAPHS = {"chain": (chain, 100_000), "fan": (fan, 10_000)}
+
+
+def life_cycle(name, count):
+    """The seconds that each stage takes, and the bytes that all of them add to the process."""
+    import tensorplay as tp
+
+    tp.Session().run(tp.sin(tp.Variable(START)))  # Loading LLVM would flatter the ratios.
+    before, marks = peak_bytes(), {"": time.perf_counter()}
+    with tp.Graph() as graph:
+        x = tp.placeholder(START.dtype, START.shape, name="x")
+        y = GRAPHS[name][0](tp, x, count)
+        marks["build"] = time.perf_counter()
+        tp.identity(y, name="y")
+        tp.identity(*tp.gradients(y, [x]), name="slope")
+        marks["gradient"] = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        graph.save(path := Path(folder, "graph.tpg"))
+        marks["save"] = time.perf_counter()
+        loaded = tp.Graph.load(path)
+        marks["load"] = time.perf_counter()
+    tp.Session(loaded).run(["y", "slope"], {"x": START})
+    marks["run"] = time.perf_counter()
+    seconds = dict(zip(list(marks)[1:], np.diff(list(marks.values())), strict=True))
+    return seconds, peak_bytes() - before
+
+
+def peak_bytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def with_tensorplay():
+    import tensorplay as tp
+
+    yield
+    x = tp.placeholder(START.dtype, START.shape)
+    yield tp.Session().run(tp.gradients(chain(tp, x, PEER_NODES), [x])[0], {x: START})
+
+
+def with_jax():
+    import jax
+
+    yield
+    yield np.asarray(jax.jit(jax.grad(lambda x: chain(jax.numpy, x, PEER_NODES).sum()))(START))
+
+
+def with_tensorflow():
+    import tensorflow.compat.v1 as tf
+
+    tf.disable_eager_execution()
+    yield
+    x = tf.placeholder(START.dtype, START.shape)
+    yield tf.Session().run(tf.gradients(chain(tf, x, PEER_NODES), [x])[0], {x: START})
+
+
+LIBRARIES = {"tensorplay": with_tensorplay, "jax": with_jax, "tensorflow": with_tensorflow}
+
+
+def first_gradient(library):
+    """The seconds from the end of the import to the gradient, and that gradient."""
+    stages = LIBRARIES[library]()
+    next(stages)
+    start = time.perf_counter()
+    return next(stages).tolist(), time.perf_counter() - start
+
+
+def in_new_process(function, *arguments, python=sys.executable):
+    command = [python, __file__, "--call", json.dumps([function.__name__, *arguments])]
+    environment = os.environ | {"TENSORPLAY_CACHE": "", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def growth(name):
+    costs, largest = [], GRAPHS[name][1]
+    for count in (largest // 10, largest):
+        seconds, added = in_new_process(life_cycle, name, count)
+        costs.append((sum(seconds.values()), added))
+        stages = "".join(f"{stage:>10}{value:>6.2f} s" for stage, value in seconds.items())
+        print(f"{name:<6}{count:>8,}{stages}{added / 2**20:>7.0f} MiB", flush=True)
+    slower, larger = np.divide(costs[1], costs[0])
+    print(f"{name:<6}ten times the nodes: {slower:.1f} times the time, {larger:.1f} the memory")
+    return max(slower, larger) <= 15
+
+
+def beside_peers(python):
+    expected, own = in_new_process(first_gradient, "tensorplay")
+    print(f"{'tensorplay':<12}{own:>7.2f} s to the first gradient", flush=True)
+    ratios = []
+    for peer in ("jax", "tensorflow"):
+        slope, seconds = in_new_process(first_gradient, peer, python=python)
+        np.testing.assert_allclose(slope, expected, rtol=1e-2, atol=1e-30)
+        ratios.append(seconds / own)
+        print(f"{peer:<12}{seconds:>7.2f} s{ratios[-1]:>7.1f} times ours", flush=True)
+    return min(ratios) >= 5
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("graphs", nargs="*", default=list(GRAPHS), help="chain, fan, or none")
+    parser.add_argument(
+        "--peers",
+        nargs="?",
+        const=sys.executable,
+        metavar="PYTHON",
+        help="also time JAX and TensorFlow, in this interpreter or the one given",
+    )
+    parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.call:
+        print(json.dumps(globals()[options.call[0]](*options.call[1:])))
+        return 0
+    met = [growth(name) for name in options.graphs if name != "none"]
+    met += [beside_peers(options.peers)] if options.peers else []
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
