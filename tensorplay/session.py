@@ -1,7 +1,6 @@
 """Running a graph."""
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +27,8 @@ from tensorplay.graph.errors import (
     locate,
 )
 from tensorplay.graph.graph import Graph, ScratchGraph, default_graph, require_visible
+from tensorplay.graph.growth import GrowthWatch
+from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import anomalies_detected
 from tensorplay.graph.nesting import flatten, rebuilder, unflatten
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE
@@ -92,7 +93,8 @@ class Session:
             _bounded(memory_limit, "memory_limit", 1, 2**63),
         )
         self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
-        self._lock = threading.RLock()
+        self._lock = new_lock()
+        self._growth = GrowthWatch(self._graph)
         self._is_running = self._is_closed = False
 
     @property
@@ -117,6 +119,7 @@ class Session:
         the variables as they were at its start, assignments commit together at its end, and a run
         that raises changes nothing.
         """
+        self._growth.note_run()
         leaves, structure = flatten(fetches)
         feeds = _checked_mapping(feed_dict)
         request = self._request(leaves, list(feeds))
@@ -285,7 +288,9 @@ class Session:
         with self._lock:
             if self._is_closed or self._is_running:
                 self._require_open()
-                raise StateError("the session is in the middle of a run; an op must use another")
+                raise StateError(
+                    "the session is in the middle of a run, or was at a fork; use another one"
+                )
             try:
                 self._is_running = True
                 return action(*arguments)

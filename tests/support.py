@@ -134,7 +134,7 @@ def check_derivatives(cases, feeds, device, rng, order=2):
     checks = []
     for ys, xs in cases:
         for _ in range(order):
-            weights = [random_like(rng, value) for value in reference.run(ys, feeds)]
+            weights = [random_like(rng, value) for value in run(ys, feeds, "reference")]
             loss = sum(tp.sum(tp.real(y * w)) for y, w in zip(ys, weights, strict=True))
             ys = tp.gradients(loss, xs, unconnected="zero")
             checks.append((loss, xs, ys))

@@ -104,8 +104,16 @@ class CompiledBackend:
                     self._retire_all()
                     allocator.drop_arenas()
                 allocator.resident(variable)
-        for variable, (device, allocator) in sites.items():
-            device.write(Region(allocator.resident(variable).memory), values[variable])
+
+        def write_all() -> None:
+            for variable, (device, allocator) in sites.items():
+                device.write(Region(allocator.resident(variable).memory), values[variable])
+
+        try:
+            write_all()
+        except KeyboardInterrupt:
+            write_all()
+            raise
 
     def read(self, variable: Tensor) -> Array:
         initial: Array = variable.node.attrs["value"]

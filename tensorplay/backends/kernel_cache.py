@@ -1,11 +1,11 @@
 """Compiled kernels, shared by every session of the process."""
 
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.graph.locks import new_lock
 
 Code = TypeVar("Code")
 
@@ -20,7 +20,7 @@ class KernelCache(Generic[Code]):
         self.compiled_count = 0
         self._compile_batch = compile_batch
         self._code: weakref.WeakKeyDictionary[Kernel, Code] = weakref.WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def get(self, kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
         """The code of each kernel, compiling those that are new."""

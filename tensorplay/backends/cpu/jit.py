@@ -1,9 +1,10 @@
 """From LLVM IR text to code in this process."""
 
 import itertools
+import os
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -14,6 +15,8 @@ from tensorplay.compiler.kernels.target import Target
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
 _VERSION = "1"
+# A linker keeps some 10 kB of each library that it ever had, until the last of them is freed.
+_LIBRARIES_PER_LINKER = 32
 
 _lock = threading.RLock()
 _library_numbers = itertools.count()
@@ -26,19 +29,13 @@ class Function(NamedTuple):
     library: Any
 
 
-class _Engine(NamedTuple):
-    machine: Any
-    linker: Any
-
-
 def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
     """The named functions of a module."""
     with _lock:
-        engine = _engine()
         compiler = [
             _VERSION,
             llvmlite.__version__,
-            engine.machine.triple,
+            _machine().triple,
             processor_name(),
             *_host_features(),
         ]
@@ -46,13 +43,14 @@ def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in names:
             builder.export_symbol(name)
-        library = builder.link(engine.linker, f"library{next(_library_numbers)}")
+        number = next(_library_numbers)
+        library = builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"library{number}")
     return [Function(library[name], library) for name in names]
 
 
 def _object_code(source: str) -> bytes:
     """No optimiser runs: the schedules have made every choice already, and it adds only time."""
-    machine = _engine().machine
+    machine = _machine()
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple = machine.triple
         module.data_layout = str(machine.target_data)
@@ -91,15 +89,26 @@ def _host_features() -> list[str]:
         return []
 
 
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    return llvm.create_lljit_compiler()
+
+
 @cache
-def _engine() -> _Engine:
+def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=processor_name(),
         features=",".join(_host_features()),
         opt=2,
         reloc="pic",
         codemodel="small",
     )
-    return _Engine(machine, llvm.create_lljit_compiler())
+
+
+# A child must not be left with LLVM in the middle of another thread's work.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
