@@ -1,19 +1,21 @@
 """`graph.save` and `Graph.load`."""
 
-import copy
 import json
 import os
-import warnings
+from collections import Counter
 
 import numpy as np
 import pytest
 from function_cases import CASES
+from fuzzing.cases import random_case
+from fuzzing.files import check_mutant
 from random_graphs import RandomGraph
 from support import Feeds, unique
 from test_functions import build as build_function
 
 import tensorplay as tp
 from tensorplay.files import envelope
+from tensorplay.graph import subgraphs
 from tensorplay.graph.traversal import with_bodies
 
 
@@ -170,65 +172,10 @@ def test_damage_is_named(graph, path):
     assert "not a valid graph" in refusal(path, b"".join(envelope.sealed(b"[" * 10**5, [])))
 
 
-def places(value, trail=()):
-    items = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value)
-        if isinstance(value, list)
-        else ()
-    )
-    for key, item in items:
-        yield (*trail, key)
-        yield from places(item, (*trail, key))
-
-
-STRANGE = [-1, 0, 1, 2, 7, 2**62, 1.5, True, None, "n", "int8", "add", [], [0], [[0, 0]], {}, ...]
-
-
-def mutated(description, rng, trails):
-    result = holder = copy.deepcopy(description)
-    *trail, key = trails[rng.integers(len(trails))]
-    for step in trail:
-        holder = holder[step]
-    value = STRANGE[rng.integers(len(STRANGE))]
-    if value is ...:
-        del holder[key]
-    else:
-        holder[key] = (
-            holder[key] + int(rng.choice([-1, 1]))
-            if type(holder[key]) is int and rng.random() < 0.5
-            else value
-        )
-    return result
-
-
-def check_mutations(path, seed, count, device):
-    """A well-sealed file of nonsense is refused, or is a graph that runs or says why not."""
-    rich_graph().save(path)
-    text, data = envelope.unsealed(path)
-    description, rng, refused = json.loads(text), np.random.default_rng(seed), 0
-    trails = [
-        t for t in places(description) if not {"source", "name", "gradient_of", "ops"} & set(t)
-    ]
-    for _ in range(count):
-        text = json.dumps(mutated(description, rng, trails)).encode()
-        path.write_bytes(b"".join(envelope.sealed(text, [data])))
-        try:
-            loaded = tp.Graph.load(path)
-        except tp.TensorPlayError:
-            refused += 1
-            continue
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tp.Session(loaded, device, memory_limit=2**26).plan("slope", {"x": np.eye(3)})
-        except tp.TensorPlayError:
-            pass
-    assert refused > count / 2
-
-
 def test_nonsense_with_a_good_checksum(path):
-    check_mutations(path, 0, 120, "cpu")
+    verdicts = Counter(check_mutant(rich_graph(), seed, path) for seed in range(20))
+    verdicts.update(check_mutant(random_case(seed).graph, seed, path) for seed in range(60))
+    assert verdicts["refused"] > 40 and verdicts["ran"] > 3
 
 
 @pytest.mark.parametrize(
@@ -265,7 +212,8 @@ def test_gradients_from_one_factory_do_not_count_as_calling_themselves(graph, pa
         assert tp.Session().run(tp.hessian(loaded[name], loaded["x"])) == pytest.approx(-np.sin(1))
 
 
-def test_what_could_not_be_loaded_is_not_saved(graph, path):
+def test_what_could_not_be_loaded_is_not_saved(graph, path, monkeypatch):
+    monkeypatch.setattr(subgraphs, "MAX_DEPTH", 65)  # As a gradient's bodies may be.
     function = tp.sin
     for _ in range(65):
         function = tp.checkpoint(function)

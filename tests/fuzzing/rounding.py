@@ -1,0 +1,117 @@
+"""The reference device, with each intermediate that is not exact rounded in another way.
+
+How far that moves a result is how far a correct device may be from the reference. Arithmetic that
+IEEE 754 defines, movement and integers are left alone, so a graph of those gets no such allowance.
+"""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+from tensorplay.backends import reference
+from tensorplay.registry.op import Kind
+from tensorplay.registry.table import find_op
+
+ULPS = 4
+
+# Functions that are within a few ulp of the exact result.
+_ROUNDED = {
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "hypot", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+}
+# Ops of several roundings, which are nearly exact for operands that are a few ulp away.
+_COMPOUND = {
+    *("sum", "sum_to_shape", "prod", "matmul", "scatter_add", "fft"),
+    *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
+    *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),
+}
+_COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED}
+# Which of two zeros these give depends on the order of their operands, in NumPy too.
+_EITHER_ZERO = {"maximum", "minimum", "clip", "max", "min", "matmul"}
+_MOST_PRODUCTS = 2**21
+
+
+@contextmanager
+def other_rounding(rng, share, is_unfused):
+    """Move the inexact values of a share of the nodes by up to `ULPS`.
+
+    NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product.
+    """
+
+    class Run(reference.Run):
+        def compute(self, node, values):
+            move = (lambda x: _moved(rng, x)) if rng.random() < share else lambda x: x
+            is_compound = _is_compound(node)
+            if is_compound:
+                values = {x: move(values[x]) for x in node.inputs if x in values}
+            if is_compound and node.op in ("matmul", "multiply", "square"):
+                a, b = values[node.inputs[0]], values[node.inputs[-1]]
+                matmul = _unfused_matmul if is_unfused else np.matmul
+                outputs = [_product(matmul if node.op == "matmul" else np.multiply, move, a, b)]
+            else:
+                outputs = super().compute(node, values)
+                outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
+            return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
+
+    with mock.patch.object(reference, "Run", Run), np.errstate(all="ignore"):
+        yield
+
+
+def _is_compound(node):
+    kinds = {x.dtype.kind for x in node.inputs}
+    if "c" in kinds and node.op in _COMPOUND_IF_COMPLEX:
+        return True
+    return bool(kinds & {"f", "c"}) and (
+        node.op in _COMPOUND or find_op(node.op).kind is Kind.MATRIX
+    )
+
+
+def _product(multiply, move, a, b):
+    """The four real products that make a complex one are intermediates too."""
+
+    def of(x, y):
+        return move(np.asarray(multiply(x, y)))
+
+    result = np.array(of(a.real, b.real), a.dtype)
+    if a.dtype.kind == "c":
+        result.real -= of(a.imag, b.imag)
+        result.imag = of(a.real, b.imag) + of(a.imag, b.real)
+    return result
+
+
+def _unfused_matmul(a, b):
+    product = a @ b
+    if product.size * a.shape[-1] > _MOST_PRODUCTS:
+        return product
+    return np.sum(a[..., None] * b[..., None, :, :], axis=-2)
+
+
+def _partwise(function, array):
+    if array.dtype.kind not in "fc":
+        return array
+    if array.dtype.kind == "f":
+        return np.asarray(function(array), array.dtype)
+    result = np.array(array)
+    result.real, result.imag = function(array.real), function(array.imag)
+    return result
+
+
+def _moved(rng, array):
+    def move(x):
+        steps = rng.integers(-ULPS, ULPS + 1, x.shape, "int8")
+        moved = np.copysign(np.maximum(abs(x) + steps * np.spacing(abs(x)), 0), x)
+        return np.where(np.isfinite(x) & (x != 0), moved, x)
+
+    return _partwise(move, array)
+
+
+def _resigned(rng, array, zeros_too):
+    """The sign of a NaN is anything, though `signbit` and `copysign` can see it."""
+
+    def resign(x):
+        is_free = np.isnan(x) | (zeros_too & (x == 0))
+        return np.where(is_free & (rng.random(x.shape) < 0.5), -x, x) if is_free.any() else x
+
+    return _partwise(resign, array)

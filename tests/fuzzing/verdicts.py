@@ -1,0 +1,114 @@
+"""Judging a device's outcome against the reference's."""
+
+from enum import Enum
+
+import numpy as np
+
+from fuzzing.cases import outcome
+from fuzzing.rounding import ULPS, other_rounding
+
+# The most runs with other rounding, and how many times their largest change an error may be.
+_TRIALS = 48
+_MARGIN = 2
+
+
+class Verdict(Enum):
+    # Every float is within `ULPS` of the reference's, and all else is equal.
+    AGREED = "agreed"
+    # Some are further, but no further than other rounding moves the reference's own.
+    WITHIN_ROUNDING = "within rounding"
+    # Some differ outright, and other rounding changes those very ones outright too.
+    DISCARDED = "discarded"
+
+
+class MismatchError(AssertionError):
+    """A device is wrong."""
+
+
+def judge(case, actual):
+    """The verdict on an outcome. It raises for a difference that rounding does not explain."""
+    expected = outcome(case, "reference")
+    trials = _trials(case)
+    if not _are_alike(actual, expected):
+        if any(_are_alike(actual, trial) for trial in trials):
+            return Verdict.DISCARDED
+        raise MismatchError(f"got {_described(actual)}, not {_described(expected)}")
+    pairs = zip(_arrays(actual), _arrays(expected), strict=True)
+    errors = [_distance(a, e) for a, e in pairs]
+    open_ = [error > _tolerance(e) for error, e in zip(errors, _arrays(expected), strict=True)]
+    if not any(mask.any() for mask in open_):
+        return Verdict.AGREED
+    is_outright = any(map(_is_outright, errors, open_, _arrays(expected)))
+    for trial in filter(lambda trial: _are_alike(trial, expected), trials):
+        for mask, error, t, e in zip(open_, errors, _arrays(trial), _arrays(expected), strict=True):
+            mask &= error > _tolerance(e) + _allowance(t, e)
+        if not any(mask.any() for mask in open_):
+            return Verdict.DISCARDED if is_outright else Verdict.WITHIN_ROUNDING
+    position = next(i for i, mask in enumerate(open_) if mask.any())
+    mask, a, e = open_[position], _arrays(actual)[position], _arrays(expected)[position]
+    raise MismatchError(
+        f"result {position} ({e.dtype}) has {a[mask][:4]} for {e[mask][:4]} "
+        f"at {np.flatnonzero(mask)[:4]}; {mask.sum()} of {mask.size} differ"
+    )
+
+
+def require_same_bits(first, second):
+    """Where buffers lie, and what they held before, must change nothing."""
+    distances = map(_distance, _arrays(first), _arrays(second))
+    if not _are_alike(first, second) or any(distance.any() for distance in distances):
+        raise MismatchError("the results depend on where the buffers lie")
+
+
+def _trials(case):
+    rng = np.random.default_rng(case.seed)
+    for number in range(_TRIALS):
+        # Leaving some nodes alone keeps ties and exact cancellations that a device may keep too.
+        share = 0 if number == 3 else (1, 1, 0.5, 0.2)[number % 4]
+        with other_rounding(rng, share, is_unfused=number % 3 == 0):
+            trial = outcome(case, "reference")
+        yield trial
+
+
+def _described(runs):
+    """Of two errors in one run, a device may meet either first."""
+    return [[(a.shape, a.dtype) for a in run] if isinstance(run, list) else "error" for run in runs]
+
+
+def _are_alike(first, second):
+    return _described(first) == _described(second)
+
+
+def _arrays(runs):
+    """Every result, flat, with a complex number as two."""
+    arrays = [array.reshape(-1) for run in runs if isinstance(run, list) for array in run]
+    return [a.view(a.real.dtype) for a in arrays]
+
+
+def _distance(a, b):
+    """Infinite between unequal values that are not both finite floats."""
+    if a.dtype.kind != "f":
+        return np.where(a == b, 0, np.inf)
+    with np.errstate(all="ignore"):
+        gap = abs(a.astype("float64") - b)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(is_same, 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _tolerance(expected):
+    if expected.dtype.kind != "f":
+        return 0
+    size = np.where(np.isfinite(expected), abs(expected), 0)
+    return ULPS * np.spacing(np.minimum(size, np.finfo(size.dtype).max / 2))
+
+
+def _allowance(trial, expected):
+    with np.errstate(over="ignore"):
+        return _MARGIN * _distance(trial, expected)
+
+
+def _is_outright(error, mask, expected):
+    """Whether half of the digits are wrong, beside the largest value of the result."""
+    if expected.dtype.kind != "f":
+        return mask.any()
+    scale = abs(expected[np.isfinite(expected)]).max(initial=0)
+    return (error[mask] > np.sqrt(np.finfo(expected.dtype).eps) * max(scale, 1)).any()

@@ -1,0 +1,148 @@
+"""A slice of the fuzzer, proof that it can fail, and the kinds of fault that it has found."""
+
+import math
+
+import numpy as np
+import pytest
+from fuzzing.cases import random_case
+from fuzzing.checks import build_together, check_case, opencl_schedule
+from fuzzing.guards import GuardError, guarded
+from fuzzing.verdicts import MismatchError, Verdict
+from support import BUILT_IN_OPS, evaluate
+from test_numerics import assert_identical, special_values
+
+import tensorplay as tp
+from tensorplay.compiler import planner, simplify
+from tensorplay.compiler.kernels import arithmetic, terms
+from tensorplay.compiler.kernels.schedule import kernels_for
+from tensorplay.graph.traversal import ancestors, with_bodies
+
+
+def test_a_slice_on_the_cpu():
+    verdicts = [check_case(random_case(seed)) for seed in range(80)]
+    assert verdicts.count(Verdict.DISCARDED) <= 2
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+@pytest.mark.parametrize("count", [4, pytest.param(60, marks=pytest.mark.slow)])
+def test_a_slice_on_opencl(count, schedule, opencl):
+    cases = list(map(random_case, range(count)))
+    with opencl_schedule(schedule):
+        build_together(cases, opencl)
+        verdicts = [check_case(case, opencl) for case in cases]
+    assert verdicts.count(Verdict.DISCARDED) <= count // 50
+
+
+@pytest.mark.slow
+def test_the_graphs_use_every_op_that_computes():
+    fetched = (ancestors([*c.fetches, c.update]) for c in map(random_case, range(5000)))
+    used = {node.op for nodes in fetched for node in with_bodies(nodes)}
+    assert {op.name for op in BUILT_IN_OPS} - used == {
+        *("all_reduce", "broadcast", "reduce_to_root"),  # They need other processes.
+        *("add_to_grad", "zero_grad", "moving_average", "differentiated_once"),  # Mere marks.
+        "accumulate",  # What accumulate_n expands to.
+        "complete_basis",  # Any basis is right.
+    }
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Patches the compiler, and keeps what it then makes from other tests."""
+    kernels_for.cache_clear()
+    yield monkeypatch
+    kernels_for.cache_clear()
+
+
+def slightly_large_sum(a, b):
+    return (a + b) * (1 + 16 * np.finfo(a.dtype).eps)
+
+
+PLANTED = {
+    "sums that are 16 ulp out": lambda plant: plant.setitem(
+        arithmetic._FLOAT, "add", slightly_large_sum
+    ),
+    "a maximum that drops NaN": lambda plant: plant.setitem(
+        arithmetic._FLOAT, "maximum", lambda a, b: (a > b).select(a, b)
+    ),
+    "an empty sum that is 1": lambda plant: plant.setattr(simplify, "identity_of", lambda *_: 1),
+    "a careless write in place": lambda plant: plant.setattr(
+        planner,
+        "can_overwrite",
+        lambda _, old, new: (old.shape, old.dtype) == (new.shape, new.dtype),
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_fault_is_found(fault, plant):
+    PLANTED[fault](plant)
+    with pytest.raises(MismatchError):
+        for seed in range(2000):
+            check_case(random_case(seed))
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_planted_write_outside_a_buffer_is_found(shift, compiled_device, plant):
+    real = terms.Terms.finish
+
+    def shifted(self, writes):
+        moved = (
+            w._replace(access=w.access._replace(address=w.access.address + shift)) for w in writes
+        )
+        return real(self, moved)
+
+    plant.setattr(terms.Terms, "finish", shifted)
+    # The forbidden page, which would end the process, is on the other side.
+    with pytest.raises(GuardError), guarded(compiled_device, at_end=shift < 0):
+        evaluate(tp.negative, np.ones(5), device=compiled_device)
+
+
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+def test_a_sum_of_negative_zeros_is_positive_at_any_length(unknown_sizes, device):
+    def sums(xp, short, long):
+        return [each for x in (short, long) for each in (x.sum(1), x.mean(1), x @ xp.abs(x).T)]
+
+    zeros = np.full((2, 1), -0.0), np.full((2, 3), -0.0)
+    results = evaluate(
+        lambda *xs: sums(tp, *xs), *zeros, device=device, unknown_sizes=unknown_sizes
+    )
+    for actual, expected in zip(results, sums(np, *zeros), strict=True):
+        assert_identical(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_reference_agrees_with_kernels_at_the_ends_of_the_range(dtype):
+    names = ["erf", "erfc", "erfinv", "gammaln", "logit", "expit", "softplus"]
+    x = np.concatenate([special_values(dtype), np.linspace(20, 28, 33, dtype=dtype)])
+
+    def functions(x):
+        return [getattr(tp.special, name)(x) for name in names]
+
+    actual, expected = (np.stack(evaluate(functions, x, device=d)) for d in ("reference", "cpu"))
+    info, is_zero = np.finfo(dtype), expected == 0
+    np.testing.assert_allclose(actual, expected, rtol=8 * info.eps, atol=info.smallest_subnormal)
+    assert_identical(actual[is_zero], expected[is_zero])
+
+
+def test_the_far_right_tail_of_log_ndtr_is_not_flushed(device):
+    assert -1e-315 < evaluate(tp.special.log_ndtr, 38.2, device=device) < 0
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_divisor_may_be_subnormal(dtype, device):
+    small = np.array([8, 8j, 4 + 4j], dtype) * np.finfo(dtype).smallest_subnormal
+    assert evaluate(tp.divide, 2 * small, small, device=device).tolist() == [2, 2, 2]
+
+
+def test_a_complex_product_may_be_infinite(device):
+    a = np.full((9, 9), 1 + 1j)
+    b = np.where(np.eye(9), complex(math.inf, 0), a)
+    assert (evaluate(tp.matmul, a, b, device=device) == complex(math.inf, math.inf)).all()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32", "complex64"])
+def test_padding_never_wins_a_pool(dtype):
+    x = np.full((1, 3, 3, 1), -1).astype(dtype)
+    pooled = evaluate(lambda x: tp.nn.max_pool2d(x, 2, 1, "same"), x)
+    np.testing.assert_array_equal(pooled, x, strict=True)
