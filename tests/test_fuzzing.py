@@ -9,7 +9,7 @@ from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.guards import GuardError, guarded
 from fuzzing.verdicts import MismatchError, Verdict
 from support import BUILT_IN_OPS, evaluate
-from test_numerics import assert_identical, special_values
+from test_numerics import all_pairs, assert_identical, special_values
 
 import tensorplay as tp
 from tensorplay.compiler import planner, simplify
@@ -133,6 +133,29 @@ def test_the_far_right_tail_of_log_ndtr_is_not_flushed(device):
 def test_a_complex_divisor_may_be_subnormal(dtype, device):
     small = np.array([8, 8j, 4 + 4j], dtype) * np.finfo(dtype).smallest_subnormal
     assert evaluate(tp.divide, 2 * small, small, device=device).tolist() == [2, 2, 2]
+
+
+def test_complex_quotients_and_bounds_at_special_values(compiled_device):
+    parts = [0.0, -0.0, 1, -2, np.inf, -np.inf, np.nan]
+    a, b = all_pairs(np.array([complex(re, im) for re in parts for im in parts]))
+
+    def functions(a, b):
+        return [a / b, tp.clip(a, b, a)]
+
+    results = [evaluate(functions, a, b, device=name) for name in (compiled_device, "reference")]
+    actual, expected = (np.stack(each).view("float64") for each in results)
+    np.testing.assert_allclose(actual, expected, rtol=1e-15)
+    assert_identical(actual[0][expected[0] == 0], expected[0][expected[0] == 0])
+
+
+def test_complex_numbers_with_nan_sort_as_in_numpy(compiled_device):
+    parts = [np.nan, 1, -np.inf, 0]
+    z = np.array([complex(re, im) for re in parts for im in parts] * 2)
+    order, places = evaluate(
+        lambda z: [tp.argsort(z), tp.searchsorted(tp.sort(z), z)], z, device=compiled_device
+    )
+    assert order.tolist() == np.argsort(z, kind="stable").tolist()
+    assert places.tolist() == np.searchsorted(np.sort(z), z).tolist()
 
 
 def test_a_complex_product_may_be_infinite(device):

@@ -174,7 +174,7 @@ def test_damage_is_named(graph, path):
 
 def test_nonsense_with_a_good_checksum(path):
     verdicts = Counter(check_mutant(rich_graph(), seed, path) for seed in range(20))
-    verdicts.update(check_mutant(random_case(seed).graph, seed, path) for seed in range(60))
+    verdicts.update(check_mutant(random_case(seed).graph, seed, path) for seed in range(100))
     assert verdicts["refused"] > 40 and verdicts["ran"] > 3
 
 

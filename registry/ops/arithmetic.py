@@ -153,7 +153,8 @@ def _clip_derivative(g: Tensor, x: Tensor, low: Tensor, high: Tensor, y: Tensor)
 clip: Builder = built_in(
     "clip",
     Kind.ELEMENTWISE,
-    compute=np.clip,
+    # `np.clip` is documented as this, but may pass over a complex NaN.
+    compute=lambda x, low, high: np.minimum(np.maximum(x, low), high),
     expand=lambda x, low, high: minimum(maximum(x, low), high),
     promote=to_common_type,
     gradient=rule(_clip_derivative),

@@ -22,7 +22,17 @@ from tensorplay.registry.promotion import to_common_type
 
 
 def _precedes(a: Tensor, b: Tensor) -> Tensor:
-    return (a < b) | (ops.isnan(b) & ~ops.isnan(a))
+    if a.dtype.kind != "c":
+        return (a < b) | (ops.isnan(b) & ~ops.isnan(a))
+    # First by which parts are NaN, and then by the parts that are not.
+    keys = [
+        [ops.isnan(ops.real(z)), ops.isnan(ops.imag(z)), ops.real(z), ops.imag(z)] for z in (a, b)
+    ]
+    *leading, (x, y) = zip(*keys, strict=True)
+    result = x < y
+    for x, y in reversed(leading):
+        result = (x < y) | (~(y < x) & result)
+    return result
 
 
 def _bit_length(size: Size) -> Size:

@@ -123,13 +123,23 @@ def _divide(emit: Emitter, x: Pair, y: Pair) -> Pair:
         return emit.map("where", swap, z.imag, z.real), emit.map("where", swap, z.real, z.imag)
 
     (a, b), (large, small) = ordered(x), ordered(y)
-    zero = emit.fill(0, a.dtype)
-    is_zero = emit.map("equal", small, zero, dtype=BOOL)
-    ratio = emit.map("where", is_zero, zero, emit.map("divide", small, large))
+    ratio = emit.map("divide", small, large)
     scale = emit.map("add", large, emit.map("multiply", small, ratio))
-    real = emit.map("divide", emit.map("add", a, emit.map("multiply", b, ratio)), scale)
-    imag = emit.map("divide", emit.map("subtract", b, emit.map("multiply", a, ratio)), scale)
-    return Pair(real, emit.map("where", swap, emit.map("negative", imag), imag))
+    real, turned = (
+        emit.map("add", a, emit.map("multiply", b, ratio)),
+        emit.map("multiply", a, ratio),
+    )
+    # Negating one difference to get the other would give a zero the wrong sign.
+    imag = emit.map("where", swap, emit.map("subtract", turned, b), emit.map("subtract", b, turned))
+    # As in NumPy, any complex zero divides each part as +0 does.
+    zero = emit.fill(0, a.dtype)
+    is_zero = _test("equal", "bitwise_and")(emit, y, Pair(zero, zero))
+
+    def quotient(own: Value, regular: Value) -> Value:
+        choose = partial(emit.map, "where", is_zero)
+        return emit.map("divide", choose(own, regular), choose(zero, scale))
+
+    return Pair(quotient(x.real, real), quotient(x.imag, imag))
 
 
 def _test(op: str, joined_by: str) -> Callable[..., Value]:

@@ -53,6 +53,8 @@ def other_rounding(rng, share, is_unfused):
             else:
                 outputs = super().compute(node, values)
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
+                if find_op(node.op).kind is Kind.MATRIX:
+                    outputs = [_beside_the_largest(move, y) for y in outputs]
             return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
 
     with mock.patch.object(reference, "Run", Run), np.errstate(all="ignore"):
@@ -79,6 +81,15 @@ def _product(multiply, move, a, b):
         result.real -= of(a.imag, b.imag)
         result.imag = of(a.real, b.imag) + of(a.imag, b.real)
     return result
+
+
+def _beside_the_largest(move, y):
+    """Each element of a factor or an inverse comes from intermediates as large as the largest."""
+    if y.ndim < 2 or y.dtype.kind not in "fc":
+        return y
+    size = np.max(abs(y), axis=(-2, -1), keepdims=True, initial=0, where=np.isfinite(y))
+    largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
+    return y + (move(largest) - largest)
 
 
 def _unfused_matmul(a, b):
