@@ -158,6 +158,13 @@ def test_complex_numbers_with_nan_sort_as_in_numpy(compiled_device):
     assert places.tolist() == np.searchsorted(np.sort(z), z).tolist()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_sum_down_columns_is_accurate(dtype, device):
+    x = np.full((4096, 3), 0.1, dtype)
+    total = evaluate(lambda x: tp.sum(x, axis=0), x, device=device)
+    np.testing.assert_allclose(total, 4096 * x[0], rtol=8 * np.finfo(dtype).eps)
+
+
 def test_a_complex_product_may_be_infinite(device):
     a = np.full((9, 9), 1 + 1j)
     b = np.where(np.eye(9), complex(math.inf, 0), a)

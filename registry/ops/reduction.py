@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import BOOL, INT64, Array, extremes
+from tensorplay.graph.dtypes import BOOL, INT64, Array, extremes, real_dtype
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import Shape, TensorSpec, as_axes, may_broadcast_to, must_match
@@ -59,10 +59,11 @@ def spread(node: Node, reduced: Tensor) -> Tensor:
 
 
 def accurate_sum(x: Array, axis: Axes, keepdims: bool) -> Any:
-    """`np.sum`, which adds pairwise along one axis only, with single precision widened."""
+    """`np.sum`, which adds pairwise along one axis only, in a wider precision."""
     if not axis:
         return x
-    wide = np.promote_types(x.dtype, "float64") if x.dtype.kind in "fc" else x.dtype
+    precision = "float64" if real_dtype(x.dtype).itemsize == 4 else "longdouble"
+    wide = np.promote_types(x.dtype, precision) if x.dtype.kind in "fc" else x.dtype
     return np.sum(x, axis, wide, keepdims=keepdims).astype(x.dtype)
 
 

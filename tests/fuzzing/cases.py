@@ -1,5 +1,6 @@
 """One random graph for each seed, and what a device makes of it."""
 
+import warnings
 from typing import NamedTuple
 
 import tensorplay as tp
@@ -17,7 +18,8 @@ class Case(NamedTuple):
 
 
 def random_case(seed):
-    with tp.Graph() as graph:
+    with tp.Graph() as graph, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Zeros stand in")  # For a Jacobian of a constant.
         pool = Pool(seed)
         pool.items.append(pool.leaf(pool.shape()))
         length = pool.choose([3, 3, 4, 4, 4, 5, 5, 5, 6, 6, 8, 14])
