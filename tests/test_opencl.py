@@ -51,6 +51,12 @@ def test_a_long_sum_for_gpus(unknown_sizes, gpu):
     assert total == pytest.approx(77160, rel=1e-6)
 
 
+def test_a_deep_product_for_gpus_keeps_its_digits(gpu):
+    a = np.full((2, 20_000), 1.1, "float32")
+    product = evaluate(lambda a: a @ a.T, a, device=gpu, unknown_sizes=True)
+    np.testing.assert_allclose(product, a.astype(float) @ a.T.astype(float), rtol=4e-6)
+
+
 def test_gpus_share_work_in_groups(gpu):
     x, session = tp.placeholder("float32", (64, 512)), tp.Session(device=gpu)
     for y in (x @ x.T + 1, tp.sum(x, axis=1)):

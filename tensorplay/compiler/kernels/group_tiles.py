@@ -18,7 +18,9 @@ from tensorplay.compiler.kernels.target import Target
 
 _SIDE = 8
 _SLAB = 16
-# From this extent on, an item has 8 float32 results along an axis, and otherwise at most 4.
+# Sums start afresh this often, or a deep product's rounding would grow with its depth.
+_BLOCK = 128
+# From this many rows on, an item has 8 rows of float32 results, and otherwise at most 4 by 4.
 _LARGE = 512
 # A part of a split product is at least this deep.
 _SMALLEST_DEPTH = 256
@@ -65,7 +67,7 @@ def _side(target: Target) -> int:
 
 
 def _count(formula: Formula, axis: Axis, side: int) -> int:
-    is_large = (axis.extent.constant or 0) >= _LARGE
+    is_large = axis == formula.axes[-3] and (axis.extent.constant or 0) >= _LARGE
     most = 8 if is_large and formula.terms[formula.product()].dtype.itemsize == 4 else 4
     return min(-(-nominal(axis.extent) // side), most)
 
@@ -106,7 +108,12 @@ class _GroupTiles:
             start = self.point.coordinates[parts.term] * share
             stop = code.smaller(start + share, stop)
         zeros = [code.literal(0, self.dtype)] * (rows.results * columns.results)
-        totals = code.loop(start, stop, _SLAB, zeros, self._slab)
+
+        def block(first: Polynomial, totals: State) -> State:
+            part = code.loop(first, code.smaller(first + _BLOCK, stop), _SLAB, zeros, self._slab)
+            return [total + addend for total, addend in zip(totals, part, strict=True)]
+
+        totals = code.loop(start, stop, _BLOCK, zeros, block)
         code.loop(ZERO, polynomial(len(totals)), 1, totals, self._consume)
         return self.draft.finish(operations_per_point=1)
 
