@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import run
+from support import SLOW_OPENCL, on_devices, run
 
 import tensorplay as tp
 from tensorplay.utils.data import DataLoader
@@ -45,10 +45,11 @@ def path(tmp_path):
     return tmp_path / "state.safetensors"
 
 
-def test_training_continues_in_a_new_process_with_the_same_bits(compiled_device, tmp_path):
+@on_devices("cpu", SLOW_OPENCL)
+def test_training_continues_in_a_new_process_with_the_same_bits(device, tmp_path):
     whole, half, resumed = (tmp_path / name for name in ("whole", "half", "resumed"))
     for arguments in [(0, 2, "", whole), (0, 1, "", half), (1, 2, half, resumed)]:
-        assert python(TRAINING, compiled_device, *arguments).stderr == ""
+        assert python(TRAINING, device, *arguments).stderr == ""
     assert whole.read_bytes() == resumed.read_bytes() != half.read_bytes()
 
 

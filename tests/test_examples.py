@@ -37,7 +37,8 @@ def steps_on_device(monkeypatch):
 pytestmark = pytest.mark.usefixtures("steps_on_device")
 
 
-def test_fashion_mnist(compiled_device, tmp_path):
+@on_devices("cpu", SLOW_OPENCL)
+def test_fashion_mnist(device, tmp_path):
     rng = np.random.default_rng(0)
     for part, count in (("train", 512), ("t10k", 64)):
         labels = rng.integers(0, 10, count).astype("uint8")
@@ -49,9 +50,7 @@ def test_fashion_mnist(compiled_device, tmp_path):
         (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(
             gzip.compress(bytes(8) + labels.tobytes())
         )
-    assert (
-        example("fashion_mnist").main(["--data", str(tmp_path), "--device", compiled_device]) > 0.9
-    )
+    assert example("fashion_mnist").main(["--data", str(tmp_path), "--device", device]) > 0.9
 
 
 @on_devices("cpu", SLOW_OPENCL)

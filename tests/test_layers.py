@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.special
-from support import Feeds, assert_same, check_derivatives, run
+from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
 from tensorplay import nn
@@ -253,6 +253,7 @@ def test_statistics_without_minimize():
 
 
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_recurrent_layers_step_their_cells_and_respect_lengths(kind, device):
     layer, feeds = kind(5, 4, 2, bidirectional=True), Feeds(unknown_sizes=False)
     padded = np.where(np.arange(3)[:, None] < np.array([3, 2])[:, None, None], X, np.nan)

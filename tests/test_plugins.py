@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import unique
+from support import SLOW_OPENCL, on_devices, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -211,7 +211,8 @@ def test_each_fault_fails_its_check(fields, check, capsys):
     assert f"failed  {check}" in capsys.readouterr().out
 
 
-def test_a_sound_op_passes_with_or_without_samples(compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_a_sound_op_passes_with_or_without_samples(device):
     product = declared(
         lambda node, g: [g * node.inputs[1], g * node.inputs[0]],
         compute=lambda a, b: a @ b,
@@ -226,7 +227,7 @@ def test_a_sound_op_passes_with_or_without_samples(compiled_device):
         (inverse, 2),
         (cancelling, 2),
     ]:
-        outcomes = tp.testing.check_op(op, devices=[compiled_device])
+        outcomes = tp.testing.check_op(op, devices=[device])
         assert sum(outcome.status != "passed" for outcome in outcomes) == skipped
 
 

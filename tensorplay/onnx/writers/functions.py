@@ -92,7 +92,7 @@ def _gammaln(given: Tensor) -> Tensor:
     value = (high - 0.5) * (ops.log(high) - 1) + (math.log(2 * math.pi) - 1) / 2 + series / high
     value = ops.where((z == 1) | (z == 2), 0, value - ops.where(is_low, ops.log(rising), 0))
     reflected = ops.log(math.pi / abs(ops.sin(math.pi * (x - ops.round(x))))) - value
-    return as_type(ops.where(ops.isinf(x), x, ops.where(x < 0, reflected, value)), given.dtype)
+    return as_type(ops.where(ops.isinf(x), abs(x), ops.where(x < 0, reflected, value)), given.dtype)
 
 
 def _erf(x: Tensor) -> Tensor:
