@@ -200,3 +200,9 @@ def test_casts_to_integers_saturate(source, device):
     ):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         assert actual.tolist() == [0, high, low, high, low, 1, max(low, -1)]
+
+
+@pytest.mark.parametrize("columns", [1, 9])
+def test_a_deep_float32_product_keeps_its_digits(columns, device):
+    a, b = np.ones((1, 20_000), "float32"), np.full((20_000, columns), 1.1, "float32")
+    np.testing.assert_allclose(evaluate(tp.matmul, a, b, device=device), 22_000, rtol=5e-7)

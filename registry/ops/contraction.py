@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorplay.graph.dtypes import Array
+from tensorplay.graph.dtypes import FLOAT32, Array
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_be_equal
@@ -11,6 +11,9 @@ from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.promotion import to_common_type
+
+# BLAS adds longer sums than this with less care than a kernel, which a reference must not.
+_LONG_SUM = 256
 
 
 def _infer(a: TensorSpec, b: TensorSpec) -> TensorSpec:
@@ -31,6 +34,9 @@ def _matmul(a: Array, b: Array) -> Array:
         # BLAS scales a complex product by 1 + 0j, which makes NaN of an infinite one.
         result.real = a.real @ b.real - a.imag @ b.imag
         result.imag = a.real @ b.imag + a.imag @ b.real
+    if a.dtype == FLOAT32 and a.shape[-1] > _LONG_SUM:
+        exact = np.matmul(a, b, dtype="float64").astype(FLOAT32)
+        return np.where(np.isfinite(result), exact, result)
     return result
 
 
