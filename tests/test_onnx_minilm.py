@@ -33,7 +33,7 @@ def test_it_matches_at_two_lengths(path, compiled_device, record_property):
     with tp.Session(model.graph, compiled_device) as session:
         for arrays in (batch(2, 9), batch(3, 70)):
             error = np.abs(session.run(HIDDEN, arrays) - in_runtime(path, arrays)[0]).max()
-            record_property("error", error)
+            record_property("error", float(error))
             assert error < 1e-4
         assert session.plan(HIDDEN, arrays).host_nodes == []
 
@@ -56,7 +56,7 @@ def test_its_gradient_in_every_weight_along_a_direction(path, record_property):
         # Two central differences, combined so that their second-order errors cancel.
         near, far = ((moved(step) - moved(-step)) / (2 * step) for step in (2e-3, 4e-3))
     exact = sum(np.sum(s * d, dtype="float64") for s, d in zip(slopes, directions, strict=True))
-    record_property("error", abs((4 * near - far) / 3 / exact - 1))
+    record_property("error", float(abs((4 * near - far) / 3 / exact - 1)))
     assert (4 * near - far) / 3 == pytest.approx(exact, rel=1e-3)
 
 
