@@ -256,3 +256,17 @@ def test_a_wrong_pyopencl_ctx_is_reported(opencl):
     )
     assert done.returncode == 1
     assert "PYOPENCL_CTX names no device" in done.stderr
+
+
+def test_a_home_that_cannot_be_written(opencl, tmp_path):
+    (tmp_path / "file").touch()
+    folders = {"XDG_CACHE_HOME": tmp_path / "file" / "cache", "POCL_CACHE_DIR": tmp_path / "pocl"}
+    script = "import tensorplay as tp; print(tp.Session(device='opencl').run(tp.Variable(2) * 3))"
+    done = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=TESTS.parent,
+        env=os.environ | {name: str(path) for name, path in folders.items()},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "6\n", done.stderr

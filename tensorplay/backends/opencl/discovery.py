@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,8 @@ HOW_TO_GET_A_DEVICE = """\
 To get an OpenCL device, install your GPU's driver, or PoCL, which runs OpenCL on the CPU:
   pip install "pyopencl[pocl]"            Linux on x86-64; needs the system's linker, ld
   apt install pocl-opencl-icd             Debian and Ubuntu
-  conda install -c conda-forge pocl-cpu   Linux and macOS"""
+  conda install -c conda-forge pocl-cpu   Linux and macOS
+PoCL also needs a folder that it can write to: ~/.cache, or the one in POCL_CACHE_DIR."""
 
 
 def all_devices() -> list[Any]:
@@ -65,8 +67,17 @@ def require_same_process() -> None:
         )
 
 
+def _can_write_caches() -> bool:
+    folder = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
 @cache
 def _discover() -> tuple[tuple[Any, ...], int]:
+    if not _can_write_caches():  # pyopencl would fail as it loads.
+        os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
     import pyopencl as cl
 
     try:

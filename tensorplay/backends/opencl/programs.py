@@ -18,6 +18,15 @@ class Code(NamedTuple):
 
     program: Any
     name: str
+    # Kernel objects that no launch has now. pyopencl generates Python code for each new one.
+    idle: list[Any]
+
+    def take(self) -> Any:
+        """A kernel object whose arguments nothing else sets."""
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return cl.Kernel(self.program, self.name)
 
 
 def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel]) -> list[Code]:
@@ -30,7 +39,7 @@ def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel])
         program = _built(cl.Program(context, source), options)
     else:
         program = _through_disk(context, source, options)
-    return [Code(program, name) for name in named]
+    return [Code(program, name, []) for name in named]
 
 
 def _through_disk(context: Any, source: str, options: list[str]) -> Any:

@@ -1,5 +1,6 @@
 """A session's command queue."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -65,7 +66,7 @@ class Queue:
 
         The work-group size never follows the task count, since drivers compile again for each.
         """
-        bound, device = cl.Kernel(*code), self._queue.device
+        bound, device = code.take(), self._queue.device
         largest = bound.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         if kernel.group > largest:
             raise DeviceError(
@@ -81,7 +82,9 @@ class Queue:
             items = -(-tasks // group) * group
         for position, argument in enumerate([*arguments, tasks, share]):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
-        return partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
+        enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
+        weakref.finalize(enqueue, code.idle.append, bound)
+        return enqueue
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
         event = cl.enqueue_copy(self._queue, destination, source, is_blocking=False, **offset)
