@@ -17,7 +17,6 @@ from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError, OutOfMemoryError
 
-_WORK_GROUP = 64
 _WORK_ITEMS_PER_CORE = 8
 
 
@@ -78,7 +77,7 @@ class Queue:
             share = -(-tasks // (_WORK_ITEMS_PER_CORE * self._abilities.compute_units))
             items = -(-tasks // share)
         elif group == 1:
-            group = min(_WORK_GROUP, largest, self._abilities.largest_group)
+            group = min(largest, self._abilities.target.largest_group)
             items = -(-tasks // group) * group
         for position, argument in enumerate([*arguments, tasks, share]):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
