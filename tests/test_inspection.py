@@ -152,7 +152,7 @@ def test_a_profile_leads_to_lines_and_changes_nothing(device, tmp_path):
 def test_a_plans_source_can_be_read(compiled_device):
     x = tp.placeholder("float32", (64,))
     plan = tp.Session(device=compiled_device).plan(tp.sqrt(x))
-    start = {"cpu": "define void @kernel0", "opencl": "__kernel void kernel0"}[compiled_device]
+    start = {"cpu": "define void @kernel0", "opencl": "void kernel0("}[compiled_device]
     assert start in plan.source and "sqrt" in plan.kernels[0].source
 
 

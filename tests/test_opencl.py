@@ -177,6 +177,30 @@ def test_many_operands_stay_within_1024_bytes_of_arguments(pose):
 
 
 @pytest.mark.parametrize(
+    ("abilities", "entries"),
+    [
+        ({"is_processor": True}, 1),
+        ({"is_processor": False}, 2),
+        # Room for either kernel's arguments, but not for one's buffers with the other's sizes.
+        ({"is_processor": True, "argument_bytes": 8 * (2 * 5 + 4)}, 2),
+    ],
+)
+def test_a_processors_kernels_share_an_entry_if_its_arguments_fit(abilities, entries, pose):
+    pose(**abilities)
+    terms, free = (
+        [tp.placeholder("float32", (3,)) for _ in range(4)],
+        tp.placeholder("float32", (None,)),
+    )
+    arrays = [*np.arange(12, dtype="float32").reshape(4, 3), np.arange(7, dtype="float32")]
+    fetches, feeds = [tp.add_n(terms), -free], dict(zip([*terms, free], arrays, strict=True))
+    with tp.Session(device="opencl") as session:
+        total, negated = session.run(fetches, feeds)
+        assert session.plan(fetches, feeds).source.count("__kernel") == entries
+    assert_same(total, sum(arrays[:4]))
+    assert_same(negated, -arrays[4])
+
+
+@pytest.mark.parametrize(
     ("abilities", "kind", "message"),
     [
         ({"argument_bytes": 64}, RuntimeError, "limit of 64 bytes of arguments"),

@@ -1,5 +1,6 @@
-"""What an OpenCL device can do, and the schedule that follows from it."""
+"""What an OpenCL device can do, the schedule that follows from it, and what a kernel needs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,9 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from tensorplay.backends.opencl.discovery import is_processor
-from tensorplay.backends.opencl.render import argument_bytes, local_bytes, uses_float64
-from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernels.ir import Barrier, Kernel, Loop, Statement, Store
 from tensorplay.compiler.kernels.target import Target
+from tensorplay.graph.dtypes import FLOAT64
 
 # Every GPU gives this much. Some run larger groups only for kernels that need few registers.
 _LARGEST_GROUP, _LOCAL_BYTES = 64, 32 * 1024
@@ -53,9 +54,10 @@ class Abilities:
         """What the device lacks to run a kernel, if anything."""
         if not self.has_float64 and uses_float64(kernel):
             return "has no float64, which this run needs; use float32 tensors, or device='cpu'"
+        arguments = argument_bytes(len(kernel.buffers), len(kernel.sizes))
         for what, needed, limit in (
-            ("arguments", argument_bytes(kernel), self.argument_bytes),
-            ("local memory", local_bytes(kernel), self.local_bytes),
+            ("arguments", arguments, self.argument_bytes),
+            ("local memory", _local_bytes(kernel), self.local_bytes),
         ):
             if needed > limit:
                 return (
@@ -81,3 +83,28 @@ def abilities_of(device: Any) -> Abilities:
         memory_bytes=device.global_mem_size,
         largest_buffer=device.max_mem_alloc_size,
     )
+
+
+def uses_float64(kernel: Kernel) -> bool:
+    """Whether the kernel needs double precision."""
+
+    def within(statements: Iterable[Statement]) -> bool:
+        return any(
+            within(statement.body)
+            if isinstance(statement, Loop)
+            else statement.result.dtype == FLOAT64
+            for statement in statements
+            if not isinstance(statement, Store | Barrier)
+        )
+
+    return FLOAT64 in kernel.buffers or within(kernel.body)
+
+
+def argument_bytes(buffer_count: int, size_count: int) -> int:
+    """The size of an entry's arguments."""
+    return 8 * (2 * buffer_count + size_count + 4)
+
+
+def _local_bytes(kernel: Kernel) -> int:
+    """The size of the arrays that its work-items share."""
+    return sum(length * dtype.itemsize for length, dtype in kernel.arrays) * (kernel.group > 1)

@@ -10,9 +10,9 @@ from tensorplay.backends.device import Layout, Region, Runner
 from tensorplay.backends.kernel_cache import KernelCache
 from tensorplay.backends.opencl.abilities import Abilities, abilities_of
 from tensorplay.backends.opencl.discovery import choose_device
+from tensorplay.backends.opencl.entries import render_program
 from tensorplay.backends.opencl.programs import Code, build_kernels
 from tensorplay.backends.opencl.queue import Queue, driver_errors
-from tensorplay.backends.opencl.render import render_program
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
 from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
@@ -56,7 +56,7 @@ class OpenClDevice:
         return array
 
     def render(self, kernels: Mapping[str, Kernel]) -> str:
-        return render_program(kernels)
+        return render_program(kernels, self._abilities)
 
     def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
         by_kernel = {launch.kernel: launch for launch in launches}

@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from tensorplay.backends.disk_cache import cached
 from tensorplay.backends.opencl.abilities import Abilities
-from tensorplay.backends.opencl.render import render_program
+from tensorplay.backends.opencl.entries import Entry, entries_of, render_program
 from tensorplay.compiler.kernels.ir import Kernel
 
 
@@ -17,7 +17,7 @@ class Code(NamedTuple):
     """A kernel in a built program."""
 
     program: Any
-    name: str
+    entry: Entry
     # Kernel objects that no launch has now. pyopencl generates Python code for each new one.
     idle: list[Any]
 
@@ -26,7 +26,7 @@ class Code(NamedTuple):
         try:
             return self.idle.pop()
         except IndexError:
-            return cl.Kernel(self.program, self.name)
+            return cl.Kernel(self.program, self.entry.name)
 
 
 def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel]) -> list[Code]:
@@ -34,12 +34,12 @@ def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel])
     named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
     options = ["-cl-std=CL1.2", "-w"]
     options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * abilities.rounds_division
-    source = render_program(named)
+    source = render_program(named, abilities)
     if abilities.caches_programs:
         program = _built(cl.Program(context, source), options)
     else:
         program = _through_disk(context, source, options)
-    return [Code(program, name, []) for name in named]
+    return [Code(program, entry, []) for entry in entries_of(named, abilities)]
 
 
 def _through_disk(context: Any, source: str, options: list[str]) -> Any:

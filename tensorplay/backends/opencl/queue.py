@@ -59,7 +59,12 @@ class Queue:
         cl.wait_for_events([*copies, cl.enqueue_marker(self._queue)])
 
     def launcher(
-        self, kernel: Kernel, code: Code, arguments: Sequence[Any], tasks: int
+        self,
+        kernel: Kernel,
+        code: Code,
+        failure: Region,
+        regions: Sequence[Region],
+        sizes: Sequence[int],
     ) -> Callable[[], Any]:
         """Bind a kernel's arguments, and return what enqueues it.
 
@@ -72,6 +77,7 @@ class Queue:
                 f"a kernel needs work-groups of {kernel.group}, and the limit of {device.name} "
                 f"for it is {largest}; use device='cpu'"
             )
+        tasks = kernel.task_count(sizes)
         group, share, items = kernel.group, 1, tasks * kernel.group
         if self._abilities.is_processor:
             share = -(-tasks // (_WORK_ITEMS_PER_CORE * self._abilities.compute_units))
@@ -79,7 +85,8 @@ class Queue:
         elif group == 1:
             group = min(largest, self._abilities.target.largest_group)
             items = -(-tasks // group) * group
-        for position, argument in enumerate([*arguments, tasks, share]):
+        arguments = code.entry.arguments(failure.memory, regions, sizes, tasks, share)
+        for position, argument in enumerate(arguments):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
         enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
         weakref.finalize(enqueue, code.idle.append, bound)

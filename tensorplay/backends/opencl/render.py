@@ -1,15 +1,10 @@
-"""Kernel IR as OpenCL C 1.2.
-
-A kernel takes the failure record, a pointer and a byte offset for each buffer, then its sizes, the
-number of tasks, and how many of them each work-item runs. After a failed check it does nothing, so
-a whole run can be enqueued before anything is known of it.
+"""The body of a kernel as OpenCL C 1.2.
 
 A boolean is an int: 0 or 1 as a scalar, and 0 or -1 in each lane of a vector, as OpenCL's own
 comparisons give.
 """
 
 import math
-from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -23,7 +18,7 @@ from tensorplay.compiler.kernels.ir import (
     Statement,
     Store,
 )
-from tensorplay.graph.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from tensorplay.graph.dtypes import BOOL, FLOAT32, DType
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_left": "<<"}
@@ -31,44 +26,13 @@ _PLAIN = {"divide": "/", "modulo": "%", "and": "&", "or": "|", "xor": "^", "shif
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 
 
-def render_program(kernels: Mapping[str, Kernel]) -> str:
-    """A program with a function for each kernel."""
-    # Contracting a*b - c behind our back would break equalities between recomputed values.
-    lines = ["#pragma OPENCL FP_CONTRACT OFF"]
-    if any(map(uses_float64, kernels.values())):
-        lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    unaligned: set[str] = set()
-    functions = [_Function(kernel, unaligned).render(name) for name, kernel in kernels.items()]
-    for kind in sorted(unaligned):
-        lines.append(
-            f"typedef struct __attribute__((packed)) {{ {kind} value; }} unaligned_{kind};"
-        )
-    return "\n".join([*lines, *functions])
+def render_body(kernel: Kernel, unaligned: set[str]) -> list[str]:
+    """Lines that run the tasks from `first` to `end`, or a work-group's one task.
 
-
-def uses_float64(kernel: Kernel) -> bool:
-    """Whether the kernel needs double precision."""
-
-    def within(statements: Iterable[Statement]) -> bool:
-        return any(
-            within(statement.body)
-            if isinstance(statement, Loop)
-            else statement.result.dtype == FLOAT64
-            for statement in statements
-            if not isinstance(statement, Store | Barrier)
-        )
-
-    return FLOAT64 in kernel.buffers or within(kernel.body)
-
-
-def argument_bytes(kernel: Kernel) -> int:
-    """The size of the kernel's arguments."""
-    return 8 * (2 * len(kernel.buffers) + len(kernel.sizes) + 3)
-
-
-def local_bytes(kernel: Kernel) -> int:
-    """The size of the arrays that its work-items share."""
-    return sum(length * dtype.itemsize for length, dtype in kernel.arrays) * (kernel.group > 1)
+    They read `memory0`, `offset0`, `size0` and so on. Each vector type whose `unaligned_` wrapper
+    they use is added to `unaligned`.
+    """
+    return _Body(kernel, unaligned).render()
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
@@ -93,43 +57,35 @@ def _literal(dtype: DType, data: bytes) -> str:
     return f"as_{_type(dtype)}(({_type(bits)}){np.frombuffer(data, bits)[0]:#x}UL)"
 
 
-class _Function:
+class _Body:
     def __init__(self, kernel: Kernel, unaligned: set[str]) -> None:
         self._kernel, self._unaligned = kernel, unaligned
         self._lines: list[str] = []
-        self._literals: dict[int, str] = {}
+        self._literals = {size.number: f"size{i}" for i, size in enumerate(kernel.sizes)}
         self._depth = 1
 
-    def render(self, name: str) -> str:
-        kernel, parameters = self._kernel, ["__global const long *failure"]
+    def render(self) -> list[str]:
+        kernel = self._kernel
         for i, dtype in enumerate(kernel.buffers):
             pointer = f"__global {_stored_type(dtype)} *"
-            parameters.append(f"__global char *memory{i}, long offset{i}")
             self._line(f"{pointer}b{i} = ({pointer})(memory{i} + offset{i});")
         space = "__local " * (kernel.group > 1)
         for i, (length, dtype) in enumerate(kernel.arrays, start=len(kernel.buffers)):
             self._line(f"{space}{_stored_type(dtype)} b{i}[{length}] __attribute__((aligned(64)));")
-        parameters += [f"long {self._name(size)}" for size in kernel.sizes]
-        header = f"void {name}({', '.join([*parameters, 'long tasks, long share'])}) {{"
         if kernel.group > 1:
-            header = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1))) {header}"
             self._one_task_for_each_group()
         else:
             self._some_tasks_for_each_item()
-        return "\n".join([f"__kernel {header}", *self._lines, "}"])
+        return self._lines
 
     def _one_task_for_each_group(self) -> None:
         assert self._kernel.item is not None
-        self._line("if (*failure) return;")
         self._define(self._kernel.task, "get_group_id(0)")
         self._define(self._kernel.item, "get_local_id(0)")
         for statement in self._kernel.body:
             self._statement(statement)
 
     def _some_tasks_for_each_item(self) -> None:
-        self._line("long first = get_global_id(0) * share, end = min(first + share, tasks);")
-        # An item without tasks must not read the record, which a task may be writing.
-        self._line("if (first >= tasks || *failure) return;")
         first, end = (Register(number, self._kernel.task.dtype) for number in (-1, -2))
         self._literals |= {first.number: "first", end.number: "end"}
         self._loop(Loop(self._kernel.task, first, end, 1, (), self._kernel.body))

@@ -96,10 +96,8 @@ class OpenClRunner:
         regions = [
             self._failure if b.role is Role.FAILURE else self._regions[b] for b in launch.buffers
         ]
-        sizes = self._layout.size_arguments(launch)
-        arguments = [self._failure.memory, *(field for each in regions for field in each), *sizes]
-        kernel = launch.kernel
-        return self._queue.launcher(kernel, self._code[kernel], arguments, kernel.task_count(sizes))
+        kernel, sizes = launch.kernel, self._layout.size_arguments(launch)
+        return self._queue.launcher(kernel, self._code[kernel], self._failure, regions, sizes)
 
     def _repeat(self, trips: Extent | Buffer, actions: Sequence[Callable[[], Any]]) -> None:
         done = 0
