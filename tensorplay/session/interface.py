@@ -1,0 +1,197 @@
+"""`tp.Session`."""
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from tensorplay.backends.base import Plan
+from tensorplay.backends.discovery import open_backend
+from tensorplay.backends.profile import Profile
+from tensorplay.backends.supplies import Supplies
+from tensorplay.graph.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+)
+from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.growth import GrowthWatch
+from tensorplay.graph.nesting import flatten, rebuilder, unflatten
+from tensorplay.graph.node import PLACEHOLDER
+from tensorplay.graph.scope import checked_device_name
+from tensorplay.graph.shapes import is_known
+from tensorplay.graph.traversal import ancestors
+from tensorplay.session.arguments import (
+    assigned_values,
+    bounded,
+    checked_mapping,
+    restored_variables,
+    value_for,
+)
+from tensorplay.session.execution import Executor
+from tensorplay.session.guard import Guard
+from tensorplay.session.requests import Requests
+
+MAX_THREADS = 1024
+
+
+class Session:
+    """A graph's variables on one device, and the compiled code that runs it.
+
+    Parameters
+    ----------
+    graph
+        By default the graph of the enclosing `with graph:`, or else the process's own.
+    device
+        "cpu", "opencl" for the best OpenCL device, "opencl:N", or "reference" for plain NumPy.
+        Nodes that `tp.device` has marked run where they are marked for.
+    threads
+        How many threads "cpu" uses; by default one for each processor that the process may use.
+    memory_limit
+        Bytes of memory on `device`, by default its own size. A run is reordered, and its feeds and
+        constants streamed, to fit; if it cannot, it raises `MemoryError` before it starts.
+    seed
+        Seeds the session's random draws; by default fresh entropy does.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | None = None,
+        device: str = "cpu",
+        *,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not (graph is None or isinstance(graph, Graph)):
+            raise ArgumentTypeError(f"expected a tp.Graph, not {graph!r}; a device goes in device=")
+        self._graph = default_graph() if graph is None else graph
+        self._device = checked_device_name(device)
+        self._supplies = Supplies(bounded(seed, "seed", 0, 2**64 - 1))
+        self._backend = open_backend(
+            device,
+            bounded(threads, "threads", 1, MAX_THREADS),
+            bounded(memory_limit, "memory_limit", 1, 2**63),
+        )
+        self._guard = Guard()
+        self._requests = Requests(self._graph, self._guard, self._backend.should_inline)
+        self._executor = Executor(self._backend, self._supplies, self._requests, self._guard)
+        self._growth = GrowthWatch(self._graph)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that the session runs."""
+        return self._graph
+
+    @property
+    def device(self) -> str:
+        """The device's name, as it was given."""
+        return self._device
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most device memory that the session has had in use at once."""
+        return self._backend.peak_bytes
+
+    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+        """Compute `fetches`, which may nest in lists, tuples and dicts, as new NumPy arrays.
+
+        Fetches and the keys of `feed_dict` are tensors or names. A run is a transaction: reads see
+        the variables as they were at its start, assignments commit together at its end, and a run
+        that raises changes nothing.
+        """
+        self._growth.note_run()
+        leaves, structure = flatten(fetches)
+        feeds = checked_mapping(feed_dict)
+        request = self._requests.find(leaves, list(feeds))
+        arrays = list(map(value_for, request.feeds, feeds.values()))
+        return unflatten(structure, self._executor.execute(request, arrays))
+
+    def compile(self, fetches: Any, feeds: Any = ()) -> Callable[..., Any]:
+        """`run` as a function of one positional array for each of `feeds`."""
+        leaves, structure = flatten(fetches)
+        request = self._requests.find(leaves, flatten(feeds)[0])
+        return self._executor.function(request, rebuilder(structure))
+
+    def plan(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
+        """What `run` would do, without running it. A placeholder of known shape needs no feed."""
+        leaves = list(map(self._requests.tensor, flatten(fetches)[0]))
+        given = checked_mapping(feed_dict)
+        keys = list(map(self._requests.tensor, given))
+        unfed = [
+            node.outputs[0]
+            for node in ancestors(leaves, cut=set(keys))
+            if node.op == PLACEHOLDER and is_known(node.outputs[0].shape)
+        ]
+        request = self._requests.find(leaves, [*keys, *unfed])
+        for position in request.program.size_feeds:
+            if len(keys) <= position < len(request.feeds):
+                raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
+        blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
+        arrays = list(map(value_for, request.feeds, [*given.values(), *blanks]))
+        arrays += self._supplies.feeds(request.program)
+        return self._guard.exclusively(self._backend.plan, request.program, arrays)
+
+    def profile(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, repeats: int = 5
+    ) -> Profile:
+        """Each kernel's time in `run`, the median of `repeats`, with its nodes and their lines.
+
+        Variables and random streams are left as they were. The result prints as a table, and
+        `save_trace(path)` writes it as a Chrome trace.
+        """
+        feeds, count = checked_mapping(feed_dict), bounded(repeats, "repeats", 1, 10**6) or 1
+        request = self._requests.find(flatten(fetches)[0], list(feeds))
+        arrays = list(map(value_for, request.feeds, feeds.values()))
+        measure = partial(self._backend.profile, repeats=count)
+        return self._guard.exclusively(self._supplies.rehearse, measure, request.program, arrays)
+
+    def assign(self, values: Mapping[Any, Any]) -> None:
+        """Set variables, given as tensors or names, without adding nodes."""
+        arrays = assigned_values(values, self._requests.tensor)
+        self._guard.exclusively(self._backend.assign, arrays)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write every variable by name, and the random state, as safetensors. It is atomic."""
+        from tensorplay.files.checkpoints import RandomState, save_checkpoint
+
+        with self._guard.lock:
+            self._guard.require_open()
+            read = partial(self._guard.exclusively, self._backend.read)
+            values = {variable: read(variable) for variable in self._graph.variables}
+            save_checkpoint(path, values, RandomState(*self._supplies.random_state))
+
+    def restore(self, path: str | os.PathLike[str], variables: Any = None) -> None:
+        """Set every variable, and the random state, from a safetensors file that has just those.
+
+        `variables` reads only those: a list of variables or names, a module, or a dict from names
+        in the file to variables. If any is missing or misshapen, nothing is restored.
+        """
+        from tensorplay.files.checkpoints import load_checkpoint
+
+        chosen = self._graph.variables if variables is None else variables
+        wanted = restored_variables(chosen, self._requests.tensor)
+        values, random = load_checkpoint(path, wanted, is_whole=variables is None)
+        with self._guard.lock:
+            self._guard.exclusively(self._backend.assign, values)
+            if variables is None and random is not None:
+                self._supplies.random_state = random
+
+    def close(self) -> None:
+        """Release the device's memory. The variables' values are gone."""
+        with self._guard.lock:
+            if not self._guard.is_closed:
+                self._guard.exclusively(self._backend.close)
+                self._requests.clear()
+                self._guard.is_closed = True
+
+    def __enter__(self) -> Self:
+        self._guard.require_open()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Session on {self._device!r}{', closed' * self._guard.is_closed}>"
