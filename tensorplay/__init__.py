@@ -159,4 +159,5 @@ __all__ = [
     "value_and_grad",
     "vmap",
 ]
-__all__ += _arrays.__all__
+if not _typing.TYPE_CHECKING:  # A checker has these from the star import.
+    __all__ += _arrays.__all__

@@ -28,6 +28,11 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
 from tensorplay.registry.attributes import Size
 
+__all__ = [
+    "array_split", "broadcast_arrays", "diff", "hstack", "meshgrid", "pad", "repeat", "roll",
+    "split", "tile", "unstack", "vstack",
+]  # fmt: skip
+
 
 def _between(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
     return x[(*[slice(None)] * axis, slice(start, stop))]

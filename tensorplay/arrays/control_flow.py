@@ -27,6 +27,8 @@ from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import is_weak, promoted
 from tensorplay.registry.table import checked_callable
 
+__all__ = ["cond", "scan", "while_loop"]
+
 
 @builds_nodes
 def cond(

@@ -23,6 +23,11 @@ from tensorplay.registry.apply import (
 )
 from tensorplay.registry.promotion import to_linear_algebra_type
 
+__all__ = [
+    "arange", "asarray", "constant", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "linspace", "ones", "ones_like", "placeholder", "zeros", "zeros_like",
+]  # fmt: skip
+
 
 @builds_nodes
 def placeholder(dtype: Any, shape: Any, name: str | None = None) -> Tensor:

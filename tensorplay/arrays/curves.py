@@ -12,6 +12,8 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 from tensorplay.registry.promotion import to_linear_algebra_type
 
+__all__ = ["interp", "polyval"]
+
 # Longer polynomials are evaluated by a loop, which keeps the graph small but does not fuse.
 _MAX_UNROLLED = 32
 

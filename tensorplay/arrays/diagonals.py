@@ -12,6 +12,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
 
+__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+
 
 @builds_nodes
 def tril(x: Any, /, k: Any = 0) -> Tensor:

@@ -12,6 +12,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
 
+__all__ = ["einsum"]
+
 # What an unknown size counts as when orders are compared.
 _GUESSED_SIZE = 128
 

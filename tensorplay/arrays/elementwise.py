@@ -1,4 +1,4 @@
-"""Elementwise functions that are more than one op. The rest are the registry's builders."""
+"""Elementwise functions that are more than one op. The rest are in `builders.py`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +15,12 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, promote_operands
 from tensorplay.registry.promotion import is_weak, like_ufunc
+
+__all__ = [
+    "accumulate_n", "add_n", "angle", "astype", "clip", "conj", "equal", "greater", "greater_equal",
+    "imag", "less", "less_equal", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "not_equal", "positive", "pow", "real", "round", "sign", "where",
+]  # fmt: skip
 
 
 @builds_nodes

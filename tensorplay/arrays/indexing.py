@@ -23,6 +23,8 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
 from tensorplay.registry.attributes import Size
 
+__all__ = ["take", "take_along_axis"]
+
 _EVERYTHING = slice(None)
 
 

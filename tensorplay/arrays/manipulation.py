@@ -15,6 +15,11 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 from tensorplay.registry.attributes import DIMENSION_SIZE, Size
 
+__all__ = [
+    "broadcast_to", "concat", "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims",
+    "ravel", "reshape", "shape", "squeeze", "stack", "swapaxes", "transpose",
+]  # fmt: skip
+
 Axes = int | Sequence[int]
 
 

@@ -11,6 +11,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 
+__all__ = ["cross", "dot", "inner", "matmul", "outer", "tensordot", "vecdot"]
+
 
 @builds_nodes
 def matmul(x1: Any, x2: Any, /) -> Tensor:

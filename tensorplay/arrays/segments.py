@@ -14,6 +14,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
 
+__all__ = ["segment_mean", "segment_sum"]
+
 
 @builds_nodes
 def segment_sum(data: Any, segment_ids: Any, num_segments: Any = None) -> Tensor:

@@ -12,6 +12,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 
+__all__ = ["argsort", "isin", "searchsorted", "sort", "top_k"]
+
 
 class TopK(NamedTuple):
     """Elements, and where they were."""

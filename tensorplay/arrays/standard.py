@@ -11,6 +11,11 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.promotion import is_weak
 
+__all__ = [
+    "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "nonzero", "result_type", "unique",
+    "unique_all", "unique_counts", "unique_inverse", "unique_values",
+]  # fmt: skip
+
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 

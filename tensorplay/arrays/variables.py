@@ -20,6 +20,8 @@ from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, GROUP, as_tensor, holds_tensors
 
+__all__ = ["Variable", "group"]
+
 Group = TypeVar("Group", bound=Tensor)
 
 

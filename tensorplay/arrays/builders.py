@@ -1,0 +1,55 @@
+"""Ops whose builder is the public function as it stands. A line here publishes one."""
+
+from tensorplay.registry import ops
+
+abs = ops.abs
+acos = ops.acos
+acosh = ops.acosh
+add = ops.add
+asin = ops.asin
+asinh = ops.asinh
+atan = ops.atan
+atan2 = ops.atan2
+atanh = ops.atanh
+bitwise_and = ops.bitwise_and
+bitwise_invert = ops.bitwise_invert
+bitwise_left_shift = ops.bitwise_left_shift
+bitwise_or = ops.bitwise_or
+bitwise_right_shift = ops.bitwise_right_shift
+bitwise_xor = ops.bitwise_xor
+ceil = ops.ceil
+copysign = ops.copysign
+cos = ops.cos
+cosh = ops.cosh
+divide = ops.divide
+exp = ops.exp
+expm1 = ops.expm1
+floor = ops.floor
+floor_divide = ops.floor_divide
+hypot = ops.hypot
+identity = ops.identity
+isfinite = ops.isfinite
+isinf = ops.isinf
+isnan = ops.isnan
+log = ops.log
+log1p = ops.log1p
+log2 = ops.log2
+log10 = ops.log10
+logaddexp = ops.logaddexp
+maximum = ops.maximum
+minimum = ops.minimum
+multiply = ops.multiply
+negative = ops.negative
+nextafter = ops.nextafter
+reciprocal = ops.reciprocal
+remainder = ops.remainder
+signbit = ops.signbit
+sin = ops.sin
+sinh = ops.sinh
+sqrt = ops.sqrt
+square = ops.square
+stop_gradient = ops.stop_gradient
+subtract = ops.subtract
+tan = ops.tan
+tanh = ops.tanh
+trunc = ops.trunc
