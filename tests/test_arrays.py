@@ -1,5 +1,6 @@
 """The array functions against NumPy: values, result types, and shapes known only in the run."""
 
+import decimal
 import itertools
 
 import numpy as np
@@ -81,6 +82,32 @@ def test_against_scipy(device):
     results = evaluate(lambda x: [function(x) for function, _ in pairs], x, device=device)
     for actual, (_, expected) in zip(results, pairs, strict=True):
         assert_same(actual, expected)
+
+
+def exact_log_softmax(row):
+    with decimal.localcontext(prec=400):
+        logarithm = sum(decimal.Decimal(float(x)).exp() for x in row).ln()
+        return [float(decimal.Decimal(float(x)) - logarithm) for x in row]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log_softmax_keeps_the_digits_of_a_probability_near_one(dtype, device):
+    rows = [[0, -gap, -gap - 1] for gap in (0, 0.5, 1, 10, 20, 40, 80)]
+    x = np.array([*rows, [-37, 3, -np.inf], [5, 5, 5], [-np.inf, -np.inf, 2]], dtype)
+    expected = np.array(list(map(exact_log_softmax, x)))
+    along_rows, along_columns, loss = evaluate(
+        lambda x: [tp.nn.log_softmax(x), tp.nn.log_softmax(x.T, 0).T, tp.nn.cross_entropy(x[5], 0)],
+        x,
+        device=device,
+    )
+    for pair in [(along_rows, expected), (along_columns, expected), (loss, -expected[5, 0])]:
+        np.testing.assert_allclose(*pair, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_log_softmax_makes_no_more_passes_than_softmax():
+    x, session = tp.placeholder("float32", (64, 300)), tp.Session()
+    plain, logarithmic = (session.plan(f(x)) for f in (tp.nn.softmax, tp.nn.log_softmax))
+    assert len(logarithmic.kernels) <= len(plain.kernels)
 
 
 @pytest.mark.parametrize("label", [-1, 3])
