@@ -145,6 +145,15 @@ def test_indexing(key, unknown_sizes):
         assert_same(*pair)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "uint64", "int64"])
+@pytest.mark.parametrize("period", [None, 4])
+def test_interpolating_integers_does_not_wrap(dtype, period):
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    x, knots, table = np.arange(-3, 14) / 4, np.arange(3), np.array([high, low, high], dtype)
+    actual = evaluate(lambda *arrays: tp.interp(*arrays, period=period), x, knots, table)
+    assert_same(actual, np.interp(x, knots, table, period=period))
+
+
 TYPES = ["bool", "int8", "uint8", "int16", "int64", "uint64", "float32", "float64", "complex64"]
 
 

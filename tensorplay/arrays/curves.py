@@ -29,7 +29,8 @@ def interp(
     x, xp = promote_operands([x, xp], to_linear_algebra_type)
     if xp.ndim != 1 or xp.shape == (0,):
         raise ShapeError(f"xp must be a vector of at least one point, not of shape {xp.shape}")
-    fp = ops.shaped_like(as_tensor(fp), xp, "fp")
+    (fp,) = promote_operands([fp], to_linear_algebra_type)  # Integers' differences would wrap.
+    fp = ops.shaped_like(fp, xp, "fp")
     if period is not None:
         period = ops.abs(converted(period, x.dtype))
         period = ops.require(period, period > 0, error="value", message="the period cannot be 0")
