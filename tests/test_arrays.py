@@ -145,6 +145,18 @@ def test_indexing(key, unknown_sizes):
         assert_same(*pair)
 
 
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: " ".join(repr(key).split())[:60])
+def test_a_second_index_of_an_update_does_not_replace_the_first(key):
+    updater = tp.constant(CUBE).at[key]
+    if key is ...:
+        expected = CUBE.copy()
+        expected[...][0] = 1
+        assert_same(tp.Session(device="reference").run(updater[0].set(1)), expected)
+    else:
+        with pytest.raises(IndexError, match=r"x.at\[i, j\]"):
+            updater[0]
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "uint64", "int64"])
 @pytest.mark.parametrize("period", [None, 4])
 def test_interpolating_integers_does_not_wrap(dtype, period):

@@ -62,6 +62,8 @@ class Updater:
     key: Any = ...
 
     def __getitem__(self, key: Any) -> "Updater":
+        if self.key is not ...:
+            raise IndexTypeError("`.at` takes one index; write x.at[i, j], not x.at[i][j]")
         return Updater(self.x, key)
 
     def set(self, value: Any) -> Tensor:
