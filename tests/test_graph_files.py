@@ -202,6 +202,17 @@ def test_every_node_is_checked_again(op, change, message, graph, path):
     )
 
 
+@pytest.mark.parametrize("shape", [["n", 2**47], [2**47, "n"], ["n"], [None, 2], [2**47], [-1]])
+def test_an_arrays_shape_cannot_ask_for_more_memory_than_the_file_has(shape, graph, path):
+    tp.constant([1.0, 2.0])
+    graph.save(path)
+    text, data = envelope.unsealed(path)
+    description = json.loads(text)
+    description["nodes"][0]["attrs"]["value"]["array"]["shape"] = shape
+    changed = b"".join(envelope.sealed(json.dumps(description).encode(), [data]))
+    assert "not a valid graph" in refusal(path, changed)
+
+
 def test_gradients_from_one_factory_do_not_count_as_calling_themselves(graph, path):
     def make(value, slope):
         return tp.custom_gradient(lambda a: (value(a), lambda g: g * slope(a)))

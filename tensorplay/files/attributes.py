@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.graph.dtypes import SUPPORTED_NAMES, Array, DType, frozen_copy
-from tensorplay.graph.shapes import as_shape
+from tensorplay.graph.shapes import as_shape, is_known
 
 
 class Encoder:
@@ -76,6 +76,8 @@ class Decoder:
     def _array(self, dtype: DType, shape: tuple[Any, ...], offset: int) -> Array:
         key = (dtype, shape, offset)
         if key not in self._arrays:
+            if not is_known(shape):  # The product would repeat a name, to any length.
+                raise ValueError("an array's dimensions must be integers")
             count = math.prod(shape)
             # Arrays do not overlap, so a small file cannot ask for much memory.
             self._size += count * dtype.itemsize
