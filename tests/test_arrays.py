@@ -2,6 +2,7 @@
 
 import decimal
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -164,6 +165,29 @@ def test_interpolating_integers_does_not_wrap(dtype, period):
     x, knots, table = np.arange(-3, 14) / 4, np.arange(3), np.array([high, low, high], dtype)
     actual = evaluate(lambda *arrays: tp.interp(*arrays, period=period), x, knots, table)
     assert_same(actual, np.interp(x, knots, table, period=period))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "divmod",
+        "pow",
+        "and_",
+        "or_",
+        "xor",
+        "lshift",
+        "rshift",
+    ],
+)
+def test_every_operator_takes_a_number_on_the_left(name):
+    function, x = getattr(operator, name, divmod), np.array([1, 2, 5])
+    assert_same(np.array(evaluate(lambda x: function(7, x), x)), np.array(function(7, x)))
 
 
 TYPES = ["bool", "int8", "uint8", "int16", "int64", "uint64", "float32", "float64", "complex64"]
