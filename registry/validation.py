@@ -91,9 +91,8 @@ def _model(name: str) -> tuple[set[int], Mapping[str, Any]]:
     """The numbers of operands that the op's samples have, and the attributes of one."""
     samples = find_op(name).samples
     cases = list(samples(drawing(np.random.default_rng(0), "float64"))) if samples else []
-    return {len(case.inputs) for case in cases}, cases[0].attrs if cases else _ATTRIBUTES.get(
-        name, {}
-    )
+    attrs = cases[0].attrs if cases else _ATTRIBUTES.get(name, {})
+    return {len(case.inputs) for case in cases}, attrs
 
 
 def _check_attributes(op: Op, attrs: Mapping[str, Any]) -> None:

@@ -199,9 +199,8 @@ def _infer_conv(
         raise ShapeError(
             f"expected images as NHWC and a kernel as HWIO, not {x.shape} and {kernel.shape}"
         )
-    if (len(stride), len(padding), len(dilation)) != (2, 4, 2) or min(
-        *stride, *dilation, groups
-    ) < 1:
+    lengths = (len(stride), len(padding), len(dilation))
+    if lengths != (2, 4, 2) or min(*stride, *dilation, groups) < 1:
         raise ShapeError("the stride, the dilation and the groups must be at least 1")
     *taps, channels, features = kernel.shape
     total = channels * groups if isinstance(channels, int) else None

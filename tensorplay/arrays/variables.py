@@ -39,9 +39,8 @@ class Variable(Tensor):
         self._folder = current_scope.get().prefix if name is None else None
 
     def _name_by(self, path: str) -> None:
-        if (folder := getattr(self, "_folder", None)) is not None and self.graph._find(
-            self.name
-        ) is self:
+        folder = getattr(self, "_folder", None)
+        if folder is not None and self.graph._find(self.name) is self:
             self.graph._rename(self.node, folder + path)
 
     def _settle_name(self) -> None:

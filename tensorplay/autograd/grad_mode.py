@@ -67,14 +67,11 @@ def differentiates(function: Callable[Parameters, Result]) -> Callable[Parameter
 
 def _unused(nodes: list[Node], results: list[Tensor]) -> list[Node]:
     """The terms that rules made and nobody wanted. A node on a line of the user's own stays."""
+    if not nodes:
+        return []
     line = user_source()
     kept = (n for n in nodes if n.gradient_of is None or n.source != line or n.op == VARIABLE)
-    since = nodes[0].serial if nodes else 0
-    used = (
-        set(ancestors([*results, *(node.outputs[0] for node in kept)], since=since))
-        if nodes
-        else set()
-    )
+    used = set(ancestors([*results, *(node.outputs[0] for node in kept)], since=nodes[0].serial))
     return [node for node in nodes if node not in used]
 
 

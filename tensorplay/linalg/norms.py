@@ -84,9 +84,8 @@ def _power_norm(x: Tensor, axes: Sequence[int], order: float) -> Tensor:
     safe = float(np.finfo(sizes.dtype).max) ** (1 / max(4 * abs(order), 2))
     is_extreme = (decisive > safe) | (decisive < 1 / safe)
     scale = ops.where(is_extreme & (decisive > 0) & ops.isfinite(decisive), decisive, 1)
-    if (
-        order == 2
-    ):  # Without `abs`, whose kink would spoil second derivatives where an element is 0.
+    if order == 2:
+        # Without `abs`, whose kink would spoil second derivatives where an element is 0.
         powers = arrays.real((x / scale) * arrays.conj(x / scale))
     else:
         powers = (sizes / scale) ** order

@@ -200,9 +200,8 @@ def _in_trips(
         arguments = [*carries, *(sequence[row, ...] for sequence in sequences)]
         feeds = {**given, **dict(zip(parameters, arguments, strict=True))}
         xs = [x for x in (*varied, *parameters) if is_inexact(x.dtype)]
-        if _at_point(
-            node, results, xs, feeds
-        ):  # The whole trip is quicker to clear than its nodes.
+        # The whole trip is quicker to clear than its nodes.
+        if _at_point(node, results, xs, feeds):
             found += findings(results, xs, feeds)
         if any(finding.fault is Fault.WRONG for finding in found):
             break

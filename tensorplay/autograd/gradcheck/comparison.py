@@ -85,13 +85,10 @@ def agrees_along_a_direction(problem: Problem, tolerance: Tolerance, with_forwar
         allowed = tolerance.atol + tolerance.rtol * size / 8 + np.linalg.norm(found.noise * weights)
         if not abs(gradient @ found.direction - weights @ found.central) <= allowed < np.inf:
             return False
-        if (
-            with_forward
-            and (
-                tolerance.excess(problem.push(found.direction), found.central, found.noise) > 1
-            ).any()
-        ):
-            return False
+        if with_forward:
+            excess = tolerance.excess(problem.push(found.direction), found.central, found.noise)
+            if (excess > 1).any():
+                return False
     return True
 
 
