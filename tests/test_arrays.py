@@ -1,6 +1,8 @@
 """The array functions against NumPy: values, result types, and shapes known only in the run."""
 
+import decimal
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -83,6 +85,32 @@ def test_against_scipy(device):
         assert_same(actual, expected)
 
 
+def exact_log_softmax(row):
+    with decimal.localcontext(prec=400):
+        logarithm = sum(decimal.Decimal(float(x)).exp() for x in row).ln()
+        return [float(decimal.Decimal(float(x)) - logarithm) for x in row]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log_softmax_keeps_the_digits_of_a_probability_near_one(dtype, device):
+    rows = [[0, -gap, -gap - 1] for gap in (0, 0.5, 1, 10, 20, 40, 80)]
+    x = np.array([*rows, [-37, 3, -np.inf], [5, 5, 5], [-np.inf, -np.inf, 2]], dtype)
+    expected = np.array(list(map(exact_log_softmax, x)))
+    along_rows, along_columns, loss = evaluate(
+        lambda x: [tp.nn.log_softmax(x), tp.nn.log_softmax(x.T, 0).T, tp.nn.cross_entropy(x[5], 0)],
+        x,
+        device=device,
+    )
+    for pair in [(along_rows, expected), (along_columns, expected), (loss, -expected[5, 0])]:
+        np.testing.assert_allclose(*pair, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_log_softmax_makes_no_more_passes_than_softmax():
+    x, session = tp.placeholder("float32", (64, 300)), tp.Session()
+    plain, logarithmic = (session.plan(f(x)) for f in (tp.nn.softmax, tp.nn.log_softmax))
+    assert len(logarithmic.kernels) <= len(plain.kernels)
+
+
 @pytest.mark.parametrize("label", [-1, 3])
 def test_a_label_out_of_range_fails_the_loss_and_its_gradient(label, device):
     feeds = Feeds()
@@ -116,6 +144,50 @@ def test_indexing(key, unknown_sizes):
     )
     for pair in zip(results, [CUBE[key], written, added], strict=True):
         assert_same(*pair)
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: " ".join(repr(key).split())[:60])
+def test_a_second_index_of_an_update_does_not_replace_the_first(key):
+    updater = tp.constant(CUBE).at[key]
+    if key is ...:
+        expected = CUBE.copy()
+        expected[...][0] = 1
+        assert_same(tp.Session(device="reference").run(updater[0].set(1)), expected)
+    else:
+        with pytest.raises(IndexError, match=r"x.at\[i, j\]"):
+            updater[0]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "uint64", "int64"])
+@pytest.mark.parametrize("period", [None, 4])
+def test_interpolating_integers_does_not_wrap(dtype, period):
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    x, knots, table = np.arange(-3, 14) / 4, np.arange(3), np.array([high, low, high], dtype)
+    actual = evaluate(lambda *arrays: tp.interp(*arrays, period=period), x, knots, table)
+    assert_same(actual, np.interp(x, knots, table, period=period))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "divmod",
+        "pow",
+        "and_",
+        "or_",
+        "xor",
+        "lshift",
+        "rshift",
+    ],
+)
+def test_every_operator_takes_a_number_on_the_left(name):
+    function, x = getattr(operator, name, divmod), np.array([1, 2, 5])
+    assert_same(np.array(evaluate(lambda x: function(7, x), x)), np.array(function(7, x)))
 
 
 TYPES = ["bool", "int8", "uint8", "int16", "int64", "uint64", "float32", "float64", "complex64"]

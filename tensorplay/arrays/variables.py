@@ -20,6 +20,8 @@ from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, GROUP, as_tensor, holds_tensors
 
+__all__ = ["Variable", "group"]
+
 Group = TypeVar("Group", bound=Tensor)
 
 
@@ -37,9 +39,8 @@ class Variable(Tensor):
         self._folder = current_scope.get().prefix if name is None else None
 
     def _name_by(self, path: str) -> None:
-        if (folder := getattr(self, "_folder", None)) is not None and self.graph._find(
-            self.name
-        ) is self:
+        folder = getattr(self, "_folder", None)
+        if folder is not None and self.graph._find(self.name) is self:
             self.graph._rename(self.node, folder + path)
 
     def _settle_name(self) -> None:
