@@ -201,6 +201,19 @@ def test_branches_and_loops_to_second_order(start):
     assert_exports([*slopes, *tp.gradients(slopes[0] ** 2, [x]), *tp.jvp([last], [x], [x])], feeds)
 
 
+@pytest.mark.parametrize("constants", [{}, {"x": [2, 3]}])
+def test_a_while_loops_gradient_is_refused_with_advice_that_works(constants):
+    x, start = tp.placeholder("float32", (2,), name="x"), np.float32([2, 3])
+    y = tp.while_loop(lambda v: tp.sum(v) < 20, lambda v: v * x, x)
+    with pytest.raises(tp.onnx.UnsupportedError, match="export the loop alone") as caught:
+        tp.onnx.load(tp.onnx.export(x, tp.gradients(y, [x])), constants=constants)
+    assert (caught.value.cause, "constants=" in str(caught.value)) == ("shape", False)
+    loaded = tp.onnx.load(tp.onnx.export(x, {"y": y}))
+    with loaded.graph:
+        slopes = tp.gradients(loaded.outputs["y"], [loaded.inputs["x"]])
+        assert_same(*run(slopes, {"x": start}, "reference"), 3 * start**2)
+
+
 def test_a_loop_inside_a_loop_and_its_gradient():
     feeds = Feeds()
     limits, rate = feeds([3.0, 0.5, 40]), feeds(1.7)

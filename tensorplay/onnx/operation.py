@@ -1,6 +1,6 @@
 """An ONNX node, as its converter sees it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -65,7 +65,7 @@ class Operation:
         entries = self._knowledge.settings.entries(x)
         if entries is None:
             raise self.unsettled(f"the length of {what}", shape_of=x)
-        behind = post_order((each for each in entries if isinstance(each, Tensor)), _operands)
+        behind = computed_from(each for each in entries if isinstance(each, Tensor))
         if any(each.node.op in (PARAMETER, VARIABLE) or each.node.subgraphs for each in behind):
             raise UnsettledError(
                 f"{what} depends on weights or on control flow, and shapes are settled first",
@@ -108,5 +108,6 @@ class Operation:
         return [names[x] for x in post_order(values, Needs()) if x in names]
 
 
-def _operands(x: Tensor) -> Sequence[Tensor]:
-    return () if x.node.subgraphs else value_inputs(x.node)
+def computed_from(tensors: Iterable[Tensor]) -> Iterable[Tensor]:
+    """The tensors and those whose values they need, back to the results of control flow."""
+    return post_order(tensors, lambda x: () if x.node.subgraphs else value_inputs(x.node))

@@ -15,12 +15,18 @@ from tensorplay.graph.subgraphs import call_in_place, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import choose, counted, scalar
 from tensorplay.onnx.errors import MISSING_TYPE, VARYING_SHAPE, UnsupportedError
-from tensorplay.onnx.operation import Body, Operation
+from tensorplay.onnx.operation import Body, Operation, computed_from
 from tensorplay.onnx.table import converts
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
 
 _MAX_UNROLLED = 1024
+# No loop is run in loading, so neither shapes= nor constants= would help.
+_COUNTED_BY_A_LOOP = (
+    "the loop's shapes depend on its number of trips, which another loop computes, and shapes are "
+    "settled before a run; if this is the gradient of a while_loop, export the loop alone and call "
+    "tp.gradients on the loaded graph, or use graph.save"
+)
 
 
 def _tensors(values: Sequence[Any]) -> list[Tensor]:
@@ -103,9 +109,11 @@ def _unrolled(
     """A trip at a time, so that shapes may change from one to the next."""
 
     def settled(x: Tensor) -> Any:
-        if (value := node.known(x)) is None:
-            raise node.unsettled(f"{reason}\n  so the loop is written out, and its trips", x)
-        return value.item()
+        if (value := node.known(x)) is not None:
+            return value.item()
+        if any(each.node.op in (ops.SCAN, ops.WHILE_LOOP) for each in computed_from([x])):
+            raise UnsupportedError(_COUNTED_BY_A_LOOP, VARYING_SHAPE)
+        raise node.unsettled(f"{reason}\n  so the loop is written out, and its trips", x)
 
     count, carries, goes_on = math.inf if limit is None else settled(limit), list(starts), condition
     rows: list[list[Tensor]] = []
