@@ -237,6 +237,16 @@ def test_a_loop_whose_shapes_change_is_written_out_if_its_trips_are_known():
             assert_same(*pair)
 
 
+@pytest.mark.parametrize(("count", "begins"), [(0, 1), (-1, 1), (2, 0), (1, 1), (2, 1)])
+def test_a_loop_that_is_written_out_stacks_any_number_of_rows(count, begins):
+    model = parsed(f"""g (float[2] x) => (float[n] y, float[m, 2] rows)
+        <int64 count = {{{count}}}, bool on = {{{begins}}}> {{ y, rows = Loop<body =
+        b (int64 i, bool c, float[k] v) => (bool more, float[l] longer, float[2] row) {{
+            more = Identity(c) longer = Concat<axis = 0>(v, v) row = Neg(x) }}
+    >(count, on, x) }}""")
+    assert_loads(model, {"x": normal(2)}, device="reference")
+
+
 def test_a_loop_that_stacks_until_a_condition_is_refused():
     model = parsed("""g (float x, bool on) => (float[n] y) { y = Loop<body =
         b (int64 i, bool c) => (bool more, float row) { row = Cast<to = 1>(i) more = Less(row, x) }

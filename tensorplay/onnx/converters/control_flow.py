@@ -123,7 +123,11 @@ def _unrolled(
         goes_on, *results = _trip(node, as_tensor(len(rows)), condition, carries)
         carries = results[: len(starts)]
         rows.append(_tensors(results[len(starts) :]))
-    return carries + [arrays.stack(column) for column in zip(*rows, strict=True)]
+    if rows or node.output_count <= len(starts):
+        return carries + [arrays.stack(column) for column in zip(*rows, strict=True)]
+    # A first trip is built only for the shapes and types of its rows.
+    row = _tensors(_trip(node, as_tensor(0), condition, carries)[1 + len(starts) :])
+    return carries + [ops.filled((0, *ops.shape_of(y)), 0, y.dtype) for y in row]
 
 
 def _is_true(node: Operation, condition: Tensor) -> bool:
