@@ -367,3 +367,12 @@ def test_a_slice_of_a_sequence_is_a_sequence():
     model[1] = nn.tanh
     assert_same(run(model[2:](model[:2](X))), run(model[2](nn.tanh(model[0](X)))))
     assert [v.name for v in model.parameters()[::2]] == ["0.weight", "2.weight"]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint32", "int32", "uint64"])
+def test_losses_between_integers_do_not_wrap(dtype):
+    ends = [0, 1] if dtype == "bool" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    x = np.array(ends, dtype)
+    gap = float(ends[1] - ends[0])
+    losses = [loss(x, x[::-1]) for loss in (nn.mse_loss, nn.l1_loss, nn.huber_loss)]
+    assert run(losses, device="reference") == pytest.approx([gap**2, gap, gap - 0.5])

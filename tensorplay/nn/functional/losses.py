@@ -7,7 +7,8 @@ from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.promotion import to_inexact_type
 
 __all__ = [
     "binary_cross_entropy",
@@ -116,7 +117,9 @@ def _weighted(weight: Tensor, x: Tensor) -> Tensor:
 def _alike(x: Any, target: Any) -> tuple[Tensor, Tensor]:
     """Broadcasting (n, 1) against (n,) would compare every pair, and train on nonsense."""
     x, target = as_tensor(x), as_tensor(target)
-    if x.dtype.kind in "fc" and (target.dtype.kind != "c" or x.dtype.kind == "c"):
+    if x.dtype.kind not in "fc":  # Differences and squares of integers would wrap.
+        x, target = promote_operands([x, target], to_inexact_type)
+    elif target.dtype.kind != "c" or x.dtype.kind == "c":
         target = as_type(target, x.dtype)
     return x, ops.shaped_like(target, x, "the target") if target.ndim else target
 
