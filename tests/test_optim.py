@@ -108,6 +108,15 @@ def test_schedules():
         np.testing.assert_allclose(run(schedule(steps)), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("staircase", [False, True])
+@pytest.mark.parametrize("digits", range(9))
+def test_a_slow_decay_keeps_its_digits(digits, staircase):
+    factor, steps = 1 - 10.0**-digits, np.array([0, 1, 10**digits, 3 * 10**digits])
+    schedule = tp.optim.schedules.exponential_decay(2, factor, staircase=staircase)
+    found = run(schedule(tp.constant(steps)), device="reference")
+    np.testing.assert_allclose(found, 2 * factor**steps, rtol=1e-5)
+
+
 @pytest.mark.parametrize("size", [0, 0.1, 1, 1e30])
 def test_clipping_is_global_and_does_not_overflow(size):
     grads = [np.float32([3 * size]), None, np.float32([[0, -4 * size]])]

@@ -35,13 +35,10 @@ def exponential_decay(
     start: float, factor: float, steps: int = 1, *, staircase: bool = False
 ) -> Schedule:
     """`start`, times `factor` for every `steps` updates: smoothly, or at the end of each."""
-    start, factor, steps = (
-        checked_rate(start, "start"),
-        checked_rate(factor, "factor"),
-        _positive(steps),
-    )
+    start, factor = checked_rate(start, "start"), checked_rate(factor, "factor")
+    steps = _positive(steps)
     return lambda step: (
-        start * factor ** (_single(step // steps) if staircase else _single(step) / steps)
+        start * _power(factor, _single(step // steps) if staircase else _single(step) / steps)
     )
 
 
@@ -82,3 +79,10 @@ def _single(value: Any) -> Tensor:
 
 def _progress(step: Any, steps: int) -> Tensor:
     return ops.minimum(_single(step) / steps, 1)
+
+
+def _power(base: Any, exponent: Tensor) -> Tensor:
+    """In float32, a base near 1 would keep few digits of its distance from 1."""
+    if isinstance(base, Tensor) or not 0 < abs(base - 1) < 0.01:
+        return base**exponent
+    return ops.exp(math.log(base) * exponent)
