@@ -125,6 +125,15 @@ def test_clipping_is_global_and_does_not_overflow(size):
     assert [first[0], last[0, 1]] == pytest.approx(np.array([0.6, -0.8]) * min(5 * size, 1))
 
 
+@pytest.mark.parametrize("narrow", ["float32", "complex64"])
+@pytest.mark.parametrize("size", [1e-300, 1e-60, 1, 1e60, 1e300])
+def test_clipping_gradients_of_mixed_precision(size, narrow):
+    grads = [np.zeros(2, narrow), np.array([3, 4]) * float(size)]
+    (first, last), norm = run(tp.optim.clip_by_global_norm(grads, 1), device="reference")
+    np.testing.assert_array_equal(first, grads[0], strict=True)
+    np.testing.assert_allclose([*last, norm], [*np.array([0.6, 0.8]) * min(5 * size, 1), 5 * size])
+
+
 def test_sgd_writes_only_the_rows_that_were_looked_up(compiled_device):
     start, rows = np.arange(200_000, dtype="float32").reshape(-1, 20), np.array([7, 3, 7])
     table, indices = tp.Variable(start), tp.placeholder("int64", (None,))

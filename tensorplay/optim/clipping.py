@@ -40,8 +40,8 @@ def _peak(grad: Tensor) -> Tensor:
 
 def _squares(grad: Tensor, scale: Tensor) -> Tensor:
     with beside(grad.device):
-        size = ops.abs(grad)
-        return arrays.sum(ops.square(size / as_type(scale, size.dtype)))
+        # The scale has the widest of the types, and in a narrower one it could be 0.
+        return arrays.sum(ops.square(ops.abs(grad) / scale))
 
 
 def _scaled(grad: Tensor, factor: Tensor) -> Tensor:
