@@ -42,3 +42,13 @@ def test_a_list_in_a_table_is_a_column():
 def test_a_shard_is_a_pair():
     with pytest.raises(tp.TensorPlayError, match="rank, size"):
         DataLoader([1], shard=1)
+
+
+@pytest.mark.parametrize("epoch", [0, 3])
+def test_an_iterator_serves_one_epoch_whatever_its_number(epoch):
+    fresh, lasting = (DataLoader(source, 2, True, seed=1) for source in (refilling(), Stream()))
+    fresh.epoch, expected = epoch, [np.array(list(lasting)) for _ in range(epoch + 1)][-1]
+    np.testing.assert_array_equal(list(fresh), expected)
+    fresh.epoch = 0
+    with pytest.raises(tp.TensorPlayError, match="used up"):
+        iter(fresh)

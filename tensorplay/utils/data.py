@@ -46,7 +46,7 @@ class DataLoader:
         buffer_size: int = 10_000,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
-        self.epoch = 0
+        self.epoch, self._has_begun = 0, False
         sampler = getattr(source, "batch_sampler", None)
         own = getattr(source, "batch_size", None) or getattr(sampler, "batch_size", None)
         self._is_batched = isinstance(own, int) or sampler is not None
@@ -55,10 +55,8 @@ class DataLoader:
             raise ArgumentTypeError(f"shard must be (rank, size), not {shard!r}")
         self._rows = _at_least(own if batch_size is None else batch_size, 1, "batch_size")
         self._buffer_size = _at_least(buffer_size, 1, "buffer_size")
-        self._rank, self._ranks = (
-            _at_least(shard[0], 0, "a rank"),
-            _at_least(shard[1], shard[0] + 1, "the number of ranks"),
-        )
+        self._rank = _at_least(shard[0], 0, "a rank")
+        self._ranks = _at_least(shard[1], self._rank + 1, "the number of ranks")
         if self._rows % self._ranks or (shuffle and seed is None and self._ranks > 1):
             raise ArgumentError(
                 "shards need a batch_size that they divide, and one seed to shuffle by"
@@ -87,12 +85,12 @@ class DataLoader:
         return whole + (rest >= self._ranks and not self._drop_last)
 
     def __iter__(self) -> Iterator[Any]:
-        if self.epoch and isinstance(self._source, Iterator):
+        if self._has_begun and isinstance(self._source, Iterator):
             raise StateError(
                 "the source is an iterator, and is used up; pass a list for several epochs"
             )
         rng = np.random.default_rng([self._seed, self.epoch])
-        self.epoch += 1
+        self.epoch, self._has_begun = self.epoch + 1, True
         if not (self._columns or self._is_indexed):
             examples = self._examples()
             chosen = self._shares(
