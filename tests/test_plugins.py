@@ -15,6 +15,8 @@ from support import SLOW_OPENCL, on_devices, unique
 import tensorplay as tp
 from tensorplay.cli.main import main
 from tensorplay.registry import declare_op, register_gradient, sample
+from tensorplay.registry.table import find_op
+from tensorplay.testing.conformance import run_checks
 
 ROOT = Path(__file__).parent.parent
 PROVIDER = "tensorplay-example-plugin"
@@ -209,6 +211,31 @@ def test_each_fault_fails_its_check(fields, check, capsys):
         tp.testing.check_op(op)
     assert main(["check", op.__name__]) == 1
     assert f"failed  {check}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("special", [0, np.inf, -np.inf, np.nan])
+def test_a_special_value_in_a_sample_changes_no_tolerance(special):
+    def failures(offset):
+        op = declared(
+            None,
+            compute=np.tanh,
+            expand=lambda x: tp.tanh(x) + offset,
+            samples=lambda _: [sample(np.array([0.5, 2, special]))],
+        )
+        outcomes = run_checks(find_op(op.__name__), ["cpu"])
+        return {each.check for each in outcomes if each.status == "failed"}
+
+    compiled = {"devices", "unknown sizes", "single precision", "vmap"}
+    assert compiled <= failures(0.01)
+    assert compiled.isdisjoint(failures(0))
+
+
+def test_an_error_without_a_message_is_reported():
+    def rule(node, grad):
+        raise AssertionError
+
+    with pytest.raises(tp.testing.ConformanceError, match="gradient: AssertionError"):
+        tp.testing.check_op(declared(rule), devices=["reference"])
 
 
 @on_devices("cpu", SLOW_OPENCL)

@@ -68,6 +68,11 @@ def _run(fetches: Any, feeds: dict[Tensor, Array], device: str = "reference") ->
         return session.run(fetches, feeds)
 
 
+def _largest(x: Array) -> float:
+    """Of the finite elements: an infinite scale would excuse any error."""
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
+
+
 def _require_close(
     found: Sequence[Array],
     expected: Sequence[Array],
@@ -76,16 +81,13 @@ def _require_close(
     inputs: Sequence[Any] = (),
 ) -> None:
     """Errors are beside the largest output, or the largest input, of which that may be a rest."""
-    scale = max(
-        (float(np.abs(x).max(initial=0)) for x in map(np.asarray, inputs) if is_inexact(x.dtype)),
-        default=0,
-    )
+    scale = max((_largest(x) for x in map(np.asarray, inputs) if is_inexact(x.dtype)), default=0)
     for a, b in zip(found, expected, strict=True):
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             raise AssertionError(f"{what}: {a.dtype}{a.shape} against {b.dtype}{b.shape}")
         is_close = a == b
         if is_inexact(b.dtype):
-            allowed = ulps * np.finfo(b.dtype).eps * np.abs(b[np.isfinite(b)]).max(initial=scale)
+            allowed = ulps * np.finfo(b.dtype).eps * max(_largest(b), scale)
             is_close = np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True)
         if not np.all(is_close):
             place = tuple(np.argwhere(~np.asarray(is_close))[0].tolist())
@@ -141,10 +143,8 @@ def _expansion_agrees(subject: Subject) -> None:
     for inputs, attrs in subject.samples:
         feeds = _feeds(inputs)
         node = subject.outputs(*feeds, attrs=attrs)[0].node
-        _require_close(
-            *_run([expand_node(node, node.inputs), node.outputs], feeds),
-            "expand and compute differ",
-        )  # type: ignore[call-arg]
+        expanded, computed = _run([expand_node(node, node.inputs), node.outputs], feeds)
+        _require_close(expanded, computed, "expand and compute differ")
 
 
 def _is_elementwise(subject: Subject) -> None:
@@ -185,11 +185,7 @@ def _smooth_cases(subject: Subject) -> list[_Case]:
 def _first_order(subject: Subject) -> None:
     for number, (function, inputs, wrt) in enumerate(_smooth_cases(subject)):
         # A function must not pass for being small, unless it is just what rounding left of 0.
-        values = (
-            np.abs(y).max(initial=0)
-            for y in subject.values(Sample(inputs, function.keywords["attrs"]))
-        )
-        largest = max(map(float, values))
+        largest = max(map(_largest, subject.values(Sample(inputs, function.keywords["attrs"]))))
         atol = 1e-7 * (min(1, largest) if largest > 1e-13 else 1)
         for device in subject.devices if number == 0 else ["reference"]:
             gradcheck(function, inputs, wrt=wrt, atol=atol, rtol=1e-5, device=device)

@@ -90,6 +90,6 @@ def _runnable(subject: Subject) -> Subject:
 
 
 def _message(error: Exception) -> str:
-    if isinstance(error, TensorPlayError | AssertionError):
+    if isinstance(error, TensorPlayError | AssertionError) and error.args:
         return str(error.args[0]).strip()
     return f"{type(error).__name__}: {error}"
