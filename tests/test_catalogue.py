@@ -12,6 +12,7 @@ from support import BUILT_IN_OPS, run, unique
 import tensorplay as tp
 from tensorplay.cli.main import main
 from tensorplay.inspect.catalogue import entry_of
+from tensorplay.inspect.nodes import node_text
 from tensorplay.registry import catalogue, ops
 from tensorplay.registry.examples import examples_of, generator
 from tensorplay.registry.op import Kind
@@ -64,6 +65,14 @@ def test_a_printed_formula_evaluates_to_the_gradient(op):
         assert (printed is None) == (expected is None)
         if printed is not None:
             np.testing.assert_allclose(*run([tp.conj(printed), expected], device="reference"), 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("number", [-1j, complex(0, -1), 0.1j, -0j, 1 - 2j, -0.1 + 0j])
+def test_a_complex_number_stays_one_operand(number, dtype):
+    x = tp.placeholder(dtype, (), name="x")
+    printed = [eval(node_text(y.node), {"x": 3}) for y in (x * number, x - number, number**x)]
+    assert printed == [3 * number, 3 - number, number**3]
 
 
 def test_formulas_follow_the_rule_in_force():

@@ -94,26 +94,21 @@ def attribute_text(value: Any) -> str:
         if value.ndim:
             return str(value.tolist())
         # By way of its shortest spelling, a float32's 0.01 stays 0.01.
-        return number_text(float(str(value)) if value.dtype.kind == "f" else value.item())
+        kind = {"f": float, "c": complex}.get(value.dtype.kind)
+        return number_text(kind(str(value)) if kind else value.item())
     if isinstance(value, tuple):
         return f"({', '.join(map(attribute_text, value))}{',' * (len(value) == 1)})"
-    return (
-        str(value)
-        if isinstance(value, np.dtype)
-        else "<function>"
-        if callable(value)
-        else repr(value)
-    )
+    if isinstance(value, np.dtype):
+        return str(value)
+    return "<function>" if callable(value) else repr(value)
 
 
 def number_text(number: Any) -> str:
     """A number as one would write it."""
+    if isinstance(number, complex) and not number.real:
+        return f"{number.imag:.12g}j"
     if not isinstance(number, float):
-        return (
-            str(number).strip("()")
-            if isinstance(number, complex) and not number.real
-            else str(number)
-        )
+        return str(number)
     if abs(number) in _CONSTANTS:
         return "-" * (number < 0) + _CONSTANTS[abs(number)]
     return f"{number:.12g}"
