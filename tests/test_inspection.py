@@ -8,7 +8,7 @@ import xml.etree.ElementTree as ET
 import networkx
 import numpy as np
 import pytest
-from support import HOSTILE_NAMES, here, small_model
+from support import HOSTILE_NAMES, here, small_model, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -210,3 +210,15 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert f"usage: tensorplay {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_viewer_shows_an_op_that_fails_on_its_example(count, graph):
+    op = tp.registry.declare_op(
+        unique("sixth"),
+        expand=lambda *xs: xs[0] * xs[-1][5],
+        infer=lambda *xs: xs[0],
+        samples=lambda draw: [tp.registry.sample(*(draw() for _ in range(count)))],
+    )
+    op(*[tp.ones(6)] * count)
+    assert tp.inspect.to_html(graph).count("(no formula: ") == count

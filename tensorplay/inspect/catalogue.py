@@ -94,7 +94,7 @@ def entry_of(op: Op) -> Entry:
             backward = _backward(node, names) if status == "differentiable" else []
         except Exception as error:
             forward = f"{op.name}(...)"
-            backward = [_unavailable(error)] * (status == "differentiable")
+            backward = [_unavailable(error)] * len(inputs) if status == "differentiable" else []
     parameters = [*inputs, *["..."] * _is_variadic(op), *["*"] * bool(attributes), *attributes]
     return Entry(
         name=op.name,
