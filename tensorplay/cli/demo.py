@@ -10,7 +10,7 @@ import numpy as np
 
 import tensorplay as tp
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import StateError
+from tensorplay.graph.errors import MissingPackageError
 
 EPOCHS = 30
 BATCH_SIZE = 32
@@ -80,16 +80,15 @@ def load_digits() -> tuple[Examples, Examples]:
         import sklearn.datasets
         import tqdm  # noqa: F401 (found missing here, before any training)
     except ImportError as error:
-        raise StateError(
+        raise MissingPackageError(
             f"the demo needs the module {error.name}; run: pip install scikit-learn tqdm"
         ) from None
     pixels, digits = sklearn.datasets.load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(digits))
     held_out, training = np.split(order, [round(HELD_OUT_FRACTION * len(digits))])
     images = (pixels / 16).astype("float32")
-    return Examples(images[training], digits[training]), Examples(
-        images[held_out], digits[held_out]
-    )
+    first, second = (Examples(images[rows], digits[rows]) for rows in (training, held_out))
+    return first, second
 
 
 def train(session: tp.Session, model: Model, examples: Examples) -> list[float]:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tensorplay import __version__
-from tensorplay.cli import demo, devices, graphs, ops
+from tensorplay.cli import check, demo, devices, graphs, ops
 from tensorplay.graph.errors import TensorPlayError, UnknownNameError
 from tensorplay.graph.text import printable
 from tensorplay.inspect.catalogue import STATUSES
@@ -136,7 +136,7 @@ def _add_check(commands: Any) -> None:
     parser.add_argument(
         "--device", metavar="D", action="append", help="default: cpu; may be repeated"
     )
-    parser.set_defaults(command=lambda o: ops.check_ops(o.names, o.provider, o.device or ["cpu"]))
+    parser.set_defaults(command=lambda o: check.check_ops(o.names, o.provider, o.device or ["cpu"]))
     parser.set_defaults(needs_every_line=True)
 
 

@@ -1,4 +1,4 @@
-"""`tensorplay ops` and `tensorplay check`."""
+"""`tensorplay ops`."""
 
 import dataclasses
 import json
@@ -12,7 +12,6 @@ from tensorplay.graph.text import printable, table
 from tensorplay.inspect.catalogue import Entry, entries, entry_of
 from tensorplay.registry.op import Op
 from tensorplay.registry.table import all_ops, find_op, has_op
-from tensorplay.testing.conformance import run_checks
 
 _LONGEST_CELL = 100
 
@@ -21,7 +20,7 @@ def print_ops(name: str | None, status: str | None, provider: str | None, form: 
     """The catalogue, or one op, as "text", "json" or "markdown"."""
     if name is not None and (status or provider):
         raise ArgumentError("give a name or filters, not both")
-    found = entries(status, _known(provider)) if name is None else [entry_of(resolve(name))]
+    found = entries(status, known_provider(provider)) if name is None else [entry_of(resolve(name))]
     if form == "json":
         records = list(map(_record, found))
         print(json.dumps(records if name is None else records[0], indent=2))
@@ -35,27 +34,6 @@ def print_ops(name: str | None, status: str | None, provider: str | None, form: 
         )
     else:
         print(_details(found[0]))
-
-
-def check_ops(names: Sequence[str], provider: str | None, devices: Sequence[str]) -> int:
-    """Check the ops, or all of them, and return how many fail."""
-    chosen = list(map(resolve, names)) or all_ops()
-    chosen = [op for op in chosen if _known(provider) in (None, op.provider)]
-    if len(chosen) < len(names):
-        raise ArgumentError(f"not every op that is named is from {provider!r}")
-    failed = 0
-    for op in chosen:
-        outcomes = list(run_checks(op, devices))
-        failures = [each for each in outcomes if each.status == "failed"]
-        passed = sum(each.status == "passed" for each in outcomes)
-        failed += bool(failures)
-        verdict = "FAILED" if failures else "ok" if passed else "not checked"
-        print(f"{op.name}: {verdict}, {passed} checks passed", flush=True)
-        for each in outcomes if names else failures:
-            detail = "\n      ".join(map(printable, each.detail.splitlines()))
-            print(f"  {each.status:<8}{each.check}{': ' * bool(detail)}{detail}")
-    print(f"{failed} of {len(chosen)} ops failed")
-    return failed
 
 
 def resolve(name: str) -> Op:
@@ -97,7 +75,8 @@ def reference_page(found: Sequence[Entry]) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _known(provider: str | None) -> str | None:
+def known_provider(provider: str | None) -> str | None:
+    """`provider`, if it is None or some op is from it."""
     providers = sorted({op.provider for op in all_ops()})
     if provider is not None and provider not in providers:
         raise UnknownNameError(
