@@ -81,10 +81,8 @@ def _stem(name: str) -> str:
 
 
 def _traits(node: Node) -> dict[str, Hashable]:
-    is_automatic = _stem(node.name).rpartition("/")[2] == node.op and node.op not in (
-        PLACEHOLDER,
-        VARIABLE,
-    )
+    is_input = node.op in (PLACEHOLDER, VARIABLE)
+    is_automatic = not is_input and _stem(node.name).rpartition("/")[2] == node.op
     return {
         "op": node.op,
         "name": _stem(node.name) if is_automatic else node.name,
@@ -101,13 +99,8 @@ def _traits(node: Node) -> dict[str, Hashable]:
 
 def _fingerprint(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        text, digest = (
-            attribute_text(value),
-            hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes()).hexdigest()[
-                :12
-            ],
-        )
-        return f"{text} #{digest}"
+        digest = hashlib.sha256(f"{value.dtype}{value.shape}".encode() + value.tobytes())
+        return f"{attribute_text(value)} #{digest.hexdigest()[:12]}"
     if isinstance(value, Mapping):
         return str({key: _fingerprint(item) for key, item in sorted(value.items())})
     if isinstance(value, tuple):

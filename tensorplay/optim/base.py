@@ -163,11 +163,8 @@ class Optimizer(Trainer):
             count = self._counter(grads, "updates")
             rate, changes[count] = checked_rate(rate(count), "a schedule's result"), count + 1
         if self.clip_norm is not None:
-            grads = dict(
-                zip(
-                    grads, clip_by_global_norm(list(grads.values()), self.clip_norm)[0], strict=True
-                )
-            )
+            clipped, _ = clip_by_global_norm(list(grads.values()), self.clip_norm)
+            grads = dict(zip(grads, clipped, strict=True))
         for variable, grad in grads.items():
             with changed_scope(device=variable.device):
                 changes |= self._changes(variable, grad, in_precision_of(rate, variable.dtype))

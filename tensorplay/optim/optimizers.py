@@ -36,10 +36,8 @@ class SGD(Optimizer):
         grad = _decayed(grad, variable, self.weight_decay)
         if is_zero(self.momentum):
             return {variable: _descended(variable, grad, rate)}
-        momentum, velocity = (
-            in_precision_of(self.momentum, grad.dtype),
-            self._slot(variable, "velocity"),
-        )
+        momentum = in_precision_of(self.momentum, grad.dtype)
+        velocity = self._slot(variable, "velocity")
         new = momentum * velocity + grad
         return {
             variable: variable - rate * (grad + momentum * new if self.nesterov else new),
@@ -122,10 +120,8 @@ class RMSprop(Optimizer):
         self.weight_decay = checked_rate(weight_decay, "weight_decay")
 
     def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
-        grad, share = (
-            _decayed(grad, variable, self.weight_decay),
-            in_precision_of(1 - self.alpha, grad.dtype),
-        )
+        grad = _decayed(grad, variable, self.weight_decay)
+        share = in_precision_of(1 - self.alpha, grad.dtype)
         square = self._slot(variable, "square", variable.node.attrs["value"].real)
         changes = {square: square + share * (_squared(grad) - square)}
         variance = changes[square]

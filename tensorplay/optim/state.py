@@ -93,10 +93,8 @@ def _through(node: Node, state: State) -> Sequence[Tensor]:
         return ops.control_node(ops.COND, node.inputs[:1], bodies)
     (body,), attrs = node.subgraphs, symbolic_attrs(node)
     count, total = attrs["carries"], attrs["carries"] + len(state)
-    starts, rows = (
-        [*node.inputs[:count], *state.values()],
-        node.inputs[count : len(body.parameters)],
-    )
+    starts = [*node.inputs[:count], *state.values()]
+    rows = node.inputs[count : len(body.parameters)]
 
     def step(*given: Tensor) -> list[Tensor]:
         before = dict(zip(state, given[count:total], strict=True))

@@ -85,10 +85,8 @@ def scaled_dot_product_attention(
                 f"the mask must be boolean or floating, not {mask.dtype}; compare it with 0"
             )
         if mask.dtype.kind == "f":
-            scores, mask = (
-                scores + as_type(mask, scores.dtype),
-                as_type(mask, scores.dtype) != -np.inf,
-            )
+            offsets = as_type(mask, scores.dtype)
+            scores, mask = scores + offsets, offsets != -np.inf
         allowed = mask if allowed is None else mask & allowed
         attends = arrays.any(allowed, axis=-1 if allowed.ndim else None, keepdims=True)
     if allowed is not None:

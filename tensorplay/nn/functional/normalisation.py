@@ -58,10 +58,8 @@ def batch_norm(
     variance, count = arrays.mean(ops.square(x - mean), axis=axes), ops.count_along(x, axes)
     centre, spread = mean, variance
     if training is not True:
-        centre, spread = (
-            ops.where(training, mean, running_mean),
-            ops.where(training, variance, running_var),
-        )
+        centre = ops.where(training, mean, running_mean)
+        spread = ops.where(training, variance, running_var)
     y = _affine((x - centre) / ops.sqrt(spread + eps), weight, bias)
     if running_mean is None:
         return y

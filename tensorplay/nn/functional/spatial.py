@@ -211,10 +211,8 @@ def _conv_transpose(
 ) -> Tensor:
     stride, dilation = _in_two(stride, rank, "stride"), _in_two(dilation, rank, "dilation")
     x, kernel, spans = _operands(rank, x, kernel, dilation)
-    (groups,), extra = (
-        per_axis(groups, 1, "groups"),
-        _in_two(output_padding, rank, "output_padding", 0),
-    )
+    (groups,) = per_axis(groups, 1, "groups")
+    extra = _in_two(output_padding, rank, "output_padding", 0)
     what = "the input, with the kernel's last size as its channels,"
     x = ops.ensure_shape(x, shape=(*ops.shape_of(x)[:3], ops.size_of(kernel, 3)), what=what)
     counts = ops.shape_of(x)[1:3]
