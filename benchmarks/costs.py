@@ -6,31 +6,17 @@ The exit status is 1 if a figure falls short of its target.
 import functools
 import itertools
 import os
-import statistics
 import sys
 import time
 
 import numpy as np
+from measuring import median_seconds, seconds
 
 import tensorplay as tp
 from tensorplay import nn
 
 # Both BLAS and our pool spin for a while after their work, which would slow the other.
 REST_SECONDS = 0.15
-
-
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
-def median_seconds(function, duration=0.1):
-    function()
-    calls, end = [], time.perf_counter() + duration
-    while time.perf_counter() < end or len(calls) < 3:
-        calls.append(seconds(function))
-    return statistics.median(calls)
 
 
 def run_over_compile():

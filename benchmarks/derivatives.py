@@ -4,29 +4,18 @@ The exit status is 1 if a product costs more than 4 gradients, or if checkpoints
 peak memory within 1.5 times the time.
 """
 
-import statistics
 import sys
-import time
 from functools import partial
 
 import formulas
 import numpy as np
 import workloads
+from measuring import medians
 
 import tensorplay as tp
 
 DEPTH, SEGMENT, WIDTH, BATCH = 64, 8, 128, 2048
-
-
-def medians(functions, seconds=3):
-    """The median time of each function. They take turns, so that drift touches all alike."""
-    times = [[] for _ in functions]
-    while sum(map(sum, times)) < seconds or len(times[0]) < 8:
-        for function, own in zip(functions, times, strict=True):
-            start = time.perf_counter()
-            function()
-            own.append(time.perf_counter() - start)
-    return [statistics.median(own[2:]) for own in times]
+SECONDS, FEWEST_TURNS = 3, 6
 
 
 def hessian_vector_product():
@@ -38,7 +27,8 @@ def hessian_vector_product():
         directions = [tp.Variable(np.flip(array)) for array in parameters]
         fetches = [tp.gradients(loss, variables), tp.hvp(loss, variables, directions)]
     session = tp.Session(graph)
-    plain, product = medians([partial(session.compile(f, [x, y]), images, labels) for f in fetches])
+    functions = [partial(session.compile(f, [x, y]), images, labels) for f in fetches]
+    plain, product = medians(functions, SECONDS, FEWEST_TURNS)
     print(f"{'gradient':<14}{plain * 1e3:>8.2f} ms")
     print(f"{'hvp':<14}{product * 1e3:>8.2f} ms{product / plain:>7.2f} gradients")
     return product <= 4 * plain
@@ -69,7 +59,8 @@ def checkpoints():
     sessions, functions = zip(*map(deep_network, [lambda f: f, tp.checkpoint]), strict=True)
     for stored, recomputed in zip(*(function() for function in functions), strict=True):
         np.testing.assert_allclose(recomputed, stored, rtol=0, atol=1e-4 * np.abs(stored).max())
-    times, peaks = medians(functions), [session.peak_bytes for session in sessions]
+    times = medians(functions, SECONDS, FEWEST_TURNS)
+    peaks = [session.peak_bytes for session in sessions]
     for name, seconds, peak in zip(["stored", "checkpointed"], times, peaks, strict=True):
         print(f"{name:<14}{seconds * 1e3:>8.2f} ms{seconds / times[0]:>7.2f}x", end="")
         print(f"{peak / 2**20:>8.1f} MiB{peak / peaks[0]:>7.2f}x")

@@ -6,12 +6,13 @@ It checks that the results agree, and prints medians and the time from the file 
 import argparse
 import multiprocessing
 import os
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from measuring import median_seconds
 
 SHAPES = [(1, 16), (1, 128), (8, 128)]
 TOLERANCE = 1e-4
@@ -54,12 +55,7 @@ def measure(library, path, options):
     run(feeds_of(SHAPES[0]))
     first, rows = time.perf_counter() - start, []
     for feeds in map(feeds_of, SHAPES):
-        result, times = run(feeds), []
-        while len(times) < 5 or sum(times) < options.seconds:
-            start = time.perf_counter()
-            run(feeds)
-            times.append(time.perf_counter() - start)
-        rows.append((result, statistics.median(times)))
+        rows.append((run(feeds), median_seconds(partial(run, feeds), options.seconds, fewest=5)))
     return first, rows
 
 

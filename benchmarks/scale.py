@@ -8,7 +8,6 @@ exit status is 1 if ten times the nodes cost more than 15 times the time or the 
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measuring import peak_bytes
 
 START = np.linspace(0.1, 0.9, 16, dtype="float32")
 PEER_NODES = 10_000
@@ -58,11 +58,6 @@ def life_cycle(name, count):
     marks["run"] = time.perf_counter()
     seconds = dict(zip(list(marks)[1:], np.diff(list(marks.values())), strict=True))
     return seconds, peak_bytes() - before
-
-
-def peak_bytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def with_tensorplay():

@@ -1,0 +1,39 @@
+"""Time and memory, as the benchmarks measure them."""
+
+import re
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def medians(functions, duration, fewest):
+    """The median seconds of each function, after a call to warm up.
+
+    They take turns, so that drift touches all alike: for `duration` seconds, and `fewest` at least.
+    """
+    for function in functions:
+        function()
+    turns, end = [], time.perf_counter() + duration
+    while time.perf_counter() < end or len(turns) < fewest:
+        turns.append(list(map(seconds, functions)))
+    return list(map(statistics.median, zip(*turns, strict=True)))
+
+
+def median_seconds(function, duration=0.1, fewest=3):
+    return medians([function], duration, fewest)[0]
+
+
+def peak_bytes():
+    """The most memory that this process has had resident."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage starts from the peak of the parent process.
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
