@@ -1,13 +1,14 @@
 """A slice of the fuzzer, proof that it can fail, and the kinds of fault that it has found."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.guards import GuardError, guarded
-from fuzzing.verdicts import MismatchError, Verdict
+from fuzzing.verdicts import MismatchError, Verdict, require_same_bits, verdict_on
 from support import BUILT_IN_OPS, evaluate
 from test_numerics import all_pairs, assert_identical, special_values
 
@@ -43,6 +44,38 @@ def test_the_graphs_use_every_op_that_computes():
         "accumulate",  # What accumulate_n expands to.
         "complete_basis",  # Any basis is right.
     }
+
+
+def runs(*values):
+    """An outcome with one number from each run, or for None an error."""
+    return [ValueError if value is None else [np.array([value], "float64")] for value in values]
+
+
+@pytest.mark.parametrize(
+    ("actual", "trials", "verdict"),
+    [
+        ((1, 1), [], Verdict.AGREED),
+        ((1, 1 + 1e-12), [(1, 1 + 1e-12)], Verdict.WITHIN_ROUNDING),
+        ((1, 1 + 1e-12), [(1, 1 + 1e-13)], None),
+        ((1, 1 + 1e-12), [(1 + 1e-12, 1)], None),
+        ((1, 1 + 1e-12), [(1, np.nan)], Verdict.DISCARDED),
+        ((1, 1 + 1e-12), [(1, np.nan), (1, 1 + 1e-12)], Verdict.WITHIN_ROUNDING),
+        ((1, 2), [(1, 2)], Verdict.DISCARDED),
+        ((1, None), [(1, 1)], None),
+        ((1, None), [(1, None)], Verdict.DISCARDED),
+        ((2, None), [(1, None)], None),
+    ],
+)
+def test_what_other_rounding_excuses(actual, trials, verdict):
+    with nullcontext() if verdict else pytest.raises(MismatchError):
+        assert verdict_on(runs(*actual), runs(1, 1), [runs(*each) for each in trials]) is verdict
+
+
+@pytest.mark.parametrize("other", [-0.0, 5e-324, np.nan, None])
+def test_two_runs_must_have_the_same_bits(other):
+    require_same_bits(runs(other), runs(other))
+    with pytest.raises(MismatchError):
+        require_same_bits(runs(0.0), runs(other))
 
 
 @pytest.fixture

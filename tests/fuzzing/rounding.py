@@ -1,7 +1,8 @@
 """The reference device, with each intermediate that is not exact rounded in another way.
 
 How far that moves a result is how far a correct device may be from the reference. Arithmetic that
-IEEE 754 defines, movement and integers are left alone, so a graph of those gets no such allowance.
+IEEE 754 defines, movement and integers are left alone, so a graph of those gets no such allowance,
+only the `ULPS` that every float has.
 """
 
 from contextlib import contextmanager

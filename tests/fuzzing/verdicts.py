@@ -27,23 +27,40 @@ class MismatchError(AssertionError):
 
 def judge(case, actual):
     """The verdict on an outcome. It raises for a difference that rounding does not explain."""
-    expected = outcome(case, "reference")
-    trials = _trials(case)
-    if not _are_alike(actual, expected):
-        if any(_are_alike(actual, trial) for trial in trials):
-            return Verdict.DISCARDED
+    return verdict_on(actual, outcome(case, "reference"), _trials(case))
+
+
+def verdict_on(actual, expected, trials):
+    """`judge`, given the reference's outcome and its outcomes with other rounding."""
+    if _are_alike(actual, expected):
+        return _by_values(actual, expected, trials)
+    trials = list(trials)
+    if not any(_are_alike(actual, trial) for trial in trials):
         raise MismatchError(f"got {_described(actual)}, not {_described(expected)}")
+    # A run that raises assigns nothing, so only the runs before it can be compared.
+    count = next(i for i in range(len(actual)) if not _are_alike([actual[i]], [expected[i]]))
+    _by_values(actual[:count], expected[:count], (trial[:count] for trial in trials))
+    return Verdict.DISCARDED
+
+
+def _by_values(actual, expected, trials):
     pairs = zip(_arrays(actual), _arrays(expected), strict=True)
     errors = [_distance(a, e) for a, e in pairs]
     open_ = [error > _tolerance(e) for error, e in zip(errors, _arrays(expected), strict=True)]
-    if not any(mask.any() for mask in open_):
+    if not _any(open_):
         return Verdict.AGREED
     is_outright = any(map(_is_outright, errors, open_, _arrays(expected)))
+    # An infinite allowance excuses any error, and so cannot show that one is small.
+    unbounded = [mask.copy() for mask in open_]
     for trial in filter(lambda trial: _are_alike(trial, expected), trials):
-        for mask, error, t, e in zip(open_, errors, _arrays(trial), _arrays(expected), strict=True):
-            mask &= error > _tolerance(e) + _allowance(t, e)
-        if not any(mask.any() for mask in open_):
+        for i, (t, e) in enumerate(zip(_arrays(trial), _arrays(expected), strict=True)):
+            allowed = _tolerance(e) + _allowance(t, e)
+            open_[i] &= errors[i] > allowed
+            unbounded[i] &= (errors[i] > allowed) | np.isinf(allowed)
+        if not _any(open_ if is_outright else unbounded):
             return Verdict.DISCARDED if is_outright else Verdict.WITHIN_ROUNDING
+    if not _any(open_):
+        return Verdict.DISCARDED
     position = next(i for i, mask in enumerate(open_) if mask.any())
     mask, a, e = open_[position], _arrays(actual)[position], _arrays(expected)[position]
     raise MismatchError(
@@ -54,9 +71,18 @@ def judge(case, actual):
 
 def require_same_bits(first, second):
     """Where buffers lie, and what they held before, must change nothing."""
-    distances = map(_distance, _arrays(first), _arrays(second))
-    if not _are_alike(first, second) or any(distance.any() for distance in distances):
-        raise MismatchError("the results depend on where the buffers lie")
+    if not _are_alike(first, second) or _any(map(_differ, _arrays(first), _arrays(second))):
+        raise MismatchError("the results depend on where the buffers lie, or on the threads")
+
+
+def _differ(a, b):
+    """Only a NaN's bits are left open; the sign of a zero counts."""
+    is_same = (a == b) & (np.signbit(a) == np.signbit(b))
+    return ~(is_same | (np.isnan(a) & np.isnan(b)))
+
+
+def _any(masks):
+    return any(mask.any() for mask in masks)
 
 
 def _trials(case):
