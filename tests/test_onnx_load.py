@@ -11,6 +11,12 @@ import tensorplay as tp
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_draws():
+    """A test's numbers must not depend on which ran before: differences may straddle a kink."""
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape):
     return rng.normal(size=shape).astype("float32")
 
