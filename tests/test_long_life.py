@@ -4,6 +4,7 @@ import ctypes
 import gc
 import itertools
 import os
+import subprocess
 import sys
 import warnings
 import weakref
@@ -100,6 +101,31 @@ def test_machine_code_that_is_dropped_leaves_nothing_behind():
         marks.append(footprint(empties_caches=False)[1])
     assert marks[1] - marks[0] < 2 * 2**20
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(first.address)() == 1
+
+
+FRAGMENTED = """
+import ctypes, mmap, numpy as np, tensorplay as tp
+libc, size, page, far = ctypes.CDLL(None), ctypes.c_size_t, mmap.PAGESIZE, 2**32
+libc.mmap.restype = size
+
+def reserve(count):
+    return libc.mmap(None, size(count), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, size(0))
+
+x, session = tp.placeholder("float32", (64,)), tp.Session(device="cpu", threads=1)
+session.run(-x, {x: np.ones(64)})
+wall = reserve(8 * far)
+for count in (2**20, page):  # Linux fills the highest gap first.
+    while wall < reserve(count) < 2**63:
+        pass
+for hole in range(wall + far, wall + 8 * far, far):
+    libc.munmap(size(hole), size(page))
+np.testing.assert_allclose(session.run(tp.exp(x), {x: np.ones(64)}), np.e, rtol=1e-6)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux maps memory")
+def test_code_is_linked_when_the_free_pages_are_gigabytes_apart():
+    subprocess.run([sys.executable, "-c", FRAGMENTED], check=True)
 
 
 def test_nothing_keeps_a_dropped_graph_or_session(device):

@@ -91,7 +91,8 @@ def _host_features() -> list[str]:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    return llvm.create_lljit_compiler()
+    # The default linker maps code and constants apart, and aborts if over 2 GiB come between them.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 @cache
