@@ -42,6 +42,7 @@ _BINARY = {
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 # The functions that processors have instructions for.
 _INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"})
+_MOST_ODDS = 256
 _BYTE = np.dtype("uint8")
 
 
@@ -73,9 +74,9 @@ def _literal(dtype: DType, data: bytes) -> str:
     return f"0x{struct.pack('>d', value).hex()}" if dtype.kind == "f" else str(int(value))
 
 
-def _shuffle(vector: str, lanes: Iterable[int]) -> str:
+def _shuffle(vector: str, lanes: Iterable[int], other: str | None = None) -> str:
     mask = [f"i32 {lane}" for lane in lanes]
-    return f"shufflevector {vector}, {vector}, <{len(mask)} x i32> <{', '.join(mask)}>"
+    return f"shufflevector {vector}, {other or vector}, <{len(mask)} x i32> <{', '.join(mask)}>"
 
 
 class _Function:
@@ -146,7 +147,13 @@ class _Function:
         phis = len(self._lines)
         self._lines.append("")
         goes_on = self._temporary(f"icmp slt i64 {counter}, {self._name(loop.stop)}")
-        self._lines.append(f"br i1 {goes_on}, label %{label}.body, label %{label}.end")
+        branch = f"br i1 {goes_on}, label %{label}.body, label %{label}.end"
+        if loop.usual_trips:
+            # LLVM takes all loops for equally long, and would spill a long one's sums for the sake
+            # of a deeper, short one.
+            odds = min(loop.usual_trips, _MOST_ODDS)
+            branch += f', !prof !{{!"branch_weights", i32 {odds}, i32 1}}'
+        self._lines.append(branch)
         self._start(f"{label}.body")
         for statement in loop.body:
             self._statement(statement)
@@ -259,6 +266,8 @@ class _Function:
                 return _shuffle(
                     self._typed(x), range(detail * result.lanes, (detail + 1) * result.lanes)
                 )
+            case "shuffle":
+                return _shuffle(self._typed(x), detail, self._typed(operands[1]))
             case "any":
                 bits = self._temporary(f"bitcast {self._typed(x)} to i{x.lanes}")
                 return f"icmp ne i{x.lanes} {bits}, 0"

@@ -211,6 +211,9 @@ class _Body:
                 return f"{names[0]}.s{detail:x}{' & 1' * (result.dtype == BOOL)}"
             case "half":
                 return f"{names[0]}.{('lo', 'hi')[detail]}"
+            case "shuffle":
+                picked = (f"{names[i // result.lanes]}.s{i % result.lanes:x}" for i in detail)
+                return f"({kind})({', '.join(picked)})"
             case "any":
                 return f"any({names[0]})"
         raise AssertionError(f"unknown instruction {op}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,6 +106,10 @@ class Number:
             return [self.lane(0), self.lane(1)]
         return [self.code.emit("half", self.dtype, self.lanes // 2, self, detail=i) for i in (0, 1)]
 
+    def shuffle(self, other: Number, lanes: Iterable[int]) -> Number:
+        """A vector of the same length, from the lanes of this and `other` side by side."""
+        return self.code.apply("shuffle", self, other, detail=tuple(lanes))
+
     def any(self) -> Number:
         """Whether some lane is true."""
         return self if self.lanes == 1 else self.code.emit("any", BOOL, 1, self)
@@ -197,6 +201,10 @@ class Builder:
             parts.append(functools.reduce(Number.__mul__, [*factors, *map(factor, monomial)]))
         return functools.reduce(Number.__add__, parts) if parts else self.literal(0)
 
+    def first_lanes(self, count: Polynomial, lanes: int) -> Number:
+        """A mask that is true in its first `count` lanes."""
+        return self.evaluate(atom(LANE), lanes) < self.evaluate(count)
+
     def quotient(self, dividend: Polynomial, divisor: Polynomial | int) -> Polynomial:
         """`dividend // divisor`, of scalars that are not negative."""
         divisor = polynomial(divisor)
@@ -259,6 +267,7 @@ class Builder:
         step: int,
         initial: Sequence[Number],
         body: Callable[[Polynomial, Sequence[Number]], Sequence[Number] | None],
+        usual_length: int | None = None,
     ) -> Sequence[Number]:
         """The state after `state = body(counter, state)` for each counter in the range."""
         length = (stop - start).constant
@@ -273,18 +282,22 @@ class Builder:
             Carried(now.register, first.register, then.splat(now.lanes).register)
             for now, first, then in zip(state, initial, following, strict=True)
         )
-        outer.append(Loop(counter.register, bounds[0], bounds[1], step, carried, tuple(self.body)))
+        length = length or usual_length
+        trips = length and -(-length // step)
+        outer.append(
+            Loop(counter.register, bounds[0], bounds[1], step, carried, tuple(self.body), trips)
+        )
         self.body, self._known = outer, self._known.parents
         return state
 
     def when(self, condition: Number, otherwise: Number, compute: Callable[[], Number]) -> Number:
         """`compute()` if a scalar condition holds, as a loop of no trips or one."""
         trips = condition.convert(INT64).index
-        return self.loop(ZERO, trips, 1, [otherwise], lambda _, state: [compute()])[0]
+        return self.loop(ZERO, trips, 1, [otherwise], lambda _, state: [compute()], 1)[0]
 
     def only_if(self, condition: Number, act: Callable[[], None]) -> None:
         """`act()` if a scalar condition holds. Unlike a mask, that keeps it from reading too."""
-        self.loop(ZERO, condition.convert(INT64).index, 1, (), lambda *_: act())
+        self.loop(ZERO, condition.convert(INT64).index, 1, (), lambda *_: act(), 1)
 
     def barrier(self) -> None:
         """Wait for the rest of the group. All its items must come here equally often."""

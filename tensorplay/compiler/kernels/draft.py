@@ -90,12 +90,10 @@ class Draft:
         def vectors(is_partial: bool) -> Callable[[Polynomial, State], State | None]:
             def body(first: Polynomial, now: State) -> State | None:
                 coordinates = {**point.coordinates, axis.term: first + atom(LANE)}
-                return visit(Point(coordinates, lanes, active(first) if is_partial else None), now)
+                active = code.first_lanes(stop - first, lanes) if is_partial else None
+                return visit(Point(coordinates, lanes, active), now)
 
             return body
-
-        def active(first: Polynomial) -> Number:
-            return code.evaluate(atom(LANE), lanes) < code.evaluate(stop - first)
 
         is_whole = is_multiple(self.extent(axis), lanes) and padded_stop is None
         whole_stop = stop if is_whole else start + code.quotient(stop - start, lanes) * lanes

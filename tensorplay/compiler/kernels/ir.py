@@ -6,6 +6,7 @@ and they differ only in their `item` register.
 
 `Compute.op` is one of:
   literal (detail: the bytes), splat, vector, extract (detail: the lane), half (detail: 0 or 1), any
+  shuffle (detail: for each lane, a lane of the two operands side by side)
   add, subtract, multiply (integers wrap), divide and modulo (integers truncate; never by 0)
   fma, negative, and, or, xor, shift_left, shift_right (by less than the width)
   equal, not_equal, less, less_equal, select
@@ -76,6 +77,8 @@ class Loop(NamedTuple):
     step: int
     carried: tuple[Carried, ...]
     body: tuple[Statement, ...]
+    # About how many times the body runs, if that is known.
+    usual_trips: int | None = None
 
 
 class Barrier(NamedTuple):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from tensorplay.compiler.kernels.blocking import depth_parts
 from tensorplay.compiler.kernels.formula import (
     Access,
     Axis,
@@ -20,7 +21,7 @@ from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.nest import Split, vector_nest, vector_parts
 from tensorplay.compiler.kernels.polynomial import ZERO, atom, polynomial
 from tensorplay.compiler.kernels.target import Target
-from tensorplay.compiler.kernels.tiles import depth_parts, tiled_product
+from tensorplay.compiler.kernels.tiles import tiled_product
 from tensorplay.compiler.values import REDUCTIONS
 from tensorplay.graph.dtypes import INT64, DType
 
