@@ -6,12 +6,11 @@ and the fastest peer take further turns, so that drift touches those two alike. 
 """
 
 import argparse
+import compileall
 import importlib
 import math
 import multiprocessing
 import os
-import re
-import resource
 import statistics
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import workloads
+from measuring import peak_bytes
 
 # The speed-up over the fastest peer that each workload is to reach.
 TARGETS = {
@@ -62,13 +62,6 @@ class Measurement(NamedTuple):
     # How far the process's resident memory rose above what it had after importing.
     peak_bytes: int
     results: list[np.ndarray]
-
-
-def peak_bytes():
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # On Linux, getrusage starts from the peak of the parent process.
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def measure(library, workload, options, cache):
@@ -156,6 +149,12 @@ def compare(workload, options):
     return speed_up >= target and turns[OURS][0].first_result <= allowed
 
 
+def compile_bytecode():
+    """pip does this for the peers. A checkout would otherwise parse its compiler on the clock."""
+    for package in ("tensorplay", "graph", "registry"):
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=2)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(TARGETS))
@@ -168,6 +167,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3, help="turns for the two that are compared")
     parser.add_argument("--seconds", type=float, default=1, help="of calls in each process")
     options = parser.parse_args()
+    compile_bytecode()
     contest = CONTESTS[options.device]
     options.peers = contest.peers if options.peers is None else options.peers
     reached = [compare(workload, options) for workload in options.only or contest.targets]

@@ -62,7 +62,7 @@ def idle_share():
 
 
 def share_of_blas(side, dtype, form):
-    """BLAS's time over ours, at the best of three turns each."""
+    """BLAS's time over ours, at the best of five turns each."""
     shape = (4, side, side) if form == "batched" else (side, side)
     a, b = np.random.default_rng(0).normal(size=(2, *shape)).astype(dtype)
 
@@ -74,7 +74,7 @@ def share_of_blas(side, dtype, form):
         ours = session.compile(product(*feeds), feeds)
         np.testing.assert_allclose(ours(a, b), product(a, b), atol=1e-5 * side)
         turns = []
-        for function in [ours, product] * 3:
+        for function in [ours, product] * 5:
             time.sleep(REST_SECONDS)
             turns.append(median_seconds(functools.partial(function, a, b), 0.03))
     return min(turns[1::2]) / min(turns[::2])
