@@ -10,7 +10,7 @@ import threading
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -81,7 +81,7 @@ def is_interrupted(action, moment):
 
     def hook(frame, event, _):
         if event in ("call", "c_return") and next(moments) == moment:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
     try:
         sys.setprofile(hook)
@@ -99,7 +99,7 @@ some_are_dropped = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableEx
 
 @some_are_dropped
 @pytest.mark.parametrize("stride", [397, pytest.param(13, marks=pytest.mark.slow)])
-def test_ctrl_c_at_any_moment_of_a_first_run(stride, device):
+def test_ctrl_c_at_any_moment_of_a_first_run(stride, device, interruptible):
     a, b = tp.Variable(np.zeros(3)), tp.Variable(np.zeros((2, 2)))
     step, both = tp.group(a.assign_add(1), b.assign(b.T + 1)), tp.concat([a, b.ravel()])
     for moment in itertools.count(0, stride):
@@ -113,16 +113,18 @@ def test_ctrl_c_at_any_moment_of_a_first_run(stride, device):
 
 
 @some_are_dropped
-@pytest.mark.parametrize("how", ["run", "assign"])
-def test_ctrl_c_at_any_moment_leaves_variables_all_old_or_all_new(how, device):
-    a, b = tp.Variable(np.zeros(3)), tp.Variable(np.zeros((2, 2)))
+@pytest.mark.parametrize("how", ["run", "split", "assign"])
+def test_ctrl_c_at_any_moment_leaves_variables_all_old_or_all_new(how, device, interruptible):
+    with tp.device("cpu") if how == "split" else nullcontext():
+        a = tp.Variable(np.zeros(3))
+    b = tp.Variable(np.zeros((2, 2)))
     step, both = tp.group(a.assign_add(1), b.assign(b.T + 1)), tp.concat([a, b.ravel()])
     session = tp.Session(device=device)
     session.run(step)
     for moment in itertools.count(0, 7 if device == "reference" else 1):
         (old,) = set(session.run(both))
         new = {x: np.full(x.shape, old + 1) for x in (a, b)}
-        action = partial(session.run, step) if how == "run" else partial(session.assign, new)
+        action = partial(session.assign, new) if how == "assign" else partial(session.run, step)
         was_interrupted = is_interrupted(action, moment)
         assert set(session.run(both)) in ({old}, {old + 1})
         if not was_interrupted:

@@ -13,6 +13,7 @@ import numpy as np
 from tensorplay.backends.allocator import Allocation
 from tensorplay.backends.base import Linked, Plan
 from tensorplay.backends.device import Layout, Region
+from tensorplay.backends.interrupts import uninterrupted
 from tensorplay.backends.layouts import Layouts
 from tensorplay.backends.plans import does_not_fit, kernel_names, make_plan, users
 from tensorplay.backends.profile import Profile, Recorder, measure
@@ -104,16 +105,9 @@ class CompiledBackend:
                     self._retire_all()
                     allocator.drop_arenas()
                 allocator.resident(variable)
-
-        def write_all() -> None:
+        with uninterrupted():
             for variable, (device, allocator) in sites.items():
                 device.write(Region(allocator.resident(variable).memory), values[variable])
-
-        try:
-            write_all()
-        except KeyboardInterrupt:
-            write_all()
-            raise
 
     def read(self, variable: Tensor) -> Array:
         initial: Array = variable.node.attrs["value"]

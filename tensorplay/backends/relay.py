@@ -1,16 +1,14 @@
 """Running a split schedule: each device takes its stretches of steps, with transfers between."""
 
 import itertools
-import signal
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tensorplay.backends.device import Layout, Region, Runner
+from tensorplay.backends.interrupts import uninterrupted
 from tensorplay.backends.profile import Recorder
 from tensorplay.backends.sites import Sites
 from tensorplay.compiler.steps import Buffer, Role, Step, Transfer
@@ -51,7 +49,7 @@ class Relay:
             else:
                 step(())
         results = [np.empty(layout.sizes.shape(x), x.dtype) for x in layout.program.fetches]
-        with _uninterrupted():
+        with uninterrupted():
             for commit in self._commits:
                 commit(())
         return list(map(self._read, layout.schedule.results, results))
@@ -82,20 +80,3 @@ class Relay:
 
 def _runner_of(step: Step) -> str | None:
     return None if isinstance(step, Transfer) else step.device
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put Ctrl-C off until the end. Python handles it in the main thread only."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    pending = []
-    signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if pending:
-            handler(*pending[0])
