@@ -1,8 +1,7 @@
 """Time TensorPlay beside its peers, and check that their results agree.
 
-Every measurement has a process to itself, with empty caches. After all have had a turn, TensorPlay
-and the fastest peer take further turns, so that drift touches those two alike. The exit status is
-1 if a workload falls short of its target.
+Each library has a process to itself, with empty caches. The processes then take short turns, so
+that drift touches all alike. The exit status is 1 if a workload misses its target.
 """
 
 import argparse
@@ -10,17 +9,19 @@ import compileall
 import importlib
 import math
 import multiprocessing
+import operator
 import os
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import workloads
-from measuring import peak_bytes
+from measuring import median_seconds, peak_bytes
 
 # The speed-up over the fastest peer that each workload is to reach.
 TARGETS = {
@@ -39,6 +40,12 @@ OPENCL_TARGETS = dict.fromkeys(["mixture", "chain", "pinn", "mlp", "cnn", "trans
 OURS = "tensorplay"
 # A training step's later results show that its updates agree too.
 COMPARED_CALL = 3
+# Thread pools spin for a while after their work, which would slow the next process.
+REST_SECONDS = 0.05
+# A peer that is this many times slower than the fastest takes no more turns after the first few.
+HOPELESS, FIRST_TURNS = 2, 3
+# In a library's own process, the function that its turns call.
+built = []
 
 
 class Contest(NamedTuple):
@@ -56,15 +63,14 @@ CONTESTS = {
 }
 
 
-class Measurement(NamedTuple):
+class Start(NamedTuple):
     first_result: float
-    calls: list[float]
     # How far the process's resident memory rose above what it had after importing.
     peak_bytes: int
     results: list[np.ndarray]
 
 
-def measure(library, workload, options, cache):
+def start(library, workload, options, cache):
     os.environ.update(
         TENSORPLAY_CACHE=f"{cache}/tensorplay",
         TORCHINDUCTOR_CACHE_DIR=f"{cache}/torch",
@@ -79,74 +85,84 @@ def measure(library, workload, options, cache):
     if build is None:
         return None
     data = getattr(workloads, workload)(np.random.default_rng(0), options.scale)
-    before, start = peak_bytes(), time.perf_counter()
+    before, began = peak_bytes(), time.perf_counter()
     function = build(*data)
     function()
-    first_result = time.perf_counter() - start
+    first_result = time.perf_counter() - began
     for _ in range(COMPARED_CALL - 1):
         results = list(map(np.array, function()))
-    calls, end = [], time.perf_counter() + options.seconds
-    while (start := time.perf_counter()) < end or len(calls) < 5:
-        function()
-        calls.append(time.perf_counter() - start)
-    return Measurement(first_result, calls, peak_bytes() - before, results)
+    built.append(function)
+    return Start(first_result, peak_bytes() - before, results)
 
 
-def in_new_process(library, workload, options, cache):
-    """A measurement, or None if the library lacks the workload or takes too long over it."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pending = pool.apply_async(measure, (library, workload, options, cache))
+def take_turn(seconds):
+    time.sleep(REST_SECONDS)
+    return median_seconds(built[0], seconds)
+
+
+def start_all(workload, options, stack):
+    """The process and the start of each library that has the workload, and is in time with it."""
+    cache, processes, starts = stack.enter_context(tempfile.TemporaryDirectory()), {}, {}
+    for name in [OURS, *options.peers]:
+        process = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
         try:
-            return pending.get(options.patience)
+            found = process.apply_async(start, (name, workload, options, cache)).get(
+                options.patience
+            )
         except multiprocessing.TimeoutError:
-            print(f"{library} did not finish {workload} in {options.patience:g} s")
-            return None
+            print(f"{name} did not finish {workload} in {options.patience:g} s")
+            found = None
+        if found is None:
+            process.terminate()
+        else:
+            processes[name], starts[name] = process, found
+    return processes, starts
 
 
-def measure_all(workload, options):
-    """Each library's measurements. Only the first of each has empty caches."""
-    with tempfile.TemporaryDirectory() as cache:
-        turns = {
-            name: [in_new_process(name, workload, options, cache)]
-            for name in [OURS, *options.peers]
-        }
-        turns = {name: found for name, found in turns.items() if found[0] is not None}
-        for _ in range(options.rounds - 1):
-            for name in (OURS, fastest_peer(turns)):
-                turns[name].append(in_new_process(name, workload, options, cache))
-    for name, (found, *_) in turns.items():
-        for ours, theirs in zip(turns[OURS][0].results, found.results, strict=True):
+def check_agreement(starts):
+    for name, found in starts.items():
+        for ours, theirs in zip(starts[OURS].results, found.results, strict=True):
             np.testing.assert_allclose(
                 ours, theirs, rtol=0, atol=1e-3 * np.abs(theirs).max(), err_msg=name
             )
+
+
+def take_turns(processes, options):
+    """The median seconds of a call in each turn of each library."""
+    turns = {name: [] for name in processes}
+    for number in range(options.rounds):
+        best = {name: min(times, default=0) for name, times in turns.items()}
+        limit = HOPELESS * min((best[name] for name in best if name != OURS), default=0)
+        for name, process in processes.items():
+            if number < FIRST_TURNS or name == OURS or best[name] <= limit:
+                turns[name].append(process.apply(take_turn, (options.seconds,)))
     return turns
-
-
-def median(measurements):
-    return statistics.median(statistics.median(found.calls) for found in measurements)
-
-
-def fastest_peer(turns):
-    return min(
-        (name for name in turns if name != OURS), key=lambda name: median(turns[name]), default=OURS
-    )
 
 
 def compare(workload, options):
     """Print the workload's rows, and return whether it reaches its target."""
-    turns = measure_all(workload, options)
-    speed_up = median(turns[fastest_peer(turns)]) / median(turns[OURS])
+    with ExitStack() as stack:
+        processes, starts = start_all(workload, options, stack)
+        check_agreement(starts)
+        turns = take_turns(processes, options)
+    ratios = {name: list(map(operator.truediv, turns[name], turns[OURS])) for name in turns}
+    peers = (name for name in turns if name != OURS)
+    fastest = min(peers, key=lambda name: statistics.median(ratios[name]), default=OURS)
+    low, speed_up, high = np.quantile(ratios[fastest], [0.25, 0.5, 0.75])
     contest = CONTESTS[options.device]
     target, (rival, share) = contest.targets.get(workload, 0), contest.first_result
-    print(f"{workload}: {speed_up:.2f}x {fastest_peer(turns)}, for a target of {target}x")
-    for name, found in turns.items():
+    print(
+        f"{workload}: {speed_up:.2f}x {fastest} (quartiles {low:.2f} and {high:.2f}), "
+        f"for a target of {target}x"
+    )
+    for name, found in starts.items():
         print(
-            f"  {name:<14}{median(found) * 1e3:>10.4f} ms a call"
-            f"{found[0].first_result:>8.2f} s to the first{found[0].peak_bytes / 2**20:>7.0f} MiB",
+            f"  {name:<14}{statistics.median(turns[name]) * 1e3:>10.4f} ms a call"
+            f"{found.first_result:>8.2f} s to the first{found.peak_bytes / 2**20:>7.0f} MiB",
             flush=True,
         )
-    allowed = share * turns[rival][0].first_result if rival in turns else math.inf
-    return speed_up >= target and turns[OURS][0].first_result <= allowed
+    allowed = share * starts[rival].first_result if rival in starts else math.inf
+    return speed_up >= target and starts[OURS].first_result <= allowed
 
 
 def compile_bytecode():
@@ -164,8 +180,8 @@ def main():
     )
     parser.add_argument("--patience", type=float, default=300, help="seconds for each process")
     parser.add_argument("--scale", type=float, default=1, help="of each workload's main size")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for the two that are compared")
-    parser.add_argument("--seconds", type=float, default=1, help="of calls in each process")
+    parser.add_argument("--rounds", type=int, default=30, help="turns for each library")
+    parser.add_argument("--seconds", type=float, default=0.1, help="of calls in each turn")
     options = parser.parse_args()
     compile_bytecode()
     contest = CONTESTS[options.device]
