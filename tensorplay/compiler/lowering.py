@@ -136,7 +136,7 @@ class Lowering:
 
     def capture(self, outer: Value) -> Value:
         if outer.op in GENERATED:
-            return self.emit.make(outer.op, (), outer.shape, outer.dtype, **outer.attrs)
+            return self._again(outer)
         if outer not in self._merged:
             inner = self._merged[outer] = self.emit.distinct(
                 "capture", (), outer.shape, outer.dtype
@@ -145,13 +145,17 @@ class Lowering:
         captured: Value = self._merged[outer]
         return captured
 
+    def _again(self, generated: Value) -> Value:
+        """A value without inputs is made anew wherever it is needed, and never moved."""
+        return self.emit.make(generated.op, (), generated.shape, generated.dtype, **generated.attrs)
+
     def _here(self, value: Value) -> Value:
         """`value` on the current device. What the host holds goes straight to each device."""
         emit, layout = self.emit, (value.shape, value.dtype)
         if value.device == emit.device:
             return value
         if value.op in GENERATED:
-            return emit.make(value.op, (), *layout, **value.attrs)
+            return self._again(value)
         key = (value, emit.device)
         if key not in self._merged and value.op in ("feed", "constant"):
             self._merged[key] = replace(value, device=emit.device)

@@ -6,7 +6,6 @@ from tensorplay import arrays
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import along
-from tensorplay.onnx.converters.elementwise import log_of_total
 from tensorplay.onnx.converters.movement import as_matrix
 from tensorplay.onnx.converters.reductions import p_norm
 from tensorplay.onnx.converters.windows import sliding
@@ -21,12 +20,6 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return as_type(arrays.argmax(x, axis, keepdims=True) == ops.positions_along(x, axis), x.dtype)
 
 
-def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """The standard asks for the digits of a probability that is all but 1."""
-    shift, exponentials, _ = ops.shifted_exponentials(x, (axis,))
-    return x - shift - log_of_total(exponentials, axis=(axis,), keepdims=True)
-
-
 def _over_trailing(function: Any, x: Tensor, axis: int, **attrs: Any) -> Tensor:
     """A function of lines, where a line is all the axes from `axis` on."""
     if axis == x.ndim - 1:
@@ -36,7 +29,8 @@ def _over_trailing(function: Any, x: Tensor, axis: int, **attrs: Any) -> Tensor:
 
 @converts("Softmax", "LogSoftmax", "Hardmax")
 def _softmax(node: Operation, x: Tensor) -> Tensor:
-    function: Any = {"Softmax": ops.softmax, "LogSoftmax": _log_softmax}.get(node.op_type, _hardmax)
+    functions = {"Softmax": ops.softmax, "LogSoftmax": ops.log_softmax}
+    function: Any = functions.get(node.op_type, _hardmax)
     axis = as_axis(node.attrs["axis"], x.ndim)
     return function(x, axis=axis) if node.opset >= 13 else _over_trailing(function, x, axis)
 
