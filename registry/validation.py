@@ -13,7 +13,7 @@ import numpy as np
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
-from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec, may_broadcast_to, may_match
+from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec, is_known, may_broadcast_to, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, infer_outputs
@@ -155,6 +155,11 @@ def _check_require(node: Node, operands: Sequence[Tensor]) -> None:
     _need(node.attrs["error"] != "capacity" or len(details) == 2, "its check is malformed")
 
 
+def _check_variable(node: Node, operands: Sequence[Tensor]) -> None:
+    _need(not node.graph.parent, "a variable cannot be inside a body")
+    _need(is_known(node.outputs[0].shape), "a variable's shape must be known")
+
+
 def _check_state(node: Node, operands: Sequence[Tensor]) -> None:
     variable, *values = operands
     _need(
@@ -215,7 +220,7 @@ _CHECKS: dict[str, Callable[[Node, Sequence[Tensor]], None]] = {
     **dict.fromkeys([ops.ASSIGN, ops.ADD_TO_GRAD, ops.ZERO_GRAD], _check_state),
     **dict.fromkeys([ops.COND, ops.CHECKPOINT], _check_branches),
     **dict.fromkeys([ops.SCAN, ops.WHILE_LOOP], _check_loop),
-    VARIABLE: lambda node, _: _need(not node.graph.parent, "a variable cannot be inside a body"),
+    VARIABLE: _check_variable,
     PARAMETER: lambda node, _: _need(
         node.graph.parent and len(node.outputs) == 1, "it is outside a body"
     ),

@@ -213,6 +213,29 @@ def test_an_arrays_shape_cannot_ask_for_more_memory_than_the_file_has(shape, gra
     assert "not a valid graph" in refusal(path, changed)
 
 
+@pytest.mark.parametrize("size", ["n", None])
+def test_a_node_that_is_vague_about_its_shape_is_refused_or_gives_the_same(size, graph, path):
+    x, w = tp.placeholder("float64", (3,), name="x"), tp.Variable(np.arange(6.0).reshape(2, 3))
+    y = tp.identity(tp.cumsum(tp.nn.softmax(w * np.arange(3.0)) @ x[::-1]), name="y")
+    step, values = tp.group(w.assign(w + 1), name="step"), np.arange(3.0)
+    expected = tp.Session().run(y, {x: values})
+    graph.save(path)
+    (text, data), refused = envelope.unsealed(path), set()
+    for position, node in enumerate(graph.nodes):
+        if node.outputs[0].ndim and node is not step.node:
+            description = json.loads(text)
+            description["nodes"][position]["outputs"][0][1][0] = size
+            path.write_bytes(b"".join(envelope.sealed(json.dumps(description).encode(), [data])))
+            try:
+                loaded = tp.Graph.load(path)
+            except tp.TensorPlayError:
+                refused.add(node.op)
+            else:
+                found, _ = tp.Session(loaded).run(["y", "step"], {"x": values})
+                np.testing.assert_allclose(found, expected, rtol=1e-14)
+    assert "variable" in refused and "multiply" not in refused
+
+
 def test_gradients_from_one_factory_do_not_count_as_calling_themselves(graph, path):
     def make(value, slope):
         return tp.custom_gradient(lambda a: (value(a), lambda g: g * slope(a)))
