@@ -1,6 +1,8 @@
 import collections
 import os
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -335,6 +337,23 @@ def test_thread_counts_give_the_same_bits():
     alone, *others = (run(fetches, feeds, threads=count) for count in (1, 2, 5))
     for shared in others:
         assert all(map(np.array_equal, alone, shared))
+
+
+COUNT_WORKERS = """
+import os, sys, threading, numpy as np, tensorplay as tp
+processors, threads = eval(sys.argv[1])
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:processors])
+tp.Session(threads=threads).run(tp.sum(tp.sin(tp.Variable(np.ones(10**6)))))
+print(threading.active_count())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinities")
+@pytest.mark.parametrize(("processors", "threads"), [(1, None), (2, None), (2, 1), (1, 3)])
+def test_threads_follow_the_argument_or_else_the_affinity(processors, threads):
+    command = [sys.executable, "-c", COUNT_WORKERS, repr((processors, threads))]
+    count = int(subprocess.run(command, check=True, capture_output=True).stdout)
+    assert count == (threads or min(processors, len(os.sched_getaffinity(0))))
 
 
 def test_threads_lose_no_update(device):
