@@ -38,7 +38,7 @@ def blocking_for(formula: Formula, target: Target) -> Blocking:
     tile_columns = _even_block(columns, 2 * lanes, lanes)
     tile_rows = _even_block(rows, 3 * target.vector_registers // 8, 1)
 
-    tallest, widest = _SHALLOW_BLOCK if nominal(depth.extent) <= _SLAB_DEPTH else _DEEP_BLOCK
+    tallest, widest = _SHALLOW_BLOCK if nominal(depth.extent) < 2 * _SLAB_DEPTH else _DEEP_BLOCK
     deepest, sides = _SLAB_DEPTH, [axis.extent.constant or 0 for axis in (rows, columns, depth)]
     if min(sides) >= _HUGE_SIDE:
         (tallest, widest), deepest = _HUGE_BLOCK, _HUGE_SLAB_BYTES // itemsize
