@@ -9,6 +9,7 @@ import pytest
 from support import SLOW_OPENCL, on_devices
 
 import tensorplay as tp
+from tensorplay.session.execution import Executor
 
 example = importlib.import_module
 
@@ -16,20 +17,16 @@ example = importlib.import_module
 @pytest.fixture
 def steps_on_device(monkeypatch):
     """Fails the test if any run that it makes has a host node."""
-    original, seen = tp.Session._run, set()
+    original, seen = Executor._run, set()
 
-    def checked(session, request, arrays):
+    def checked(executor, request, arrays):
         if request.program not in seen:
             seen.add(request.program)
-            assert (
-                session.plan(
-                    request.fetches, dict(zip(request.feeds, arrays, strict=True))
-                ).host_nodes
-                == []
-            )
-        return original(session, request, arrays)
+            feeds = [*arrays, *executor.supplies.feeds(request.program)]
+            assert executor.backend.plan(request.program, feeds).host_nodes == []
+        return original(executor, request, arrays)
 
-    monkeypatch.setattr(tp.Session, "_run", checked)
+    monkeypatch.setattr(Executor, "_run", checked)
     yield
     assert seen
 
