@@ -78,11 +78,11 @@ def _log(node: Operation, x: Tensor) -> Tensor:
     """Exporters write a log-softmax out in steps, and it gets the accuracy that the op has."""
     total = x.node
     if total.op == "sum" and total.inputs[0].node.op == "exp":
-        return log_of_total(total.inputs[0], **total.attrs)
+        return _log_of_total(total.inputs[0], **total.attrs)
     return ops.log(x)
 
 
-def log_of_total(exponentials: Tensor, **attrs: Any) -> Tensor:
+def _log_of_total(exponentials: Tensor, **attrs: Any) -> Tensor:
     """The logarithm of a sum of `exp` nodes' elements, in which a term of 1 absorbs no others."""
     (exponents,) = exponentials.node.inputs
     ones = ops.sum(as_type(exponents == 0, exponents.dtype), **attrs)
