@@ -262,10 +262,6 @@ class _Function:
                 return self._vector(kind, operands)
             case "extract":
                 return f"extractelement {self._typed(x)}, i32 {detail}"
-            case "half":
-                return _shuffle(
-                    self._typed(x), range(detail * result.lanes, (detail + 1) * result.lanes)
-                )
             case "shuffle":
                 return _shuffle(self._typed(x), detail, self._typed(operands[1]))
             case "any":

@@ -209,10 +209,9 @@ class _Body:
                 return f"{'-' * (result.dtype == BOOL)}(({kind})({', '.join(names)}))"
             case "extract":
                 return f"{names[0]}.s{detail:x}{' & 1' * (result.dtype == BOOL)}"
-            case "half":
-                return f"{names[0]}.{('lo', 'hi')[detail]}"
             case "shuffle":
-                picked = (f"{names[i // result.lanes]}.s{i % result.lanes:x}" for i in detail)
+                lanes = operands[0].lanes
+                picked = (f"{names[i // lanes]}.s{i % lanes:x}" for i in detail)
                 return f"({kind})({', '.join(picked)})"
             case "any":
                 return f"any({names[0]})"

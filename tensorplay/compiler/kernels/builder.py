@@ -104,11 +104,13 @@ class Number:
         """The lower and the upper lanes."""
         if self.lanes == 2:
             return [self.lane(0), self.lane(1)]
-        return [self.code.emit("half", self.dtype, self.lanes // 2, self, detail=i) for i in (0, 1)]
+        half = self.lanes // 2
+        return [self.shuffle(self, range(start, start + half)) for start in (0, half)]
 
     def shuffle(self, other: Number, lanes: Iterable[int]) -> Number:
-        """A vector of the same length, from the lanes of this and `other` side by side."""
-        return self.code.apply("shuffle", self, other, detail=tuple(lanes))
+        """A vector of these lanes, from this one and an equally long `other` side by side."""
+        picked = tuple(lanes)
+        return self.code.emit("shuffle", self.dtype, len(picked), self, other, detail=picked)
 
     def any(self) -> Number:
         """Whether some lane is true."""

@@ -5,7 +5,7 @@ in any order on any thread. On a GPU a group of work-items may share each task: 
 and they differ only in their `item` register.
 
 `Compute.op` is one of:
-  literal (detail: the bytes), splat, vector, extract (detail: the lane), half (detail: 0 or 1), any
+  literal (detail: the bytes), splat, vector, extract (detail: the lane), any
   shuffle (detail: for each lane, a lane of the two operands side by side)
   add, subtract, multiply (integers wrap), divide and modulo (integers truncate; never by 0)
   fma, negative, and, or, xor, shift_left, shift_right (by less than the width)
