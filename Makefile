@@ -6,7 +6,8 @@ INSTALLED := build/installed
 
 .PHONY: demo test slow oracle lint benchmark docs
 
-demo: $(VENV)/ready
+# The demo installs only what it needs, so that no package for the tests can stand in its way.
+demo: $(VENV)/demo-ready
 	$(BIN)/tensorplay demo
 
 test: $(VENV)/ready
@@ -39,12 +40,13 @@ docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
 	$(BIN)/python tests/test_public_names.py
 
+$(VENV)/demo-ready: EXTRAS := pocl,demo
 $(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,dev
 .venv-peers/ready: EXTRAS := peers,pocl,dev
 
-%/ready: setup.cfg pyproject.toml
+$(VENV)/demo-ready $(VENV)/ready .venv-peers/ready: setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"TensorPlay needs Python 3.11 or newer; name one with: make PYTHON=python3.11")'
-	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	touch $@

@@ -11,11 +11,19 @@ import tensorplay as tp
 os.environ["TENSORPLAY_CACHE"] = ""
 
 
+NO_OPENCL = "no OpenCL device works; `.venv/bin/tensorplay devices` says why, and how to get one"
+
+
 def available(name):
-    if name == "opencl" and "opencl:0" not in tp.devices():
-        reason = "no OpenCL device; `tensorplay devices` says how to get one"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if name == "opencl" and not any(each.startswith("opencl") for each in tp.devices()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_OPENCL)
     return name
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum(NO_OPENCL in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(f"{count} tests were skipped: {NO_OPENCL}.")
 
 
 @pytest.fixture(params=DEVICES)

@@ -2,6 +2,11 @@
 
 import inspect
 import itertools
+import os
+import subprocess
+import sys
+from glob import glob
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +14,7 @@ import pytest
 import tensorplay as tp
 from tensorplay.registry.table import all_ops
 
+TESTS = Path(__file__).parent
 COMPILED_DEVICES = ["cpu", "opencl"]
 DEVICES = ["reference", *COMPILED_DEVICES]
 # PoCL takes a second to compile each program, so its widest sweeps are among the slow tests.
@@ -157,3 +163,30 @@ def check_derivatives(cases, feeds, device, rng, order=2):
 def on_devices(*names):
     """Run a test on these, in place of all the devices."""
     return pytest.mark.parametrize("device", names, indirect=True)
+
+
+def in_a_process(script, *arguments, folders=(), **environment):
+    """Run Python code in a new process, which can also import from `folders` and from the tests."""
+    path = os.pathsep.join(map(str, [*folders, TESTS.parent, TESTS, os.getenv("PYTHONPATH", "")]))
+    settings = {name: str(value) for name, value in environment.items()}
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)],
+        env=os.environ | settings | {"PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+def output_of(script, *arguments, **options):
+    """What `in_a_process` prints, if it ends well."""
+    done = in_a_process(script, *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def oclgrind_library():
+    found = glob("/usr/lib*/**/liboclgrind-rt-icd.so") + glob("/usr/lib*/liboclgrind-rt-icd.so")
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
+    return found[0]

@@ -52,7 +52,8 @@ def test_the_demo_says_what_to_install(monkeypatch, capsys):
 def test_devices(opencl, capsys):
     assert main(["devices"]) == 0
     rows = capsys.readouterr().out.split("\n\n")[0].splitlines()
-    assert [row.split()[0] for row in rows] == tp.devices()
+    assert [row.split()[0] for row in rows if "NOT USED" not in row] == tp.devices()
+    assert any(row.endswith("passed the self-test") for row in rows)
 
 
 def test_without_opencl_there_is_advice(monkeypatch, capsys):

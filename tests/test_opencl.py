@@ -1,21 +1,22 @@
 """What PoCL on a large CPU would not show by itself."""
 
 import os
+import re
 import subprocess
 import sys
-from glob import glob
 from pathlib import Path
 
 import numpy as np
 import pytest
 from kernel_kinds import KINDS, check_kind
 from random_graphs import check_random_graph
-from support import Feeds, assert_same, evaluate, run
+from support import Feeds, assert_same, evaluate, oclgrind_library, run
 
 import tensorplay as tp
 from tensorplay.backends.opencl import device as opencl_device
 from tensorplay.backends.opencl import programs
 from tensorplay.backends.opencl.queue import Queue
+from tensorplay.graph.dtypes import SUPPORTED_NAMES
 
 TESTS = Path(__file__).parent
 POOR = {
@@ -76,12 +77,72 @@ def test_a_scatter_for_gpus_has_the_bits_of_a_serial_loop(gpu):
     np.testing.assert_array_equal(actual, expected)
 
 
+SCALAR_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8, "float": 4, "double": 8}
+VECTOR = rf"u?({'|'.join(SCALAR_BYTES)})(2|4|8|16)"
+
+
+def widest_built_in_call(source):
+    """The bytes of the widest vector that a built-in function is given or returns."""
+    widest, declared = 0, {}
+    for line in source.splitlines():
+        if found := re.match(rf" *{VECTOR} (\w+)", line):
+            declared[found[3]] = (SCALAR_BYTES[found[1]], int(found[2]))
+        elif found := re.match(r" *\w+ (\w+) =", line):
+            declared.pop(found[1], None)
+        for call in re.finditer(r"\b(?!as_|kernel|any_kernel|_)(\w+)\(", line):
+            depths = np.cumsum([(c == "(") - (c == ")") for c in line[call.end() :]])
+            arguments = line[call.end() :][: np.argmax(depths < 0)]
+            sizes = [
+                declared[name][0] * (len(lanes) or declared[name][1])
+                for name, lanes in re.findall(r"\b([rt]\d+)(?:\.s(\w+))?", arguments)
+                if name in declared
+            ]
+            spelled = re.findall(rf"{VECTOR}(?!\d)", f"{call[1]} {arguments}")
+            widest = max([widest, *sizes, *(SCALAR_BYTES[kind] * int(n) for kind, n in spelled)])
+    return widest
+
+
+@pytest.mark.parametrize(
+    ("source", "width"),
+    [
+        ("long8 r1 = x;\nint8 r2 = convert_int8(r1);", 64),
+        ("int8 r1 = x;\nlong8 r2 = convert_long8(r1);", 64),
+        ("int16 r1 = x;\nint r2 = all(r1);", 64),
+        ("double8 r1 = x;\ndouble8 r2 = (double8)(sqrt(r1.s0123), sqrt(r1.s4567)) + r1;", 32),
+    ],
+)
+def test_wide_calls_are_recognised(source, width):
+    assert widest_built_in_call(source) == width
+
+
+def test_no_built_in_function_takes_or_gives_a_vector_of_over_32_bytes(pose):
+    pose(is_processor=True, vector_bytes=64)
+    session, feeds = tp.Session(device="opencl"), Feeds()
+    fetches = [function(*map(feeds, arrays)) for function, *arrays in KINDS.values()]
+    # Beside float32, every type has 16 lanes.
+    narrow = feeds(np.ones(37, "float32"))
+    for dtype in SUPPORTED_NAMES[:-2]:
+        x = feeds(np.ones(37, dtype))
+        fetches += [tp.where(narrow > 0, x, x.astype(other)) for other in SUPPORTED_NAMES[:-2]]
+        fetches += [tp.where(x < x[::-1], narrow, 2), tp.pad(x, 3), narrow.astype(dtype)]
+    for x in (narrow, feeds(np.ones(37))):
+        functions = [tp.sqrt, tp.floor, tp.sin, tp.tanh, tp.atan, tp.round, tp.special.gammaln]
+        fetches += [x**x, x % 3, tp.hypot(x, 2), *(function(x) for function in functions)]
+    source = session.plan(fetches, feeds).source
+    assert all(word in source for word in ("long16", "double8", "all(", "convert_", "sqrt("))
+    assert widest_built_in_call(source) == 32
+
+
+def test_kernels_for_a_processor_keep_no_array_on_the_stack(pose):
+    pose(is_processor=True)
+    x = tp.placeholder("float32", (1024, 1024))
+    assert not re.search(r" b\d+\[\d+\]", tp.Session(device="opencl").plan(x @ x).source)
+    assert "alloca" not in tp.Session().plan(x @ x).source
+
+
 def under_oclgrind(tmp_path, *arguments):
     """What the simulator logs of a Python command. It exits with 0 whatever it finds."""
-    found = glob("/usr/lib*/**/liboclgrind-rt-icd.so") + glob("/usr/lib*/liboclgrind-rt-icd.so")
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
-    (tmp_path / "oclgrind.icd").write_text(found[0])
+    (tmp_path / "oclgrind.icd").write_text(oclgrind_library())
     settings = {
         "OCL_ICD_VENDORS": str(tmp_path),
         "PYOPENCL_CTX": "Oclgrind",

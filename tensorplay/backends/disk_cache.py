@@ -1,4 +1,4 @@
-"""Compiled code that outlives the process. Whatever goes wrong here, the code is just made again.
+"""Compiled code and drivers' verdicts, kept between processes. What is lost is just made again.
 
 An entry is a checksum and then the code, so a torn or damaged one is a miss.
 """
@@ -20,16 +20,17 @@ _CHECKSUM_BYTES = 32
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.code|\.[0-9a-f]{64}\.[0-9a-f]+\.tmp")
 
 
-def cached(key_parts: Sequence[str], make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, or gave to an earlier call with the same key."""
-    key = hashlib.sha256("\0".join(key_parts).encode()).hexdigest()
+def cached(key_parts: Sequence[str], make: Callable[[], bytes], afresh: bool = False) -> bytes:
+    """What `make` gives; or unless `afresh`, what it gave to an earlier call with the same key."""
+    key = hashlib.sha256("\0".join(key_parts).encode(errors="surrogatepass")).hexdigest()
     folder = _private_folder(key[0])
     if folder is None:
         return make()
     path = folder / f"{key}.code"
     with suppress(OSError):
         entry = path.read_bytes()
-        if entry[:_CHECKSUM_BYTES] == _checksum(key, code := entry[_CHECKSUM_BYTES:]):
+        code = entry[_CHECKSUM_BYTES:]
+        if entry[:_CHECKSUM_BYTES] == _checksum(key, code) and not afresh:
             with suppress(OSError):
                 os.utime(path)
             return code
@@ -56,6 +57,8 @@ def _private_folder(name: str) -> Path | None:
         status = folder.stat()
     except OSError:
         return None
+    if not hasattr(os, "getuid"):  # Windows has access lists, and keeps a user's folders private.
+        return folder
     is_shared = status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return None if is_shared else folder
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tensorplay.backends.allocator import Allocator
+from tensorplay.backends.cpu.support import require_cpu
 from tensorplay.backends.device import Device
 from tensorplay.backends.opencl.discovery import all_devices, choose_device
 from tensorplay.compiler.program import at_node
@@ -55,6 +56,7 @@ class Sites(dict[str, Site]):
     def _open(self, name: str, memory_limit: int | None) -> Site:
         device: Device
         if name == "cpu":
+            require_cpu()
             from tensorplay.backends.cpu.device import CpuDevice
 
             device = CpuDevice(self._threads)

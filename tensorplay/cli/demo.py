@@ -2,15 +2,17 @@
 
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import tensorplay as tp
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import MissingPackageError
+from tensorplay.graph.errors import DeviceError, MissingPackageError
 
 EPOCHS = 30
 BATCH_SIZE = 32
@@ -37,11 +39,12 @@ class Model(NamedTuple):
 
 
 def run_demo(device: str | None, aggregation: str) -> None:
-    """Train on one device, or on the CPU and then on OpenCL, and print the results."""
+    """Train on one device, or on the CPU and then on OpenCL if it works, and print the results."""
     with tp.Graph() as graph:
         model = build_model(aggregation)
     training, held_out = load_digits()
-    for name in [device] if device is not None else _default_devices():
+
+    def train_on(name: str) -> None:
         with tp.Session(graph, name) as session:
             first, *others = train(session, model, training)
             peak = session.peak_bytes
@@ -51,6 +54,17 @@ def run_demo(device: str | None, aggregation: str) -> None:
         print(f"  time per step      {statistics.median(others) * 1e3:.3f} ms (median)")
         print(f"  first step         {first:.2f} s (with compiling)")
         print(f"  peak memory        {peak / 2**10:,.0f} KiB", flush=True)
+
+    train_on("cpu" if device is None else device)
+    if device is not None:
+        return
+    if not any(name.startswith("opencl") for name in tp.devices()):
+        print(f"There is no OpenCL device that works; `{_devices_command()}` says how to get one.")
+        return
+    try:
+        train_on("opencl")
+    except DeviceError as error:
+        print(f"Not trained on OpenCL: {str(error).splitlines()[0]} See `{_devices_command()}`.")
 
 
 def build_model(aggregation: str) -> Model:
@@ -114,9 +128,7 @@ def _batches(examples: Examples, rng: np.random.Generator) -> Iterator[Examples]
         yield Examples(examples.images[rows], examples.labels[rows])
 
 
-def _default_devices() -> Iterator[str]:
-    yield "cpu"
-    if "opencl:0" in tp.devices():
-        yield "opencl"
-    else:
-        print("There is no OpenCL device to train on; `tensorplay devices` says how to get one.")
+def _devices_command() -> str:
+    """As it must be typed: `make demo` runs us from a virtual environment that is not active."""
+    program = sys.argv[0] if Path(sys.argv[0]).name == "tensorplay" else "tensorplay"
+    return f"{program} devices"

@@ -1,39 +1,52 @@
 """`tensorplay devices`."""
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING
 
-from tensorplay.backends.opencl.discovery import (
-    HOW_TO_GET_A_DEVICE,
-    all_devices,
-    is_processor,
-    preferred_device,
-)
+from tensorplay.backends.cpu.support import cpu_obstacle
+from tensorplay.backends.machine import available_threads
+from tensorplay.backends.opencl import discovery
+from tensorplay.backends.opencl.drivers import screen_drivers
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 
-def print_devices() -> None:
-    """List each device under the name that a session takes, and say how to get more."""
-    from tensorplay.backends.cpu.jit import host_target, processor_name
-    from tensorplay.backends.cpu.runtime import available_threads
-
-    found = all_devices()
-    bits = 8 * host_target().vector_bytes
-    rows = [
-        ("cpu", f"{processor_name()}, {available_threads()} threads, {bits}-bit vectors"),
-        *((f"opencl:{position}", _describe(device)) for position, device in enumerate(found)),
-        ("reference", "NumPy, node by node"),
-    ]
-    for name, description in rows:
-        print(f"{name:<11}{description}")
-    if found:
-        print(f"\n'opencl' means opencl:{found.index(preferred_device())}.")
+def print_devices(retests: bool) -> None:
+    """List each device under the name that a session takes, with its self-test's verdict."""
+    print(f"{'cpu':<11}{_describe_cpu()}", flush=True)
+    if retests:
+        screen_drivers(afresh=True)
+    found, failures = discovery.all_devices(), []
+    for position, device in enumerate(found):
+        failures.append(discovery.device_failure(device, afresh=retests))
+        verdict = f"NOT USED: {failures[-1]}" if failures[-1] else "passed the self-test"
+        print(f"{f'opencl:{position}':<11}{_describe(device)}; {verdict}", flush=True)
+    print(f"{'reference':<11}NumPy, node by node\n")
+    for failure in discovery.loading_failures():
+        print(f"NOT USED: {failure}")
+    if None in failures or (found and os.environ.get("PYOPENCL_CTX")):
+        print(f"'opencl' means opencl:{found.index(discovery.choose_device('opencl'))}.")
     else:
-        print("\nThere is no OpenCL device.")
-    print(HOW_TO_GET_A_DEVICE)
+        print("There is no OpenCL device that works.")
+    print(discovery.HOW_TO_GET_A_DEVICE)
+    if any(failures) or discovery.loading_failures():
+        print(discovery.HOW_TO_RETEST)
 
 
-def _describe(device: Any) -> str:
+def _describe_cpu() -> str:
+    if (obstacle := cpu_obstacle()) is not None:
+        return f"NOT USED: {obstacle}"
+    from tensorplay.backends.cpu.jit import host_target, processor_name
+
+    bits = 8 * host_target().vector_bytes
+    return f"{processor_name()}, {available_threads()} threads, {bits}-bit vectors"
+
+
+def _describe(device: "cl.Device") -> str:
+    kind = "CPU" if discovery.is_processor(device) else "GPU"
     return (
-        f"{device.name.strip()} ({device.platform.name.strip()}), "
-        f"{'CPU' if is_processor(device) else 'GPU'}, {device.global_mem_size / 2**30:.1f} GiB, "
+        f"{device.name.strip()} ({device.platform.name.strip()} {device.driver_version.strip()}), "
+        f"{kind}, {device.global_mem_size / 2**30:.1f} GiB, "
         f"{'with' if device.double_fp_config else 'no'} float64"
     )

@@ -100,7 +100,7 @@ def _add_demo(commands: Any) -> None:
     parser.add_argument(
         "--device",
         metavar="D",
-        help="cpu, opencl, opencl:N or reference (default: cpu, then opencl if there is one)",
+        help="cpu, opencl, opencl:N or reference (default: cpu, then opencl if it works)",
     )
     parser.add_argument(
         "--aggregation",
@@ -115,7 +115,10 @@ def _add_devices(commands: Any) -> None:
     parser = _command(
         commands, "devices", "list the devices that a session can use", uses_ops=False
     )
-    parser.set_defaults(command=lambda _: devices.print_devices())
+    parser.add_argument(
+        "--retest", action="store_true", help="run the OpenCL drivers' self-tests again"
+    )
+    parser.set_defaults(command=lambda o: devices.print_devices(o.retest))
 
 
 def _add_ops(commands: Any) -> None:

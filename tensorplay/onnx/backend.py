@@ -164,7 +164,7 @@ class Backend(onnx.backend.base.Backend):
             name = _device_name(device)
         except TensorPlayError:
             return False
-        return not name.startswith("opencl") or (name + ":0" * (":" not in name)) in devices()
+        return not name.startswith("opencl") or any(name in (d, d.split(":")[0]) for d in devices())
 
 
 def _device_name(device: Any) -> str:

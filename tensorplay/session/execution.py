@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorplay.backends import anomalies
 from tensorplay.backends.base import Backend, Linked
+from tensorplay.backends.float_mode import is_default_float_mode
 from tensorplay.backends.supplies import Supplies
 from tensorplay.compiler.program import make_program, user_node
 from tensorplay.graph.dtypes import Array
@@ -50,7 +51,8 @@ class Executor:
                     runner = latest.runner if [*map(_form_of, values)] == latest_forms else None
                 except AttributeError:
                     runner = None
-                if runner is None or guard.is_running or anomalies_detected.get():
+                is_usual = is_default_float_mode() and not anomalies_detected.get()
+                if runner is None or guard.is_running or not is_usual:
                     del runner  # The back end may have to free its memory.
                     arrays = _arguments(request, values)
                     results = self.execute(request, arrays)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tensorplay.backends.float_mode import default_float_mode, is_default_float_mode
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.locks import new_lock
 
@@ -19,7 +20,7 @@ class Guard:
         self.is_running = self.is_closed = False
 
     def exclusively(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """`action(*arguments)`, as the only thing that the session is doing."""
+        """`action(*arguments)`, as the session's only work, in the default floating-point mode."""
         with self.lock:
             if self.is_closed or self.is_running:
                 self.require_open()
@@ -28,7 +29,10 @@ class Guard:
                 )
             try:
                 self.is_running = True
-                return action(*arguments)
+                if is_default_float_mode():
+                    return action(*arguments)
+                with default_float_mode():
+                    return action(*arguments)
             finally:
                 self.is_running = False
 

@@ -47,10 +47,12 @@ class Session:
         "cpu", "opencl" for the best OpenCL device, "opencl:N", or "reference" for plain NumPy.
         Nodes that `tp.device` has marked run where they are marked for.
     threads
-        How many threads "cpu" uses; by default one for each processor that the process may use.
+        How many threads "cpu" uses; by default one for each processor that the process may use,
+        within a container's quota.
     memory_limit
-        Bytes of memory on `device`, by default its own size. A run is reordered, and its feeds and
-        constants streamed, to fit; if it cannot, it raises `MemoryError` before it starts.
+        Bytes of memory on `device`; by default its own size, or a container's quota. A run is
+        reordered, and its feeds and constants streamed, to fit; if it cannot, it raises
+        `MemoryError` before it starts.
     seed
         Seeds the session's random draws; by default fresh entropy does.
     """

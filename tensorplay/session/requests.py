@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorplay.backends.float_mode import default_float_mode
 from tensorplay.compiler.program import Program, make_program
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph, ScratchGraph, require_visible
@@ -70,6 +71,7 @@ class Requests:
                 problem = "is fed twice" if feed in seen else "has no value, and cannot be fed"
                 raise ArgumentError(f"{feed.name!r} {problem}")
             seen.add(feed)
-        program = make_program(fetches, feeds, self._should_inline, must_be_finite)
+        with default_float_mode():  # Expansions round their constants.
+            program = make_program(fetches, feeds, self._should_inline, must_be_finite)
         groups = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
         return Request(program, fetches, feeds, groups)

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorplay.backends.cpu.jit import Function
+from tensorplay.backends.cpu.runtime import Pool
 from tensorplay.backends.device import Layout
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.memory import evaluate
 from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Step
+from tensorplay.graph.dtypes import Array
 from tensorplay.registry.ops import MAX_DETAILS
 
 # The table starts with the position to run from, the pool, and the failure record.
@@ -34,6 +37,14 @@ class _Opcode(IntEnum):
     LEAVE = 4
 
 
+class Scratch(NamedTuple):
+    """Memory for kernels' arrays: `pitch` bytes for each thread. The array keeps it alive."""
+
+    array: Array
+    address: int
+    pitch: int
+
+
 class Commands:
     """The table of one layout."""
 
@@ -42,8 +53,8 @@ class Commands:
         layout: Layout,
         code: Mapping[Kernel, Function],
         address_of: Callable[[Buffer], int],
-        pool: int,
-        threads: int,
+        pool: Pool,
+        scratch: Scratch,
         is_stepwise: bool,
     ) -> None:
         # For a profile, the run stops after each launch, at these positions.
@@ -53,14 +64,9 @@ class Commands:
         self.host_calls: dict[int, HostCall] = {}
         # Where the table needs the address of a buffer that is not in an arena.
         self.slots: dict[Buffer, list[int]] = defaultdict(list)
-        self._layout, self._code, self._address_of, self._threads = (
-            layout,
-            code,
-            address_of,
-            threads,
-        )
-        self._words = [FIRST_COMMAND, pool, *[0] * (1 + MAX_DETAILS)]
-
+        self._layout, self._code, self._address_of = layout, code, address_of
+        self._threads, self._scratch = pool.threads, scratch
+        self._words = [FIRST_COMMAND, pool.address, *[0] * (1 + MAX_DETAILS)]
         cost = self._steps(layout.schedule.steps)
         # After a long computation, a pending Ctrl-C is raised before the commit and not after it.
         is_long = cost > INTERRUPT_COST and layout.schedule.commit
@@ -109,7 +115,9 @@ class Commands:
         most = _CHUNKS_PER_THREAD * self._threads if self._threads > 1 else 1
         chunks = max(min(tasks, cost // _SMALLEST_CHUNK_COST, most), 1)
         addresses = list(map(self._address_of, launch.buffers))
-        self._add(_Opcode.LAUNCH, self._code[kernel].address, tasks, chunks, *addresses, *sizes)
+        function, scratch = self._code[kernel].address, self._scratch
+        fields = (function, tasks, chunks, scratch.address, scratch.pitch)
+        self._add(_Opcode.LAUNCH, *fields, *addresses, *sizes)
         first = len(self._words) - len(sizes) - len(addresses)
         for position, buffer in enumerate(launch.buffers, start=first):
             if not self._words[position]:

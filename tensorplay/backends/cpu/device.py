@@ -11,9 +11,10 @@ import numpy as np
 from tensorplay.backends.cpu import commands
 from tensorplay.backends.cpu.jit import Function, compile_functions, host_target
 from tensorplay.backends.cpu.render import render_module
-from tensorplay.backends.cpu.runtime import available_threads, pool_address, runtime
+from tensorplay.backends.cpu.runtime import Pool, pool_for, runtime
 from tensorplay.backends.device import Layout, Region, Runner
 from tensorplay.backends.kernel_cache import KernelCache
+from tensorplay.backends.machine import available_threads, within_memory_quota
 from tensorplay.backends.profile import Recorder
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.memory import ALIGNMENT
@@ -50,8 +51,10 @@ class CpuDevice:
     def __init__(self, threads: int | None) -> None:
         self.threads = threads or available_threads()
         self.target = host_target()
-        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.memory_bytes = within_memory_quota(installed)
         self.largest_allocation = self.largest_arena = self.memory_bytes
+        self._scratch = commands.Scratch(np.empty(0), 0, 0)
 
     def allocate(self, byte_count: int) -> _Memory:
         padded = _empty((byte_count + ALIGNMENT,), np.dtype("uint8"))
@@ -75,7 +78,15 @@ class CpuDevice:
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
         code = self.compile(layout.schedule.launches())
-        return _Runner(layout, regions, code, self.threads, record).run
+        pool = pool_for(self.threads)
+        return _Runner(layout, regions, code, pool, self._scratch_for(code), record).run
+
+    def _scratch_for(self, kernels: Iterable[Kernel]) -> commands.Scratch:
+        """A session's runs take turns, so they share the largest that any has needed."""
+        pitch = max((kernel.scratch_offsets[-1] for kernel in kernels), default=0)
+        if pitch > self._scratch.pitch:
+            self._scratch = commands.Scratch(*self.allocate(pitch * self.threads), pitch)
+        return self._scratch
 
 
 class _Runner:
@@ -84,7 +95,8 @@ class _Runner:
         layout: Layout,
         regions: Mapping[Buffer, Region],
         code: Mapping[Kernel, Function],
-        threads: int,
+        pool: Pool,
+        scratch: commands.Scratch,
         record: Recorder | None,
     ) -> None:
         def address_of(buffer: Buffer) -> int:
@@ -96,7 +108,7 @@ class _Runner:
         self._layout, self._regions, self._record = layout, regions, record
         self._run = runtime().run if record is None else self._run_timed
         self._commands = commands.Commands(
-            layout, self._code, address_of, pool_address(threads), threads, record is not None
+            layout, self._code, address_of, pool, scratch, record is not None
         )
         self._address, self._finish = self._commands.address, self._commands.finish
         # Single words are read and written faster this way than through NumPy.

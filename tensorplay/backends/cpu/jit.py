@@ -11,6 +11,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tensorplay.backends.disk_cache import cached
+from tensorplay.backends.interrupts import uninterrupted
+from tensorplay.backends.native_calls import call_compiler
 from tensorplay.compiler.kernels.target import Target
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
@@ -29,17 +31,21 @@ class Function(NamedTuple):
     library: Any
 
 
+class _Processor(NamedTuple):
+    triple: str
+    name: str
+    features: tuple[str, ...]
+
+
 def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
     """The named functions of a module."""
+    return call_compiler(lambda: _link(source, names))
+
+
+def _link(source: str, names: Sequence[str]) -> list[Function]:
     with _lock:
-        compiler = [
-            _VERSION,
-            llvmlite.__version__,
-            _machine().triple,
-            processor_name(),
-            *_host_features(),
-        ]
-        image = cached([*compiler, source], lambda: _object_code(source))
+        compiler = [_VERSION, llvmlite.__version__, _machine().triple, _host().name]
+        image = cached([*compiler, *_host().features, source], lambda: _object_code(source))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in names:
             builder.export_symbol(name)
@@ -50,43 +56,54 @@ def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
 
 def _object_code(source: str) -> bytes:
     """No optimiser runs: the schedules have made every choice already, and it adds only time."""
-    machine = _machine()
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        return bytes(machine.emit_object(module))
+    machine, context = _machine(), llvm.create_context()
+    try:
+        with llvm.parse_assembly(source, context) as module:
+            module.triple = machine.triple
+            module.data_layout = str(machine.target_data)
+            module.verify()
+            image = bytes(machine.emit_object(module))
+    except BaseException:
+        # A signal's handler may raise before `with` has the module. Python then frees that later,
+        # which would crash if its context had gone.
+        context.detach()
+        raise
+    context.close()
+    return image
 
 
 def processor_name() -> str:
     """LLVM's name for this processor."""
-    return str(llvm.get_host_cpu_name())
+    return _host().name
 
 
-def is_x86() -> bool:
-    """Whether this process runs on an x86 processor."""
-    return str(llvm.get_process_triple()).startswith("x86")
+def architecture() -> str:
+    """LLVM's name for this processor's instruction set, such as "x86_64" or "aarch64"."""
+    return _host().triple.partition("-")[0].replace("arm64", "aarch64")
 
 
 @cache
 def host_target() -> Target:
     """This processor, as schedules see it."""
-    features = _host_features()
+    features, is_x86 = _host().features, architecture() == "x86_64"
     has_wide_vectors = "+avx512bw" in features
     return Target(
         vector_bytes=64 if has_wide_vectors else 32 if "+avx" in features else 16,
-        vector_registers=16 if is_x86() and not has_wide_vectors else 32,
+        vector_registers=16 if is_x86 and not has_wide_vectors else 32,
         parallel_tasks=32,
         has_vector_maths=False,
-        has_fused_multiply_add="+fma" in features or not is_x86(),
+        has_fused_multiply_add="+fma" in features or not is_x86,
     )
 
 
-def _host_features() -> list[str]:
-    try:
-        return str(llvm.get_host_cpu_features().flatten()).split(",")
-    except RuntimeError:  # LLVM cannot ask every system.
-        return []
+@cache
+def _host() -> _Processor:
+    with uninterrupted():
+        try:
+            features = tuple(llvm.get_host_cpu_features().flatten().split(","))
+        except RuntimeError:  # LLVM cannot ask every system.
+            features = ()
+        return _Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
 @lru_cache(maxsize=1)
@@ -99,9 +116,9 @@ def _linker(generation: int) -> Any:
 def _machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(_host().triple).create_target_machine(
         cpu=processor_name(),
-        features=",".join(_host_features()),
+        features=",".join(_host().features),
         opt=2,
         reloc="pic",
         codemodel="small",

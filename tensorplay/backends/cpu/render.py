@@ -1,7 +1,8 @@
 """Kernel IR as LLVM IR.
 
-A kernel becomes `void name(i64* arguments, i64 first_task, i64 end_task)`. Its arguments are the
-addresses of its buffers, and then its sizes.
+A kernel becomes `void name(ptr arguments, ptr scratch, i64 first_task, i64 end_task)`. The
+arguments are the addresses of its buffers, and then its sizes. Its arrays lie in `scratch`, which
+is the thread's own: they can be larger than a thread's whole stack.
 """
 
 import itertools
@@ -92,8 +93,8 @@ class _Function:
 
     def render(self, name: str) -> str:
         kernel = self._kernel
-        for position, (length, dtype) in enumerate(kernel.arrays, start=len(kernel.buffers)):
-            self._lines.append(f"%b{position} = alloca [{length} x {_type(dtype)}], align 64")
+        for position, offset in enumerate(kernel.scratch_offsets[:-1], start=len(kernel.buffers)):
+            self._lines.append(f"%b{position} = getelementptr i8, ptr %scratch, i64 {offset}")
         arguments = [f"%b{position} = load ptr" for position in range(len(kernel.buffers))]
         arguments += [f"{self._name(size)} = load i64" for size in kernel.sizes]
         for position, load in enumerate(arguments):
@@ -102,7 +103,8 @@ class _Function:
         first, end = (Register(number, kernel.task.dtype) for number in (-1, -2))
         self._constants |= {first.number: "%first", end.number: "%end"}
         self._loop(Loop(kernel.task, first, end, 1, (), kernel.body))
-        header = f"define void @{name}(ptr %arguments, i64 %first, i64 %end) nounwind {{\nentry:"
+        parameters = "ptr %arguments, ptr noalias align 64 %scratch, i64 %first, i64 %end"
+        header = f"define void @{name}({parameters}) nounwind {{\nentry:"
         return "\n  ".join([header, *self._lines, "ret void\n}"])
 
     def _name(self, register: Register) -> str:

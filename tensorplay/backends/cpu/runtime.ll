@@ -9,14 +9,16 @@
 ; and the job cannot change until `finished` counts that chunk. A thread has the same share of every
 ; job, whose rows are then in its cache; after that it helps others, so none waits for one to wake.
 %Pool = type {
-  i64, i64, ptr, ptr, [4 x i64],       ; 0 owned, 1 worker count, 2 acquire, 3 release
-  ptr, i64, [6 x i64],                 ; 5 launch, 6 finished
-  [0 x %Worker]                        ; 8
+  i64, i64, ptr, ptr, i64, [3 x i64],  ; 0 owned, 1 worker count, 2 acquire, 3 release, 4 spins
+  ptr, i64, [6 x i64],                 ; 6 launch, 7 finished
+  [0 x %Worker]                        ; 9
 }
 
-; A launch is followed by its kernel's arguments.
-%Launch = type { i64, i64, ptr, i64, i64, [0 x i64] }   ; opcode, length, kernel, tasks, chunks
-%Begin = type { i64, i64, i64 }                         ; opcode, length, its End's position
+; opcode, length, kernel, tasks, chunks, scratch memory, each thread's bytes of that, and then the
+; kernel's arguments
+%Launch = type { i64, i64, ptr, i64, i64, ptr, i64, [0 x i64] }
+; opcode, length, its End's position
+%Begin = type { i64, i64, i64 }
 ; opcode, length, trips done, the body's position, its cost, trips, or else where to read them
 %End = type { i64, i64, i64, i64, i64, i64, ptr }
 
@@ -108,13 +110,13 @@ try:
 alone:
   %tasks.at = getelementptr %Launch, ptr %launch, i64 0, i32 3
   %tasks = load i64, ptr %tasks.at
-  call void @run_tasks(ptr %launch, i64 0, i64 %tasks)
+  call void @run_tasks(ptr %launch, i64 0, i64 %tasks, i64 0)
   ret void
 
 publish:
-  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   store ptr %launch, ptr %job.at
-  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
   store atomic i64 0, ptr %finished.at monotonic, align 8
   %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
   %count = load i64, ptr %count.at
@@ -126,7 +128,7 @@ share:
   %following = add i64 %number, 1
   %stop = call i64 @share_end(ptr %pool, i64 %chunks, i64 %number)
   %length = sub i64 %stop, %start
-  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number, i32 2
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number, i32 2
   store atomic i64 %length, ptr %unclaimed.at release, align 8
   %goes.on = icmp ult i64 %number, %count
   br i1 %goes.on, label %share, label %work
@@ -138,19 +140,13 @@ work:
   br i1 %worked, label %work, label %wait
 
 wait:
-  %spins = phi i64 [0, %work], [%more, %spin], [%more, %yield]
-  %more = add i64 %spins, 1
+  %spins = phi i64 [0, %work], [%more, %spin]
   %finished = load atomic i64, ptr %finished.at acquire, align 8
   %is.done = icmp eq i64 %finished, %chunks
   br i1 %is.done, label %done, label %spin
 
 spin:
-  $pause
-  %is.patient = icmp ult i64 %spins, $spins
-  br i1 %is.patient, label %wait, label %yield
-
-yield:
-  call i32 @sched_yield()
+  %more = call i64 @spin(i64 %spins)
   br label %wait
 
 done:
@@ -158,11 +154,35 @@ done:
   ret void
 }
 
-define internal void @run_tasks(ptr %launch, i64 %first, i64 %end) nounwind {
+; One turn of a spin loop, which gives the count of turns so far. Now and then it lets another
+; thread have the processor: other processes may have as many threads as there are processors too.
+define internal i64 @spin(i64 %spins) nounwind {
+entry:
+  $pause
+  %more = add i64 %spins, 1
+  %phase = and i64 %more, 127
+  %is.due = icmp eq i64 %phase, 0
+  br i1 %is.due, label %yield, label %done
+
+yield:
+  call i32 @sched_yield()
+  br label %done
+
+done:
+  ret i64 %more
+}
+
+define internal void @run_tasks(ptr %launch, i64 %first, i64 %end, i64 %thread) nounwind {
   %kernel.at = getelementptr %Launch, ptr %launch, i64 0, i32 2
   %kernel = load ptr, ptr %kernel.at
-  %arguments = getelementptr %Launch, ptr %launch, i64 0, i32 5
-  call void %kernel(ptr %arguments, i64 %first, i64 %end)
+  %all.scratch.at = getelementptr %Launch, ptr %launch, i64 0, i32 5
+  %all.scratch = load ptr, ptr %all.scratch.at
+  %pitch.at = getelementptr %Launch, ptr %launch, i64 0, i32 6
+  %pitch = load i64, ptr %pitch.at
+  %offset = mul i64 %thread, %pitch
+  %scratch = getelementptr i8, ptr %all.scratch, i64 %offset
+  %arguments = getelementptr %Launch, ptr %launch, i64 0, i32 7
+  call void %kernel(ptr %arguments, ptr %scratch, i64 %first, i64 %end)
   ret void
 }
 
@@ -186,7 +206,7 @@ entry:
 
 look:
   %number = phi i64 [%own, %entry], [%following, %look]
-  %worked = call i1 @run_chunk(ptr %pool, i64 %number)
+  %worked = call i1 @run_chunk(ptr %pool, i64 %number, i64 %own)
   %is.last = icmp eq i64 %number, %count
   %next = add i64 %number, 1
   %following = select i1 %is.last, i64 0, i64 %next
@@ -198,10 +218,10 @@ done:
   ret i1 %worked
 }
 
-; Claim a chunk of one thread's share and run it. False if there is none.
-define internal i1 @run_chunk(ptr %pool, i64 %number) nounwind {
+; Claim a chunk of thread `number`'s share, and run it as thread `own`. False if there is none.
+define internal i1 @run_chunk(ptr %pool, i64 %number, i64 %own) nounwind {
 entry:
-  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number, i32 2
+  %unclaimed.at = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number, i32 2
   br label %look
 
 look:
@@ -216,7 +236,7 @@ claim:
   br i1 %won, label %run, label %look
 
 run:
-  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 5
+  %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %launch = load ptr, ptr %job.at
   %tasks.at = getelementptr %Launch, ptr %launch, i64 0, i32 3
   %tasks = load i64, ptr %tasks.at
@@ -228,8 +248,12 @@ run:
   %high = add i64 %low, %tasks
   %first = udiv i64 %low, %chunks
   %end = udiv i64 %high, %chunks
-  call void @run_tasks(ptr %launch, i64 %first, i64 %end)
-  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  ; The owner has the first scratch, as it does when it works alone.
+  %count.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %count = load i64, ptr %count.at
+  %thread = sub i64 %count, %own
+  call void @run_tasks(ptr %launch, i64 %first, i64 %end, i64 %thread)
+  %finished.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
   atomicrmw add ptr %finished.at, i64 1 release
   ret i1 true
 
@@ -248,7 +272,7 @@ entry:
 
 look:
   %number = phi i64 [0, %entry], [%following, %next]
-  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
   %sleeping = load atomic i64, ptr %worker seq_cst, align 8
   %is.asleep = icmp ne i64 %sleeping, 0
   br i1 %is.asleep, label %rouse, label %next
@@ -269,19 +293,22 @@ done:
   ret void
 }
 
-; The life of a worker: run chunks, spin briefly when there are none, and then sleep.
+; The life of a worker: sleep until woken, run chunks, and spin briefly when there are none. Only
+; those below the pool's worker count are ever woken.
 define void @work(ptr %pool, i64 %number) nounwind {
 entry:
   %acquire.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %acquire = load ptr, ptr %acquire.at
-  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %number
+  %worker = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %number
   %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %lock = load ptr, ptr %lock.at
-  br label %look
+  %most.spins.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %most.spins = load i64, ptr %most.spins.at
+  br label %sleep
 
 look:
-  %spins = phi i64 [0, %entry], [0, %help], [%more, %spin], [0, %sleep]
-  %worked = call i1 @run_chunk(ptr %pool, i64 %number)
+  %spins = phi i64 [0, %help], [%more, %spin], [0, %sleep]
+  %worked = call i1 @run_chunk(ptr %pool, i64 %number, i64 %number)
   br i1 %worked, label %help, label %spin
 
 help:
@@ -289,9 +316,8 @@ help:
   br i1 %helped, label %help, label %look
 
 spin:
-  $pause
-  %more = add i64 %spins, 1
-  %is.patient = icmp ult i64 %spins, $spins
+  %more = call i64 @spin(i64 %spins)
+  %is.patient = icmp ult i64 %spins, %most.spins
   br i1 %is.patient, label %look, label %sleep
 
 sleep:

@@ -9,12 +9,26 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from tensorplay.backends.cpu.jit import compile_functions, is_x86
+from tensorplay.backends.cpu.jit import architecture, compile_functions
+from tensorplay.backends.machine import available_threads, processor_count
 
 # About a third of a millisecond: long enough to bridge the Python between two runs.
 _SPINS = 10_000
 # In 8-byte words, as %Pool and %Worker lay them out.
 _POOL_WORDS, _WORKER_WORDS = 16, 8
+# The intrinsic that tells a processor of a spin loop: its name, its parameters, its arguments.
+_PAUSES = {
+    "x86_64": ("llvm.x86.sse2.pause", "", ""),
+    "aarch64": ("llvm.aarch64.isb", "i32", "i32 15"),
+}
+
+
+class Pool(NamedTuple):
+    """Threads that share kernels, the caller among them."""
+
+    # 0 for one thread.
+    address: int
+    threads: int
 
 
 class Runtime(NamedTuple):
@@ -27,42 +41,43 @@ class Runtime(NamedTuple):
 @cache
 def runtime() -> Runtime:
     """The runtime, compiled on first use."""
+    pause, parameters, arguments = _PAUSES.get(architecture(), ("llvm.donothing", "", ""))
     source = Template(Path(__file__).with_name("runtime.ll").read_text()).substitute(
-        declare_pause="declare void @llvm.x86.sse2.pause()" if is_x86() else "",
-        pause="call void @llvm.x86.sse2.pause()" if is_x86() else "",
-        spins=_SPINS,
+        declare_pause=f"declare void @{pause}({parameters})",
+        pause=f"call void @{pause}({arguments})",
     )
     run, work = compile_functions(source, ["run", "work"])
     # Workers are still inside this code when the interpreter exits, so it must never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(run.library))
-    arguments = (ctypes.c_void_p, ctypes.c_int64)
+    types = (ctypes.c_void_p, ctypes.c_int64)
     return Runtime(
-        ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(run.address),
-        ctypes.CFUNCTYPE(None, *arguments)(work.address),
+        ctypes.CFUNCTYPE(ctypes.c_int64, *types)(run.address),
+        ctypes.CFUNCTYPE(None, *types)(work.address),
     )
 
 
-def available_threads() -> int:
-    """How many processors this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def pool_for(threads: int) -> Pool:
+    """The pool of the sessions with this many threads. It lasts as long as the process.
+
+    Threads beyond the number of processors could only hold the others up, so they stay asleep.
+    Under a quota, spinning would use up time that the threads need, so there they sleep at once.
+    """
+    working = min(threads, processor_count())
+    spins = _SPINS if working <= available_threads() else 0
+    return Pool(_pool_address(threads, working, spins), working)
 
 
 @cache
-def pool_address(threads: int) -> int:
-    """The pool in which the caller and `threads - 1` workers share kernels; 0 for one thread.
-
-    Sessions of one thread count share a pool, and it lasts as long as the process. Workers sleep
-    on CPython's own portable locks, which need no GIL.
-    """
+def _pool_address(threads: int, working: int, spins: int) -> int:
+    """Workers sleep on CPython's own portable locks, which need no GIL."""
     if threads == 1:
         return 0
     words = _new_words(_POOL_WORDS + _WORKER_WORDS * threads)
-    words[1:4] = [
-        threads - 1,
+    words[1:5] = [
+        working - 1,
         _c_address("PyThread_acquire_lock"),
         _c_address("PyThread_release_lock"),
+        spins,
     ]
     address = ctypes.addressof(words)
     for number in range(threads - 1):
@@ -95,4 +110,4 @@ def _held_lock() -> int:
 
 # A forked child has no workers. Its old plans run on one thread, and new ones get a new pool.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool_address.cache_clear)
+    os.register_at_fork(after_in_child=_pool_address.cache_clear)

@@ -7,6 +7,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
+from tensorplay.backends.machine import within_memory_quota
 from tensorplay.backends.opencl.discovery import is_processor
 from tensorplay.compiler.kernels.ir import Barrier, Kernel, Loop, Statement, Store
 from tensorplay.compiler.kernels.target import Target
@@ -50,11 +51,22 @@ class Abilities:
             local_bytes=min(self.local_bytes, _LOCAL_BYTES),
         )
 
+    def scratch_bytes(self, kernel: Kernel) -> int:
+        """The global memory that each work-item needs for its arrays.
+
+        A CPU's driver would put private arrays on the stacks of its threads, which may be small.
+        """
+        return kernel.scratch_offsets[-1] if self.is_processor else 0
+
+    def buffer_count(self, kernel: Kernel) -> int:
+        """How many buffers a launch passes: the kernel's own, and last any scratch."""
+        return len(kernel.buffers) + bool(self.scratch_bytes(kernel))
+
     def shortfall(self, kernel: Kernel) -> str | None:
         """What the device lacks to run a kernel, if anything."""
         if not self.has_float64 and uses_float64(kernel):
             return "has no float64, which this run needs; use float32 tensors, or device='cpu'"
-        arguments = argument_bytes(len(kernel.buffers), len(kernel.sizes))
+        arguments = argument_bytes(self.buffer_count(kernel), len(kernel.sizes))
         for what, needed, limit in (
             ("arguments", arguments, self.argument_bytes),
             ("local memory", _local_bytes(kernel), self.local_bytes),
@@ -70,6 +82,7 @@ class Abilities:
 def abilities_of(device: Any) -> Abilities:
     """What the driver says of a pyopencl device."""
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    memory = device.global_mem_size
     return Abilities(
         is_processor=is_processor(device),
         has_float64="cl_khr_fp64" in device.extensions.split(),
@@ -80,7 +93,7 @@ def abilities_of(device: Any) -> Abilities:
         largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,
-        memory_bytes=device.global_mem_size,
+        memory_bytes=within_memory_quota(memory) if is_processor(device) else memory,
         largest_buffer=device.max_mem_alloc_size,
     )
 

@@ -46,7 +46,7 @@ def entries_of(kernels: Mapping[str, Kernel], abilities: Abilities) -> list[Entr
     """Each kernel's entry in the program of them all."""
     if (shared := _shared_entry(kernels.values(), abilities)) is not None:
         return [shared._replace(choice=choice) for choice in range(len(kernels))]
-    return [_own_entry(name, kernel) for name, kernel in kernels.items()]
+    return [_own_entry(name, kernel, abilities) for name, kernel in kernels.items()]
 
 
 def render_program(kernels: Mapping[str, Kernel], abilities: Abilities) -> str:
@@ -61,21 +61,26 @@ def render_program(kernels: Mapping[str, Kernel], abilities: Abilities) -> str:
     functions = [
         line
         for name, kernel in kernels.items()
-        for line in (*opening(name, kernel), *render_body(kernel, unaligned), "}")
+        for line in (
+            *opening(name, kernel, abilities),
+            *render_body(kernel, bool(abilities.scratch_bytes(kernel)), unaligned),
+            "}",
+        )
     ]
     for kind in sorted(unaligned):
         lines.append(
             f"typedef struct __attribute__((packed)) {{ {kind} value; }} unaligned_{kind};"
         )
-    return "\n".join([*lines, *functions, *(_dispatcher(shared, kernels) if shared else ())])
+    dispatcher = _dispatcher(shared, kernels, abilities) if shared else []
+    return "\n".join([*lines, *functions, *dispatcher])
 
 
-def _own_entry(name: str, kernel: Kernel) -> Entry:
-    return Entry(name, len(kernel.buffers), len(kernel.sizes))
+def _own_entry(name: str, kernel: Kernel, abilities: Abilities) -> Entry:
+    return Entry(name, abilities.buffer_count(kernel), len(kernel.sizes))
 
 
 def _shared_entry(kernels: Collection[Kernel], abilities: Abilities) -> Entry | None:
-    buffers = max((len(kernel.buffers) for kernel in kernels), default=0)
+    buffers = max(map(abilities.buffer_count, kernels), default=0)
     sizes = max((len(kernel.sizes) for kernel in kernels), default=0)
     fits = argument_bytes(buffers, sizes) <= abilities.argument_bytes
     return Entry(_SHARED_NAME, buffers, sizes) if abilities.is_processor and fits else None
@@ -95,22 +100,30 @@ def _header(entry: Entry, attribute: str = "") -> str:
     return f"__kernel {attribute}void {entry.name}({', '.join(parameters)}) {{"
 
 
-def _entry_opening(name: str, kernel: Kernel) -> list[str]:
-    entry = _own_entry(name, kernel)
+def _own_scratch(kernel: Kernel, abilities: Abilities) -> list[str]:
+    """The statement, if one is needed, that moves the scratch's offset to this work-item's part."""
+    size = abilities.scratch_bytes(kernel)
+    return [f"  offset{len(kernel.buffers)} += get_global_id(0) * {size};"] if size else []
+
+
+def _entry_opening(name: str, kernel: Kernel, abilities: Abilities) -> list[str]:
+    entry = _own_entry(name, kernel, abilities)
     if kernel.group == 1:
-        return [_header(entry), *_OWN_TASKS]
+        return [_header(entry), *_OWN_TASKS, *_own_scratch(kernel, abilities)]
     attribute = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1))) "
     return [_header(entry, attribute), "  if (*failure) return;"]
 
 
-def _function_opening(name: str, kernel: Kernel) -> list[str]:
-    parameters = [*_operands(_own_entry(name, kernel), is_typed=True), "long first", "long end"]
-    return [f"__attribute__((noinline)) static void {name}({', '.join(parameters)}) {{"]
+def _function_opening(name: str, kernel: Kernel, abilities: Abilities) -> list[str]:
+    operands = _operands(_own_entry(name, kernel, abilities), is_typed=True)
+    parameters = ", ".join([*operands, "long first", "long end"])
+    return [f"__attribute__((noinline)) static void {name}({parameters}) {{"]
 
 
-def _dispatcher(entry: Entry, kernels: Mapping[str, Kernel]) -> list[str]:
+def _dispatcher(entry: Entry, kernels: Mapping[str, Kernel], abilities: Abilities) -> list[str]:
     lines = [_header(entry), *_OWN_TASKS, "  switch (choice) {"]
     for choice, (name, kernel) in enumerate(kernels.items()):
-        arguments = [*_operands(_own_entry(name, kernel), is_typed=False), "first", "end"]
-        lines.append(f"    case {choice}: {name}({', '.join(arguments)}); break;")
+        operands = _operands(_own_entry(name, kernel, abilities), is_typed=False)
+        call = f"{name}({', '.join([*operands, 'first', 'end'])});"
+        lines += [f"  case {choice}:", *_own_scratch(kernel, abilities), f"  {call} break;"]
     return [*lines, "  }", "}"]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from tensorplay.backends.disk_cache import cached
+from tensorplay.backends.native_calls import call_compiler
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.entries import Entry, entries_of, render_program
 from tensorplay.compiler.kernels.ir import Kernel
@@ -36,9 +37,9 @@ def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel])
     options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * abilities.rounds_division
     source = render_program(named, abilities)
     if abilities.caches_programs:
-        program = _built(cl.Program(context, source), options)
+        program = call_compiler(lambda: _built(cl.Program(context, source), options))
     else:
-        program = _through_disk(context, source, options)
+        program = call_compiler(lambda: _through_disk(context, source, options))
     return [Code(program, entry, []) for entry in entries_of(named, abilities)]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from tensorplay.backends.device import Region
+from tensorplay.backends.native_calls import delaying_exit, stop_if_exiting
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.discovery import require_same_process
 from tensorplay.backends.opencl.programs import Code
@@ -22,10 +23,11 @@ _WORK_ITEMS_PER_CORE = 8
 
 @contextmanager
 def driver_errors() -> Iterator[None]:
-    """Raise a driver's errors as ours."""
+    """Raise a driver's errors as ours. Every call of a driver is inside this."""
     require_same_process()
     try:
-        yield
+        with delaying_exit():
+            yield
     except cl.MemoryError as error:
         raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from error
     except cl.Error as error:
@@ -41,6 +43,7 @@ class Queue:
         self._queue = cl.CommandQueue(context, properties=properties)
         # The copies under way. Each event keeps its array alive, and would wait if it were dropped.
         self._copies: list[Any] = []
+        self._scratch: cl.Buffer | None = None
 
     def write(self, region: Region, array: Array) -> None:
         """Start copying an array to the device. It must not change before the next wait."""
@@ -57,6 +60,7 @@ class Queue:
         """Finish all that was enqueued. Only waiting on an event reports a kernel that failed."""
         copies, self._copies = self._copies, []
         cl.wait_for_events([*copies, cl.enqueue_marker(self._queue)])
+        stop_if_exiting()
 
     def launcher(
         self,
@@ -80,8 +84,12 @@ class Queue:
         tasks = kernel.task_count(sizes)
         group, share, items = kernel.group, 1, tasks * kernel.group
         if self._abilities.is_processor:
-            share = -(-tasks // (_WORK_ITEMS_PER_CORE * self._abilities.compute_units))
+            # Each work-item has scratch of its own, and a core's should stay in its cache.
+            scratch = self._abilities.scratch_bytes(kernel)
+            most = self._abilities.compute_units * (1 if scratch else _WORK_ITEMS_PER_CORE)
+            share = -(-tasks // most)
             items = -(-tasks // share)
+            regions = [*regions, self._scratch_of(scratch * items)] if scratch else regions
         elif group == 1:
             group = min(largest, self._abilities.target.largest_group)
             items = -(-tasks // group) * group
@@ -89,8 +97,15 @@ class Queue:
         for position, argument in enumerate(arguments):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
         enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
-        weakref.finalize(enqueue, code.idle.append, bound)
+        # The finaliser also keeps the regions alive, which a kernel's arguments do not.
+        weakref.finalize(enqueue, lambda _: code.idle.append(bound), regions).atexit = False
         return enqueue
+
+    def _scratch_of(self, byte_count: int) -> Region:
+        """Launches run in order, so they share the largest that any has needed."""
+        if self._scratch is None or self._scratch.size < byte_count:
+            self._scratch = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, byte_count)
+        return Region(self._scratch)
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
         event = cl.enqueue_copy(self._queue, destination, source, is_blocking=False, **offset)

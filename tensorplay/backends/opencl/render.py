@@ -1,13 +1,11 @@
-"""The body of a kernel as OpenCL C 1.2.
+"""The body of a kernel as OpenCL C 1.2."""
 
-A boolean is an int: 0 or 1 as a scalar, and 0 or -1 in each lane of a vector, as OpenCL's own
-comparisons give.
-"""
-
-import math
+import itertools
 
 import numpy as np
 
+from tensorplay.backends.opencl import language
+from tensorplay.backends.opencl.language import Operand, mask_type, type_name
 from tensorplay.compiler.kernels.ir import (
     Barrier,
     Compute,
@@ -18,65 +16,59 @@ from tensorplay.compiler.kernels.ir import (
     Statement,
     Store,
 )
-from tensorplay.graph.dtypes import BOOL, FLOAT32, DType
+from tensorplay.graph.dtypes import BOOL, DType
 
-_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_BYTE = np.dtype("uint8")
 _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "shift_left": "<<"}
 _PLAIN = {"divide": "/", "modulo": "%", "and": "&", "or": "|", "xor": "^", "shift_right": ">>"}
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 
 
-def render_body(kernel: Kernel, unaligned: set[str]) -> list[str]:
+def render_body(kernel: Kernel, has_scratch: bool, unaligned: set[str]) -> list[str]:
     """Lines that run the tasks from `first` to `end`, or a work-group's one task.
 
-    They read `memory0`, `offset0`, `size0` and so on. Each vector type whose `unaligned_` wrapper
-    they use is added to `unaligned`.
+    They read `memory0`, `offset0`, `size0` and so on. With `has_scratch`, one more buffer holds the
+    kernel's arrays. Each vector type whose `unaligned_` wrapper they use is added to `unaligned`.
     """
-    return _Body(kernel, unaligned).render()
-
-
-def _type(dtype: DType, lanes: int = 1) -> str:
-    if dtype.kind == "f":
-        scalar = "float" if dtype == FLOAT32 else "double"
-    else:
-        scalar = "int" if dtype == BOOL else "u" * (dtype.kind == "u") + _INTEGERS[dtype.itemsize]
-    return scalar if lanes == 1 else f"{scalar}{lanes}"
+    return _Body(kernel, has_scratch, unaligned).render()
 
 
 def _stored_type(dtype: DType, lanes: int = 1) -> str:
-    return _type(np.dtype("uint8") if dtype == BOOL else dtype, lanes)
-
-
-def _literal(dtype: DType, data: bytes) -> str:
-    value = np.frombuffer(data, dtype)[0].item()
-    if dtype.kind == "f" and math.isfinite(value):
-        return f"({value.hex()}{'f' * (dtype == FLOAT32)})"
-    if dtype.kind != "f" and 0 <= value < 2**31:
-        return f"(({_type(dtype)}){int(value)})"
-    bits = np.dtype(f"u{dtype.itemsize}")
-    return f"as_{_type(dtype)}(({_type(bits)}){np.frombuffer(data, bits)[0]:#x}UL)"
+    return type_name(_BYTE if dtype == BOOL else dtype, lanes)
 
 
 class _Body:
-    def __init__(self, kernel: Kernel, unaligned: set[str]) -> None:
-        self._kernel, self._unaligned = kernel, unaligned
+    def __init__(self, kernel: Kernel, has_scratch: bool, unaligned: set[str]) -> None:
+        self._kernel, self._has_scratch, self._unaligned = kernel, has_scratch, unaligned
         self._lines: list[str] = []
         self._literals = {size.number: f"size{i}" for i, size in enumerate(kernel.sizes)}
+        self._numbers = itertools.count()
         self._depth = 1
 
     def render(self) -> list[str]:
         kernel = self._kernel
-        for i, dtype in enumerate(kernel.buffers):
-            pointer = f"__global {_stored_type(dtype)} *"
-            self._line(f"{pointer}b{i} = ({pointer})(memory{i} + offset{i});")
-        space = "__local " * (kernel.group > 1)
-        for i, (length, dtype) in enumerate(kernel.arrays, start=len(kernel.buffers)):
-            self._line(f"{space}{_stored_type(dtype)} b{i}[{length}] __attribute__((aligned(64)));")
+        for i in range(len(kernel.buffers)):
+            self._declare_global(i, f"memory{i} + offset{i}")
+        self._declare_arrays()
         if kernel.group > 1:
             self._one_task_for_each_group()
         else:
             self._some_tasks_for_each_item()
         return self._lines
+
+    def _declare_global(self, buffer: int, address: str) -> None:
+        pointer = f"__global {_stored_type(self._kernel.element_type(buffer))} *"
+        self._line(f"{pointer}b{buffer} = ({pointer})({address});")
+
+    def _declare_arrays(self) -> None:
+        kernel, first = self._kernel, len(self._kernel.buffers)
+        for i, (length, dtype) in enumerate(kernel.arrays):
+            if self._has_scratch:
+                start = kernel.scratch_offsets[i]
+                self._declare_global(first + i, f"memory{first} + offset{first} + {start}")
+            else:
+                array = f"{'__local ' * (kernel.group > 1)}{_stored_type(dtype)} b{first + i}"
+                self._line(f"{array}[{length}] __attribute__((aligned(64)));")
 
     def _one_task_for_each_group(self) -> None:
         assert self._kernel.item is not None
@@ -97,8 +89,16 @@ class _Body:
         return self._literals.get(register.number) or f"r{register.number}"
 
     def _define(self, register: Register, expression: str, suffix: str = "") -> None:
-        kind = _type(register.dtype, register.lanes)
+        kind = type_name(register.dtype, register.lanes)
         self._line(f"{kind} {self._name(register)}{suffix} = {expression};")
+
+    def _operand(self, register: Register) -> Operand:
+        return Operand(self._name(register), register.dtype, register.lanes)
+
+    def _temporary(self, expression: str, dtype: DType, lanes: int) -> Operand:
+        name = f"t{next(self._numbers)}"
+        self._line(f"{type_name(dtype, lanes)} {name} = {expression};")
+        return Operand(name, dtype, lanes)
 
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Loop):
@@ -113,7 +113,7 @@ class _Body:
         elif statement.op == "fma" and statement.result.lanes > 1:
             self._multiply_add(statement.result, *map(self._name, statement.operands))
         elif statement.op == "literal":
-            self._literals[statement.result.number] = _literal(
+            self._literals[statement.result.number] = language.literal(
                 statement.result.dtype, statement.detail
             )
         else:
@@ -123,7 +123,7 @@ class _Body:
         """Not `fma`, which a CPU's driver may compute in software, at a tenth of the speed."""
         name = self._name(result)
         contracted = f'_Pragma("OPENCL FP_CONTRACT ON") {name} = {a} * {b} + {c};'
-        self._line(f"{_type(result.dtype, result.lanes)} {name}; {{ {contracted} }}")
+        self._line(f"{type_name(result.dtype, result.lanes)} {name}; {{ {contracted} }}")
 
     def _loop(self, loop: Loop) -> None:
         for carried in loop.carried:
@@ -144,7 +144,7 @@ class _Body:
 
     def _vector_at(self, buffer: int, pointer: str, lanes: int) -> str:
         """A vector that need not be aligned. A CPU's driver may split `vload` into its lanes."""
-        space = "__global " * (buffer < len(self._kernel.buffers))
+        space = "__global " * (self._has_scratch or buffer < len(self._kernel.buffers))
         kind = _stored_type(self._kernel.element_type(buffer), lanes)
         self._unaligned.add(kind)
         return f"(({space}unaligned_{kind} *)({pointer}))->value"
@@ -156,14 +156,17 @@ class _Body:
         if load.mask is not None:
             mask, scalar = self._name(load.mask), _stored_type(dtype)
             each = (f"({scalar})({mask}.s{i:x} ? ({pointer})[{i}] : 0)" for i in range(lanes))
-            value = f"(all({mask}) ? {value} : ({_stored_type(dtype, lanes)})({', '.join(each)}))"
-        return f"convert_{_type(BOOL, lanes)}({value}) != 0" if dtype == BOOL else value
+            by_lane = f"({_stored_type(dtype, lanes)})({', '.join(each)})"
+            value = f"({language.all_lanes(self._operand(load.mask))} ? {value} : {by_lane})"
+        if dtype == BOOL:
+            return f"{language.convert(self._temporary(value, _BYTE, lanes), BOOL)} != 0"
+        return value
 
     def _store(self, store: Store) -> None:
         lanes, value = store.value.lanes, self._name(store.value)
         pointer = f"b{store.buffer} + {self._name(store.position)}"
         if store.value.dtype == BOOL:
-            value = f"convert_{_stored_type(BOOL, lanes)}({value} & 1)"
+            value = self._temporary(self._convert(store.value, _BYTE), _BYTE, lanes).name
         whole = (
             f"*({pointer}) = {value};"
             if lanes == 1
@@ -181,28 +184,26 @@ class _Body:
 
     def _compute(self, compute: Compute) -> str:
         result, op, operands, detail = compute
-        kind, names = _type(result.dtype, result.lanes), list(map(self._name, operands))
+        kind, names = type_name(result.dtype, result.lanes), list(map(self._name, operands))
         if op in _WRAPPING:
             return _wrapping(_WRAPPING[op], result, *names)
         if op in _PLAIN:
             return f"{names[0]} {_PLAIN[op]} {names[1]}"
         if op in _COMPARISONS:
-            test = f"{names[0]} {_COMPARISONS[op]} {names[1]}"
-            is_int = result.lanes == 1 or operands[0].dtype.itemsize == 4
-            return test if is_int else f"convert_{kind}({test})"
+            return self._compare(_COMPARISONS[op], *operands)
         match op:
             case "negative":
                 return f"-{names[0]}"
             case "select":
-                return _select(result, *names)
+                return self._select(*operands)
             case "bitcast":
                 return f"as_{kind}({names[0]})"
             case "convert":
-                return _convert(operands[0], result, names[0])
+                return self._convert(operands[0], result.dtype)
             case "fma":
                 return f"fma({', '.join(names)})"
             case "call":
-                return _call(detail, result.dtype, result.lanes, names)
+                return language.call(detail, *map(self._operand, operands))
             case "splat":
                 return f"({kind})({'-' * (result.dtype == BOOL)}{names[0]})"
             case "vector":
@@ -214,8 +215,30 @@ class _Body:
                 picked = (f"{names[i // lanes]}.s{i % lanes:x}" for i in detail)
                 return f"({kind})({', '.join(picked)})"
             case "any":
-                return f"any({names[0]})"
+                return language.any_lane(self._operand(operands[0]))
         raise AssertionError(f"unknown instruction {op}")
+
+    def _compare(self, symbol: str, a: Register, b: Register) -> str:
+        test = f"{self._name(a)} {symbol} {self._name(b)}"
+        if a.lanes == 1 or mask_type(a.dtype) == mask_type(BOOL):
+            return test
+        return language.convert(self._temporary(test, mask_type(a.dtype), a.lanes), BOOL)
+
+    def _select(self, condition: Register, a: Register, b: Register) -> str:
+        mask = self._name(condition)
+        if a.lanes > 1 and mask_type(a.dtype) != mask_type(BOOL):
+            mask = language.convert(self._operand(condition), mask_type(a.dtype))
+        return f"{mask} ? {self._name(a)} : {self._name(b)}"
+
+    def _convert(self, x: Register, dtype: DType) -> str:
+        name = self._name(x)
+        if x.dtype == BOOL:
+            return language.convert(self._temporary(f"{name} & 1", BOOL, x.lanes), dtype)
+        if x.dtype.kind == "f" and dtype.kind != "f":
+            # Saturation should turn NaN into 0 by itself, but not every implementation's does.
+            number = f"{name} != {name} ? ({type_name(x.dtype, x.lanes)})0 : {name}"
+            return language.convert(self._temporary(number, x.dtype, x.lanes), dtype, True)
+        return language.convert(self._operand(x), dtype)
 
 
 def _wrapping(symbol: str, result: Register, a: str, b: str) -> str:
@@ -226,35 +249,5 @@ def _wrapping(symbol: str, result: Register, a: str, b: str) -> str:
     if lanes == 1:
         unsigned = "ulong" if dtype.itemsize == 8 else "uint"
         return f"({unsigned}){a} {symbol} ({unsigned}){b}"
-    unsigned = _type(np.dtype(f"u{dtype.itemsize}"), lanes)
-    return f"as_{_type(dtype, lanes)}(as_{unsigned}({a}) {symbol} as_{unsigned}({b}))"
-
-
-def _call(function: str, dtype: DType, lanes: int, names: list[str]) -> str:
-    """A library function, in halves: with 64-byte vectors PoCL 3.1's pow and fmod mix up lanes."""
-    if lanes * dtype.itemsize < 64:
-        return f"{function}({', '.join(names)})"
-    low, high = (
-        _call(function, dtype, lanes // 2, [f"{name}.{half}" for name in names])
-        for half in ("lo", "hi")
-    )
-    return f"({_type(dtype, lanes)})({low}, {high})"
-
-
-def _select(result: Register, condition: str, a: str, b: str) -> str:
-    if result.lanes == 1:
-        return f"{condition} ? {a} : {b}"
-    width = 4 if result.dtype == BOOL else result.dtype.itemsize
-    mask = condition if width == 4 else f"convert_{_INTEGERS[width]}{result.lanes}({condition})"
-    return f"{mask} ? {a} : {b}"
-
-
-def _convert(x: Register, result: Register, name: str) -> str:
-    kind = _type(result.dtype, result.lanes)
-    if x.dtype == BOOL:
-        return f"convert_{kind}({name} & 1)"
-    if x.dtype.kind == "f" and result.dtype.kind != "f":
-        # Saturation should turn NaN into 0 by itself, but not every implementation's does.
-        zero = f"({_type(x.dtype, x.lanes)})0"
-        return f"convert_{kind}_sat(isnan({name}) ? {zero} : {name})"
-    return f"convert_{kind}({name})"
+    unsigned = type_name(np.dtype(f"u{dtype.itemsize}"), lanes)
+    return f"as_{type_name(dtype, lanes)}(as_{unsigned}({a}) {symbol} as_{unsigned}({b}))"

@@ -12,6 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from tensorplay.backends.device import Layout, Region
+from tensorplay.backends.native_calls import delaying_exit
 from tensorplay.backends.opencl.programs import Code
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.profile import Recorder
@@ -119,7 +120,9 @@ class OpenClRunner:
     def _call_host(self, call: HostCall) -> None:
         inputs = list(map(self._read, call.inputs, value_inputs(call.node)))
         self._wait()
-        for buffer, array in self._layout.call_host(call, inputs):
+        with delaying_exit(False):  # A user's function may never return.
+            outputs = self._layout.call_host(call, inputs)
+        for buffer, array in outputs:
             self._queue.write(self._regions[buffer], array)
         self._queue.wait()  # A user's function may reuse the arrays that it returned.
 

@@ -16,13 +16,17 @@ and they differ only in their `item` register.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorplay.compiler.kernels.polynomial import Polynomial
 from tensorplay.graph.dtypes import DType
+
+_CACHE_LINE = 64
 
 
 class Register(NamedTuple):
@@ -111,6 +115,12 @@ class Kernel:
         return math.prod(
             -(-extent.evaluated(sizes.__getitem__) // block) for extent, block in self.grid
         )
+
+    @cached_property
+    def scratch_offsets(self) -> list[int]:
+        """The byte at which each array starts in a task's scratch memory; and last, its size."""
+        lines = (-(-length * dtype.itemsize // _CACHE_LINE) for length, dtype in self.arrays)
+        return [count * _CACHE_LINE for count in itertools.accumulate(lines, initial=0)]
 
     def element_type(self, buffer: int) -> DType:
         """The type of a buffer or an array."""
