@@ -12,10 +12,12 @@ from tensorplay.graph.errors import ArgumentTypeError, adopt
 
 
 def as_path(path: Any) -> Path:
-    """An argument that names a file."""
+    """An argument that names a file. A leading `~` is the home folder, as it is in a shell."""
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise ArgumentTypeError(f"expected the path of a file, not {path!r}")
-    return Path(os.fsdecode(path))
+    literal = Path(os.fsdecode(path))
+    # `os.makedirs("~/runs")` makes a folder that is really named "~". Its files stay reachable.
+    return literal if os.path.isdir(literal.parent) else Path(os.path.expanduser(literal))
 
 
 @contextmanager

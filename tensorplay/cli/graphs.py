@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from tensorplay import inspect
-from tensorplay.graph.atomic import write_atomically
+from tensorplay.graph.atomic import as_path, write_atomically
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import Graph
 
@@ -52,10 +52,11 @@ def write_view(file: str, output: str | None, form: str | None) -> None:
     text = inspect.to_html(graph, title=Path(file).name) if form == "html" else FORMATS[form](graph)
     if output in (None, "-"):
         sys.stdout.buffer.write(text.encode())
-    elif os.path.exists(output) and os.path.samefile(output, file):
+        return
+    target = as_path(output)
+    if os.path.exists(target) and os.path.samefile(target, as_path(file)):
         raise ArgumentError("the output would replace the graph file; name another")
-    else:
-        write_atomically(output, [text.encode()])
+    write_atomically(target, [text.encode()])
 
 
 def print_diff(first: str, second: str) -> bool:

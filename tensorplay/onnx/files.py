@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorplay.graph.atomic import as_path
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
 from tensorplay.graph.shapes import MAX_ELEMENTS, MAX_RANK
@@ -27,7 +28,7 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         raise ArgumentTypeError(
             f"expected an onnx.ModelProto, its bytes or a path, not a {type(source).__name__}"
         )
-    path = Path(source)
+    path = as_path(source)
     try:
         if _file_size(path) > _MAX_MESSAGE_BYTES:
             raise FileFormatError(f"{str(path)!r} is not an ONNX model, which is at most 2 GiB")
