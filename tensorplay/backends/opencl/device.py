@@ -41,8 +41,10 @@ class OpenClDevice:
         self.largest_allocation = self.largest_arena = abilities.largest_buffer
 
     def allocate(self, byte_count: int) -> Any:
+        # PoCL otherwise allocates at the first use, and crashes if memory has run out by then.
+        at_once = cl.mem_flags.ALLOC_HOST_PTR if self._abilities.is_processor else 0
         with driver_errors():
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, byte_count)
+            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE | at_once, byte_count)
 
     def write(self, region: Region, array: Array) -> None:
         with driver_errors():

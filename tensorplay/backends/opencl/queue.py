@@ -31,6 +31,8 @@ def driver_errors() -> Iterator[None]:
     except cl.MemoryError as error:
         raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from error
     except cl.Error as error:
+        if "OUT_OF_HOST_MEMORY" in str(error):  # Errors that pyopencl makes itself have no `code`.
+            raise OutOfMemoryError(f"the system has no memory left: {error}") from error
         raise DeviceError(f"the OpenCL driver failed: {error}") from error
 
 
