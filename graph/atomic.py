@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tensorplay.graph.errors import ArgumentTypeError, adopt
+from tensorplay.graph.errors import ArgumentTypeError, OutOfMemoryError, adopt
 
 
 def as_path(path: Any) -> Path:
@@ -31,6 +31,9 @@ def file_errors(action: str, path: Path) -> Iterator[None]:
         if isinstance(adopted, OSError):
             adopted.errno = error.errno
         raise adopted from None
+    except MemoryError as error:
+        reason = str(error) or "the system has no memory left"
+        raise OutOfMemoryError(f"cannot {action} {str(path)!r}: {reason}") from None
 
 
 def write_atomically(path: Any, pieces: Iterable[Any]) -> None:

@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
 from support import SLOW_OPENCL, on_devices, run
 
 import tensorplay as tp
+from tensorplay.graph.dtypes import SUPPORTED_NAMES
 from tensorplay.utils.data import DataLoader
 
 TRAINING = """
@@ -117,6 +119,178 @@ session.save(sys.argv[1])
 """
     assert python(script, path).returncode < 0
     assert not safetensors.numpy.load_file(path)["v"].any()
+
+
+def test_the_file_is_the_one_that_the_safetensors_package_writes(path):
+    rng, stored = np.random.default_rng(0), {}
+    for dtype in map(np.dtype, SUPPORTED_NAMES):
+        for shape in [(), (3, 1), (2, 0)]:
+            parts = rng.integers(0, 2, (*shape, 2))
+            name, is_complex = f'é"\n{len(stored)}', dtype.kind == "c"
+            value = (parts @ [1, 1j] if is_complex else parts[..., 0]).astype(dtype)
+            tp.Variable(value, name)
+            stored[name] = parts.astype(value.real.dtype) if is_complex else value
+    tp.Session(device="reference").save(path)
+    with safetensors.safe_open(path, "np") as file:
+        assert path.read_bytes() == safetensors.numpy.save(stored, file.metadata())
+
+
+@pytest.mark.parametrize("name", ["__metadata__", "\ud800"])
+def test_a_name_that_safetensors_cannot_hold(path, name):
+    tp.Variable(1.0, name)
+    with pytest.raises(ValueError, match="safetensors cannot hold"):
+        tp.Session().save(path)
+    assert not path.exists()
+
+
+def write_raw(path, header, data):
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def entry(dtype, shape, begin, end):
+    return {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_every_bfloat16_is_widened_exactly(path, dtype):
+    # Nine rows are longer than one chunk of the reader.
+    every = np.tile(np.arange(2**16, dtype="uint16"), (9, 1)).view(ml_dtypes.bfloat16)
+    safetensors.numpy.save_file({"w": every, "scalar": every[0, 0x3FC0, ...]}, path)
+    w = tp.Variable(np.zeros(every.shape, dtype), "w")
+    scalar, session = tp.Variable(np.zeros((), dtype), "scalar"), tp.Session(device="reference")
+    session.restore(path)
+    with np.errstate(invalid="ignore"):
+        assert session.run(w).tobytes() == every.astype("float32").astype(dtype).tobytes()
+    assert session.run(scalar) == 1.5
+
+
+def test_bfloat16_needs_no_other_package(path, device):
+    write_raw(path, {"w": entry("BF16", [2], 0, 4)}, b"\xc0\x3f\x20\xc1")
+    script = """
+import sys; sys.modules["ml_dtypes"] = None
+import numpy as np, tensorplay as tp
+w, session = tp.Variable(np.zeros(2, "float32"), "w"), tp.Session(device=sys.argv[2])
+session.restore(sys.argv[1])
+print(session.run(w).tolist())
+"""
+    assert python(script, path, device).stdout == "[1.5, -10.0]\n"
+
+
+def test_what_a_variable_cannot_take_is_named(path):
+    tp.Variable([0], "w")
+    for stored, data, message in [
+        (entry("BF16", [1], 0, 2), b"\xc0\x3f", r"'w' is bfloat16\(1,\).*not a whole number"),
+        (entry("BF16", [2], 0, 4), bytes(4), r"'w' is bfloat16\(2,\), not int64"),
+        (entry("F8_E4M3", [1], 0, 1), bytes(1), "'w' as F8_E4M3"),
+    ]:
+        write_raw(path, {"w": stored}, data)
+        with pytest.raises(ValueError, match=message):
+            tp.Session().restore(path)
+
+
+def test_any_byte_is_a_bool_and_other_tensors_may_have_any_type(path):
+    write_raw(path, {"on": entry("BOOL", [3], 0, 3), "x": entry("F4", [2], 3, 4)}, b"\0\1\7\0")
+    on, session = tp.Variable(np.zeros(3, bool), "on"), tp.Session()
+    session.restore(path, [on])
+    assert session.run(on).tobytes() == b"\0\1\1"
+
+
+@pytest.mark.parametrize(
+    ("header", "reason"),
+    [
+        ({"w": entry("F32", [2], 0, 8), "x": entry("F32", [1], 4, 8)}, "'x' do not follow"),
+        ({"w": entry("F32", [1], 4, 8)}, "'w' do not follow"),
+        ({"w": entry("F32", [2**40, 2**40], 0, 8)}, "do not match its type and shape"),
+        ({"w": entry("F32", [2**40], 0, 2**42)}, "its header describes 4,398,046,511"),
+        ({"w": entry("F32", [1], 0, 4)}, "its header describes"),
+        ({"w": entry("F32", [-1, -2], 0, 8)}, "not a JSON description"),
+        ({"w": entry("F32", [2.0], 0, 8)}, "not a JSON description"),
+        ({"w": entry("F32", [2], 0, 8), "__metadata__": {"a": 1}}, "not a JSON description"),
+        ({"w": {"dtype": "F32"}}, "not a JSON description"),
+        ([], "not a JSON description"),
+    ],
+)
+def test_a_header_that_the_safetensors_package_refuses_too(path, header, reason):
+    write_raw(path, header, bytes(8))
+    with pytest.raises(safetensors.SafetensorError):
+        safetensors.numpy.load_file(path)
+    with pytest.raises(tp.TensorPlayError, match=f"damaged.*{reason}"):
+        tp.Session().restore(path, [tp.Variable(np.zeros(2, "float32"), "w")])
+
+
+LIMITED = """
+import resource, sys, numpy as np, tensorplay as tp
+
+def with_spare(mebibytes, action):
+    with open("/proc/self/statm") as file:
+        used = int(file.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + mebibytes * 2**20, -1))
+    try:
+        action(path)
+        print("done")
+    except MemoryError:
+        print("MemoryError")
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+
+path, device = sys.argv[1:]
+session = tp.Session(device=device)
+"""
+
+
+def with_limits(script, path, device):
+    done = python(LIMITED + script, path, device)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 2**26), ("complex64", 2**25)])
+def test_256_mebibytes_are_saved_and_restored_with_400_to_spare(path, device, dtype, count):
+    script = f"""
+v = tp.Variable(np.zeros({count}, "{dtype}"), "v")
+session.assign({{v: np.arange(2**26, dtype="int32").view(v.dtype)}})
+with_spare(400, session.save)
+session.assign({{v: np.zeros(v.shape, v.dtype)}})
+with_spare(400, session.restore)
+assert np.array_equal(session.run(v).view("int32"), np.arange(2**26, dtype="int32"))
+"""
+    assert with_limits(script, path, device) == ["done", "done"]
+    stored = safetensors.numpy.load_file(path)["v"].ravel()
+    assert np.array_equal(stored.view("int32"), np.arange(2**26, dtype="int32"))
+
+
+def test_saving_holds_one_variable_at_a_time_and_a_graph_none(path, device):
+    script = """
+variables = [tp.Variable(np.zeros(2**23, "float32")) for _ in range(4)]
+session.assign({v: np.ones(v.shape, v.dtype) for v in variables})
+with_spare(16, session.graph.save)
+with_spare(48, session.save)
+with_spare(48, lambda path: session.restore(path, variables[-1]))
+"""
+    assert with_limits(script, path, device) == ["done"] * 3
+
+
+def test_a_file_of_another_type_is_converted_without_a_second_copy(path):
+    safetensors.numpy.save_file({"v": np.ones(2**24)}, path)
+    script = """
+v = tp.Variable(np.zeros(2**24, "float32"), "v")
+with_spare(80, session.restore)
+assert session.run(v).all()
+"""
+    assert with_limits(script, path, "reference") == ["done"]
+
+
+def test_running_out_of_memory_is_an_error_that_changes_nothing(path, compiled_device):
+    safetensors.numpy.save_file({"v": np.ones(2**24, "float32")}, path)
+    script = """
+v = tp.Variable(np.zeros(2**24, "float32"), "v")
+with_spare(32, session.restore)
+with_spare(96, session.restore)  # The file's values fit, and the variable's own storage does not.
+assert not session.run(v).any()
+with_spare(32, session.save)
+"""
+    assert with_limits(script, path, compiled_device) == ["MemoryError"] * 3
+    assert safetensors.numpy.load_file(path)["v"].all() and list(path.parent.iterdir()) == [path]
 
 
 class Batched:

@@ -104,8 +104,8 @@ class Backend(Protocol):
     def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
         """The time of each step of `run`. Variables end as they began."""
 
-    def assign(self, values: dict[Tensor, Array]) -> None:
-        """Set variables to arrays of their own shape and type."""
+    def assign(self, values: dict[Tensor, Array], copy: bool = True) -> None:
+        """Set variables to arrays of their own shape and type. Without `copy` it may keep those."""
 
     def read(self, variable: Tensor) -> Array:
         """A variable's value, which the caller must not change."""

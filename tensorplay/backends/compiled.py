@@ -96,7 +96,7 @@ class CompiledBackend:
         finally:
             linked.retire()
 
-    def assign(self, values: dict[Tensor, Array]) -> None:
+    def assign(self, values: dict[Tensor, Array], copy: bool = True) -> None:
         # Allocating can fail and writing cannot, so either all variables change or none does.
         sites = {variable: self._site_of(variable) for variable in values}
         for variable, (_, allocator) in sites.items():

@@ -73,8 +73,8 @@ class ReferenceBackend:
 
         return measure(run, repeats, lambda node: ("host", [user_node(node)]))
 
-    def assign(self, values: dict[Tensor, Array]) -> None:
-        self._variables.update({variable: array.copy() for variable, array in values.items()})
+    def assign(self, values: dict[Tensor, Array], copy: bool = True) -> None:
+        self._variables.update({x: array.copy() if copy else array for x, array in values.items()})
 
     def read(self, variable: Tensor) -> Array:
         return self._variables.get(variable, variable.node.attrs["value"])

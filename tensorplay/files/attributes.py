@@ -39,8 +39,7 @@ class Encoder:
         if id(array) not in self._seen:
             record = {"dtype": array.dtype.name, "shape": array.shape, "offset": self._size}
             self._seen[id(array)] = array, record
-            little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-            self.data.append(little.reshape(-1).view("uint8"))
+            self.data.append(little_endian_bytes(array))
             self._size += array.nbytes
         return self._seen[id(array)][1]
 
@@ -88,6 +87,11 @@ class Decoder:
                 raise ValueError("a boolean is neither 0 nor 1")
             self._arrays[key] = frozen_copy(stored.astype(dtype, copy=False).reshape(shape))
         return self._arrays[key]
+
+
+def little_endian_bytes(array: Array) -> Array:
+    """An array's bytes as files hold them. It is a view, unless they lie otherwise in memory."""
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view("uint8")
 
 
 def dtype_named(name: Any) -> DType:

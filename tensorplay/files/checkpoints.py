@@ -1,22 +1,34 @@
 """A session's state as a safetensors file."""
 
+import itertools
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
+from tensorplay.files.attributes import little_endian_bytes
+from tensorplay.files.safetensors import (
+    Entry,
+    Header,
+    header_bytes,
+    lay_out,
+    read_chunks,
+    read_header,
+)
 from tensorplay.graph.atomic import as_path, file_errors, write_atomically
-from tensorplay.graph.dtypes import Array, as_array
-from tensorplay.graph.errors import FileFormatError, TensorPlayError
+from tensorplay.graph.dtypes import Array, DType, as_array, real_dtype
+from tensorplay.graph.errors import ConversionError, FileFormatError
 from tensorplay.graph.tensor import Tensor
 
 VERSION = 1
 
 _KEY = "tensorplay"
 _MOST_NAMES = 20
+# The complex type whose parts have each real type.
+_COMPLEX_CODES = {"F32": "C64", "F64": "C128"}
 
 
 class RandomState(NamedTuple):
@@ -26,42 +38,37 @@ class RandomState(NamedTuple):
     draws: dict[int, int]
 
 
-def save_checkpoint(path: Any, values: Mapping[Tensor, Array], random: RandomState) -> None:
-    """Write the file atomically. Complex numbers are pairs along a last axis."""
-    stored = {
-        variable.name: np.stack([a.real, a.imag], axis=-1) if a.dtype.kind == "c" else a
-        for variable, a in values.items()
-    }
-    pairs = [variable.name for variable in values if variable.dtype.kind == "c"]
+def save_checkpoint(
+    path: str | os.PathLike[str],
+    variables: Sequence[Tensor],
+    read: Callable[[Tensor], Array],
+    random: RandomState,
+) -> None:
+    """Write the file atomically. Each variable is read in its turn, so only one is held at once."""
+    by_name = {variable.name: variable for variable in variables}
+    pairs = [variable.name for variable in variables if variable.dtype.kind == "c"]
     own = {"version": VERSION, "seed": random.seed, "draws": random.draws, "complex": pairs}
+    entries = lay_out({name: _stored_spec(variable) for name, variable in by_name.items()})
     try:
-        if "__metadata__" in stored:
-            raise ValueError("it keeps the name '__metadata__' for itself")
-        content = safetensors.numpy.save(stored, {_KEY: json.dumps(own)})
-    except (safetensors.SafetensorError, TypeError, ValueError) as error:
+        header = header_bytes(entries, {_KEY: json.dumps(own)})
+    except ValueError as error:
         raise FileFormatError(f"safetensors cannot hold these variables: {error}") from None
-    write_atomically(path, [content])
+    data = (little_endian_bytes(read(by_name[name])) for name in entries)
+    write_atomically(path, itertools.chain([header], data))
 
 
 def load_checkpoint(
-    path: Any, wanted: Mapping[str, Tensor], is_whole: bool
+    path: str | os.PathLike[str], wanted: Mapping[str, Tensor], is_whole: bool
 ) -> tuple[dict[Tensor, Array], RandomState | None]:
-    """The values of the variables, by their names in the file; with `is_whole` it has no others."""
+    """New arrays for the variables that the file has by these names. `is_whole` allows no more."""
     path = as_path(path)
-    with file_errors("read", path), open(path, "rb"):
-        pass
     try:
-        with safetensors.safe_open(path, "np") as file:
-            random, pairs = _own_metadata((file.metadata() or {}).get(_KEY))
-            names = set(file.keys())
-            found = {name: _read(file, name, name in pairs) for name in wanted if name in names}
-    except (safetensors.SafetensorError, OSError) as error:
-        raise FileFormatError(
-            f"{str(path)!r} is truncated, damaged or not a safetensors file: {error}"
-        ) from None
+        with file_errors("read", path), open(path, "rb") as file:
+            header, random = _read_description(file)
+            values, unfit = _read_values(file, header, wanted)
     except FileFormatError as error:
         raise FileFormatError(f"{str(path)!r} {error.args[0]}") from None
-    values, unfit = _converted(found, wanted)
+    names = header.entries.keys()
     problems = {
         "missing from the file": [repr(name) for name in wanted if name not in names],
         "extra in the file": sorted(map(repr, names - set(wanted))) if is_whole else [],
@@ -72,6 +79,32 @@ def load_checkpoint(
         heading = f"{str(path)!r} does not match, so nothing is restored; variables= reads a part"
         raise FileFormatError("\n".join([heading, *lines]))
     return values, random
+
+
+def _stored_spec(variable: Tensor) -> tuple[DType, tuple[int, ...]]:
+    """Complex numbers are stored as pairs along a last axis, which is how they lie in memory."""
+    initial: Array = variable.node.attrs["value"]
+    return real_dtype(initial.dtype), initial.shape + (2,) * (initial.dtype.kind == "c")
+
+
+def _read_description(file: BinaryIO) -> tuple[Header, RandomState | None]:
+    """The header, in which stored pairs are complex entries again, and the random state."""
+    try:
+        header = read_header(file)
+    except ValueError as error:
+        raise FileFormatError(f"is truncated, damaged or not a safetensors file: {error}") from None
+    random, pairs = _own_metadata(header.metadata.get(_KEY))
+    entries = {
+        name: _as_complex(entry) if name in pairs else entry
+        for name, entry in header.entries.items()
+    }
+    return replace(header, entries=entries), random
+
+
+def _as_complex(entry: Entry) -> Entry:
+    if entry.shape[-1:] != (2,) or entry.code not in _COMPLEX_CODES:
+        return entry
+    return replace(entry, code=_COMPLEX_CODES[entry.code], shape=entry.shape[:-1])
 
 
 def _own_metadata(text: str | None) -> tuple[RandomState | None, set[str]]:
@@ -93,33 +126,37 @@ def _own_metadata(text: str | None) -> tuple[RandomState | None, set[str]]:
         raise FileFormatError("has damaged metadata") from None
 
 
-def _read(file: Any, name: str, is_complex: bool) -> Array:
-    try:
-        array: Array = file.get_tensor(name)
-    except (AttributeError, TypeError):
-        kind = file.get_slice(name).get_dtype()
-        raise FileFormatError(
-            f"has {name!r} as {kind}, which NumPy lacks; convert it to float32"
-        ) from None
-    if is_complex and array.shape[-1:] == (2,) and array.dtype in ("float32", "float64"):
-        return array.view(np.result_type(array.dtype, 1j))[..., 0]
-    return array
-
-
-def _converted(
-    found: Mapping[str, Array], wanted: Mapping[str, Tensor]
+def _read_values(
+    file: BinaryIO, header: Header, wanted: Mapping[str, Tensor]
 ) -> tuple[dict[Tensor, Array], list[str]]:
+    """The values that fit their variables, and what is wrong with each of the others."""
     values, unfit = {}, []
-    for name, array in found.items():
-        variable = wanted[name]
+    for name, variable in wanted.items():
+        if (entry := header.entries.get(name)) is None:
+            continue
+        if not entry.is_readable:
+            raise FileFormatError(
+                f"has {name!r} as {entry.code}, which NumPy lacks; convert it to float32"
+            )
+        mismatch = f"{name!r} is {entry.type_name}{entry.shape}, not {variable.spec}"
+        if entry.shape != variable.shape:
+            unfit.append(mismatch)
+            continue
         try:
-            if array.shape == variable.shape:
-                values[variable] = as_array(array, variable.dtype)
-        except TensorPlayError:
-            pass
-        if variable not in values:
-            unfit.append(f"{name!r} is {array.dtype}{array.shape}, not {variable.spec}")
+            values[variable] = _read_as(file, header, name, variable.dtype)
+        except ConversionError as error:
+            unfit.append(f"{mismatch} ({error.args[0]})")
     return values, unfit
+
+
+def _read_as(file: BinaryIO, header: Header, name: str, dtype: DType) -> Array:
+    """Converting chunk by chunk needs no second array of the whole size."""
+    array = np.empty(header.entries[name].shape, dtype)
+    unfilled = array.reshape(-1)
+    for chunk in read_chunks(file, header, name):
+        unfilled[: chunk.size] = as_array(chunk, dtype)
+        unfilled = unfilled[chunk.size :]
+    return array
 
 
 def _listed(items: list[str]) -> str:

@@ -161,8 +161,8 @@ class Session:
         with self._guard.lock:
             self._guard.require_open()
             read = partial(self._guard.exclusively, self._backend.read)
-            values = {variable: read(variable) for variable in self._graph.variables}
-            save_checkpoint(path, values, RandomState(*self._supplies.random_state))
+            random = RandomState(*self._supplies.random_state)
+            save_checkpoint(path, self._graph.variables, read, random)
 
     def restore(self, path: str | os.PathLike[str], variables: Any = None) -> None:
         """Set every variable, and the random state, from a safetensors file that has just those.
@@ -176,7 +176,7 @@ class Session:
         wanted = restored_variables(chosen, self._requests.tensor)
         values, random = load_checkpoint(path, wanted, is_whole=variables is None)
         with self._guard.lock:
-            self._guard.exclusively(self._backend.assign, values)
+            self._guard.exclusively(partial(self._backend.assign, copy=False), values)
             if variables is None and random is not None:
                 self._supplies.random_state = random
 
