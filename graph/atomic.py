@@ -27,7 +27,8 @@ def file_errors(action: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         adopted = adopt(error, "")
-        adopted.args = (f"cannot {action} {str(path)!r}: {error.strerror or error}",)
+        advice = "; name a file in that folder" * isinstance(error, IsADirectoryError)
+        adopted.args = (f"cannot {action} {str(path)!r}: {error.strerror or error}{advice}",)
         if isinstance(adopted, OSError):
             adopted.errno = error.errno
         raise adopted from None

@@ -178,6 +178,7 @@ def test_external_data_in_a_hubs_cache_of_links(tmp_path):
         ({"location": "{root}/secret"}, "outside the model's own folder"),
         ({"location": "link"}, "outside the model's own folder"),
         ({"location": "door/secret"}, "outside the model's own folder"),
+        ({"location": "pointer"}, "a Git LFS pointer"),
         ({"location": "pipe"}, "not a regular file"),
         ({"location": ""}, "not a regular file"),
         ({"location": "loop"}, "cannot be read"),
@@ -199,6 +200,7 @@ def test_external_data_that_is_not_read(tmp_path, entries, message):
     for name, target in [("link", tmp_path / "secret"), ("door", tmp_path), ("loop", "loop")]:
         (folder / name).symlink_to(target)
     os.mkfifo(folder / "pipe")
+    (folder / "pointer").write_text("version https://git-lfs.github.com/spec/v1\nsize 24\n")
     with pytest.raises(tp.TensorPlayError, match=message):
         tp.onnx.load(path)
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from tensorplay.files.attributes import little_endian_bytes
+from tensorplay.files.kinds import HEAD_BYTES, SAFETENSORS, other_kind
 from tensorplay.files.safetensors import (
     Entry,
     Header,
@@ -92,6 +93,9 @@ def _read_description(file: BinaryIO) -> tuple[Header, RandomState | None]:
     try:
         header = read_header(file)
     except ValueError as error:
+        file.seek(0)
+        if kind := other_kind(file.read(HEAD_BYTES), SAFETENSORS):
+            raise FileFormatError(f"is not a safetensors file: {kind}") from None
         raise FileFormatError(f"is truncated, damaged or not a safetensors file: {error}") from None
     random, pairs = _own_metadata(header.metadata.get(_KEY))
     entries = {

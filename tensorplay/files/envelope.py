@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tensorplay.files.kinds import GRAPH, HEAD_BYTES, other_kind
 from tensorplay.graph.atomic import file_errors
 from tensorplay.graph.errors import FileFormatError
 
@@ -36,7 +37,11 @@ def unsealed(path: Path) -> tuple[bytes, bytes]:
     """The description and the arrays' bytes, if the file is whole and of a known version."""
     with file_errors("read", path), open(path, "rb") as file:
         header = file.read(_HEADER_BYTES)
-        # A pipe has no size until it has been read, which is not worth it for another kind of file.
+        if not _is_ours(header):
+            kind = other_kind(header + file.read(HEAD_BYTES), GRAPH)
+            reason = f": {kind}" if kind else "; graph.save(path) writes those"
+            raise FileFormatError(f"is not a TensorPlay graph file{reason}")
+        # A pipe has no size until it has been read, which is not worth it for a damaged file.
         is_piped = not file.seekable() and header.startswith(_MAGIC)
         stream = io.BytesIO(rest := file.read()) if is_piped else file
         lengths = _lengths(
@@ -55,13 +60,18 @@ def _checksum(fields: bytes) -> bytes:
     return zlib.crc32(fields).to_bytes(4, "little")
 
 
+def _is_ours(header: bytes) -> bool:
+    """Whether it begins a graph file, even one that is truncated or damaged."""
+    fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
+    is_marked = b"TPG" in header[:8] or (bool(header) and _MAGIC.startswith(header))
+    # If the rest of the header is intact, it is a graph file whose first bytes were changed.
+    return is_marked or _checksum(_MAGIC + fields[len(_MAGIC) :]) == checksum
+
+
 def _lengths(header: bytes, size: int) -> tuple[int, int]:
     fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
     if len(header) < _HEADER_BYTES and _MAGIC.startswith(header[: len(_MAGIC)]):
         raise FileFormatError(f"is truncated: it has only {len(header)} bytes")
-    # If the rest of the header is intact, it is a graph file whose first bytes were changed.
-    if _checksum(_MAGIC + fields[len(_MAGIC) :]) != checksum and b"TPG" not in header[:8]:
-        raise FileFormatError("is not a TensorPlay graph file; graph.save(path) writes those")
     if _checksum(fields) != checksum:
         raise FileFormatError("has been altered or damaged: its header does not match its checksum")
     _, version, text_bytes, data_bytes = _FIELDS.unpack(fields)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorplay.files.kinds import HEAD_BYTES, LFS_POINTER, ONNX, kind_of, other_kind
 from tensorplay.graph.atomic import as_path
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
@@ -31,6 +32,7 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
     path = as_path(source)
     try:
         if _file_size(path) > _MAX_MESSAGE_BYTES:
+            _refuse_other_kind(_head(path), repr(str(path)))
             raise FileFormatError(f"{str(path)!r} is not an ONNX model, which is at most 2 GiB")
         data = path.read_bytes()
     except (OSError, ValueError) as error:
@@ -60,8 +62,22 @@ def read_array(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
 def _parsed(data: bytes, what: str) -> onnx.ModelProto:
     try:
         return _checked(onnx.ModelProto.FromString(data), what)
+    except FileFormatError:
+        _refuse_other_kind(data, what)
+        raise
     except (DecodeError, UnicodeError, RecursionError):
+        _refuse_other_kind(data, what)
         raise FileFormatError(f"{what} is not an ONNX model, or is truncated") from None
+
+
+def _refuse_other_kind(head: bytes, what: str) -> None:
+    if kind := other_kind(head, ONNX):
+        raise FileFormatError(f"{what} is not an ONNX model: {kind}") from None
+
+
+def _head(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(HEAD_BYTES)
 
 
 def _checked(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
@@ -76,7 +92,8 @@ def _file_size(path: Path) -> int:
     """Asking first keeps a pipe or a device from being opened."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
-        raise FileFormatError(f"{str(path)!r} is not a regular file")
+        kind = "a folder (a directory)" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+        raise FileFormatError(f"{str(path)!r} is not a regular file: it is {kind}")
     return status.st_size
 
 
@@ -90,6 +107,8 @@ def _external(tensor: onnx.TensorProto, dtype: DType, count: int, model_path: Pa
         path = _inside_folder(location, model_path, what)
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
         size = _file_size(path)
+        if kind_of(_head(path)) is LFS_POINTER:
+            raise FileFormatError(f"{what} is missing from that file: {LFS_POINTER}")
         if length != needed or not 0 <= offset <= size - length:
             raise FileFormatError(
                 f"{what} needs {needed} bytes, but is said to be {length} bytes at {offset} in a "
