@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import warnings
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -12,8 +13,15 @@ import numpy as np
 
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, MissingPackageError, StateError
+from tensorplay.graph.source import user_source
 
-_JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS")
+# What launchers tell a process: how many ranks the job or this machine has, and which one it is.
+_JOB_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "MPI_LOCALNRANKS")
+_RANKS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK")
+# Set by `srun`. SLURM_NTASKS would not do: a batch script's one process has that too.
+_SLURM_TASKS = "SLURM_STEP_NUM_TASKS"
+# Before version 4 of MPI a count is a C int, so a longer array is sent in several messages.
+_MAX_MESSAGE_BYTES = 2**30
 # What a rank announces in place of a collective when its program ends.
 _FINISHED = -1
 
@@ -24,17 +32,51 @@ def _world() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # The second, if there is no MPI library.
-        if any(os.environ.get(name, "1") != "1" for name in _JOB_SIZES):
+        if sign := _sign_of_other_ranks():
             raise MissingPackageError(
-                f"this is one of several ranks, but MPI cannot load ({error}); install the extra "
-                "`mpi`, or each rank would train alone"
+                f"this is one of several ranks ({sign}), but MPI cannot load ({error}); install "
+                "the extra `mpi`, or each rank would train alone"
             ) from None
         return None
     if MPI.COMM_WORLD.size == 1:
+        _require_launched_alone(MPI.get_vendor()[0])
         return None
     sys.excepthook = _aborting(sys.excepthook)
     atexit.register(_announce, _FINISHED)
     return MPI.COMM_WORLD.Dup()
+
+
+def _require_launched_alone(library: str) -> None:
+    """An MPI library that does not understand its launcher starts as a job of one rank."""
+    if sign := _sign_of_other_ranks():
+        raise StateError(
+            f"this is one of several ranks ({sign}), but the MPI library, {library}, finds no "
+            "other, so each rank would train alone; the launcher belongs to another MPI: use the "
+            f"mpiexec that comes with {library}, or name the launcher's library in MPI4PY_LIBMPI"
+        )
+    # Plain `srun` also starts tasks that are meant to be independent, so this is no error.
+    if _number(_SLURM_TASKS) > 1 and not any(name in os.environ for name in _JOB_SIZES):
+        message = (
+            f"srun started {_number(_SLURM_TASKS)} tasks, but {library} finds no other rank, so "
+            "each trains alone; to join them, give srun the --mpi= option that this library needs"
+        )
+        warnings.warn_explicit(message, RuntimeWarning, *user_source())
+
+
+def _sign_of_other_ranks() -> str | None:
+    """The environment variable, with its value, by which a launcher shows that there are others."""
+    signs = [name for name in _JOB_SIZES if _number(name) > 1]
+    signs += [name for name in _RANKS if _number(name) > 0]
+    # PMIx does not publish the job's size, so its rank 0 needs Slurm's word for it.
+    is_unsized = "PMIX_RANK" in os.environ and not any(name in os.environ for name in _JOB_SIZES)
+    if is_unsized and _number(_SLURM_TASKS) > 1:
+        signs.append(_SLURM_TASKS)
+    return f"{signs[0]}={os.environ[signs[0]]}" if signs else None
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else 0
 
 
 def rank() -> int:
@@ -51,11 +93,12 @@ def summed(x: Array, root: int | None = None) -> Array:
     """The sum over the ranks: on all of them, or on `root` with zeros on the others."""
     if not _is_shared(f"the sum at {root}", x, root):
         return x
-    given, result = np.ascontiguousarray(x), np.zeros(x.shape, x.dtype)
-    if root is None:
-        _world().Allreduce(given, result)
-    else:
-        _world().Reduce(given, result, root=root)
+    result = np.zeros(x.shape, x.dtype)
+    for given, total in zip(_messages(np.ascontiguousarray(x)), _messages(result), strict=True):
+        if root is None:
+            _world().Allreduce(given, total)
+        else:
+            _world().Reduce(given, total, root=root)
     return result
 
 
@@ -64,8 +107,15 @@ def from_root(x: Array, root: int) -> Array:
     if not _is_shared(f"the value of {root}", x, root):
         return x
     result = np.array(x, order="C")
-    _world().Bcast(result.reshape(-1).view("uint8"), root=root)
+    for message in _messages(result):
+        _world().Bcast(message.view("uint8"), root=root)
     return result
+
+
+def _messages(array: Array) -> list[Array]:
+    """Views of a contiguous array, which cover it in order and are each short enough to send."""
+    flat, count = array.reshape(-1), _MAX_MESSAGE_BYTES // array.itemsize
+    return [flat[start : start + count] for start in range(0, flat.size, count)]
 
 
 def _is_shared(what: str, x: Array, root: int | None) -> bool:
