@@ -12,7 +12,9 @@ import safetensors.numpy
 from support import SLOW_OPENCL, on_devices, run
 
 import tensorplay as tp
+from tensorplay import nn
 from tensorplay.graph.dtypes import SUPPORTED_NAMES
+from tensorplay.graph.nesting import flatten
 from tensorplay.utils.data import DataLoader
 
 TRAINING = """
@@ -89,6 +91,107 @@ def test_a_mismatch_lists_everything_and_restores_nothing(path):
         session.assign({good: [0, 0]})
         session.restore(path, chosen)
         assert session.run(good).tolist() == [1, 1]
+
+
+class Net(nn.Module):
+    def __init__(self, classes=2):
+        self.norm, self.head = nn.LayerNorm(3), nn.Linear(3, classes)
+
+
+class Gated(nn.Module):
+    """Its own names end in numbers."""
+
+    def __init__(self):
+        self.gamma_1, self.gamma_2 = tp.Variable(np.zeros(2)), tp.Variable(np.zeros(2))
+
+
+def save_models(path, *builders):
+    """Build each in one graph, and save all variables of the first as 1, of the second as 2..."""
+    with tp.Graph(), tp.Session(device="reference") as session:
+        for number, build in enumerate(builders, 1):
+            session.assign({v: np.full(v.shape, number) for v in build().variables()})
+        session.save(path)
+
+
+def restored(path, variables):
+    """Which of the saved models the variables get their values from."""
+    session = tp.Session(device="reference")
+    session.restore(path, variables)
+    listed = variables.variables() if isinstance(variables, nn.Module) else variables
+    return {int(x) for value in flatten(session.run(listed))[0] for x in value.flat}
+
+
+def test_a_file_that_holds_the_model_twice_warns(path):
+    save_models(path, Net, Net)
+    model = Net()
+    with pytest.warns(UserWarning, match="also holds 'head.bias_1', 'head.weight_1', 'n") as caught:
+        assert restored(path, model) == {1}
+    assert [warning.filename for warning in caught] == [__file__]
+    for part in (model.head, [model.head.bias, model.head.weight], ["head.bias", "head.weight"]):
+        with pytest.warns(UserWarning, match="holds 'head.bias_1', 'head.weight_1', which"):
+            assert restored(path, part) == {1}
+    # A dict says which copy is meant.
+    assert restored(path, dict(model.named_variables())) == {1}
+    assert restored(path, {f"{name}_1": v for name, v in model.named_variables()}) == {2}
+
+
+def test_a_file_that_holds_more_copies_than_the_graph_warns(path):
+    save_models(path, Net, Net, lambda: Net(5), Net)
+    for number, model in enumerate([Net(), Net()], 1):
+        with pytest.warns(UserWarning, match="also holds 'head.bias_3', 'head.weight_3', 'norm"):
+            assert restored(path, model) == {number}
+
+
+def test_copies_of_names_that_end_in_numbers_warn(path):
+    save_models(path, Gated, Gated)
+    with pytest.warns(UserWarning, match="also holds 'gamma_1_1', 'gamma_2_1', which"):
+        restored(path, Gated())
+
+
+def test_copies_of_layers_outside_any_module_warn(path):
+    builders = [lambda: nn.Linear(3, 4, bias=False), lambda: nn.Linear(4, 2, bias=False)]
+    save_models(path, *builders * 2)
+    layers = [build() for build in builders]
+    for number, layer in enumerate(layers, 2):
+        with pytest.warns(UserWarning, match=f"also holds 'weight_{number}', which"):
+            restored(path, layer)
+
+
+def test_a_mismatch_that_comes_of_building_twice_says_so(path):
+    def refusal(variables):
+        with pytest.raises(ValueError, match="does not match") as caught:
+            tp.Session().restore(path, variables)
+        return str(caught.value)
+
+    first = Net()
+    save_models(path, Net, Net)
+    assert "built again" in refusal(None)
+    save_models(path, lambda: Net(5), Net)
+    assert "built again" in refusal(first)
+    save_models(path, Net)
+    assert "built again" in refusal(Net()) and "built again" in refusal(None)
+    assert "built again" not in refusal(Gated())
+
+
+@pytest.mark.filterwarnings("error")
+def test_models_that_are_restored_rightly_do_not_warn(path):
+    with tp.Graph():  # A teacher and a student, both from one file, and then from the teacher's.
+        teacher, student = Net(), Net()
+        save_models(path, Net, Net)
+        assert (restored(path, teacher), restored(path, student)) == ({1}, {2})
+        tp.Session().restore(path)
+        save_models(path, Net)
+        assert restored(path, teacher) == {1}
+    with tp.Graph():  # An actor without its critic, which differs in the head alone.
+        save_models(path, Net, lambda: Net(1))
+        assert restored(path, Net()) == {1}
+    with tp.Graph():  # Numbers that nothing added to a name.
+        save_models(path, Gated)
+        assert restored(path, {"gamma_2": tp.Variable(np.zeros(2), "other")}) == {1}
+        assert restored(path, [tp.Variable(np.zeros(2), "gamma_1")]) == {1}
+    with tp.Graph():  # Unnamed variables are `variable_1`, `variable_2` and so on.
+        safetensors.numpy.save_file({f"variable_{n}": np.ones(2) for n in (1, 2)}, path)
+        assert restored(path, [tp.Variable(np.zeros(2))]) == {1}
 
 
 def test_bad_files(path):

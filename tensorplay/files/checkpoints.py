@@ -3,13 +3,16 @@
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tensorplay.files.attributes import little_endian_bytes
+from tensorplay.files.copies import has_numbered_copy, unread_copies
 from tensorplay.files.kinds import HEAD_BYTES, SAFETENSORS, other_kind
 from tensorplay.files.safetensors import (
     Entry,
@@ -22,6 +25,8 @@ from tensorplay.files.safetensors import (
 from tensorplay.graph.atomic import as_path, file_errors, write_atomically
 from tensorplay.graph.dtypes import Array, DType, as_array, real_dtype
 from tensorplay.graph.errors import ConversionError, FileFormatError
+from tensorplay.graph.graph import Graph
+from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 
 VERSION = 1
@@ -30,6 +35,10 @@ _KEY = "tensorplay"
 _MOST_NAMES = 20
 # The complex type whose parts have each real type.
 _COMPLEX_CODES = {"F32": "C64", "F64": "C128"}
+_ABOUT_COPIES = (
+    "a model that is built again in one graph gets names that end in _1, _2 and so on; build it "
+    "in a new tp.Graph(), or choose a copy with variables={name in the file: variable}"
+)
 
 
 class RandomState(NamedTuple):
@@ -37,6 +46,18 @@ class RandomState(NamedTuple):
 
     seed: int
     draws: dict[int, int]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What was read from a file."""
+
+    path: Path
+    # New arrays, which nothing else refers to.
+    values: dict[Tensor, Array]
+    random: RandomState | None
+    # Of every tensor in the file, whether it was read or not.
+    shapes: dict[str, tuple[int, ...]]
 
 
 def save_checkpoint(
@@ -60,8 +81,8 @@ def save_checkpoint(
 
 def load_checkpoint(
     path: str | os.PathLike[str], wanted: Mapping[str, Tensor], is_whole: bool
-) -> tuple[dict[Tensor, Array], RandomState | None]:
-    """New arrays for the variables that the file has by these names. `is_whole` allows no more."""
+) -> Checkpoint:
+    """Read the variables that the file has by these names. With `is_whole` it may have no more."""
     path = as_path(path)
     try:
         with file_errors("read", path), open(path, "rb") as file:
@@ -69,17 +90,33 @@ def load_checkpoint(
             values, unfit = _read_values(file, header, wanted)
     except FileFormatError as error:
         raise FileFormatError(f"{str(path)!r} {error.args[0]}") from None
-    names = header.entries.keys()
+    shapes = {name: entry.shape for name, entry in header.entries.items()}
+    missing = [name for name in wanted if name not in shapes]
+    extra = sorted(name for name in shapes if name not in wanted)
     problems = {
-        "missing from the file": [repr(name) for name in wanted if name not in names],
-        "extra in the file": sorted(map(repr, names - set(wanted))) if is_whole else [],
+        "missing from the file": list(map(repr, missing)),
+        "extra in the file": list(map(repr, extra)) if is_whole else [],
         "misshapen": unfit,
     }
     if any(problems.values()):
-        lines = (f"  {kind}: {_listed(items)}" for kind, items in problems.items() if items)
+        lines = [f"  {kind}: {_listed(items)}" for kind, items in problems.items() if items]
+        if has_numbered_copy(missing, shapes) or has_numbered_copy(extra, wanted):
+            lines.append(f"  {_ABOUT_COPIES}")
         heading = f"{str(path)!r} does not match, so nothing is restored; variables= reads a part"
         raise FileFormatError("\n".join([heading, *lines]))
-    return values, random
+    return Checkpoint(path, values, random, shapes)
+
+
+def warn_of_unread_copies(checkpoint: Checkpoint, graph: Graph) -> None:
+    """Warn if the file holds the restored model more than once, and the graph does not."""
+    wanted = {variable.name: variable.shape for variable in checkpoint.values}
+    in_graph = {variable.name for variable in graph.variables}
+    if copies := unread_copies(checkpoint.shapes, wanted, in_graph):
+        message = (
+            f"{str(checkpoint.path)!r} also holds {_listed(list(map(repr, copies)))}, which are "
+            f"not restored and may be the trained values: {_ABOUT_COPIES}"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 def _stored_spec(variable: Tensor) -> tuple[DType, tuple[int, ...]]:

@@ -168,17 +168,20 @@ class Session:
         """Set every variable, and the random state, from a safetensors file that has just those.
 
         `variables` reads only those: a list of variables or names, a module, or a dict from names
-        in the file to variables. If any is missing or misshapen, nothing is restored.
+        in the file to variables. If any is missing or misshapen, nothing is restored. Unless a dict
+        chooses, it warns if the file holds a model twice (`w` and `w_1`) and the graph only once.
         """
-        from tensorplay.files.checkpoints import load_checkpoint
+        from tensorplay.files.checkpoints import load_checkpoint, warn_of_unread_copies
 
         chosen = self._graph.variables if variables is None else variables
         wanted = restored_variables(chosen, self._requests.tensor)
-        values, random = load_checkpoint(path, wanted, is_whole=variables is None)
+        found = load_checkpoint(path, wanted, is_whole=variables is None)
+        if not isinstance(variables, Mapping):
+            warn_of_unread_copies(found, self._graph)
         with self._guard.lock:
-            self._guard.exclusively(partial(self._backend.assign, copy=False), values)
-            if variables is None and random is not None:
-                self._supplies.random_state = random
+            self._guard.exclusively(partial(self._backend.assign, copy=False), found.values)
+            if variables is None and found.random is not None:
+                self._supplies.random_state = found.random
 
     def close(self) -> None:
         """Release the device's memory. The variables' values are gone."""
