@@ -29,3 +29,9 @@ def in_units(count: int) -> str:
         if count >= 1024**power:
             return f"{count / 1024**power:.1f} {unit}"
     return f"{count} B"
+
+
+def abridged(items: Sequence[str], separator: str = ", ", most: int = 20) -> str:
+    """The first items of a list, for a message, and how many more there are."""
+    rest = len(items) - most
+    return separator.join(items[:most]) + f"{separator}and {rest} more" * (rest > 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_support import in_runtime
+from onnx_support import in_runtime, outputs_of
 from random_graphs import RandomGraph
 from support import BUILT_IN_OPS, Feeds, assert_same, run, unique
 
@@ -403,3 +403,62 @@ def test_the_loss_and_gradients_of_the_benchmarks_networks(name, scale, monkeypa
     builders, data = map(importlib.import_module, ["with_tensorplay", "workloads"])
     monkeypatch.setattr(builders, "_training", check)
     assert getattr(builders, name)(*getattr(data, name)(np.random.default_rng(0), scale)) > 6
+
+
+def table_lookup(kind, length):
+    """The inputs and outputs of a graph that reads rows of one long tensor, in a branch."""
+    table = np.zeros(length, "int32" if kind == "integers" else "float32")
+    table[[0, -1]] = 3, 7
+    held = tp.Variable(table, "table") if kind == "variable" else tp.constant(table)
+    rows = tp.placeholder("int64", (2,), name="rows")
+    return [rows], {"y": tp.cond(rows[0] == 0, lambda: held[rows], lambda: -held[rows])}
+
+
+def assert_exports_with_external_data(kind, length, path):
+    with (
+        tp.Graph(),
+        tp.Session(device="reference") as session,
+        pytest.warns(UserWarning, match="save_as_external_data=True") as caught,
+    ):
+        model = tp.onnx.export(*table_lookup(kind, length), session)
+    assert [warning.filename for warning in caught] == [__file__]
+    onnx.save(model, path, save_as_external_data=True)
+    del model
+    assert path.stat().st_size < 4 * length
+    feeds = {"rows": np.array([0, length - 1])}
+    assert in_runtime(path, feeds)[0].tolist() == [3, 7]
+    loaded = tp.onnx.load(path)
+    assert outputs_of(loaded, feeds, "reference")[0].tolist() == [3, 7]
+    assert any(v.trainable for v in loaded.variables.values()) == (kind == "variable")
+
+
+@pytest.fixture
+def short_messages(monkeypatch):
+    """The limit of 2 GiB, lowered to 16 KiB."""
+    monkeypatch.setattr("tensorplay.onnx.exporting.MAX_MESSAGE_BYTES", 2**14)
+    monkeypatch.setattr("tensorplay.onnx.writers.builder._MAX_ATTRIBUTE_BYTES", 2**14)
+
+
+@pytest.mark.parametrize("kind", ["variable", "floats", "integers"])
+def test_a_tensor_that_is_too_long_for_a_message(kind, tmp_path, short_messages):
+    assert_exports_with_external_data(kind, 2**12 + 16, tmp_path / "m.onnx")
+
+
+def test_tensors_that_are_too_long_only_together(tmp_path, short_messages):
+    x = tp.placeholder("float32", (3000,), name="x")
+    first, second = (np.full(3000, n, "float32") for n in (2, 3))
+    tp.onnx.export([x], [x * first])
+    with pytest.warns(UserWarning, match="24,000 bytes.*convert_attribute=True"):
+        model = tp.onnx.export([x], [x * first + second])
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, convert_attribute=True)
+    assert (tmp_path / "m.onnx").stat().st_size < 2**14
+    assert (in_runtime(tmp_path / "m.onnx", {"x": first})[0] == 7).all()
+    assert (outputs_of(tp.onnx.load(tmp_path / "m.onnx"), {"x": first})[0] == 7).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["variable", "floats"])
+def test_a_tensor_of_over_two_gibibytes(kind, tmp_path):
+    assert_exports_with_external_data(kind, 2**29 + 16, tmp_path / "m.onnx")
+    for file in tmp_path.iterdir():  # pytest would keep them.
+        file.unlink()

@@ -28,11 +28,11 @@ from tensorplay.graph.errors import ConversionError, FileFormatError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.text import abridged
 
 VERSION = 1
 
 _KEY = "tensorplay"
-_MOST_NAMES = 20
 # The complex type whose parts have each real type.
 _COMPLEX_CODES = {"F32": "C64", "F64": "C128"}
 _ABOUT_COPIES = (
@@ -99,7 +99,7 @@ def load_checkpoint(
         "misshapen": unfit,
     }
     if any(problems.values()):
-        lines = [f"  {kind}: {_listed(items)}" for kind, items in problems.items() if items]
+        lines = [f"  {kind}: {abridged(items)}" for kind, items in problems.items() if items]
         if has_numbered_copy(missing, shapes) or has_numbered_copy(extra, wanted):
             lines.append(f"  {_ABOUT_COPIES}")
         heading = f"{str(path)!r} does not match, so nothing is restored; variables= reads a part"
@@ -113,7 +113,7 @@ def warn_of_unread_copies(checkpoint: Checkpoint, graph: Graph) -> None:
     in_graph = {variable.name for variable in graph.variables}
     if copies := unread_copies(checkpoint.shapes, wanted, in_graph):
         message = (
-            f"{str(checkpoint.path)!r} also holds {_listed(list(map(repr, copies)))}, which are "
+            f"{str(checkpoint.path)!r} also holds {abridged(list(map(repr, copies)))}, which are "
             f"not restored and may be the trained values: {_ABOUT_COPIES}"
         )
         warnings.warn_explicit(message, UserWarning, *user_source())
@@ -198,8 +198,3 @@ def _read_as(file: BinaryIO, header: Header, name: str, dtype: DType) -> Array:
         unfilled[: chunk.size] = as_array(chunk, dtype)
         unfilled = unfilled[chunk.size :]
     return array
-
-
-def _listed(items: list[str]) -> str:
-    rest = len(items) - _MOST_NAMES
-    return ", ".join(items[:_MOST_NAMES]) + f", and {rest} more" * (rest > 0)

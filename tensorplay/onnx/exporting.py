@@ -1,5 +1,6 @@
 """A graph as an ONNX model."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,9 +8,11 @@ from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import require_visible
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_OP, UnsupportedError
+from tensorplay.onnx.types import MAX_MESSAGE_BYTES
 from tensorplay.onnx.writers.builder import OPSET, Builder, Names
 from tensorplay.onnx.writers.control_flow import write_nodes
 from tensorplay.onnx.writers.flattening import Flat, flat_copy, obstacle_of
@@ -21,6 +24,8 @@ _IR_VERSION = 10
 
 def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.ModelProto:
     """The model that computes `outputs` from `inputs`. `onnx.save` writes it to a file.
+
+    A model of 2 GiB or more must be saved with external data, and a warning says how.
 
     Parameters
     ----------
@@ -49,6 +54,12 @@ def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.Mo
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="tensorplay")
     model.opset_import.add(domain="", version=OPSET)
     builder.fill(model.graph, declared, returned)
+    if (size := builder.data_bytes(model.graph)) >= MAX_MESSAGE_BYTES:
+        message = (
+            f"the model has {size:,} bytes of data, and an ONNX file holds under 2 GiB; write it "
+            "with onnx.save(model, path, save_as_external_data=True, convert_attribute=True)"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_source())
     return model
 
 

@@ -14,9 +14,7 @@ from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
 from tensorplay.graph.shapes import MAX_ELEMENTS, MAX_RANK
 from tensorplay.onnx.dependency import DecodeError, onnx
-from tensorplay.onnx.types import dtype_of
-
-_MAX_MESSAGE_BYTES = 2**31
+from tensorplay.onnx.types import MAX_MESSAGE_BYTES, dtype_of
 
 
 def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
@@ -31,7 +29,7 @@ def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         )
     path = as_path(source)
     try:
-        if _file_size(path) > _MAX_MESSAGE_BYTES:
+        if _file_size(path) > MAX_MESSAGE_BYTES:
             _refuse_other_kind(_head(path), repr(str(path)))
             raise FileFormatError(f"{str(path)!r} is not an ONNX model, which is at most 2 GiB")
         data = path.read_bytes()

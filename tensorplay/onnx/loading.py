@@ -26,6 +26,7 @@ from tensorplay.onnx.definitions import opsets_of
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, UnsettledError, UnsupportedError
 from tensorplay.onnx.files import read_model
+from tensorplay.onnx.merged_weights import warn_of_merged_weights
 from tensorplay.onnx.survey import require_supported
 from tensorplay.onnx.translation import Frame, Translator, plain_name
 from tensorplay.onnx.types import dtype_of
@@ -53,6 +54,8 @@ def load(
 ) -> Model:
     """Build a new graph from an ONNX model. Its floating initialisers become variables.
 
+    It warns if the exporter merged weights that had equal values, since those would train as one.
+
     Parameters
     ----------
     model_or_path
@@ -65,7 +68,9 @@ def load(
     """
     model, path = read_model(model_or_path)
     require_supported(model)
-    return build(model, path, _by_name(shapes, "shapes"), _by_name(constants, "constants"))
+    loaded = build(model, path, _by_name(shapes, "shapes"), _by_name(constants, "constants"))
+    warn_of_merged_weights(model.graph, {n for n, x in loaded.variables.items() if x.trainable})
+    return loaded
 
 
 def build(

@@ -120,7 +120,7 @@ class _Survey:
         total = 0
         for node in nodes:
             total += self._node(node, opsets, depth)
-            total += sum(self.graph(body, opsets, depth + 1) for body in _bodies(node))
+            total += sum(self.graph(body, opsets, depth + 1) for body in bodies_of(node))
             for attribute in node.attribute:
                 if attribute.HasField("t"):
                     self._note_type(attribute.t.data_type)
@@ -149,6 +149,7 @@ def require_shallow(depth: int) -> None:
         )
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """The graphs among a node's attributes."""
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs

@@ -1,4 +1,4 @@
-"""ONNX's numbers for element types."""
+"""ONNX's numbers for element types, and the other constants that reading and writing share."""
 
 import numpy as np
 
@@ -25,6 +25,8 @@ CODES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}
 
 # The key, in an initialiser's metadata, under which an export says "true" or "false".
 TRAINABLE = "tensorplay.trainable"
+# Protobuf neither writes nor reads a longer message. A model's external data does not count.
+MAX_MESSAGE_BYTES = 2**31
 
 
 def type_name(code: int) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import ChainMap, Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +14,28 @@ from tensorplay.graph.dtypes import BOOL, INT64, Array, DType
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
-from tensorplay.onnx.types import CODES, TRAINABLE
+from tensorplay.onnx.types import CODES, MAX_MESSAGE_BYTES, TRAINABLE
 
 if TYPE_CHECKING:
     from tensorplay.onnx.writers.flattening import Flat
 
 OPSET = 18
+# Protobuf serialises a node to copy it, so one must fit in a message, with its names.
+_MAX_ATTRIBUTE_BYTES = MAX_MESSAGE_BYTES - 2**16
+
+
+@dataclass(frozen=True)
+class _Initialiser:
+    name: str
+    value: Array
+    # None leaves it unmarked: a constant that is not floating is never taken for a weight.
+    is_trainable: bool | None
+
+    def write(self, tensor: onnx.TensorProto) -> None:
+        """Fill a tensor in its place. Appending one would serialise it, which fails at 2 GiB."""
+        tensor.CopyFrom(onnx.numpy_helper.from_array(self.value, self.name))
+        if self.is_trainable is not None:
+            tensor.metadata_props.add(key=TRAINABLE, value=str(self.is_trainable).lower())
 
 
 class Names:
@@ -48,7 +65,9 @@ class Builder:
         self.label = "value"
         self._names = names
         self._nodes: list[onnx.NodeProto] = []
-        self._initialisers: list[onnx.TensorProto] = []
+        self._initialisers: list[_Initialiser] = []
+        # The bytes of each variable and constant, by name.
+        self._byte_counts: dict[str, int] = {}
         self._shared: dict[Any, str] = {}
         self._written: ChainMap[Any, str] = ChainMap()
 
@@ -129,9 +148,8 @@ class Builder:
     def initialise(self, variable: Node, value: Array) -> None:
         """Make a variable an initialiser."""
         name = self._names.fresh((variable.origin or variable).name)
-        self._initialisers.append(onnx.numpy_helper.from_array(value, name))
-        is_trainable = str(bool(variable.attrs["trainable"])).lower()
-        self._initialisers[-1].metadata_props.add(key=TRAINABLE, value=is_trainable)
+        self._initialisers.append(_Initialiser(name, value, bool(variable.attrs["trainable"])))
+        self._byte_counts[name] = value.nbytes
         self.values[variable.outputs[0]] = name
 
     def fill(
@@ -148,19 +166,29 @@ class Builder:
                 needed.update(_read_by(node))
         graph.name = "tensorplay" if self is self.root else self._names.fresh(self.label)
         graph.node.extend(reversed(kept))
-        graph.initializer.extend(each for each in self._initialisers if each.name in needed)
+        for initialiser in self._initialisers:
+            if initialiser.name in needed:
+                initialiser.write(graph.initializer.add())
         graph.input.extend(inputs)
         graph.output.extend(outputs)
         return graph
 
+    def data_bytes(self, graph: onnx.GraphProto) -> int:
+        """The size of the variables and constants that `fill` has put in `graph`."""
+        names = [*(x.name for x in graph.initializer), *(node.name for node in graph.node)]
+        return sum(self._byte_counts.get(name, 0) for name in names)
+
     def _constant(self, array: Array) -> str:
-        """Floats go in nodes, since whoever loads the model takes initialisers for weights."""
+        """Floats go in nodes if they fit, since readers take initialisers for weights."""
         name = self._names.fresh("constant")
-        tensor = onnx.numpy_helper.from_array(array, name)
-        if array.dtype.kind == "f":
-            self._nodes.append(onnx.helper.make_node("Constant", [], [name], name, value=tensor))
+        self._byte_counts[name] = array.nbytes
+        if array.dtype.kind != "f":
+            self._initialisers.append(_Initialiser(name, array, None))
+        elif array.nbytes > _MAX_ATTRIBUTE_BYTES:
+            self._initialisers.append(_Initialiser(name, array, False))
         else:
-            self._initialisers.append(tensor)
+            tensor = onnx.numpy_helper.from_array(array, name)
+            self._nodes.append(onnx.helper.make_node("Constant", [], [name], name, value=tensor))
         return name
 
 

@@ -1,0 +1,137 @@
+"""Weights that an exporter stored once because they were equal."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx_support import assert_loads, parsed
+
+import tensorplay as tp
+
+WEIGHTS = "<float[2] w = {1, 1}, float[2] b = {0, 0}, float s = {2}, int64[2] i = {1, 0}>"
+
+
+def model_of(nodes, outputs="float[2, 2] y"):
+    return parsed(f"g (float[2, 2] x, bool c) => ({outputs}) {WEIGHTS} {{ {nodes} }}")
+
+
+def branches(first, second):
+    return (
+        f"If<then_branch = t () => (float[2, 2] p) {first}, "
+        f"else_branch = e () => (float[2, 2] q) {second}>(c)"
+    )
+
+
+def merged(model, **options):
+    """The other names of each initialiser, as the warning gives them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tp.onnx.load(model, **options)
+    assert [warning.filename for warning in caught] in ([], [__file__])
+    text = "".join(str(warning.message) for warning in caught)
+    pairs = re.findall(r"'([^']*)' also stands for ('[^;]*')", text)
+    return {name: re.findall("'([^']*)'", others) for name, others in pairs}
+
+
+def test_two_fresh_layer_norms_warn_and_stay_one_variable():
+    model = model_of(
+        """w2 = Identity(w) b2 = Identity(b)
+        h = LayerNormalization(x, w, b) t = Tanh(h) y = LayerNormalization(t, w2, b2)"""
+    )
+    assert merged(model) == {"w": ["w2"], "b": ["b2"]}
+    with pytest.warns(UserWarning, match="would train as one"):
+        loaded = assert_loads(model, {"x": np.eye(2, dtype="float32"), "c": True})
+    assert list(loaded.variables) == ["w", "b"] and loaded.tensors["w2"] is loaded.variables["w"]
+    assert merged(model, constants={"w": [1, 1]}) == {"b": ["b2"]}
+    tp.onnx.backend.prepare(model, "reference")  # It only computes outputs, and so does not warn.
+
+
+@pytest.mark.parametrize(
+    ("nodes", "aliases"),
+    [
+        ("u = Identity(w) v = Identity(u) y = Sum(x, w, u, v)", ["u", "v"]),
+        ("u = Identity(w) v = Identity(u) y = Sum(x, w, v)", ["v"]),
+        ("u = Identity(w) v = Identity(w) y = Sum(x, u, v)", ["u", "v"]),
+        ("u = Identity(w) y = " + branches("{ p = Mul(x, w) }", "{ q = Add(x, u) }"), ["u"]),
+        ("y = " + branches("{ u = Identity(w) p = Mul(x, u) }", "{ q = Add(x, w) }"), ["u"]),
+    ],
+    ids=["chain", "unread link", "only aliases", "read in a body", "made in a body"],
+)
+def test_every_alias_that_is_read_is_named(nodes, aliases):
+    assert merged(model_of(nodes)) == {"w": aliases}
+
+
+def test_a_bodys_own_initialiser():
+    own = "<float[2] k = {3, 3}> { u = Identity(k) p = Sum(x, k, u) }"
+    assert merged(model_of("y = " + branches(own, "{ q = Neg(x) }"))) == {"k": ["u"]}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "h = Mul(x, w) y = Mul(h, w)",
+        "u = Identity(w) y = Mul(x, u)",
+        "u = Identity(w) unused = Neg(u) y = Mul(x, w)",
+        "u = Identity(s) y = Sum(x, s, u)",
+        "u = Identity(i) h = Gather(x, i) y = Gather(h, u)",
+        "h = Mul(x, w) u = Identity(h) y = Add(h, u)",
+        """u = Identity(w) k = Constant<value_floats = [1.0, 2.0]>()
+        h = BatchNormalization(x, k, k, b, w) y = BatchNormalization(h, k, k, b, u)""",
+    ],
+    ids=["tied", "renamed", "unused", "scalar", "integers", "computed", "statistics"],
+)
+def test_what_does_not_train_as_one_by_accident_does_not_warn(nodes):
+    assert merged(model_of(nodes)) == {}
+
+
+def test_our_own_exports_do_not_warn():
+    w, x = tp.Variable(np.ones(2), "w"), tp.placeholder("float64", (2,))
+    y = tp.cond(x[0] > 0, lambda: w, lambda: x * w) * w
+    assert merged(tp.onnx.export([x], {"y": y, "again": w}, tp.Session())) == {}
+
+
+@pytest.mark.parametrize(
+    ("second_call", "expected"),
+    [("%p_w2, %p_b2", {"w": ["two.weight"], "b": ["two.bias"]}), ("%p_w, %p_b", {})],
+    ids=["merged", "tied"],
+)
+def test_names_that_only_pytorchs_metadata_keeps(second_call, expected):
+    model = model_of("h = LayerNormalization(x, w, b) y = LayerNormalization(h, w, b)")
+    targets = {"p_w": "w", "p_b": "b", "p_w2": "two.weight", "p_b2": "two.bias"}
+    model.graph.metadata_props.add(
+        key="pkg.torch.export.ExportedProgram.graph_signature",
+        value="".join(f"\n{name}: PARAMETER target={path!r}" for name, path in targets.items()),
+    )
+    for node, call in zip(model.graph.node, ["%p_w, %p_b", second_call], strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=f"(args = (%x, [2], {call}))")
+    assert merged(model) == expected
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize(
+    ("exporter", "remedy"),
+    [
+        ({"dynamo": True}, {"optimize": False}),
+        ({"dynamo": False}, {"keep_initializers_as_inputs": True}),
+    ],
+    ids=["dynamo", "torchscript"],
+)
+def test_what_pytorch_exports(exporter, remedy, tmp_path):
+    import torch
+    from torch import nn
+
+    def exported(*layers, **options):
+        model, example = nn.Sequential(*layers).eval(), (torch.ones(2, 4),)
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(model, example, tmp_path / "m.onnx", **exporter, **options)
+        return onnx.load(tmp_path / "m.onnx")
+
+    norms = nn.LayerNorm(4), nn.Tanh(), nn.LayerNorm(4)
+    assert merged(exported(*norms)) == {"0.weight": ["2.weight"], "0.bias": ["2.bias"]}
+    statistics = {"0.weight": ["0.running_var"], "0.bias": ["0.running_mean"]}
+    assert merged(exported(nn.BatchNorm1d(4))) == statistics
+    assert len(tp.onnx.load(exported(*norms, **remedy)).variables) == 4
+    norms[2].weight, norms[2].bias = norms[0].weight, norms[0].bias
+    assert merged(exported(*norms)) == merged(exported(nn.Linear(4, 4), nn.Linear(4, 4))) == {}
