@@ -1,6 +1,8 @@
 """What every function that builds nodes has in common."""
 
 import functools
+import inspect
+import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
@@ -21,7 +23,8 @@ _TOO_DEEP = f"lists nest deeper than the limit of {MAX_DEPTH}, or a function cal
 def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Make `function` build in its arguments' graph, and either finish or leave no node behind.
 
-    Its errors gain its name, its arguments' shapes and types, and the user's line.
+    Its errors gain its name, its arguments' shapes and types, and the user's line. If NumPy has a
+    function of its name, arguments that do not fit it are read as NumPy would read them.
     """
 
     @functools.wraps(function)
@@ -32,7 +35,16 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
             length = len(graph)
             token = None if scope.graph else current_scope.set(scope._replace(graph=graph))
             try:
-                return function(*args, **kwargs)
+                try:
+                    return function(*args, **kwargs)
+                except TypeError as error:
+                    if not is_misfit(error):
+                        raise
+                    call = Tensor._functions.from_numpy_form(wrapper, (args, kwargs))
+                    if call is None:
+                        rename_callee(error, _public_name(function))
+                        raise
+                return function(*call[0], **call[1])
             except BaseException as error:
                 graph._truncate(length)
                 if isinstance(error, TensorPlayError):
@@ -46,6 +58,21 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
                     current_scope.reset(token)
 
     return wrapper
+
+
+def is_misfit(error: TypeError) -> bool:
+    """Whether a call that was just caught failed on its arguments, before its function started."""
+    return error.__traceback__ is not None and error.__traceback__.tb_next is None
+
+
+def rename_callee(error: TypeError, name: str) -> None:
+    """Make Python's message about a call speak of `name`, not of where the function is defined."""
+    error.args = (re.sub(r"^\S+(?=\(\))", lambda _: name, str(error)),)
+
+
+def _public_name(function: Callable[..., object]) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{type(function.__self__).__name__}.{name}" if inspect.ismethod(function) else name
 
 
 def current_graph() -> Graph:

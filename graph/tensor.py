@@ -134,9 +134,9 @@ class Tensor:
         """The same value, marked for a device."""
         return self._call("astype", self, self.dtype, device=device)
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, **options: object) -> Tensor:
         """The same elements in another shape, given as one tuple or as separate sizes."""
-        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> Tensor:
         """The tensor with its axes permuted, by default reversed."""
@@ -150,7 +150,8 @@ class Tensor:
     astype = _method("astype")
     clip = _method("clip")
     conj = conjugate = _method("conj")
-    copy = _method("identity")
+    copy = _method("copy")
+    copy.__doc__ = "The same as `tp.identity` of this tensor."
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")

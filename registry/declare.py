@@ -1,11 +1,13 @@
 """Declaring ops: a user's, and the library's own."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, TensorPlayError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import changed_scope
@@ -13,7 +15,8 @@ from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.graph.source import module_source, user_source
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.apply import apply_op, as_tensor
+from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
+from tensorplay.registry.misuse import advise_keywords, check_arguments
 from tensorplay.registry.op import (
     BUILT_IN,
     Draw,
@@ -148,12 +151,29 @@ def get_op(name: str) -> Callable[..., Any]:
 
 
 def _builder(op: Op, doc: str | None) -> Builder:
+    # Arguments that do not fit mostly make the type rule fail, and are looked at only then. These
+    # ops would not fail before a run, so each new form of a call of theirs is checked at once.
+    fails_late = op.expand is None and (op.provider != BUILT_IN or op.infer is broadcast_spec)
+    check_once = lru_cache(maxsize=64)(partial(check_arguments, op)) if fails_late else None
+
     def build(*operands: Any, name: str | None = None, **attrs: Any) -> Any:
-        return apply_op(op, operands, attrs, name)
+        if check_once is not None:
+            check_once(len(operands), tuple(attrs))
+        try:
+            return apply_op(op, operands, attrs, name)
+        except TensorPlayError as error:
+            check_arguments(op, len(operands), attrs)
+            advise_keywords(error, op, (i for i, x in enumerate(operands) if _is_plain(x)))
+            raise
 
     build.__name__ = build.__qualname__ = op.name
     build.__doc__ = doc or f"Build a {op.name!r} node."
     return builds_nodes(build)
+
+
+def _is_plain(operand: object) -> bool:
+    """Whether an operand looks like an attribute: neither an array nor made of tensors."""
+    return not (isinstance(operand, np.ndarray) or holds_tensors(operand))
 
 
 def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:

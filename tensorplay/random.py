@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
+from tensorplay.arrays.namesakes import shape_comes_first
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import FLOAT32, INT64, DType, as_dtype, extremes
 from tensorplay.graph.errors import ArgumentTypeError, StateError
@@ -28,6 +29,7 @@ __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uni
 
 
 @builds_nodes
+@shape_comes_first(lambda low, high: low < high)
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
     sizes, dtype = _shape(shape, low, high), _float_type(dtype)
@@ -38,6 +40,7 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32
 
 
 @builds_nodes
+@shape_comes_first(lambda mean, std: std > 0)
 def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
     sizes, dtype = _shape(shape, mean, std), _float_type(dtype)

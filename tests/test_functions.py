@@ -70,7 +70,7 @@ def accepted(name, convert):
         arrays = list(map(convert, case.arrays))
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
-                expected = case.apply(theirs(name), np, arrays)
+                expected = list(map(np.asarray, case.apply(theirs(name), np, arrays)))
         except (TypeError, np.exceptions.ComplexWarning):
             assert convert is to_complex
         else:

@@ -15,7 +15,9 @@ from tensorplay.arrays.diagonals import *
 from tensorplay.arrays.einstein import *
 from tensorplay.arrays.elementwise import *
 from tensorplay.arrays.indexing import *
+from tensorplay.arrays.log_sums import *
 from tensorplay.arrays.manipulation import *
+from tensorplay.arrays.namesakes import *
 from tensorplay.arrays.products import *
 from tensorplay.arrays.reductions import *
 from tensorplay.arrays.segments import *
@@ -30,9 +32,15 @@ if not typing.TYPE_CHECKING:
         name for name, value in globals().items() if callable(value) and not name.startswith("_")
     ]
 
-# What only Tensor's methods call comes after the list, and so stays private.
-from tensorplay.arrays.dispatch import apply_function, apply_ufunc, array_namespace  # noqa: F401
+# What only Tensor's methods and `builds_nodes` call comes after the list, and so stays private.
+from tensorplay.arrays.dispatch import (  # noqa: F401
+    apply_function,
+    apply_ufunc,
+    array_namespace,
+    from_numpy_form,
+)
 from tensorplay.arrays.indexing import Updater, getitem  # noqa: F401
+from tensorplay.arrays.namesakes import copy  # noqa: F401
 from tensorplay.graph.tensor import Tensor
 
 Tensor._functions = sys.modules[__name__]

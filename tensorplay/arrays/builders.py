@@ -27,7 +27,6 @@ expm1 = ops.expm1
 floor = ops.floor
 floor_divide = ops.floor_divide
 hypot = ops.hypot
-identity = ops.identity
 isfinite = ops.isfinite
 isinf = ops.isinf
 isnan = ops.isnan

@@ -6,7 +6,7 @@ from tensorplay.arrays import reductions
 from tensorplay.arrays.arguments import as_size, larger, smaller
 from tensorplay.arrays.manipulation import moveaxis
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -56,6 +56,16 @@ def diag(x: Any, /, k: int = 0) -> Tensor:
     size = ops.size_of(x, 0) + abs(k)
     rows = ops.broadcast_to(ops.pad_along(x, 0, max(k, 0), size), shape=(size, size))
     return ops.where(ops.diagonal_offsets(rows) == k, rows, as_type(0, x.dtype))
+
+
+def from_triangle(x: Tensor, triangle: str) -> Tensor:
+    """The matrices with their "L"ower or "U"pper triangle mirrored, conjugated, onto the other."""
+    if triangle not in ("L", "U", "l", "u"):
+        raise ArgumentError(f"UPLO must be 'L' or 'U', not {triangle!r}")
+    ops.square_spec(x.spec)
+    x = ops.ensure_shape(x, shape=ops.shape_of(x.mT), what="a square matrix")
+    offsets = ops.diagonal_offsets(x)
+    return ops.where(offsets <= 0 if triangle in "Ll" else offsets >= 0, x, ops.adjoint(x))
 
 
 def _matrices(x: Any) -> Tensor:

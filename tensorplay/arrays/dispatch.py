@@ -1,14 +1,18 @@
 """NumPy's own functions on tensors: `np.sin(x)`, `array * x` and `np.sum(x)` build nodes."""
 
 import importlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tensorplay.arrays.standard import API_VERSIONS
+from tensorplay.arrays import creation, elementwise, standard
+from tensorplay.arrays.signatures import Call, translated
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.shapes import as_axes, element_count
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.promotion import ufunc_signature
 
 # The namespace of ours that stands for each module whose functions dispatch here.
 _NAMESPACES = {
@@ -20,49 +24,88 @@ _NAMESPACES = {
 _OTHER_NAMES = {"fabs": "abs", "rint": "round", "psi": "digamma"}
 
 
+def _identity(n: int, /, dtype: DTypeLike | None = None) -> Tensor:
+    return creation.eye(n, dtype=dtype)
+
+
+def _size(x: Tensor, /, axis: int | Sequence[int] | None = None) -> int | None:
+    return element_count(tuple(x.shape[each] for each in as_axes(axis, x.ndim)))
+
+
+# NumPy's functions for which `tp` has nothing of that name, or has something else.
+_STAND_INS: dict[str, Callable[..., object]] = {
+    "numpy.identity": _identity,
+    "numpy.ndim": lambda x, /: x.ndim,
+    "numpy.size": _size,
+}
+
+
 def array_namespace(api_version: str | None) -> Any:
     """What `Tensor.__array_namespace__` gives."""
-    if api_version not in (None, *API_VERSIONS):
-        raise ArgumentError(f"the array API's version must be one of {API_VERSIONS}")
+    if api_version not in (None, *standard.API_VERSIONS):
+        raise ArgumentError(f"the array API's version must be one of {standard.API_VERSIONS}")
     return importlib.import_module("tensorplay")
 
 
 def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """What `Tensor.__array_ufunc__` does."""
     if "out" in options:
-        raise ArgumentTypeError("an array cannot hold a tensor; write `a = a + x`, not `a += x`")
+        raise ArgumentTypeError(
+            f"an array cannot hold a tensor, so {ufunc.__name__}() takes no out=; "
+            "write `a = a + x`, not `a += x`"
+        )
     name = _OTHER_NAMES.get(ufunc.__name__, ufunc.__name__)
     function = _find("tensorplay", name) or _find("tensorplay.special", name)
     if function is None or method != "__call__":
-        raise _unsupported(ufunc.__name__ if method == "__call__" else f"{name}.{method}")
-    return _call(function, inputs, options)
+        raise _unsupported(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
+    if options:
+        inputs, options = translated(ufunc, function, ufunc.__name__, (inputs, options))
+    if ufunc in (np.fabs, np.rint):  # Unlike abs and round, these give floats for integers.
+        (x,) = inputs
+        inputs = [elementwise.astype(x, ufunc_signature(ufunc, (x.dtype,))[0])]
+    return function(*inputs, **options)
 
 
 def apply_function(original: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """What `Tensor.__array_function__` does."""
-    if original in (np.ndim, np.size) and len(arguments) == 1 and not options:
-        return getattr(arguments[0], original.__name__)
-    options = {key: value for key, value in options.items() if key != "out" or value is not None}
+    name = f"{original.__module__}.{original.__name__}"
     namespace = _NAMESPACES.get(original.__module__)
-    function = _find(namespace, original.__name__) if namespace else None
+    function = _STAND_INS.get(name) or (_find(namespace, original.__name__) if namespace else None)
     if function is None:
-        raise _unsupported(f"{original.__module__}.{original.__name__}")
-    return _call(function, arguments, options)
+        raise _unsupported(name)
+    if function not in standard.REFUSED:
+        arguments, options = translated(original, function, name, (arguments, options))
+    return function(*arguments, **options)
+
+
+def from_numpy_form(function: Callable[..., object], call: Call) -> Call | None:
+    """A call that does not fit `function`, read as one of its namesake in NumPy, if it has one."""
+    errors = []
+    for namesake in _namesakes(function):
+        try:
+            return translated(namesake, function, function.__name__, call)
+        except ArgumentTypeError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0] from None
+    return None
+
+
+def _namesakes(function: Callable[..., object]) -> Iterator[Callable[..., object]]:
+    """NumPy's functions under each of the names that `function` has, such as zeros and empty."""
+    for module, namespace in _NAMESPACES.items():
+        theirs, ours = map(importlib.import_module, (module, namespace))
+        for name in ours.__all__:
+            # Not getattr, which would load all that `tp` loads on first use.
+            if vars(ours).get(name) is function:
+                namesake = vars(theirs).get(name)
+                if namesake is not None and not isinstance(namesake, np.ufunc):
+                    yield namesake
 
 
 def _find(namespace: str, name: str) -> Callable[..., Any] | None:
     module = importlib.import_module(namespace)
     return getattr(module, name) if name in module.__all__ else None
-
-
-def _call(
-    function: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
-) -> Any:
-    try:
-        inspect.signature(function).bind(*arguments, **options)
-    except TypeError as error:
-        raise ArgumentTypeError(f"tp.{function.__name__} cannot be called so: {error}") from None
-    return function(*arguments, **options)
 
 
 def _unsupported(name: str) -> ArgumentTypeError:

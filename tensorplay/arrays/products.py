@@ -74,8 +74,9 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
 
 
 @builds_nodes
-def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
+def cross(x1: Any, x2: Any, /, *, axis: int | None = -1) -> Tensor:
     """The cross product of vectors of three elements."""
+    axis = -1 if axis is None else axis
 
     def components(x: Any) -> list[Tensor]:
         vectors = moveaxis(x, axis, 0)

@@ -17,7 +17,7 @@ from tensorplay.registry.apply import as_tensor, as_type
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
-    "cumulative_sum", "logsumexp", "max", "mean", "min", "prod", "std", "sum", "var",
+    "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
 Axis: TypeAlias = int | Sequence[int] | None
@@ -36,7 +36,8 @@ def summable(x: Any, dtype: Any) -> Tensor:
     return as_type(x, as_dtype(dtype))
 
 
-def _averageable(x: Any, dtype: Any) -> Tensor:
+def averageable(x: Any, dtype: Any) -> Tensor:
+    """x in the type that NumPy averages it in."""
     x = as_tensor(x)
     if dtype is None:
         dtype = x.dtype if is_inexact(x.dtype) else FLOAT64
@@ -88,15 +89,9 @@ def count_nonzero(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Te
 @builds_nodes
 def mean(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The arithmetic mean."""
-    x = _averageable(x, dtype)
+    x = averageable(x, dtype)
     precise = x if is_inexact(x.dtype) else as_type(x, FLOAT64)
     return as_type(_reduce(ops.mean, precise, axis, keepdims), x.dtype)
-
-
-@builds_nodes
-def logsumexp(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))` without overflow. Its gradient is 0 on a slice that is all -inf."""
-    return _reduce(ops.logsumexp, _averageable(x, None), axis, keepdims)
 
 
 @builds_nodes
@@ -104,7 +99,7 @@ def var(
     x: Any, /, axis: Axis = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
 ) -> Tensor:
     """The variance, dividing by the count less `correction` (NumPy's `ddof`)."""
-    x = _averageable(x, None)
+    x = averageable(x, None)
     deviation = x - mean(x, axis, keepdims=True)
     if x.dtype.kind == "c":
         squares = ops.real(deviation) ** 2 + ops.imag(deviation) ** 2

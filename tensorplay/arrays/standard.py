@@ -1,7 +1,7 @@
 """The parts of the array API standard that build nothing: types, limits, and what is refused."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,8 @@ __all__ = [
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
+Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+
 
 def _dtype_of(value: Any) -> DType:
     return as_dtype(value.dtype if isinstance(value, Tensor | np.ndarray | np.generic) else value)
@@ -31,9 +33,9 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return widened(np.result_type(*items))
 
 
-def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether promotion can take a type, or a tensor's, to another."""
-    return np.can_cast(_dtype_of(from_), as_dtype(to))
+def can_cast(from_: Any, to: Any, casting: Casting = "safe") -> bool:
+    """Whether promotion, or another of NumPy's rules, can take a type or a tensor's to another."""
+    return np.can_cast(_dtype_of(from_), as_dtype(to), casting)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
@@ -115,3 +117,4 @@ unique_all = _refusal("unique_all", _DISTINCT)
 unique_values = _refusal("unique_values", _DISTINCT)
 unique_counts = _refusal("unique_counts", "count into n bins with tp.zeros(n).at[x].add(1)")
 unique_inverse = _refusal("unique_inverse", "number the values with tp.searchsorted(tp.sort(x), x)")
+REFUSED = (nonzero, unique, unique_all, unique_counts, unique_inverse, unique_values)

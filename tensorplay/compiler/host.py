@@ -9,6 +9,8 @@ from tensorplay.compiler.program import at_node
 from tensorplay.graph.dtypes import Array, frozen_copy
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError, adopt
 from tensorplay.graph.node import Node
+from tensorplay.registry.apply import CONSTANT
+from tensorplay.registry.misuse import advise_keywords
 from tensorplay.registry.table import find_op
 
 
@@ -30,6 +32,8 @@ def compute_node(
         return _checked(node, returned, shapes)
     except Exception as error:
         adopted = at_node(adopt(error, f"the compute function of {node.op!r} failed"), node)
+        numbers = (i for i, x in enumerate(node.inputs) if x.node.op == CONSTANT and x.ndim == 0)
+        advise_keywords(adopted, op, numbers)
         raise adopted from (error.__cause__ if adopted is error else error)
 
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import smaller
+from tensorplay.arrays.diagonals import from_triangle
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import must_match
@@ -49,18 +50,20 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
 
 
 @builds_nodes
-def eigh(x: Any, /) -> EighResult:
+def eigh(x: Any, /, UPLO: str | None = None) -> EighResult:
     """The eigenvalues and eigenvectors of the Hermitian part of x.
 
+    With `UPLO` "L" or "U", only the lower or the upper triangle of x is read, as in NumPy.
     Gradients hold for a loss that does not depend on the phase of complex vectors.
     """
+    x = x if UPLO is None else from_triangle(as_matrices(x), UPLO)
     return EighResult(*ops.eigh(x))
 
 
 @builds_nodes
-def eigvalsh(x: Any, /) -> Tensor:
+def eigvalsh(x: Any, /, UPLO: str | None = None) -> Tensor:
     """The eigenvalues of `eigh`."""
-    return eigh(x).eigenvalues
+    return eigh(x, UPLO).eigenvalues
 
 
 @builds_nodes

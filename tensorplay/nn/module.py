@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn, Self
 
 from tensorplay.arrays.variables import Variable
-from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.modes import setting
 from tensorplay.graph.scope import current_scope, name_scope
@@ -25,7 +25,12 @@ _mode: ContextVar[bool | Tensor | None] = ContextVar("mode", default=None)
 class _NamesVariables(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         with setting(_is_inside, True):
-            module = super().__call__(*args, **kwargs)
+            try:
+                module = super().__call__(*args, **kwargs)
+            except TypeError as error:
+                if is_misfit(error):
+                    rename_callee(error, cls.__name__)
+                raise
         if not _is_inside.get():
             module._name_parts()
         return module

@@ -1,0 +1,153 @@
+"""Arguments that do not fit a function or an op get an error that names what the user called."""
+
+import functools
+import inspect
+import re
+from types import ModuleType
+
+import numpy as np
+import pytest
+from support import here, run, unique
+
+import tensorplay as tp
+from tensorplay.arrays.standard import REFUSED
+from tensorplay.registry import declare_op, get_op
+
+# They hand their arguments on, or take any as their standard demands.
+TAKE_ANYTHING = ("tp.onnx.backend.", "tp.registry.sample", "tp.utils.checkpoint.")
+
+
+def public(module=tp, prefix="tp"):
+    for name in module.__all__:
+        value, path = getattr(module, name), f"{prefix}.{name}"
+        if isinstance(value, ModuleType):
+            yield from public(value, path)
+        elif inspect.isfunction(value) or inspect.isclass(value):
+            is_error = inspect.isclass(value) and issubclass(value, Exception)
+            if not (is_error or value in REFUSED or path.startswith(TAKE_ANYTHING)):
+                yield path, value
+
+
+PUBLIC = dict(public())
+
+
+def assert_names(call, name):
+    with pytest.raises(TypeError) as caught:
+        call()
+    message = str(caught.value).splitlines()[0]
+    assert name in message
+    assert not re.search(r"<\w+>|type rule|\b_[a-zA-Z]\w*[.(]", message)
+    return message
+
+
+@pytest.mark.parametrize("path", [p for p, value in PUBLIC.items() if inspect.isfunction(value)])
+def test_every_function(path):
+    function, x = PUBLIC[path], tp.ones((2, 2))
+    parameters = inspect.signature(function).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+    is_op = [p.name for p in parameters] == ["operands", "name", "attrs"]
+    operands = [x] * (len(required) or is_op)
+    assert "bogus" in assert_names(lambda: function(*operands, bogus=1), function.__name__)
+    if is_op or all(p.kind is not p.VAR_POSITIONAL for p in parameters):
+        assert_names(lambda: function(*[x] * 20), function.__name__)
+    if operands:
+        assert_names(function, function.__name__)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: tp.nn.Conv2d(1, 1, 1, bogus=1), "Conv2d()"),
+        (lambda: tp.nn.LSTM(1), "LSTM()"),
+        (lambda: tp.nn.GRUCell(1, 1)(tp.ones((1, 1)), bogus=1), "GRUCell.forward()"),
+        (lambda: tp.nn.Tanh()(), "Tanh.forward()"),
+        (lambda: tp.nn.ReLU(inplace=True)(1.0), "relu()"),
+        (lambda: tp.ones(1).copy(bogus=1), "copy()"),
+        (lambda: tp.ones(1).sum(bogus=1), "sum()"),
+        (lambda: tp.tile(tp.ones(1), 2, subok=True), "tile()"),
+        (lambda: tp.sum(x=tp.ones(1)), "sum()"),
+    ],
+)
+def test_modules_and_methods(call, name):
+    assert_names(call, name)
+
+
+def test_the_error_is_ours_and_leaves_no_node(graph):
+    x = tp.ones(2)
+    before = len(graph)
+    with pytest.raises(tp.TensorPlayError) as caught:
+        line = here(); tp.add(x, 1.0, dtype="float32")  # noqa: E702  # fmt: skip
+    assert str(caught.value).startswith("add() got an unexpected keyword argument 'dtype'")
+    assert str(caught.value).endswith(line) and len(graph) == before
+
+
+def test_a_type_error_from_inside_a_function_is_left_alone():
+    class Faulty(tp.nn.Module):
+        def forward(self, x):
+            return len(x, x)
+
+    with pytest.raises(TypeError, match=r"^len\(\) takes"):
+        Faulty()(1.0)
+
+
+DECLARATIONS = {
+    "compute": {"compute": lambda x, *, axis: np.cumsum(x, axis)},
+    "infer": {"compute": lambda x, **a: np.cumsum(x, **a), "infer": lambda x, *, axis: x},
+    "expand": {"expand": lambda x, *, axis: tp.cumsum(x, axis)},
+}
+
+
+@pytest.mark.parametrize("fields", DECLARATIONS.values(), ids=DECLARATIONS)
+def test_a_users_op_is_checked_as_it_is_built(fields):
+    name, x = unique("running"), tp.ones(3)
+    for op in (declare_op(name, **fields), get_op(name)):
+        assert run(op(x, axis=0)).tolist() == [1, 2, 3]
+        for arguments, options, problem in [
+            ((x, 0), {}, "takes 1 input, not 2; pass an attribute by keyword: axis="),
+            ((x,), {"axis": 0, "axes": 0}, "unexpected keyword argument 'axes'"),
+            ((x,), {}, "missing a required.* 'axis'"),
+            ((), {"axis": 0}, "missing a required.* 'x'"),
+        ]:
+            message = assert_names(functools.partial(op, *arguments, **options), f"{name}()")
+            assert re.search(problem, message)
+
+
+@pytest.mark.parametrize(
+    ("fields", "value"),
+    [
+        ({"compute": lambda x, how: np.cumsum(x, how)}, 0),
+        ({"compute": lambda x, how: x}, "fast"),
+        ({"compute": lambda x, how: x}, None),
+        ({"compute": lambda x, how: x.reshape(how)}, (3, 1)),
+        ({"compute": lambda x, how: x[:how], "infer": lambda x, n: tp.TensorSpec([n], x.dtype)}, 2),
+        ({"expand": lambda x, how: tp.sum(x, how)}, 0),
+    ],
+)
+def test_an_attribute_that_was_taken_for_an_input(fields, value, device):
+    op = declare_op(name := unique("custom"), **fields)
+    with pytest.raises(tp.TensorPlayError, match=rf"{name}\(\) takes .* by keyword: how="):
+        run(op(tp.Variable(np.ones(3)), value), device=device)
+
+
+def test_calls_that_fit_in_less_plain_ways_still_work():
+    def scaled(x, factor):
+        return x * factor
+
+    @functools.wraps(scaled)
+    def doubled(x):
+        return scaled(x, 2)
+
+    def declared(compute):
+        return declare_op(unique("custom"), compute=compute)
+
+    x = tp.ones(1)
+    results = [
+        declared(scaled)(x, 2),
+        declared(doubled)(x),
+        declared(functools.partial(scaled, factor=2))(x),
+        declared(np.add)(x, x, casting="no"),
+        declared(lambda *xs, **_: sum(xs))(x, x, unused=1),
+    ]
+    assert run(results) == [2] * 5
+    assert_names(lambda: declared(np.add)(x), "takes 2 inputs, not 1")
+    assert_names(lambda: declared(np.roll)(x, shfit=1), "'shfit'")
