@@ -12,6 +12,7 @@ from tensorplay.autograd.gradients import gradients
 from tensorplay.autograd.traced import as_floating, is_numbers, require_trained, scratch
 from tensorplay.graph.dtypes import as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.locks import new_lock
 from tensorplay.graph.nesting import Structure, flatten, mapped, unflatten
@@ -57,7 +58,7 @@ def value_and_grad(
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         leaves, structure = flatten((_with_points(args, positions), kwargs))
         leaves = [as_array(leaf) if is_array(leaf) else leaf for leaf in leaves]
-        key = (structure, *map(_signature, leaves))
+        key = (fingerprint(structure), *map(_signature, leaves))
         with lock:
             if key not in traces:
                 fetches, feeds = _trace(fn, leaves, structure, positions)
@@ -87,11 +88,9 @@ def _with_points(args: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     return result
 
 
-def _signature(leaf: Any) -> tuple[Any, Any]:
+def _signature(leaf: Any) -> Hashable:
     if isinstance(leaf, np.ndarray):
         return leaf.shape, leaf.dtype
-    if isinstance(leaf, float | complex):
-        return type(leaf), repr(leaf)  # Equality would confuse the zeros, and never find a NaN.
     try:
         hash(leaf)
     except TypeError:
@@ -99,7 +98,7 @@ def _signature(leaf: Any) -> tuple[Any, Any]:
             f"a {type(leaf).__name__} cannot be hashed, so a change in it would go unseen; pass "
             "its arrays in a dict or a tuple, or let the function close over it"
         ) from None
-    return type(leaf), leaf
+    return fingerprint(leaf)
 
 
 def _trace(

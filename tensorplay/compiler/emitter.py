@@ -1,14 +1,13 @@
 """Making values. Each is simplified as it is made, and merged with an equal one if there is one."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
-
-import numpy as np
 
 from tensorplay.compiler.symbols import Extent, Space
 from tensorplay.compiler.values import Value
 from tensorplay.graph.dtypes import INT64, DType
+from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
 
 
@@ -87,14 +86,3 @@ def broadcast(*shapes: Space) -> Space:
     """The broadcast of shapes that are known to fit."""
     columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
     return tuple(next((extent for extent in column if extent != 1), 1) for column in columns)[::-1]
-
-
-def fingerprint(data: Any) -> Hashable:
-    """A key that tells apart what `==` does not: 0.0 and -0.0, or 1 and True."""
-    if isinstance(data, np.ndarray | np.generic):
-        return data.dtype, data.shape, data.tobytes()
-    if isinstance(data, tuple):
-        return tuple(map(fingerprint, data))
-    if isinstance(data, dict | Mapping):
-        return tuple([(key, fingerprint(item)) for key, item in data.items()])
-    return repr(data)

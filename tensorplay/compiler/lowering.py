@@ -13,13 +13,14 @@ from tensorplay.compiler.complex_pairs import (
     unpack,
 )
 from tensorplay.compiler.control_flow import lower_control_flow
-from tensorplay.compiler.emitter import Emitter, fingerprint
+from tensorplay.compiler.emitter import Emitter
 from tensorplay.compiler.primitives import lower_primitive
 from tensorplay.compiler.program import Program, is_live, user_node
 from tensorplay.compiler.simplify import simplify
 from tensorplay.compiler.symbols import Space, Symbols
 from tensorplay.compiler.values import GENERATED, STORED_SOURCES, Block, Value
 from tensorplay.graph.dtypes import BOOL, INT64, DType, extremes, real_dtype
+from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -248,7 +249,10 @@ class Lowering:
     def _on_host(self, node: Node) -> None:
         inputs = tuple(self.packed(tensor) for tensor in value_inputs(node))
         is_ordered = find_op(node.op).ordered
-        key = node if is_ordered else (node.op, inputs, fingerprint(self.symbols.attrs(node)))
+        # A complex value is stored as a real one, so equal inputs need not mean equal tensors.
+        types = tuple((x.dtype, x.ndim) for x in (*value_inputs(node), *node.outputs))
+        attrs = fingerprint(self.symbols.attrs(node))
+        key = node if is_ordered else (node.op, inputs, types, attrs)
         if key not in self._merged:
             call = self.emit.distinct("host", inputs, (), BOOL, self.latest_effect)
             self._merged[key] = [
