@@ -96,7 +96,7 @@ reciprocal: Builder = built_in(
 
 def _abs_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "c":
-        return g * ops.conj(x) / ops.where(y == 0, 1, y)
+        return g * ops.where(y == 0, 0, ops.conj(x) / y)
     return g * sign(x)
 
 

@@ -115,16 +115,21 @@ def _skew(x: Tensor) -> Tensor:
     return x - adjoint(x)
 
 
+def are_tied(values: Tensor) -> Tensor:
+    """For each pair from a row of values, whether they differ only by rounding."""
+    return ops.abs(values - values.mT) <= rounding_level(values, ulps=16)
+
+
 def _over_gaps(x: Tensor, values: Tensor, grads: Sequence[Tensor]) -> Tensor:
     """`x[i, j] / (values[j] - values[i])` off the diagonal, where `values` is a row.
 
-    Values that differ only by rounding are repeated. Their vectors have no derivative, so the
-    result is NaN, unless no column of `grads` asks anything of either.
+    The vectors of tied values have no derivative, so the result is NaN, unless no column of
+    `grads` asks anything of either.
     """
     gaps, rows = values - values.mT, (values.ndim - 2,)
     asks = [ops.any_(grad != 0, axis=rows, keepdims=True) for grad in grads]
     is_asked = functools.reduce(operator.or_, asks)
-    is_tied = ops.abs(gaps) <= rounding_level(values, ulps=16)
+    is_tied = are_tied(values)
     is_absent = (diagonal_offsets(x) == 0) | (is_tied & ~is_asked & ~is_asked.mT)
     return ops.where(is_absent, 0, x / ops.undefined_where(is_tied, gaps))
 

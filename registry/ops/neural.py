@@ -53,7 +53,8 @@ def _expand_log_softmax(x: Tensor, axis: int) -> Tensor:
     # A total below 2 is one term of 1 and the others, whose digits it may have lost. Their own sum
     # shares the total's loop.
     others = ops.sum(exponentials - (x == shift), axis=(axis,), keepdims=True)
-    return (x - shift) - ops.where((total >= 1) & (total < 2), ops.log1p(others), ops.log(total))
+    logarithm = ops.where((total >= 1) & (total < 2), ops.log1p(others), ops.log(total))
+    return ops.lowered(x, shift) - logarithm
 
 
 def _summed(node: Node, x: Tensor) -> Tensor:

@@ -226,11 +226,16 @@ mean: Builder = built_in(
 )
 
 
+def lowered(x: Tensor, shift: Tensor) -> Tensor:
+    """`x - shift`, and 0 where both are +inf, so that such elements share all the weight."""
+    return ops.where(x == np.inf, 0, x - shift)
+
+
 def shifted_exponentials(x: Tensor, axis: Axes) -> tuple[Tensor, Tensor, Tensor]:
     """`shift`, `exp(x - shift)` and its sum, where the shift keeps them from overflowing."""
     largest = ops.stop_gradient(max(x, axis=axis, keepdims=True, allow_empty=True))
-    shift = ops.where(ops.isfinite(largest), largest, 0)
-    exponentials = ops.exp(x - shift)
+    shift = ops.where(largest > -np.inf, largest, 0)
+    exponentials = ops.exp(lowered(x, shift))
     return shift, exponentials, sum(exponentials, axis=axis, keepdims=True)
 
 
@@ -253,6 +258,6 @@ logsumexp: Builder = built_in(
     expand=_expand_logsumexp,
     promote=to_real_float_type,
     gradient=_logsumexp_gradient,
-    kinks="gradient 0 on a slice that is all -inf",
+    kinks="gradient 0 on a slice that is all -inf; elements of +inf share it equally",
     samples=_samples_with_empty_axis,
 )

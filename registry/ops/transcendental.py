@@ -102,8 +102,7 @@ atanh: Builder = from_ufunc(
 
 
 def _hypot_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
-    radius = ops.where(y == 0, 1, y)
-    return [g * (a / radius), g * (b / radius)]
+    return [g * ops.where(y == 0, 0, side / y) for side in (a, b)]
 
 
 def _atan2_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:

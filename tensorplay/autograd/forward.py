@@ -10,6 +10,8 @@ from tensorplay.autograd.checkpoint import checkpoint
 from tensorplay.autograd.cotangent import Cotangent, either, or_zeros, values_of
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import one_for_each, tensor_list
+from tensorplay.autograd.infinities import saturated_nodes, saturation
+from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.paths import (
     Activity,
     activity,
@@ -65,16 +67,28 @@ def push_forward(seeds: Sequence[tuple[Tensor, Cotangent]], ys: Sequence[Tensor]
     for x, seed in seeds:
         add(x, seed)
     nodes = ancestors(ys, since=min((x.node.serial for x in tangents), default=0)) if seeds else []
-    useful = leading_to(ys, nodes)
+    useful, saturated = leading_to(ys, nodes), saturated_nodes(ys, nodes)
+    squares = NormSquares(nodes, depending_on(tangents, nodes))
     for node in nodes:
         used = [y in useful for y in node.outputs]
         incoming = [tangents.get(x) for x in node.inputs]
         if any(used) and any(incoming) and not is_blocked(node):
-            with scope_for(node, "tangents"):
-                for y, tangent in zip(node.outputs, _push(node, incoming, used), strict=True):
+            with scope_for(node, "tangents"), saturation(node in saturated):
+                found = list(zip(node.outputs, _push(node, incoming, used), strict=True))
+                if node in squares:
+                    found.append((node.outputs[0], _of_correction(node, squares, tangents)))
+                for y, tangent in found:
                     if tangent is not None:
                         add(y, tangent)
     return [tangents.get(y) for y in ys]
+
+
+def _of_correction(
+    node: Node, squares: NormSquares, tangents: dict[Tensor, Cotangent]
+) -> Cotangent | None:
+    value, copies = squares.correction(node)
+    seeds = [(copy, tangents[x]) for x, copy in copies.items() if x in tangents]
+    return push_forward(seeds, [value])[0]
 
 
 def _push(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:

@@ -7,7 +7,11 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast, values_of
+from tensorplay.autograd.infinities import pinned, saturated_nodes, saturation
+from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.paths import depending_on, is_blocked
+from tensorplay.autograd.product_masks import Masked, through_product
+from tensorplay.autograd.repeated_values import has_vectors, undefined_at_ties
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -46,6 +50,7 @@ def sweep(
         terms[y].append(seed)
     nodes = ancestors(terms, cut=stops, since=min((x.node.serial for x in xs), default=0))
     varying = depending_on(xs, nodes, stops)
+    saturated, squares = saturated_nodes(terms, nodes), NormSquares(nodes, varying, stops)
     totals: dict[Tensor, Cotangent] = {}
 
     def total(tensor: Tensor) -> Cotangent | None:
@@ -60,12 +65,36 @@ def sweep(
             continue
         cotangents = [None if output in stops else total(output) for output in node.outputs]
         used = [cotangent is not None for cotangent in cotangents]
-        if any(used):
+        if not any(used):
+            continue
+        if has_vectors(node):
+            with scope_for(node):
+                cotangents = undefined_at_ties(node, cotangents, nodes, _plain_sweep)
+        with saturation(node in saturated):
             results = pull_back(node, cotangents, Request(used, wanted, aggregate))
-            for tensor, result in zip(node.inputs, results, strict=True):
-                if result is not None:
-                    terms[tensor].append(result)
+        found = list(zip(node.inputs, results, strict=True))
+        if node in squares:
+            found += _through_correction(node, squares, totals[node.outputs[0]], varying)
+        for tensor, result in found:
+            if result is not None:
+                terms[tensor].append(result)
     return [total(x) for x in xs]
+
+
+def _plain_sweep(
+    seeds: Iterable[tuple[Tensor, Cotangent]], xs: Sequence[Tensor], stops: Collection[Tensor]
+) -> list[Cotangent | None]:
+    return sweep(seeds, xs, find_aggregation("add_n"), stops)
+
+
+def _through_correction(
+    node: Node, squares: NormSquares, cotangent: Cotangent, varying: Collection[Tensor]
+) -> Iterable[tuple[Tensor, Cotangent | None]]:
+    with scope_for(node):
+        value, copies = squares.correction(node)
+        xs = {x: copy for x, copy in copies.items() if x in varying}
+        found = _plain_sweep([(value, cotangent)], list(xs.values()), set(copies.values()))
+    return zip(xs, found, strict=True)
 
 
 def copies_of(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -175,12 +204,16 @@ def _through_rule(
         cotangent.value if cotangent else ops.filled_like(y, 0) if is_inexact(y.dtype) else None
         for y, cotangent in zip(node.outputs, cotangents, strict=True)
     ]
+    stand_in, masks = through_product(node, cotangents) or Masked(
+        node, input_masks(node, cotangents)
+    )
     with setting(current_request, request):
-        terms = _listed(rule(node, *grads), node)
+        terms = _listed(rule(stand_in, *grads), node)
+    if has_built_in_rule(node.op):
+        terms = pinned(node, grads, terms, request.wanted_inputs)
     is_trusted = find_op(node.op).primitive and has_built_in_rule(node.op)
     # Alone among scalars, x cannot have been broadcast, whatever its unknown sizes turn out to be.
     is_alone = sum(x.ndim > 0 for x in node.inputs) <= 1
-    masks = input_masks(node, cotangents)
     return [
         _fitted(term, mask, node, x, is_trusted, is_alone) if wanted and term is not None else None
         for x, term, mask, wanted in zip(

@@ -8,6 +8,7 @@ masks, so both modes leave out the same unselected elements.
 from collections.abc import Iterable, Sequence
 
 from tensorplay.autograd.cotangent import Cotangent
+from tensorplay.autograd.infinities import without_pinning
 from tensorplay.autograd.paths import is_blocked
 from tensorplay.autograd.sweep import pull_back, sweep
 from tensorplay.graph.dtypes import is_inexact
@@ -51,7 +52,7 @@ def _transposed(node: Node, tangents: Tangents, used: Sequence[bool]) -> Tangent
     )
     seeds = [(term.value, t) for term, t in zip(terms, tangents, strict=True) if term and t]
     try:
-        with without_overrides():
+        with without_overrides(), without_pinning():
             results = sweep(seeds, weights, add_n)
     except (GradientNotRegisteredError, StateError) as error:
         raise _refusal(node, "cannot be differentiated in") from error

@@ -84,11 +84,9 @@ def _power_norm(x: Tensor, axes: Sequence[int], order: float) -> Tensor:
     safe = float(np.finfo(sizes.dtype).max) ** (1 / max(4 * abs(order), 2))
     is_extreme = (decisive > safe) | (decisive < 1 / safe)
     scale = ops.where(is_extreme & (decisive > 0) & ops.isfinite(decisive), decisive, 1)
-    if order == 2:
-        # Without `abs`, whose kink would spoil second derivatives where an element is 0.
-        powers = arrays.real((x / scale) * arrays.conj(x / scale))
-    else:
-        powers = (sizes / scale) ** order
-    total = arrays.sum(powers, axes, keepdims=True)
-    root = ops.sqrt(total) if order == 2 else total ** (1 / order)
-    return ops.where(decisive <= 0, 0, scale * root)
+    if order != 2:
+        total = arrays.sum((sizes / scale) ** order, axes, keepdims=True)
+        return ops.where(decisive <= 0, 0, scale * total ** (1 / order))
+    total = arrays.sum(arrays.real((x / scale) * arrays.conj(x / scale)), axes, keepdims=True)
+    # In this form a sweep knows it for a norm, whose even powers are smooth at 0.
+    return scale * ops.where(total == 0, 0, ops.sqrt(total))

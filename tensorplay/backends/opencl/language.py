@@ -59,13 +59,13 @@ def literal(dtype: DType, data: bytes) -> str:
     return f"as_{type_name(dtype)}(({type_name(bits)}){np.frombuffer(data, bits)[0]:#x}UL)"
 
 
-def call(function: str, *operands: Operand) -> str:
-    """A function of the math library, whose result is like its operands."""
+def call(function: str, *operands: Operand) -> list[str]:
+    """The pieces of a call of the math library, whose result is like its operands."""
     return _lanewise(lambda _: function, operands[0].dtype, *operands)
 
 
-def convert(x: Operand, dtype: DType, saturates: bool = False) -> str:
-    """The same numbers in another type."""
+def convert(x: Operand, dtype: DType, saturates: bool = False) -> list[str]:
+    """The pieces of the same numbers in another type."""
     suffix = "_sat" * saturates
     return _lanewise(lambda lanes: f"convert_{type_name(dtype, lanes)}{suffix}", dtype, x)
 
@@ -80,13 +80,18 @@ def all_lanes(mask: Operand) -> str:
     return f"all({' & '.join(_pieces(mask, _lanes_per_call(mask.dtype)))})"
 
 
-def _lanewise(name_for: Callable[[int], str], result: DType, *operands: Operand) -> str:
-    """A call of a function that treats each lane by itself, and whose name may follow its lanes."""
-    lanes = operands[0].lanes
-    step = min(lanes, _lanes_per_call(result, operands[0].dtype))
+def assembled(vector: Operand, pieces: list[str]) -> str:
+    """Statements that define a vector. Oclgrind crashes on a literal made of narrower vectors."""
+    places = _pieces(vector, vector.lanes // len(pieces))
+    parts = (f" {place} = {piece};" for place, piece in zip(places, pieces, strict=True))
+    return f"{type_name(vector.dtype, vector.lanes)} {vector.name} = 0;{''.join(parts)}"
+
+
+def _lanewise(name_for: Callable[[int], str], result: DType, *operands: Operand) -> list[str]:
+    """Calls of a function that treats each lane by itself, and whose name may follow its lanes."""
+    step = min(operands[0].lanes, _lanes_per_call(result, operands[0].dtype))
     arguments = zip(*(_pieces(x, step) for x in operands), strict=True)
-    calls = ", ".join(f"{name_for(step)}({', '.join(each)})" for each in arguments)
-    return calls if step == lanes else f"(({type_name(result, lanes)})({calls}))"
+    return [f"{name_for(step)}({', '.join(each)})" for each in arguments]
 
 
 def _lanes_per_call(*dtypes: DType) -> int:

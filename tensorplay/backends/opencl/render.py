@@ -100,6 +100,16 @@ class _Body:
         self._line(f"{type_name(dtype, lanes)} {name} = {expression};")
         return Operand(name, dtype, lanes)
 
+    def _joined(self, pieces: list[str], dtype: DType, lanes: int) -> str:
+        if len(pieces) == 1:
+            return pieces[0]
+        vector = Operand(f"t{next(self._numbers)}", dtype, lanes)
+        self._line(language.assembled(vector, pieces))
+        return vector.name
+
+    def _converted(self, x: Operand, dtype: DType, saturates: bool = False) -> str:
+        return self._joined(language.convert(x, dtype, saturates), dtype, x.lanes)
+
     def _statement(self, statement: Statement) -> None:
         if isinstance(statement, Loop):
             self._loop(statement)
@@ -159,7 +169,7 @@ class _Body:
             by_lane = f"({_stored_type(dtype, lanes)})({', '.join(each)})"
             value = f"({language.all_lanes(self._operand(load.mask))} ? {value} : {by_lane})"
         if dtype == BOOL:
-            return f"{language.convert(self._temporary(value, _BYTE, lanes), BOOL)} != 0"
+            return f"{self._converted(self._temporary(value, _BYTE, lanes), BOOL)} != 0"
         return value
 
     def _store(self, store: Store) -> None:
@@ -203,7 +213,8 @@ class _Body:
             case "fma":
                 return f"fma({', '.join(names)})"
             case "call":
-                return language.call(detail, *map(self._operand, operands))
+                pieces = language.call(detail, *map(self._operand, operands))
+                return self._joined(pieces, result.dtype, result.lanes)
             case "splat":
                 return f"({kind})({'-' * (result.dtype == BOOL)}{names[0]})"
             case "vector":
@@ -222,23 +233,23 @@ class _Body:
         test = f"{self._name(a)} {symbol} {self._name(b)}"
         if a.lanes == 1 or mask_type(a.dtype) == mask_type(BOOL):
             return test
-        return language.convert(self._temporary(test, mask_type(a.dtype), a.lanes), BOOL)
+        return self._converted(self._temporary(test, mask_type(a.dtype), a.lanes), BOOL)
 
     def _select(self, condition: Register, a: Register, b: Register) -> str:
         mask = self._name(condition)
         if a.lanes > 1 and mask_type(a.dtype) != mask_type(BOOL):
-            mask = language.convert(self._operand(condition), mask_type(a.dtype))
+            mask = self._converted(self._operand(condition), mask_type(a.dtype))
         return f"{mask} ? {self._name(a)} : {self._name(b)}"
 
     def _convert(self, x: Register, dtype: DType) -> str:
         name = self._name(x)
         if x.dtype == BOOL:
-            return language.convert(self._temporary(f"{name} & 1", BOOL, x.lanes), dtype)
+            return self._converted(self._temporary(f"{name} & 1", BOOL, x.lanes), dtype)
         if x.dtype.kind == "f" and dtype.kind != "f":
             # Saturation should turn NaN into 0 by itself, but not every implementation's does.
             number = f"{name} != {name} ? ({type_name(x.dtype, x.lanes)})0 : {name}"
-            return language.convert(self._temporary(number, x.dtype, x.lanes), dtype, True)
-        return language.convert(self._operand(x), dtype)
+            return self._converted(self._temporary(number, x.dtype, x.lanes), dtype, True)
+        return self._converted(self._operand(x), dtype)
 
 
 def _wrapping(symbol: str, result: Register, a: str, b: str) -> str:

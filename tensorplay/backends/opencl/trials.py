@@ -12,7 +12,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tensorplay import __version__
 from tensorplay.backends.disk_cache import cached
 from tensorplay.backends.machine import processor_identity
 from tensorplay.graph.errors import DeviceError
@@ -47,7 +46,7 @@ def trial_failure(
     key = (*arguments, *subject)
     if afresh or key not in _verdicts:
         settings = sorted(f"{k}={v}" for k, v in os.environ.items() if k.startswith(_SETTINGS))
-        whole_key = [_VERSION, __version__, *key, *settings, *processor_identity()]
+        whole_key = [_VERSION, *key, *settings, *processor_identity()]
         # A crash can leave a broken program in PoCL's own cache.
         own = {**environment, **({"POCL_KERNEL_CACHE": "0"} if afresh else {})}
         verdict = cached(whole_key, lambda: _run_child(arguments, seconds, own).encode(), afresh)

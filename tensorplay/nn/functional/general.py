@@ -9,6 +9,7 @@ from tensorplay.arrays.arguments import as_size
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT32, as_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, promote_operands
@@ -69,7 +70,8 @@ def scaled_dot_product_attention(
 
     A boolean `mask` is true where a query may attend to a key, and a floating one is added to the
     scores. With `is_causal`, query i attends to the keys up to i. A query that may attend to none
-    gives zeros. `scale` is by default one over the root of the number of features.
+    gives zeros, and a key or value that none may attend to has no effect, even if it is NaN.
+    `scale` is by default one over the root of the number of features.
     """
     query, key, value = promote_operands([query, key, value], to_real_float_type)
     if min(query.ndim, key.ndim, value.ndim) < 2:
@@ -90,6 +92,8 @@ def scaled_dot_product_attention(
         allowed = mask if allowed is None else mask & allowed
         attends = arrays.any(allowed, axis=-1 if allowed.ndim else None, keepdims=True)
     if allowed is not None:
+        if mask is not None or not must_match(query.shape[-2:-1], key.shape[-2:-1]):
+            value = ops.where(_attended(allowed), value, 0)  # A weight of 0 does not hide a NaN.
         lowest = as_type(-np.inf, scores.dtype)
         scores = ops.where(
             allowed, scores, lowest if attends is None else ops.where(attends, lowest, 0)
@@ -97,6 +101,12 @@ def scaled_dot_product_attention(
     weights = ops.softmax(scores, axis=scores.ndim - 1)
     result = dropout(weights, rate=dropout_rate, training=training) @ value
     return result if attends is None else ops.where(attends, result, 0)
+
+
+def _attended(allowed: Tensor) -> Tensor:
+    """A column that says of each key whether some query may attend to it."""
+    keys = arrays.any(allowed, axis=-2) if allowed.ndim > 1 else allowed
+    return keys[..., None]
 
 
 def as_mode(training: Any) -> bool | Tensor:

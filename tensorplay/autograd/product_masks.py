@@ -1,0 +1,123 @@
+"""Masks through products and linear algebra.
+
+These mix elements, so a mask passes only where a whole row, column, image or matrix is unselected.
+A product's rule would still sum that part's NaN, times 0, into the other operand's gradient. So it
+is given a stand-in for the node, in which the part is 0.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorplay.autograd.cotangent import Cotangent, either
+from tensorplay.graph.dtypes import FLOAT32
+from tensorplay.graph.node import Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_type
+from tensorplay.registry.needs import value_inputs
+from tensorplay.registry.op import Kind
+from tensorplay.registry.table import find_op, has_built_in_rule
+
+_SOLVERS = ("solve", "solve_triangular")
+
+
+class Masked(NamedTuple):
+    """The node to give to a rule, and for each input where its term is live."""
+
+    node: Node
+    masks: list[Tensor | None]
+
+
+def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked | None:
+    """How masks pass a product or a function of matrices. None if they do not, or there is none."""
+    is_matrix_op = find_op(node.op).kind is Kind.MATRIX
+    if not (is_matrix_op or node.op in ("matmul", "conv2d", "fft")):
+        return None
+    masks = {y: c.mask for y, c in zip(node.outputs, cotangents, strict=True) if c is not None}
+    present = {y: mask for y, mask in masks.items() if mask is not None and not _is_drawn(mask)}
+    if len(present) < len(masks) or not has_built_in_rule(node.op):
+        return None
+    ranked = {y: _with_rank(mask, y.ndim) for y, mask in present.items()}
+    if is_matrix_op and node.op not in _SOLVERS:
+        return Masked(node, [_live_matrices(node, ranked), *[None] * (len(node.inputs) - 1)])
+    (mask,) = ranked.values()
+    if node.op == "fft":
+        return Masked(node, [_any_along(mask, node.attrs["axis"])])
+    return {"matmul": _matmul, "conv2d": _conv}.get(node.op, _solve)(node, mask)
+
+
+def _matmul(node: Node, mask: Tensor) -> Masked:
+    (a, b), last = node.inputs, mask.ndim - 1
+    rows, columns = _live_in(a, mask, last), _live_in(b, mask, last - 1)
+    return Masked(_with_zeros(node, [rows, columns]), [rows, columns])
+
+
+def _conv(node: Node, mask: Tensor) -> Masked:
+    """A pixel is live if a live result read it."""
+    (x, kernel), (y,) = node.inputs, node.outputs
+    results = ops.broadcast_to(_any_along(mask, 3), shape=(*ops.shape_of(y)[:3], 1))
+    taps = ops.filled((*ops.shape_of(kernel)[:2], 1, 1), 1, FLOAT32)
+    attrs = {**node.attrs, "groups": 1}
+    pixels = ops.transposed_conv(as_type(results, FLOAT32), taps, ops.shape_of(x)[1:3], **attrs) > 0
+    return Masked(_with_zeros(node, [pixels, None]), [pixels, None])
+
+
+def _solve(node: Node, mask: Tensor) -> Masked:
+    """Each column of the right side is a system of its own."""
+    columns = _any_along(mask, mask.ndim - 2)
+    stand_in = dataclasses.replace(node, outputs=(ops.where(columns, node.outputs[0], 0),))
+    return Masked(stand_in, [_any_along(columns, mask.ndim - 1), columns])
+
+
+def _live_matrices(node: Node, masks: dict[Tensor, Tensor]) -> Tensor | None:
+    batch = node.inputs[0].ndim - 2
+    return either(
+        [
+            ops.per_matrix(ops.any_(mask, axis=tuple(range(batch, mask.ndim)), keepdims=False))
+            for mask in masks.values()
+        ]
+    )
+
+
+def _live_in(operand: Tensor, mask: Tensor, axis: int) -> Tensor | None:
+    """Which rows or columns of an operand went into a live result. None if all do or none does."""
+    extra = mask.ndim - operand.ndim
+    shape = (1,) * extra + operand.shape
+    axes = [i for i in range(mask.ndim) if i == axis or (i < mask.ndim - 2 and shape[i] == 1)]
+    kept = [size for i, size in enumerate(mask.shape) if i not in axes]
+    if all(size == 1 for size in kept) and any(size != 1 for size in mask.shape):
+        return None
+    live = _any_along(mask, *axes)
+    return ops.reshape(live, shape=ops.shape_of(live)[extra:]) if extra else live
+
+
+def _with_zeros(node: Node, masks: Sequence[Tensor | None]) -> Node:
+    pairs = zip(node.inputs, masks, strict=True)
+    inputs = tuple(x if mask is None else ops.where(mask, x, 0) for x, mask in pairs)
+    return dataclasses.replace(node, inputs=inputs)
+
+
+def _any_along(mask: Tensor, *axes: int) -> Tensor:
+    longer = tuple(axis for axis in axes if mask.shape[axis] != 1)
+    return ops.any_(mask, axis=longer, keepdims=True) if longer else mask
+
+
+def _with_rank(mask: Tensor, rank: int) -> Tensor:
+    missing = (1,) * (rank - mask.ndim)
+    return ops.reshape(mask, shape=(*missing, *ops.shape_of(mask))) if missing else mask
+
+
+def _is_drawn(mask: Tensor) -> bool:
+    """Whether only chance varies a mask, as dropout's. Such a mask is not there to hide a NaN."""
+    is_random, pending, seen = False, [mask], set()
+    while pending:
+        x = pending.pop()
+        if x.node.op == "random_bits":
+            is_random = True
+        elif x.ndim and x not in seen:
+            if find_op(x.node.op).kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT):
+                return False
+            seen.add(x)
+            pending += value_inputs(x.node)
+    return is_random
