@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_same, evaluate, gradient_of, hessian_of, run
+from support import assert_same, evaluate, gradient_of, run
 
 import tensorplay as tp
 
@@ -16,7 +16,6 @@ SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
         (lambda a: tp.linalg.solve(a, np.ones(2)), "solve"),
         (lambda a: tp.linalg.solve_triangular(a * [1, 0], np.ones(2)), "solve_triangular"),
         (lambda a: tp.linalg.cholesky(-a), "cholesky"),
-        (lambda a: hessian_of(lambda x: tp.linalg.det(x.reshape(2, 2)))(a.ravel()), "inv"),
     ],
 )
 def test_a_singular_or_indefinite_matrix_names_its_node(function, op, device):

@@ -188,10 +188,6 @@ NO_DERIVATIVE = {
         lambda a: tp.linalg.svd(a)[0][1] ** 2 * [1, 2, 3],
         np.eye(3) + 1,
     ),
-    "the gradient of a nearly singular determinant": (
-        lambda a: gradient_of(tp.linalg.det)(a)[0, 0],
-        np.arange(1, 10).reshape(3, 3) / 10,
-    ),
     "a truncated pseudo-inverse": (lambda a: tp.linalg.pinv(a, 0.5), np.diag([2, 0.8])),
     "atan2": (lambda y: tp.atan2(y, 0), 0),
     "eigenvectors": (lambda a: tp.linalg.eigh(a)[1] * [[1, 2], [3, 4]], np.eye(2)),

@@ -1,5 +1,6 @@
 """Linear systems, inverses, determinants, and the matrix exponential."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from tensorplay.graph.dtypes import Array, real_dtype
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.node import Node
-from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_be_equal
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, common_shape, may_be_equal
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.cofactors import cofactor_derivative
 from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import Draw, Sample, sample
 from tensorplay.registry.ops.conversion import conjugate
@@ -126,35 +128,41 @@ det: Builder = matrix_op(
     compute=np.linalg.det,
     infer=lambda a: TensorSpec(square_spec(a).shape[:-2], a.dtype),
     gradient=lambda node, grad: [per_matrix(grad) * cofactors(*node.inputs)],
-    kinks="right at a singular matrix, to first order only",
+    kinks="none: it is a polynomial, and every order is right at a singular matrix",
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
 
-def _cofactors(a: Array) -> Array:
-    """`det(a) * inv(a).T`, by a formula that does not divide, so that `a` may be singular."""
-    u, s, vh = np.linalg.svd(a)
-    is_own = np.eye(s.shape[-1], dtype=bool)
-    others = np.where(is_own, 1, s[..., None, :]).prod(axis=-1)
-    phase = np.linalg.det(u) * np.linalg.det(vh)
-    return phase[..., None, None] * np.conj((u * others[..., None, :]) @ vh)
+def _infer_cofactors(a: TensorSpec, *directions: TensorSpec) -> TensorSpec:
+    specs = [square_spec(x) for x in (a, *directions)]
+    if not all(may_be_equal(x.shape[-1], specs[0].shape[-1]) for x in specs):
+        raise ShapeError(f"each direction must be a matrix of the size of shape {a.shape}")
+    sides = functools.reduce(common_shape, (x.shape[-2:] for x in specs))
+    return TensorSpec((*broadcast_shapes(*(x.shape[:-2] for x in specs)), *sides), a.dtype)
 
 
 def _cofactors_gradient(node: Node, grad: Tensor) -> list[Tensor]:
-    c, inverse = node.outputs[0], inv(*node.inputs).mT
-    total = ops.sum(grad * c, axis=(c.ndim - 2, c.ndim - 1), keepdims=True)
-    # The two terms cancel, and of a matrix that is singular but for rounding nothing is left.
-    values = ops.svd(*node.inputs)[1]
-    is_singular = any_in_line(values <= rounding_level(values, ulps=8))
-    return [ops.undefined_where(is_singular, total * inverse - c @ grad.mT @ inverse)]
+    """A derivative of `det` is symmetric in its directions, and `grad` is one more of them."""
+    a, *directions = node.inputs
+    others = (directions[:i] + directions[i + 1 :] for i in range(len(directions)))
+    return [cofactors(a, *kept, grad) for kept in (directions, *others)]
 
 
+def _cofactors_samples(draw: Draw) -> list[Sample]:
+    with_directions = [((2, 3, 3), (3, 3)), ((4, 4), (2, 4, 4), (4, 4)), ((0, 2, 2), (2, 2))]
+    return [
+        *matrix_samples(SQUARE_SAMPLE_SHAPES)(draw),
+        *(sample(*(draw(*shape, low=-1, high=1) for shape in each)) for each in with_directions),
+    ]
+
+
+# `cofactors(a, *directions)` is the gradient of `det`, differentiated along each direction.
 cofactors: Builder = matrix_op(
     "cofactors",
-    compute=with_nan_passing(_cofactors),
-    infer=square_spec,
+    compute=cofactor_derivative,
+    infer=_infer_cofactors,
     gradient=_cofactors_gradient,
-    samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
+    samples=_cofactors_samples,
 )
 
 

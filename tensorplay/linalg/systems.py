@@ -62,7 +62,7 @@ def inv(x: Any, /) -> Tensor:
 
 @builds_nodes
 def det(x: Any, /) -> Tensor:
-    """The determinant. At a singular matrix it has only a first derivative."""
+    """The determinant. Its derivatives of every order are right at a singular matrix too."""
     return ops.det(x)
 
 
