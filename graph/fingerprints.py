@@ -9,7 +9,7 @@ import numpy as np
 
 def fingerprint(data: object) -> Hashable:
     """A key that differs for 1, 1.0 and True, and for 0.0 and -0.0, and that finds a NaN again."""
-    kind = type(data)
+    kind: type = type(data)
     if kind is int or kind is str:  # Most are these, and every other key is a tuple.
         return data
     if isinstance(data, np.ndarray | np.generic):

@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensorplay.arrays.arguments import is_array
-from tensorplay.autograd.closures import reachable_tensors, wrapping
+from tensorplay.autograd.closures import wrapping
+from tensorplay.autograd.late_reads import Call, traced_as_called
 from tensorplay.autograd.paths import leading_to
+from tensorplay.autograd.reach import reach_of
 from tensorplay.autograd.sweep import checked_term
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import append_node, is_visible
 from tensorplay.graph.modes import grad_enabled, setting
 from tensorplay.graph.nesting import flatten, mapped, unflatten
-from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
+from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import definition_of, user_source
 from tensorplay.graph.subgraphs import call, trace
@@ -74,18 +76,18 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: 
         pairs = zip(_entry_for_each(entries, own, name), arguments, strict=True)
         return [_fitted(entry, x, [*arguments, *values]) for entry, x in pairs]
 
-    named = reachable_tensors(grad_fn)
-    visible = (x for x in named.values() if is_visible(x, graph))
-    inputs = _by_role(values, arguments, graph._nodes_from(start), visible)
     where = str(definition_of(grad_fn) or user_source())
-    traced = _deferred(inputs, terms, lambda body: _require_same_names(grad_fn, named, body, name))
+    record = Call(name, where, arguments, graph._nodes_from(start), reach_of(grad_fn))
+    visible = (x for x in record.reach.tensors if is_visible(x, graph))
+    inputs = _by_role(values, arguments, record.nodes, visible)
+    traced = _deferred(inputs, terms, record)
     once = functools.cache(traced)
 
     def backward() -> ops.Backward:
         # `grad_fn` may call `gradients`, and an override lasts only for its block.
         return traced() if has_overrides() else once()
 
-    backward.owner = owner  # type: ignore[attr-defined]
+    vars(backward).update(owner=owner, call=record)
     return unflatten(structure, values and custom_node(inputs, backward, name, where))
 
 
@@ -114,9 +116,7 @@ def later_here() -> Callable[[Callable[[], ops.Backward]], Callable[[], ops.Back
     return decorate
 
 
-def _deferred(
-    inputs: ops.CustomInputs, terms: Terms, check: Callable[[Subgraph], None]
-) -> Callable[[], ops.Backward]:
+def _deferred(inputs: ops.CustomInputs, terms: Terms, record: Call) -> Callable[[], ops.Backward]:
     flat = [x for group in inputs for x in group]
     grad_specs = [y.spec for y in inputs.values if is_inexact(y.dtype)]
 
@@ -132,10 +132,10 @@ def _deferred(
         def of_parameters(*parameters: Tensor) -> list[Tensor]:
             # A value that is also an argument stands for the argument, which comes later.
             outer = {x: x for x in body.captures} | dict(zip(flat, parameters, strict=False))
+            outer |= {x: outer.get(own, own) for x, own in meant.items()}
             return call(body, parameters[len(flat) :], outer)
 
-        body = trace(present, grad_specs)
-        check(body)
+        body, meant = traced_as_called(record, lambda: trace(present, grad_specs))
         closed = trace(of_parameters, [*(x.spec for x in flat), *grad_specs])
         return ops.Backward(closed, tuple(found))
 
@@ -143,7 +143,7 @@ def _deferred(
 
 
 def _by_role(
-    values: list[Tensor], arguments: list[Tensor], nodes: list[Node], others: Iterable[Tensor]
+    values: list[Tensor], arguments: list[Tensor], nodes: Sequence[Node], others: Iterable[Tensor]
 ) -> ops.CustomInputs:
     inner = [node for node in nodes if node.op not in (PLACEHOLDER, VARIABLE, GROUP)]
     made = {y: None for node in inner for y in node.outputs}
@@ -155,17 +155,6 @@ def _by_role(
     taken = {*values, *arguments, *closed_over}
     saved = [x for x in dict.fromkeys([*made, *in_bodies]) if x not in taken]
     return ops.CustomInputs(values, arguments, closed_over, saved)
-
-
-def _require_same_names(grad_fn: Any, before: dict[str, Tensor], body: Subgraph, name: str) -> None:
-    """Being traced late, `grad_fn` would silently read whatever a name has come to mean."""
-    known, read = set(before.values()), set(body.captures)
-    for path, x in reachable_tensors(grad_fn).items():
-        if x in read and x not in known and path in before:
-            raise StateError(
-                f"the gradient of {name} is traced now, and reads {path!r}, which has been "
-                f"assigned since {name} was called; keep the tensor in a local variable of {name}"
-            )
 
 
 def _entry_for_each(entries: Any, args: Sequence[Any], name: str) -> list[Any]:
