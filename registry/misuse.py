@@ -53,6 +53,9 @@ def _signature_of(function: Callable[..., object] | None, op: Op) -> Signature |
         return _taking(function.nin, any_keyword=op.provider != BUILT_IN)
     if function is None or inspect.isbuiltin(function):  # A native one may misstate its own.
         return None
+    # One that is declared is for help(), and need not be what a call takes.
+    if any(hasattr(each, "__signature__") for each in (function, getattr(function, "func", None))):
+        return None
     try:
         # A decorator may take other arguments than what it wraps. NumPy's takes the same.
         return inspect.signature(function, follow_wrapped=isinstance(function, type(np.sum)))

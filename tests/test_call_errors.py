@@ -151,3 +151,12 @@ def test_calls_that_fit_in_less_plain_ways_still_work():
     assert run(results) == [2] * 5
     assert_names(lambda: declared(np.add)(x), "takes 2 inputs, not 1")
     assert_names(lambda: declared(np.roll)(x, shfit=1), "'shfit'")
+
+
+def test_a_signature_that_is_only_declared_refuses_no_call():
+    def doubled(*arrays):
+        return np.multiply(*arrays, 2)
+
+    doubled.__signature__ = inspect.signature(lambda x, factor: None)
+    op = tp.registry.declare_op(unique("doubled"), compute=doubled)
+    assert run(op(3.0)) == 6
