@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorplay.autograd.reach import Change, Plain, Reach, Tie, as_plain
+from tensorplay.autograd.twins import Twins
 from tensorplay.graph.errors import StateError
-from tensorplay.graph.fingerprints import fingerprint
-from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
+from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.source import user_source
 from tensorplay.graph.subgraphs import Substitution
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.table import find_op
 
 _SIZES = frozenset({"shape", "size", "ndim"})
 
@@ -85,7 +84,7 @@ def _is_misread(call: Call, change: Change, read: Collection[Tensor]) -> bool:
 
 
 def _stand_in(call: Call, x: Tensor, old: Tensor | Plain, what: str) -> Tensor:
-    if isinstance(old, Tensor) and _are_computed_alike(x, old):
+    if isinstance(old, Tensor) and Twins().are_alike(x, old):
         return old if old.graph is x.graph or old in call.roles else x
     raise StateError(
         f"the gradient of {call.name} is traced now, and reads {what}; "
@@ -120,28 +119,6 @@ def _later_call(call: Call, x: Tensor) -> Call | None:
         if isinstance(other, Call) and other.where == call.where and x in other.roles:
             return other
     return None
-
-
-def _are_computed_alike(first: Tensor, second: Tensor) -> bool:
-    """Whether the same ops make two tensors from the same ones."""
-    pending, seen = [(first, second)], set()
-    while pending:
-        x, y = pending.pop()
-        if x is y or (id(x), id(y)) in seen:
-            continue
-        seen.add((id(x), id(y)))
-        a, b = x.node, y.node
-        if a.op in (PLACEHOLDER, PARAMETER, VARIABLE) or a.subgraphs or find_op(a.op).ordered:
-            return False
-        if _recipe(x) != _recipe(y):
-            return False
-        pending += zip(a.inputs, b.inputs, strict=True)
-    return True
-
-
-def _recipe(x: Tensor) -> Hashable:
-    node = x.node
-    return node.op, x.position, x.spec, len(node.inputs), node.no_grad, fingerprint(node.attrs)
 
 
 def _is_constant(call: Call, change: Change, read: Collection[Tensor]) -> bool:

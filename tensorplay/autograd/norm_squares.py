@@ -72,7 +72,7 @@ class NormSquares:
                 copies[x] = ops.identity(x)
             return copies[x]
 
-        if node.op == "multiply" and not self._are_twins(*node.inputs):
+        if node.op == "multiply" and not self._twins.are_alike(*node.inputs):
             pair = self._shared_norm(*node.inputs)
             gains = [self._gain(*each, read) for each in zip(node.inputs, pair, strict=True)]
             value = _amplified(self._hidden_square(pair[0], read), gains[0] * gains[1])
@@ -108,13 +108,10 @@ class NormSquares:
         is_own = maker is None or maker is current_scope.get().gradient_of or bool(maker.subgraphs)
         return is_own and bool(self._shared_norm(*node.inputs))
 
-    def _are_twins(self, a: Tensor, b: Tensor) -> bool:
-        return a is b or (a.node.op == b.node.op and self._twins.first(a) is self._twins.first(b))
-
     def _shared_norm(self, a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
         """A factor of `a` and one of `b` that are the same norm, or nothing."""
         pairs = ((p, q) for p in self._norms.get(a, ()) for q in self._norms.get(b, ()))
-        return next((pair for pair in pairs if self._are_twins(*pair)), ())
+        return next((pair for pair in pairs if self._twins.are_alike(*pair)), ())
 
     def _gain(self, product: Tensor, norm: Tensor, read: Read) -> Tensor:
         """`product / norm`, from the other factors."""

@@ -63,9 +63,8 @@ def _is_sloping(
     node: Node, used: dict[int, Cotangent], nodes: Sequence[Node], sweep: Sweep
 ) -> list[Tensor]:
     """For each matrix, whether the tied vectors' cotangent changes with the values; or nothing."""
-    twins = Twins()
-    matrix = twins.first(node.inputs[0])
-    alike = [n for n in nodes if n.op in _VALUES and twins.first(n.inputs[0]) is matrix]
+    twins, matrix = Twins(), node.inputs[0]
+    alike = [n for n in nodes if n.op in _VALUES and twins.are_alike(n.inputs[0], matrix)]
     values = [n.outputs[_VALUES[n.op]] for n in alike]
     # What the vectors went into is held: a residual that is 0 at a minimum does make the term 0.
     held = depending_on([node.outputs[i] for i in used], nodes)

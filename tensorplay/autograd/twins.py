@@ -16,7 +16,11 @@ class Twins:
         self._first: dict[Tensor, Tensor] = {}
         self._by_recipe: dict[Hashable, Tensor] = {}
 
-    def first(self, tensor: Tensor) -> Tensor:
+    def are_alike(self, a: Tensor, b: Tensor) -> bool:
+        """Whether the same ops make two tensors from the same ones."""
+        return a is b or (a.node.op == b.node.op and self._first_like(a) is self._first_like(b))
+
+    def _first_like(self, tensor: Tensor) -> Tensor:
         """One tensor that stands for all those that were built like this one."""
         for each in post_order([tensor], self._unnumbered_inputs):
             if each not in self._first:
@@ -32,7 +36,7 @@ class Twins:
         node = tensor.node
         # By identity, since `==` on tensors builds a node.
         inputs = tuple(id(self._first[x]) for x in node.inputs)
-        return node.op, tensor.position, inputs, fingerprint(node.attrs)
+        return node.op, tensor.position, tensor.spec, inputs, node.no_grad, fingerprint(node.attrs)
 
 
 def _is_unique(tensor: Tensor) -> bool:
