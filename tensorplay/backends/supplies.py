@@ -9,14 +9,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from tensorplay.backends.capacities import FIRST_CAPACITY, Capacities, Room
 from tensorplay.compiler.program import Program, Supply
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import LoopCapacityError
 from tensorplay.registry import ops
 
 Result = TypeVar("Result")
-
-_FIRST_CAPACITY = 8
 
 
 class Supplies:
@@ -25,7 +23,7 @@ class Supplies:
     def __init__(self, seed: int | None) -> None:
         self._seed = secrets.randbits(64) if seed is None else seed
         self._draws: Counter[int] = Counter()
-        self._capacities: dict[int, int] = {}
+        self.capacities = Capacities()
 
     @property
     def random_state(self) -> tuple[int, dict[int, int]]:
@@ -36,9 +34,9 @@ class Supplies:
     def random_state(self, state: tuple[int, dict[int, int]]) -> None:
         self._seed, self._draws = state[0], Counter(state[1])
 
-    def feeds(self, program: Program) -> list[Array]:
+    def feeds(self, program: Program, room: Room | None = None) -> list[Array]:
         """The values of the program's last feeds, for its next run."""
-        return list(map(self._value, program.supplies))
+        return [self._value(supply, room or {}) for supply in program.supplies]
 
     def run(
         self,
@@ -59,29 +57,14 @@ class Supplies:
         program: Program,
         feeds: Sequence[Array],
     ) -> Result:
-        """Run the program, and advance no stream.
+        """Run the program, and advance no stream."""
+        return self.capacities.fit(
+            lambda room: execute(program, [*feeds, *self.feeds(program, room)]), program, feeds
+        )
 
-        A run whose loop outgrows the storage of its gradient has changed nothing, so it is simply
-        made again with more.
-        """
-        while True:
-            try:
-                return execute(program, [*feeds, *self.feeds(program)])
-            except LoopCapacityError as error:
-                trips, loop = error.details
-                self._capacities[loop] = _rounded_up(trips)
-            except MemoryError:
-                self._capacities.clear()  # Later runs may have shorter loops.
-                raise
-
-    def _value(self, supply: Supply) -> Array:
+    def _value(self, supply: Supply, room: Room) -> Array:
         if supply.op == ops.LOOP_CAPACITY:
-            return np.array(self._capacities.get(supply.number, _FIRST_CAPACITY), "int64")
+            return np.array(room.get(supply.number, FIRST_CAPACITY), "int64")
         state = struct.pack("<3Q", self._seed, supply.number, self._draws[supply.number])
         digest = hashlib.blake2b(state, digest_size=8).digest()
         return np.array(int.from_bytes(digest, "little"), "uint64")
-
-
-def _rounded_up(trips: int) -> int:
-    """A power of two, so that loops that keep getting longer are seldom run again."""
-    return 1 << (trips - 1).bit_length()

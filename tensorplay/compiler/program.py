@@ -50,6 +50,8 @@ class Program:
     size_feeds: list[int]
     # The last of the feeds.
     supplies: list[Supply]
+    # Whether it has effects that a second attempt at a run would repeat, such as collectives.
+    has_ordered_ops: bool
 
 
 def make_program(
@@ -89,6 +91,7 @@ def make_program(
         assignments=assignments,
         size_feeds=[position for position, feed in enumerate(own_feeds) if feed in deciding],
         supplies=[Supply(*key, feed in live) for key, feed in inliner.supplied.items()],
+        has_ordered_ops=any(find_op(node.op).ordered for node in with_bodies(nodes)),
     )
 
 

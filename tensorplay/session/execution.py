@@ -71,12 +71,14 @@ class Executor:
     def _run_checked(self, request: Request, arrays: list[Array]) -> list[Any]:
         """The device looks at the results before it commits, and NumPy finds what went wrong."""
         with self.guard.lock:
+            checked = self.requests.find(request.fetches, request.feeds, True)
             try:
-                return self._run(self.requests.find(request.fetches, request.feeds, True), arrays)
+                return self._run(checked, arrays)
             except AnomalyError as error:
                 program = make_program(request.fetches, request.feeds, anomalies.should_inline)
                 variables = [user_node(n).outputs[0] for n in program.nodes if n.op == VARIABLE]
-                feeds = [*arrays, *self.supplies.feeds(program)]
+                room = self.supplies.capacities.room(checked.program, arrays)
+                feeds = [*arrays, *self.supplies.feeds(program, room)]
                 state = {variable: self.backend.read(variable) for variable in variables}
                 raise (
                     self.guard.exclusively(anomalies.find_anomaly, program, feeds, state) or error

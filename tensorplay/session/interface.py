@@ -132,7 +132,8 @@ class Session:
                 raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
         blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
         arrays = list(map(value_for, request.feeds, [*given.values(), *blanks]))
-        arrays += self._supplies.feeds(request.program)
+        room = self._supplies.capacities.room(request.program, arrays)
+        arrays += self._supplies.feeds(request.program, room)
         return self._guard.exclusively(self._backend.plan, request.program, arrays)
 
     def profile(
