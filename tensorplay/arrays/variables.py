@@ -70,11 +70,7 @@ class Variable(Tensor):
     @builds_nodes
     def assign(self, value: Any) -> Tensor:
         """The new value. A run that needs this tensor gives the variable that value."""
-        if current_graph().parent is not None:
-            raise StateError(
-                "a variable cannot be assigned inside control flow, vmap or checkpoint; "
-                "return the new value from the body and assign it outside"
-            )
+        require_top_level()
         return ops.assign(self, converted(value, self.dtype))
 
     @builds_nodes
@@ -107,6 +103,15 @@ def variable(value: Any, name: str | None, trainable: bool, instance: Any) -> No
     attrs = {"value": array, "trainable": trainable}
     graph = root_of(current_graph())
     append_node(graph, VARIABLE, (), [spec], attrs, name=name, outputs=[instance()])
+
+
+def require_top_level() -> None:
+    """Raise unless an assignment may be built here."""
+    if current_graph().parent is not None:
+        raise StateError(
+            "a variable cannot be assigned inside control flow, vmap or checkpoint; "
+            "return the new value from the body and assign it outside"
+        )
 
 
 def trainable_behind(tensors: Iterable[Tensor]) -> list[Variable]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.compiler.accumulators import join_accumulations
+from tensorplay.compiler.shared_updates import replay_joined
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
@@ -71,7 +72,7 @@ def make_program(
         own_feeds = list(substitution.values())
         needed = ancestors(fetches, cut=substitution)
         join_accumulations(needed, substitution, inliner)
-        replay(needed, substitution, inliner)
+        replay_joined(needed, substitution, inliner)
         own_fetches = [substitution[fetch] for fetch in fetches]
         live = set(post_order(own_fetches, Needs()))
         assignments = _assignments(graph.nodes, live, set(feeds))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from tensorplay.arrays.layer_state import StatisticUpdate, are_calls_of
 from tensorplay.arrays.variables import Variable
 from tensorplay.files.attributes import Decoder, dtype_named
 from tensorplay.files.envelope import unsealed
@@ -146,7 +147,7 @@ class _Reader:
             TensorSpec(_typed(shape, list), dtype_named(name)) for name, shape in record["outputs"]
         ]
         inputs = [*self._tensors(record.get("inputs", [])), *captures_of(bodies)]
-        outputs = [object.__new__(Variable)] if model.op == VARIABLE else None
+        outputs = [self._blank(record) for _ in specs]
         device = checked_device_name(record["device"]) if "device" in record else None
         with setting(current_scope, Scope(graph, device=device, model=model)):
             node = append_node(
@@ -160,11 +161,20 @@ class _Reader:
                 outputs=outputs,
             )
         validate_node(node)
+        if model.op == ops.ASSIGN and isinstance(update := outputs[0], StatisticUpdate):
+            update.calls = frozenset(_at(self._nodes, n) for n in _typed(record["calls"], list))
+            if not (update.calls and are_calls_of(inputs[0], update.calls)):
+                raise ValueError("its calls are not those of a layer with this statistic")
         if model.op == ops.CUSTOM_GRADIENT:
             self._customs.append((node, _typed(number, int)))
         if kind := _NUMBERED.get(model.op):  # Nodes that are built later must get other numbers.
             self._root._counts[kind] = max(self._root._counts[kind], attrs[kind])
         return node
+
+    def _blank(self, record: dict[str, Any]) -> Tensor:
+        if record["op"] == ops.ASSIGN and "calls" in record:
+            return object.__new__(StatisticUpdate)
+        return object.__new__(Variable if record["op"] == VARIABLE else Tensor)
 
     def _detached(self, record: dict[str, Any]) -> Node:
         forward = record.get("gradient_of")

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tensorplay.arrays.layer_state import StatisticUpdate
 from tensorplay.files.attributes import Encoder
 from tensorplay.files.envelope import MAX_TEXT_BYTES, sealed
 from tensorplay.graph.atomic import as_path, write_atomically
@@ -113,6 +114,8 @@ class _Writer:
         }
         record = self._identity(node) | {key: value for key, value in optional.items() if value}
         record["outputs"] = [[y.dtype.name, y.shape] for y in node.outputs]
+        if node.op == ops.ASSIGN and isinstance(update := node.outputs[0], StatisticUpdate):
+            record["calls"] = sorted(self._numbers[call] for call in update.calls)
         if forward := node.gradient_of:
             # A forward node that nothing needed may have been left out of a batched body.
             is_written = forward in self._numbers

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.arrays.arguments import converted
+from tensorplay.arrays.layer_state import statistic_updates
 from tensorplay.arrays.variables import Variable, grouped, trainable_behind, variables_of
 from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
 from tensorplay.graph.building import builds_nodes
@@ -19,7 +20,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.optim.clipping import clip_by_global_norm
 from tensorplay.optim.rates import checked_rate, in_precision_of
-from tensorplay.optim.state import moving_averages
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation
 
@@ -149,8 +149,8 @@ class Optimizer(Trainer):
         try:
             with name_scope(type(self).__name__.lower()):
                 changes = self._accumulated(grads) if self.accumulate > 1 else self._updated(grads)
-                changes = moving_averages(roots) | changes
-                assignments = [variable.assign(new) for variable, new in changes.items()]
+                assignments = statistic_updates(roots, besides=changes)
+                assignments += [variable.assign(new) for variable, new in changes.items()]
             return grouped(assignments, name, Step)
         except BaseException:
             self._slots = earlier  # The graph takes the new ones back too.
