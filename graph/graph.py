@@ -65,6 +65,20 @@ class Graph:
 
         return load_graph(path)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        from tensorplay.files.pickling import reduced
+
+        return reduced(self)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Graph:
+        from tensorplay.files.pickling import deep_copy
+
+        return deep_copy(self, memo)
+
+    def __copy__(self) -> Graph:
+        """A node belongs to one graph, so a copy cannot share any."""
+        return self.__deepcopy__({})
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         from tensorplay.inspect.notebook import pictures
 

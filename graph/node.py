@@ -41,6 +41,9 @@ class Node:
     # In a session's private copy of a graph, the user's node that this one stands for.
     origin: Node | None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return getattr, (self.outputs[0], "node")
+
     def __repr__(self) -> str:
         return f"<Node {self.name!r} op={self.op}>"
 

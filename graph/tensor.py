@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from tensorplay.graph.dtypes import DType
@@ -242,6 +243,34 @@ class Tensor:
 
     def __copy__(self) -> Self:
         return self
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
+        from tensorplay.graph.twins import deep_copy_of
+
+        return deep_copy_of(self, memo)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if not self._is_named():
+            raise ArgumentTypeError(
+                f"{self!r} (built at {self._node.source}) cannot be pickled: it exists only inside "
+                "a body, or a call that failed; keep a result of the body in its place"
+            )
+        return operator.getitem, (self.graph, self.name), self.__getstate__() or None
+
+    def __getstate__(self) -> dict[str, object]:
+        """What a subclass keeps besides its place in a graph."""
+        return dict(getattr(self, "__dict__", {}))
+
+    def __setstate__(self, state: Mapping[str, object]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+
+    def _blank_twin(self) -> Tensor:
+        return object.__new__(type(self))
+
+    def _is_named(self) -> bool:
+        """Whether a top-level graph finds it by its name."""
+        return self.graph.parent is None and self.graph._find(self.name) is self
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} {self._spec}>"

@@ -15,6 +15,7 @@ from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.graph.source import module_source, user_source
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import builders
 from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
 from tensorplay.registry.misuse import advise_keywords, check_arguments
 from tensorplay.registry.op import (
@@ -139,7 +140,8 @@ def built_in(
     add_op(op)
     if gradient is not None:
         set_gradient(name, gradient, LIBRARY)
-    return _builder(op, doc)
+    builder = builders.BY_NAME[name] = _builder(op, doc)
+    return builder
 
 
 def get_op(name: str) -> Callable[..., Any]:
@@ -147,7 +149,7 @@ def get_op(name: str) -> Callable[..., Any]:
     op = find_op(name)
     if op.provider == BUILT_IN:
         raise ArgumentError(f"{name!r} is built in; use the array function that builds it")
-    return _builder(op, None)
+    return builders.BY_NAME[name]
 
 
 def _builder(op: Op, doc: str | None) -> Builder:
@@ -167,6 +169,7 @@ def _builder(op: Op, doc: str | None) -> Builder:
             raise
 
     build.__name__ = build.__qualname__ = op.name
+    build.__module__ = builders.__name__
     build.__doc__ = doc or f"Build a {op.name!r} node."
     return builds_nodes(build)
 

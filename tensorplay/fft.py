@@ -105,7 +105,7 @@ def _in_two_dimensions(function: Callable[..., Tensor]) -> Callable[..., Tensor]
     ) -> Tensor:
         return function(x, s, axes, norm)
 
-    transform.__name__ = f"{function.__name__[:-1]}2"
+    transform.__name__ = transform.__qualname__ = f"{function.__name__[:-1]}2"
     transform.__doc__ = f"`{function.__name__}`, by default along the last two axes."
     return builds_nodes(transform)
 

@@ -1,6 +1,5 @@
 """`tp.nn`, against plain NumPy and finite differences. test_oracle_layers.py adds PyTorch."""
 
-import copy
 import itertools
 
 import numpy as np
@@ -318,7 +317,6 @@ def test_initial_values(graph):
         (lambda: nn.RMSNorm(5)(X[..., :1]), "must have shape"),
         (lambda: nn.BatchNorm(5).eval()(X[..., :1]), "must have shape"),
         (lambda: nn.MultiheadAttention(5, 1)(X, mask=np.ones((1, 1, 1), bool)), "the heads"),
-        (lambda: copy.deepcopy(nn.Linear(1, 1)), "cannot be copied"),
     ],
 )
 def test_bad_arguments(call, message):

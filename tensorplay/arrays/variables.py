@@ -38,10 +38,16 @@ class Variable(Tensor):
         variable(value, name, bool(trainable), lambda: self)
         self._folder = current_scope.get().prefix if name is None else None
 
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_folder": getattr(self, "_folder", None)}
+
     def _name_by(self, path: str) -> None:
         folder = getattr(self, "_folder", None)
         if folder is not None and self.graph._find(self.name) is self:
             self.graph._rename(self.node, folder + path)
+
+    def _unsettle_name(self) -> None:
+        self._folder = current_scope.get().prefix
 
     def _settle_name(self) -> None:
         self._folder = None

@@ -15,7 +15,7 @@ from tensorplay.registry import ops
 
 
 class SharedUpdate(Tensor):
-    """The output of an `assign` that can be joined with others of its class to the same variable."""
+    """The output of an `assign` that a run joins with others of its class to one variable."""
 
     __slots__ = ()
 
@@ -23,6 +23,10 @@ class SharedUpdate(Tensor):
     def joined(cls, updates: Mapping[Tensor, Sequence[Self]]) -> Mapping[Tensor, Tensor]:
         """For each variable, one assignment that stands for all of its updates."""
         raise NotImplementedError
+
+    def _blank_twin(self) -> Tensor:
+        """What it knows of its graph does not hold for a module's copy."""
+        return object.__new__(Tensor)
 
 
 def replay_joined(nodes: Sequence[Node], substitution: Substitution, rebuild: Rebuild) -> None:

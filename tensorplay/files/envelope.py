@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorplay.files.kinds import GRAPH, HEAD_BYTES, other_kind
 from tensorplay.graph.atomic import file_errors
@@ -44,10 +44,18 @@ def unsealed(path: Path) -> tuple[bytes, bytes]:
         # A pipe has no size until it has been read, which is not worth it for a damaged file.
         is_piped = not file.seekable() and header.startswith(_MAGIC)
         stream = io.BytesIO(rest := file.read()) if is_piped else file
-        lengths = _lengths(
-            header, len(header) + len(rest) if is_piped else os.fstat(file.fileno()).st_size
-        )
-        text, data, stated = (stream.read(length) for length in (*lengths, _DIGEST_BYTES))
+        size = len(header) + len(rest) if is_piped else os.fstat(file.fileno()).st_size
+        return _contents(header, stream, size)
+
+
+def unsealed_bytes(content: bytes) -> tuple[bytes, bytes]:
+    """`unsealed`, of a file that is in memory."""
+    stream = io.BytesIO(content)
+    return _contents(stream.read(_HEADER_BYTES), stream, len(content))
+
+
+def _contents(header: bytes, rest: BinaryIO, size: int) -> tuple[bytes, bytes]:
+    text, data, stated = (rest.read(length) for length in (*_lengths(header, size), _DIGEST_BYTES))
     digest = hashlib.sha256(header)
     digest.update(text)
     digest.update(data)

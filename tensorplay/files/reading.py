@@ -2,14 +2,15 @@
 
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from tensorplay.arrays.layer_state import StatisticUpdate, are_calls_of
 from tensorplay.arrays.variables import Variable
 from tensorplay.files.attributes import Decoder, dtype_named
-from tensorplay.files.envelope import unsealed
+from tensorplay.files.envelope import unsealed, unsealed_bytes
 from tensorplay.graph.atomic import as_path
 from tensorplay.graph.errors import FileFormatError, MissingOpError, TensorPlayError
 from tensorplay.graph.graph import Graph, append_node, require_room, require_visible
@@ -35,15 +36,27 @@ _NUMBERED = {ops.STREAM_KEY: "stream", ops.LOOP_CAPACITY: "loop", ops.WHILE_LOOP
 def load_graph(path: Any) -> Graph:
     """The graph in a file."""
     path = as_path(path)
+    with _speaking_of(repr(str(path))):
+        return _read(*unsealed(path), {})
+
+
+def graph_from_bytes(content: bytes, outputs: Mapping[str, Tensor]) -> Graph:
+    """The graph in a file's bytes. `outputs` has objects to become top-level tensors, by name."""
+    with _speaking_of("the pickled graph"):
+        return _read(*unsealed_bytes(content), outputs)
+
+
+@contextmanager
+def _speaking_of(subject: str) -> Iterator[None]:
     try:
-        return _read(*unsealed(path))
+        yield
     except FileFormatError as error:
-        error.args = (f"{str(path)!r} {error.args[0]}",)
+        error.args = (f"{subject} {error.args[0]}",)
         raise
 
 
-def _read(text: bytes, data: bytes) -> Graph:
-    reader = _Reader(data)
+def _read(text: bytes, data: bytes, outputs: Mapping[str, Tensor]) -> Graph:
+    reader = _Reader(data, outputs)
     try:
         description = _typed(json.loads(text), dict)
         _require_ops(_typed(description["ops"], dict))
@@ -74,8 +87,8 @@ def _require_ops(providers: dict[str, Any]) -> None:
 
 def _warn_of_other_providers(providers: dict[str, Any]) -> None:
     for name, saved in providers.items():
-        # A script's own ops may have moved into a module.
-        if saved not in ("__main__", present := find_op(name).provider):
+        # A script's own ops may have moved into a module. In a worker, a script has another name.
+        if saved not in ("__main__", "__mp_main__", present := find_op(name).provider):
             message = f"the graph was saved with {name!r} from {saved!r}, and now from {present!r}"
             warnings.warn_explicit(message, UserWarning, *user_source())
 
@@ -93,11 +106,11 @@ def _at(items: Sequence[Item], position: Any) -> Item:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, outputs: Mapping[str, Tensor]) -> None:
         # What is being read, for messages.
         self.place = ""
         self._decode = Decoder(data)
-        self._root = Graph()
+        self._root, self._outputs = Graph(), outputs
         self._files: list[str] = []
         self._nodes: list[Node] = []
         self._gradients: list[ops.Backward | str] = []
@@ -147,7 +160,7 @@ class _Reader:
             TensorSpec(_typed(shape, list), dtype_named(name)) for name, shape in record["outputs"]
         ]
         inputs = [*self._tensors(record.get("inputs", [])), *captures_of(bodies)]
-        outputs = [self._blank(record) for _ in specs]
+        outputs = [self._blank(record, graph, position) for position in range(len(specs))]
         device = checked_device_name(record["device"]) if "device" in record else None
         with setting(current_scope, Scope(graph, device=device, model=model)):
             node = append_node(
@@ -171,7 +184,10 @@ class _Reader:
             self._root._counts[kind] = max(self._root._counts[kind], attrs[kind])
         return node
 
-    def _blank(self, record: dict[str, Any]) -> Tensor:
+    def _blank(self, record: dict[str, Any], graph: Graph, position: int) -> Tensor:
+        name = f"{record['name']}:{position}" if position else record["name"]
+        if graph is self._root and name in self._outputs:
+            return self._outputs[name]
         if record["op"] == ops.ASSIGN and "calls" in record:
             return object.__new__(StatisticUpdate)
         return object.__new__(Variable if record["op"] == VARIABLE else Tensor)

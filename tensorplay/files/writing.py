@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tensorplay.arrays.layer_state import StatisticUpdate
@@ -29,7 +29,11 @@ _DEEPEST_GRADIENT = 6
 
 def save_graph(graph: Graph, path: Any) -> None:
     """Write the graph to one file."""
-    path = as_path(path)
+    write_atomically(as_path(path), graph_pieces(graph))
+
+
+def graph_pieces(graph: Graph) -> Iterator[bytes]:
+    """The bytes of the graph's file, in order."""
     if graph.parent is not None:
         raise ArgumentError("a body cannot be saved by itself; save the graph around it")
     if _depth(graph.nodes) > MAX_DEPTH:
@@ -42,7 +46,7 @@ def save_graph(graph: Graph, path: Any) -> None:
     text = json.dumps(description, separators=(",", ":")).encode()
     if len(text) > MAX_TEXT_BYTES:
         raise ArgumentError("the graph's nodes take more than the limit of 1 GiB to describe")
-    write_atomically(path, sealed(text, writer.encode.data))
+    return sealed(text, writer.encode.data)
 
 
 def _depth(nodes: Iterable[Node]) -> int:

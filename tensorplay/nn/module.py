@@ -1,10 +1,11 @@
 """`tp.nn.Module`, and the modules that only hold others."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
@@ -12,6 +13,7 @@ from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.modes import setting
 from tensorplay.graph.scope import current_scope, name_scope
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.twins import Memo, making_twins
 from tensorplay.nn.functional.general import as_mode
 
 __all__ = ["Module", "ModuleList", "Sequential"]
@@ -78,11 +80,19 @@ class Module(metaclass=_NamesVariables):
         if not (_is_inside.get() or self._label) and any(_held(name, value)):
             self._name_parts()
 
-    def __reduce_ex__(self, _: Any) -> NoReturn:
-        raise ArgumentTypeError(
-            "a module's variables belong to a graph, so it cannot be copied or pickled; make "
-            "another, and carry values over with session.save and session.restore"
-        )
+    def __deepcopy__(self, memo: Memo) -> Self:
+        """A module with variables of its own, in the same graph unless that is copied too."""
+        made = memo[id(self)] = object.__new__(type(self))
+        with making_twins(self, memo) as twins, setting(_is_inside, True):
+            _set_state(made, copy.deepcopy(self.__getstate__(), memo))
+        if variables := [x for x in twins if isinstance(x, Variable)]:
+            # They are named as those of a module that has just been made.
+            made._label = ""
+            for variable in variables:
+                variable._unsettle_name()
+            if not _is_inside.get():
+                made._name_parts()
+        return made
 
     @property
     def training(self) -> bool | Tensor:
@@ -181,6 +191,17 @@ def _takes_training(forward: Callable[..., Any], given: int) -> bool:
         each.name == "training" and (position >= given or each.kind is each.KEYWORD_ONLY)
         for position, each in enumerate(parameters)
     )
+
+
+def _set_state(module: Module, state: object) -> None:
+    """Fill a blank module from what `__getstate__` gave, as `pickle` does."""
+    if hasattr(module, "__setstate__"):
+        module.__setstate__(state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    vars(module).update(attributes or {})
+    for name, value in slots.items():
+        setattr(module, name, value)
 
 
 def _held(path: str, value: Any) -> Iterator[tuple[str, Any]]:

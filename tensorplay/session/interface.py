@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -198,6 +198,12 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            "a session holds a device's memory, so it cannot be copied or pickled; make another "
+            "for the graph or its copy, and carry values over with session.save and session.restore"
+        )
 
     def __repr__(self) -> str:
         return f"<Session on {self._device!r}{', closed' * self._guard.is_closed}>"
