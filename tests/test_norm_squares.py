@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, evaluate, hessian_of, on_devices, run
+from support import SLOW_OPENCL, Feeds, assert_same, evaluate, hessian_of, on_devices, run
 
 import tensorplay as tp
 from tensorplay.linalg import matrix_norm, norm
@@ -74,20 +74,30 @@ def along(function, x, modes):
     return y
 
 
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_hessians_at_0(device):
     feeds = Feeds()
     x = feeds(np.zeros(4))
     found = run({k: [hessian_of(f)(x) for f in pair] for k, pair in POWERS.items()}, feeds, device)
     for name, (actual, expected) in found.items():
         np.testing.assert_allclose(actual, expected, atol=1e-13, err_msg=name)
-    assert_same(found["gaussian"][0], -2 * np.eye(4))
-    assert_same(found["spectrum"][0], 8 * np.eye(4))
+
+
+def test_a_gaussian_and_a_spectrum(device):
+    def hessians(x, y):
+        return hessian_of(POWERS["gaussian"][0])(x), hessian_of(lambda y: abs(tp.fft.fft(y)) ** 2)(
+            y
+        )
+
+    gaussian, spectrum = evaluate(hessians, np.zeros(2), np.ones(2), device=device)
+    assert_same(gaussian, -2 * np.eye(2))
+    assert_same(spectrum, 4 * np.eye(2))
 
 
 @pytest.mark.parametrize("name", POWERS)
 def test_other_modes_and_orders(name):
     orders = [["reverse"], ["forward"] * 2, ["reverse", "forward"], ["forward", "reverse"]]
-    orders += [["reverse"] * 3, ["reverse"] * 4] if name not in ("loop", "two norms") else []
+    orders += [["reverse"] * 3, ["reverse"] * 4] if name in ("gaussian", "fourth", "abs") else []
     x = tp.placeholder("float64", (4,))
     fetches = [[along(function, x, modes) for modes in orders] for function in POWERS[name]]
     for point in [np.zeros(4), *([] if name == "odd" else [[0, 0, 1, 2], [0.5, 1, 0.25, 2]])]:

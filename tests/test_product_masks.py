@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, evaluate, gradient_of, run
+from support import SLOW_OPENCL, Feeds, assert_same, evaluate, gradient_of, on_devices, run
 
 import tensorplay as tp
 from tensorplay.nn import functional as F
@@ -47,7 +47,8 @@ def derivatives(loss, w):
     return [slope, *tp.gradients(slope * direction, [w]), *tp.jvp([loss, slope], [w], [direction])]
 
 
-@pytest.mark.parametrize("unknown_sizes", [False, True])
+@on_devices("reference", "cpu", SLOW_OPENCL)
+@pytest.mark.parametrize("unknown_sizes", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_missing_rows(device, unknown_sizes):
     data, feeds = RNG.normal(size=(3, 4)), Feeds(unknown_sizes)
     data[1, 2] = np.nan

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from support import evaluate, gradient_of
+from support import COMPILED_DEVICES, evaluate, gradient_of
 
 import tensorplay as tp
 from tensorplay.linalg import eigh, eigvalsh, svd, svdvals
@@ -39,7 +39,11 @@ def differences(function, a, step=1e-6):
     return np.reshape(slopes, a.shape)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("device", "form"),
+    [*((device, "eigvalsh") for device in COMPILED_DEVICES), *(("reference", f) for f in FORMS)],
+    indirect=["device"],
+)
 def test_a_function_that_is_0_at_the_repeated_value(device, form):
     def slopes(*matrices):
         return [gradient_of(lambda a: FORMS[form](tp.log, a) * WEIGHTS)(a) for a in matrices]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorplay.autograd.reach import Change, Plain, Reach, Tie, as_plain
-from tensorplay.autograd.twins import Twins
+from tensorplay.autograd.value_numbering import ValueNumbering
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.source import user_source
@@ -84,7 +84,7 @@ def _is_misread(call: Call, change: Change, read: Collection[Tensor]) -> bool:
 
 
 def _stand_in(call: Call, x: Tensor, old: Tensor | Plain, what: str) -> Tensor:
-    if isinstance(old, Tensor) and Twins().are_alike(x, old):
+    if isinstance(old, Tensor) and ValueNumbering().are_alike(x, old):
         return old if old.graph is x.graph or old in call.roles else x
     raise StateError(
         f"the gradient of {call.name} is traced now, and reads {what}; "

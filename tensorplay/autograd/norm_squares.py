@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.autograd.paths import is_blocked
-from tensorplay.autograd.twins import Twins
+from tensorplay.autograd.value_numbering import ValueNumbering
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import current_scope
@@ -52,7 +52,7 @@ class NormSquares:
     def __init__(
         self, nodes: Sequence[Node], varying: Container[Tensor], stops: Container[Tensor] = ()
     ) -> None:
-        self._varying, self._stops, self._twins = varying, stops, Twins()
+        self._varying, self._stops, self._numbering = varying, stops, ValueNumbering()
         # For each multiple of a norm, those of its factors that are norms, moved about or not.
         self._norms: dict[Tensor, tuple[Tensor, ...]] = {}
         self._powers: set[Node] = set()
@@ -72,7 +72,7 @@ class NormSquares:
                 copies[x] = ops.identity(x)
             return copies[x]
 
-        if node.op == "multiply" and not self._twins.are_alike(*node.inputs):
+        if node.op == "multiply" and not self._numbering.are_alike(*node.inputs):
             pair = self._shared_norm(*node.inputs)
             gains = [self._gain(*each, read) for each in zip(node.inputs, pair, strict=True)]
             value = _amplified(self._hidden_square(pair[0], read), gains[0] * gains[1])
@@ -111,7 +111,7 @@ class NormSquares:
     def _shared_norm(self, a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
         """A factor of `a` and one of `b` that are the same norm, or nothing."""
         pairs = ((p, q) for p in self._norms.get(a, ()) for q in self._norms.get(b, ()))
-        return next((pair for pair in pairs if self._twins.are_alike(*pair)), ())
+        return next((pair for pair in pairs if self._numbering.are_alike(*pair)), ())
 
     def _gain(self, product: Tensor, norm: Tensor, read: Read) -> Tensor:
         """`product / norm`, from the other factors."""

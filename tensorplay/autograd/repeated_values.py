@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from tensorplay.autograd.cotangent import Cotangent
 from tensorplay.autograd.paths import depending_on
-from tensorplay.autograd.twins import Twins
+from tensorplay.autograd.value_numbering import ValueNumbering
 from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.errors import GradientNotRegisteredError, StateError
 from tensorplay.graph.node import Node
@@ -63,8 +63,8 @@ def _is_sloping(
     node: Node, used: dict[int, Cotangent], nodes: Sequence[Node], sweep: Sweep
 ) -> list[Tensor]:
     """For each matrix, whether the tied vectors' cotangent changes with the values; or nothing."""
-    twins, matrix = Twins(), node.inputs[0]
-    alike = [n for n in nodes if n.op in _VALUES and twins.are_alike(n.inputs[0], matrix)]
+    numbering, matrix = ValueNumbering(), node.inputs[0]
+    alike = [n for n in nodes if n.op in _VALUES and numbering.are_alike(n.inputs[0], matrix)]
     values = [n.outputs[_VALUES[n.op]] for n in alike]
     # What the vectors went into is held: a residual that is 0 at a minimum does make the term 0.
     held = depending_on([node.outputs[i] for i in used], nodes)

@@ -9,8 +9,8 @@ from tensorplay.graph.traversal import post_order
 from tensorplay.registry.table import find_op
 
 
-class Twins:
-    """Value numbering, of only as much of a graph as is asked about."""
+class ValueNumbering:
+    """It numbers only as much of a graph as it is asked about."""
 
     def __init__(self) -> None:
         self._first: dict[Tensor, Tensor] = {}
