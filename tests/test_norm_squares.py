@@ -85,9 +85,8 @@ def test_hessians_at_0(device):
 
 def test_a_gaussian_and_a_spectrum(device):
     def hessians(x, y):
-        return hessian_of(POWERS["gaussian"][0])(x), hessian_of(lambda y: abs(tp.fft.fft(y)) ** 2)(
-            y
-        )
+        of_spectrum = hessian_of(lambda y: abs(tp.fft.fft(y)) ** 2)
+        return hessian_of(POWERS["gaussian"][0])(x), of_spectrum(y)
 
     gaussian, spectrum = evaluate(hessians, np.zeros(2), np.ones(2), device=device)
     assert_same(gaussian, -2 * np.eye(2))
