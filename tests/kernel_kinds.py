@@ -49,6 +49,18 @@ KINDS = {
         _indices(41, 9),
         _normal(41, 5),
     ),
+    "long scatter": (
+        lambda x, i, v: [x.at[i].add(v), x[:, 0].at[i].add(v[:, 0])],
+        _normal(9, 3),
+        _indices(4099, 9),
+        _normal(4099, 3),
+    ),
+    "long scatter into a large table": (
+        lambda x, i, v: [x.at[i * 1000].add(v)],
+        _normal(27_001, 3),
+        _indices(4099, 28),
+        _normal(4099, 3),
+    ),
     "running sum": (lambda x: [tp.cumulative_sum(x, axis=a) for a in (0, 1)], _normal(5, 19)),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }

@@ -5,12 +5,13 @@ in NumPy's `x[i, j]`. `check_indices` is what refuses an index out of range. The
 theirs, so that no graph can make a kernel leave its buffers.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, Array, DType, extremes
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, extremes, real_dtype
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_match
@@ -20,6 +21,9 @@ from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
+
+# A float32 loop over this many terms is within 2e-4 at the very worst, and usually 1e-6.
+_LONGEST_PLAIN_SUM = 4096
 
 
 def as_index(x: Tensor) -> Tensor:
@@ -164,7 +168,37 @@ def _write_in_order(result: Array, indices: tuple[Array, ...], updates: Array) -
     result[tuple(place.ravel()[last] for place in places)] = rows[last]
 
 
-scatter_add: Builder = _scatter("scatter_add", np.add.at, _add_gradient)
+def is_long_sum(dtype: DType, count: int) -> bool:
+    """Whether adding `count` updates to one place, one by one, may lose too many digits."""
+    return count > _LONGEST_PLAIN_SUM and real_dtype(dtype) == FLOAT32
+
+
+def _add_at(result: Array, indices: tuple[Array, ...], updates: Array) -> None:
+    places = np.broadcast_arrays(*indices)
+    if not (result.size and is_long_sum(result.dtype, places[0].size)):
+        np.add.at(result, indices, updates)
+        return
+    leading = result.shape[: len(indices)]
+    table = result.reshape(math.prod(leading), *result.shape[len(indices) :])
+    targets = np.ravel_multi_index(places, leading)
+    if len(table) <= targets.size:
+        table[...] = _long_sums(table, targets, updates)
+    else:  # Only the rows that change are widened.
+        touched, numbers = np.unique(targets, return_inverse=True)
+        table[touched] = _long_sums(table[touched], numbers.reshape(targets.shape), updates)
+
+
+def _long_sums(starts: Array, targets: Array, updates: Array) -> Array:
+    """The sums in double precision, but infinite or NaN wherever a plain loop's are."""
+    plain, wide = starts.copy(), starts.astype(np.promote_types(starts.dtype, FLOAT64))
+    np.add.at(plain, targets, updates)
+    np.add.at(wide, targets, updates.astype(wide.dtype))
+    parts = plain.view(FLOAT32)
+    np.copyto(parts, wide.view(FLOAT64), where=np.isfinite(parts))
+    return plain
+
+
+scatter_add: Builder = _scatter("scatter_add", _add_at, _add_gradient)
 scatter_set: Builder = _scatter(
     "scatter_set",
     _write_in_order,

@@ -199,6 +199,8 @@ class Lowering:
             return inputs[0]
         is_complex = output.dtype.kind == "c" or any(isinstance(x, Pair) for x in inputs)
         shape, attrs = self.symbols.shape(output), self.symbols.attrs(node)
+        if node in self.symbols.summations:
+            attrs["summation"] = self.symbols.summations[node]
         lower_op = lower_complex if is_complex else lower_primitive
         return lower_op(self.emit, node.op, inputs, shape, output.dtype, attrs)
 

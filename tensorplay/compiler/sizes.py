@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorplay.compiler.host import compute_node
 from tensorplay.compiler.program import Program, at_node, is_live, user_node
+from tensorplay.compiler.summation import Summation, summation_for
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError, TensorPlayError
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
@@ -29,6 +30,7 @@ class Sizes:
     def __init__(self, program: Program, feeds: Sequence[Array]) -> None:
         self._shapes: dict[Tensor, Extents] = {}
         self._attrs: dict[Node, Mapping[str, Any]] = {}
+        self.summations: dict[Node, Summation] = {}
         self._values = {program.feeds[i]: feeds[i].copy() for i in program.size_feeds}
         _check_feeds(program.feeds, feeds)
         for tensor, array in zip(program.feeds, feeds, strict=True):
@@ -53,8 +55,12 @@ class Sizes:
         return self._attrs.get(node, node.attrs)
 
     def pattern(self) -> bytes:
-        """Which unknown dimensions are 0, 1 or more. Runs of one pattern share their kernels."""
-        return bytes(min(size, 2) for shape in self._shapes.values() for size in shape)
+        """Which unknown dimensions are 0, 1 or more, and how each scatter adds.
+
+        Runs of one pattern share their kernels.
+        """
+        dimensions = (min(size, 2) for shape in self._shapes.values() for size in shape)
+        return bytes([*dimensions, *self.summations.values()])
 
     def value(self, size: Tensor) -> int:
         """The value of a tensor that fills a hole."""
@@ -102,6 +108,8 @@ class Sizes:
                 except TensorPlayError as error:
                     at_node(error, node)
                     raise
+            if node.op == "scatter_add":
+                self.summations[node] = summation_for(node, self.shape)
 
     def _infer(self, node: Node) -> None:
         operands, sizes = split_inputs(node)

@@ -45,7 +45,7 @@ class Symbols:
     """The shapes of a program for every run that has the pattern of `sizes`."""
 
     def __init__(self, program: Program, sizes: Sizes) -> None:
-        self._sizes = sizes
+        self._sizes, self.summations = sizes, sizes.summations
         self._definitions: dict[str, Callable[[Sizes], int]] = {}
         self._same_as: dict[Extent, Extent] = {}
         self._shapes: dict[Tensor, Space] = {}

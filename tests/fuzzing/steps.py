@@ -242,6 +242,21 @@ def lookup(pool, x):
         pool.apply(lambda a, i: tp.segment_sum(a, i, count), x, ids)
 
 
+@step(1)
+def long_scatter(pool, x):
+    """More updates than a plain loop adds, into a table that is smaller than they are or larger."""
+    count, rows = pool.choose([4097, 5003]), pool.choose([1, 3, 70, 30_011])
+    width = pool.choose([(), (1,), (2,), (5,)] if rows < count else [(2,)])
+    dtype = x.dtype if x.dtype.kind == "c" else "float32"
+    table = pool.partner((rows, *width), dtype)
+    ids, updates = pool.positions((count,), min(rows, 70)), pool.partner((count, *width), dtype)
+
+    def scattered(a, i, b):
+        return tp.broadcast_to(a, (rows, *width)).at[i].add(b)
+
+    pool.apply(scattered, table, ids, updates)
+
+
 @step(7)
 def product(pool, x):
     if not x.ndim:

@@ -95,10 +95,11 @@ class _OwnedScatter(Nest):
     updates in their order. So no atomics are needed, and the bits are those of a serial loop."""
 
     def _visit(self, point: Point, state: State) -> State:
-        (write,) = self._draft.formula.writes
-        assert write.access.mask is not None
+        writes = self._draft.formula.writes
+        is_mine = writes[0].access.mask
+        assert is_mine is not None
         here = Evaluation(self._draft, point)
-        self._draft.code.only_if(here.value(write.access.mask), partial(here.write, [write]))
+        self._draft.code.only_if(here.value(is_mine), partial(here.write, writes))
         return state
 
 
@@ -139,8 +140,11 @@ def _owner_count(formula: Formula, target: Target) -> int:
 
 
 def _with_owners(formula: Formula, count: int) -> Formula:
-    """A scatter with an axis of `count` owners, whose write is masked to the owner of its row."""
-    (write,), terms = formula.writes, list(formula.terms)
+    """A scatter with an axis of `count` owners, whose writes are masked to the owner of the row.
+
+    The first write is to the result. Any others go to memory that is that row's alone.
+    """
+    address, terms = formula.writes[0].access.address, list(formula.terms)
     columns = {axis.term: axis.extent for axis in formula.axes if not axis.is_serial}
 
     def add(op: str, *operands: int, detail: object = None) -> int:
@@ -148,11 +152,11 @@ def _with_owners(formula: Formula, count: int) -> Formula:
         return len(terms) - 1
 
     owners = Axis(add("axis", detail=len(formula.axes)), polynomial(count))
-    start = write.access.address.substituted(lambda term: ZERO if term in columns else atom(term))
+    start = address.substituted(lambda term: ZERO if term in columns else atom(term))
     row = add(
         "quotient", add("index", detail=start), add("index", detail=product(columns.values()))
     )
     owner = add("bitwise_and", row, add("literal", detail=np.int64(count - 1).tobytes()))
     is_mine = add("equal", owner, add("index", detail=atom(owners.term)))
-    masked = write._replace(access=write.access._replace(mask=is_mine))
-    return replace(formula, terms=tuple(terms), axes=(owners, *formula.axes), writes=(masked,))
+    masked = tuple(w._replace(access=w.access._replace(mask=is_mine)) for w in formula.writes)
+    return replace(formula, terms=tuple(terms), axes=(owners, *formula.axes), writes=masked)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from tensorplay.compiler.fusion import Group
 from tensorplay.compiler.kernels.formula import Write
 from tensorplay.compiler.kernels.polynomial import ZERO, Polynomial, atom, polynomial
+from tensorplay.compiler.kernels.scatters import scatter_formulas
 from tensorplay.compiler.kernels.terms import Bound, Index, Terms, with_unit_axes
 from tensorplay.compiler.symbols import Space, squeezed
 from tensorplay.compiler.values import CUMULATIVES, REDUCTIONS, SCATTERS, Value
@@ -19,7 +20,8 @@ def describe_group(group: Group, written: Sequence[Value], check_number: int) ->
     """The formulas of a group's kernels. A scatter's first one copies its operand."""
     anchor = group.anchor
     if anchor.op in SCATTERS:
-        return [_Describer(group).copy([(anchor.inputs[0], anchor)]), _Describer(group).scatter()]
+        copy = _Describer(group).copy([(anchor.inputs[0], anchor)])
+        return [copy, *scatter_formulas(anchor, lambda: _Describer(group))]
     if anchor.op == "report":
         return [_Describer(group).report(check_number)]
     return [_Describer(group).members(written)]
@@ -82,16 +84,10 @@ class _Describer:
                 writes.append(Write(terms.access(member, index), term, is_final))
         return terms.finish(writes)
 
-    def scatter(self) -> Bound:
-        terms, anchor = self.terms, self._group.anchor
-        _, updates, *indices = anchor.inputs
-        rank = len(updates.shape) - len(anchor.shape) + len(indices)
-        point = terms.loop_over(updates.shape, serial=range(rank))
-        place = self._indirect(anchor.shape, indices, point[:rank], None) + point[rank:]
-        value = self.at(updates, point)
-        if anchor.op == "scatter_add":
-            value = terms.add("add", anchor.dtype, terms.load(anchor, place), value)
-        return terms.finish([Write(terms.access(anchor, place), value)])
+    def place(self, position: Index) -> Index:
+        """The row that a scatter's indices give at `position`."""
+        anchor = self._group.anchor
+        return self._indirect(anchor.shape, anchor.inputs[2:], position, None)
 
     def report(self, number: int) -> Bound:
         terms = self.terms

@@ -11,11 +11,12 @@ from tensorplay.compiler.kernels.formula import Axis, Formula, nominal
 from tensorplay.compiler.kernels.ir import Kernel
 from tensorplay.compiler.kernels.polynomial import ONE, ZERO, Polynomial, product
 from tensorplay.compiler.kernels.target import Target
-from tensorplay.compiler.values import REDUCTIONS
+from tensorplay.compiler.values import CUMULATIVES, REDUCTIONS
 
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32
 _VECTORS_PER_TASK = 64
+_VECTORS_PER_UPDATE = 4
 # A part of a split reduction covers at least this many vectors.
 _SMALLEST_PART = 512
 
@@ -29,7 +30,14 @@ class Split(NamedTuple):
 
 def vector_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
     """The kernel for a formula."""
-    return Nest(formula, target, split).build()
+    is_compensated_scatter = len(formula.writes) > 1 and _is_scatter(formula)
+    return (_ScatterByRows if is_compensated_scatter else Nest)(formula, target, split).build()
+
+
+def _is_scatter(formula: Formula) -> bool:
+    """Whether its serial axes are there only to keep the stores in order."""
+    ops = {formula.terms[number].op for number in formula.needed()}
+    return any(axis.is_serial for axis in formula.axes) and not ops & (REDUCTIONS | CUMULATIVES)
 
 
 def vector_parts(formula: Formula, target: Target) -> int:
@@ -151,3 +159,27 @@ class Nest:
         following = self._accumulators.step(state, here, tail, is_first)
         here.write([write for write in draft.formula.writes if not write.is_final])
         return following
+
+
+class _ScatterByRows(Nest):
+    """A task takes several vectors of each row, in one visit.
+
+    Rows are far apart, and a long body keeps the processor from fetching many of them at once. So
+    the time goes by the number of visits.
+    """
+
+    def build(self) -> Kernel:
+        draft, vector = self._draft, self._vector
+        if vector is None:
+            return super().build()
+        block = self._lanes * _VECTORS_PER_UPDATE
+        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
+        ranges = dict(zip(self._parallel, draft.distribute(blocks), strict=True))
+        self._columns = ranges[vector]
+        self._line(Point({axis.term: start for axis, (start, _) in ranges.items()}), ())
+        return draft.finish(len(draft.formula.needed()))
+
+    def _visit(self, point: Point, state: State) -> State:
+        if self._vector is None:
+            return super()._visit(point, state)
+        return self._draft.walk(point, self._vector, self._columns, self._lanes, super()._visit)
