@@ -12,20 +12,30 @@ from typing import Any
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
+from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted, larger
 from tensorplay.arrays.namesakes import shape_comes_first
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import FLOAT32, INT64, DType, as_dtype, extremes
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, as_array, as_dtype, extremes
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import next_number
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
 from tensorplay.registry.attributes import Size
 
 __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uniform"]
+
+# A float32 uniform has 24 bits, which tell a chance this small to a thousandth. Smaller ones get
+# more bits. Larger ones do not, so that what a seed draws for them stays the same.
+_RARE = 2.0**-14
+# Among more classes than this, even the likeliest is rare enough for 24 bits to tie often.
+_MANY_CLASSES = 2**20
+# How many waiting times `categorical` holds at once, unless one draw alone has more.
+_CHUNK = 2**20
+_FEW_DRAWS = 16
+_LOW_HALF = 2**32 - 1
 
 
 @builds_nodes
@@ -34,7 +44,7 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32
     """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
     sizes, dtype = _shape(shape, low, high), _float_type(dtype)
     low, high = (_parameter(bound, sizes, dtype) for bound in (low, high))
-    values = low + (high - low) * _unit(sizes, dtype)
+    values = low + (high - low) * _unit(_bits(sizes), dtype)
     # Rounding can reach the upper bound.
     return ops.where(values == high, ops.nextafter(high, low), values)
 
@@ -45,8 +55,8 @@ def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32)
     """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
     sizes, dtype = _shape(shape, mean, std), _float_type(dtype)
     # Box and Muller's transform.
-    radius = ops.sqrt(-2 * ops.log1p(-_unit(sizes, dtype)))
-    standard = radius * ops.cos(2 * math.pi * _unit(sizes, dtype))
+    radius = ops.sqrt(-2 * ops.log1p(-_unit(_bits(sizes), dtype)))
+    standard = radius * ops.cos(2 * math.pi * _unit(_bits(sizes), dtype))
     return _parameter(mean, sizes, dtype) + _parameter(std, sizes, dtype) * standard
 
 
@@ -54,18 +64,27 @@ def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32)
 def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
     """1 with probability p, else 0. The shape is p's by default."""
     precision = p.dtype if isinstance(p, Tensor) and p.dtype.kind == "f" else FLOAT32
-    p = converted(p, precision)
+    chance = converted(p, precision)
     message = "a probability must lie in [0, 1]"
-    p = ops.require(p, (p >= 0) & (p <= 1), error="value", message=message)
-    sizes = _shape(shape, p)
-    return as_type(_unit(sizes, precision) < _parameter(p, sizes, precision), as_dtype(dtype))
+    chance = ops.require(chance, (chance >= 0) & (chance <= 1), error="value", message=message)
+    sizes = _shape(shape, chance)
+    bits, chance = _bits(sizes), _parameter(chance, sizes, precision)
+    exact = None if holds_tensors(p) else as_array(p, FLOAT64)
+    may_be_rare = exact is None or np.any(exact < _RARE)
+    hits = _unit(bits, precision, chance < _RARE if may_be_rare else None) < chance
+    if exact is not None and np.any(1 - exact < _RARE):
+        # Rounding p to float32 has lost the chance of a miss, so misses are drawn from the top.
+        miss = _parameter(1 - exact, sizes, precision)
+        is_rare = miss < _RARE
+        hits = ops.where(is_rare, _unit(~bits, precision, is_rare) >= miss, hits)
+    return as_type(hits, as_dtype(dtype))
 
 
 @builds_nodes
 def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) -> Tensor:
     """Uniform integers in [low, high), or in [0, low) without `high`.
 
-    Some values are likelier than others by at most `(high - low) / 2**64` of their chance.
+    However wide the range, each value's chance is right to a part in 10**9.
     """
     dtype = as_dtype(dtype)
     if dtype.kind not in "iu":
@@ -76,10 +95,15 @@ def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) 
     last = converted(above - 1, dtype)
     sizes = _shape(shape, first, last)
     start, stop = (as_type(_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
-    bits, span = _bits(sizes), stop - start
-    return as_type(
-        start + ops.where(span == extremes(ops.UINT64)[1], bits, bits % (span + 1)), dtype
-    )
+    key, positions, span = _key(), ops.iota(shape=tuple(sizes)), stop - start
+    bits = ops.random_bits(key, positions)
+    offset = bits % (span + 1)
+    if dtype.itemsize > 4 and _may_be_wide(low, high):
+        # The last run of `span + 1` numbers below 2**64 is cut short, and would favour small
+        # offsets. Draws that fall in it are made again. No element or trip has the position -1.
+        more = ops.random_bits(ops.random_bits(key, np.int64(-1)), positions)
+        offset = ops.where(bits - offset <= ~span, offset, _scaled(span + 1, more, bits))
+    return as_type(start + ops.where(span == extremes(ops.UINT64)[1], bits, offset), dtype)
 
 
 @builds_nodes
@@ -94,10 +118,11 @@ def categorical(logits: Any, shape: Any = None) -> Tensor:
     message = "each row of logits needs a finite largest value"
     shifted = ops.require(logits - largest, ops.isfinite(largest), error="value", message=message)
     *rows, classes = ops.shape_of(logits)
-    sizes = (*(rows if shape is None else as_sizes(shape)), classes)
-    # The class whose exponential waiting time, at the rate exp(logit), ends first.
-    waiting = ops.maximum(-ops.log1p(-_unit(sizes, logits.dtype)), np.finfo(logits.dtype).tiny)
-    return arrays.argmax(ops.broadcast_to(shifted, shape=sizes) - ops.log(waiting), axis=-1)
+    draws = tuple(rows) if shape is None else as_sizes(shape)
+    sizes = (*draws, classes)
+    if shape is None or _fit_at_once(ops.product(draws), ops.product(rows), classes):
+        return _first_to_end(ops.broadcast_to(shifted, shape=sizes), _bits(sizes))
+    return _in_chunks(ops.stop_gradient(shifted), draws)
 
 
 @builds_nodes
@@ -110,7 +135,63 @@ def permutation(x: Any, axis: int = 0) -> Tensor:
     return arrays.take(x, permutation(ops.size_of(x, as_axis(axis, x.ndim))), axis=axis)
 
 
-def _bits(shape: Sequence[Size]) -> Tensor:
+def _may_be_wide(low: object, high: object) -> bool:
+    """Whether a range may hold more than 2**32 values, so that a plain remainder is biased."""
+    if holds_tensors([low, high]):
+        return True
+    return bool(np.any(np.asarray(high, FLOAT64) - np.asarray(low, FLOAT64) > 2**32))
+
+
+def _scaled(count: Tensor, high: Tensor, low: Tensor) -> Tensor:
+    """The whole part of `count` times a fraction of 96 bits: `high`, and the low half of `low`.
+
+    Products are of halves, so that no sum overflows. The least of them, below 2**-32, is left out.
+    """
+    (n1, n0), (x2, x1) = ((word >> 32, word & _LOW_HALF) for word in (count, high))
+    first = n1 * x1 + (n1 * (low & _LOW_HALF) >> 32) + (n0 * x1 >> 32)
+    second = n0 * x2 + (first & _LOW_HALF)
+    return n1 * x2 + (first >> 32) + (second >> 32)
+
+
+def _first_to_end(shifted: Tensor, bits: Tensor) -> Tensor:
+    """The class whose exponential waiting time, at the rate exp(logit), ends first."""
+    is_rare = (shifted < math.log(_RARE)) | (ops.size_of(shifted, -1) > _MANY_CLASSES)
+    unit = _unit(bits, shifted.dtype, is_rare)
+    waiting = ops.maximum(-ops.log1p(-unit), np.finfo(shifted.dtype).tiny)
+    return arrays.argmax(shifted - ops.log(waiting), axis=-1)
+
+
+def _fit_at_once(draws: Size, rows: Size, classes: Size) -> bool:
+    """Whether the waiting times of so many draws are sure to be few, or as many as the logits."""
+    if isinstance(draws, Tensor):
+        return False
+    most = _CHUNK // max(classes, 1) if isinstance(classes, int) else _FEW_DRAWS
+    return draws <= max(most, rows if isinstance(rows, int) else 1)
+
+
+def _in_chunks(shifted: Tensor, draws: tuple[Size, ...]) -> Tensor:
+    """`_first_to_end` for a few draws at a time. Each has the bits that it would have among all."""
+    *rows, classes = ops.shape_of(shifted)
+    key, count = _key(), ops.product(draws)
+    table = ops.reshape(shifted, shape=(ops.product(rows), classes))
+    row_of = ops.reshape(ops.broadcast_to(ops.iota(shape=tuple(rows)), shape=draws), shape=(count,))
+    most = larger(_CHUNK // larger(classes, 1), 1)
+    trips = (count + most - 1) // most
+    # Equal chunks, so that the last reaches little past the end. There, a gather clamps.
+    length = (count - 1) // larger(trips, 1) + 1
+
+    def chunk(start: Tensor, _: None) -> tuple[Tensor, Tensor]:
+        logits = ops.gather(table, ops.gather(row_of, start + ops.iota(shape=(length,))))
+        bits = ops.random_bits(key, start * classes + ops.iota(shape=(length, classes)))
+        return start + length, _first_to_end(logits, bits)
+
+    _, chunks = arrays.scan(chunk, np.int64(0), length=trips)
+    padded = ops.reshape(chunks, shape=(trips * length,))
+    return ops.reshape(ops.slice(padded, starts=(0,), steps=(1,), shape=(count,)), shape=draws)
+
+
+def _key() -> Tensor:
+    """The key of a new stream, in the current trip of each loop around it."""
     scope = current_scope.get()
     if scope.is_expansion:
         raise StateError(
@@ -120,15 +201,27 @@ def _bits(shape: Sequence[Size]) -> Tensor:
     key = ops.stream_key(stream=next_number(current_graph(), "stream"))
     for trip in scope.trips:
         key = ops.random_bits(key, trip)
-    return ops.random_bits(key, ops.iota(shape=tuple(shape)))
+    return key
 
 
-def _unit(shape: Sequence[Size], dtype: DType) -> Tensor:
-    """Uniform in [0, 1), with as many bits as the type holds."""
+def _bits(shape: Sequence[Size]) -> Tensor:
+    return ops.random_bits(_key(), ops.iota(shape=tuple(shape)))
+
+
+def _unit(bits: Tensor, dtype: DType, is_fine: Tensor | None = None) -> Tensor:
+    """Uniform in [0, 1), in steps of the type's spacing just below 1.
+
+    Where `is_fine`, float32 has finer steps near 0 than float64 has, and may round up to 1.
+    """
     digits = np.finfo(dtype).nmant + 1
     # Through a signed type, which processors convert in vectors.
-    whole = as_type(_bits(shape) >> (64 - digits), np.dtype(f"i{dtype.itemsize}"))
-    return as_type(whole, dtype) * 2.0**-digits
+    signed = np.dtype(f"i{dtype.itemsize}")
+    unit = as_type(as_type(bits >> (64 - digits), signed), dtype) * 2.0**-digits
+    if is_fine is None or dtype != FLOAT32:
+        return unit
+    # The next 31 bits. With the last one set they mark the middle of a step, which is never 0.
+    rest = as_type(bits >> 9, signed) & (2**31 - 1) | 1
+    return ops.where(is_fine, unit + as_type(rest, dtype) * 2.0**-55, unit)
 
 
 def _shape(shape: Any, *parameters: Any) -> Sequence[Size]:
