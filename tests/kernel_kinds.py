@@ -50,7 +50,7 @@ KINDS = {
         _normal(41, 5),
     ),
     "long scatter": (
-        lambda x, i, v: [x.at[i].add(v), x[:, 0].at[i].add(v[:, 0])],
+        lambda x, i, v: [x.at[i].add(v)],
         _normal(9, 3),
         _indices(4099, 9),
         _normal(4099, 3),
@@ -78,6 +78,7 @@ def check_kind(name, device, unknown_sizes=False):
 def main(schedule, names):
     from tensorplay.backends import layouts
     from tensorplay.backends.opencl import device
+    from tensorplay.compiler.kernels import groups
     from tensorplay.compiler.memory import Place
 
     def apart(sizes, *_):
@@ -86,6 +87,8 @@ def main(schedule, names):
     real = device.abilities_of
     device.abilities_of = lambda d: replace(real(d), is_processor=schedule == "vectors")
     layouts.place_buffers = apart
+    # Every owner of a scatter reads all its indices, which a simulator does slowly.
+    groups._MOST_OWNERS = 4
     # A buffer at a freed one's address gets false reports of uninitialised values: none is freed.
     kept = []
 

@@ -92,14 +92,15 @@ def _by_place(scatter: Value, operands: Operands, errors: Value) -> Bound:
 
 
 def _by_update(scatter: Value, operands: Operands, sharing: _Sharing) -> Bound:
-    """A place keeps its errors in the row of its first update, which need not read them."""
+    """A place keeps its errors in the row of its first update, which takes them as 0."""
     terms, dtype = operands.terms, scatter.dtype
     errors = _scratch(scatter, scatter.inputs[1].shape, dtype)
     position, column, place, value = _each_update(scatter, operands)
     first, shape = atom(terms.load(sharing.firsts, position)), sharing.firsts.shape
     home = terms.unflat(first, shape) + column
     is_later = terms.is_less(first, terms.flat(position, shape))
-    stored, zero = terms.load(errors, home, is_later), terms.literal(0, dtype)
+    # No mask: a masked load may read element 0 instead, which on a GPU another owner writes.
+    stored, zero = terms.load(errors, home), terms.literal(0, dtype)
     before = terms.add("where", dtype, is_later, stored, zero)
     total, error = _kahan(terms, scatter, place, value, before)
     return terms.finish([total, Write(terms.access(errors, home), error)])
