@@ -176,9 +176,10 @@ def _in_chunks(shifted: Tensor, draws: tuple[Size, ...]) -> Tensor:
     table = ops.reshape(shifted, shape=(ops.product(rows), classes))
     row_of = ops.reshape(ops.broadcast_to(ops.iota(shape=tuple(rows)), shape=draws), shape=(count,))
     most = larger(_CHUNK // larger(classes, 1), 1)
-    trips = (count + most - 1) // most
+    # Even for no draws there is a trip, without which ONNX cannot tell the result's shape.
+    trips = larger((count + most - 1) // most, 1)
     # Equal chunks, so that the last reaches little past the end. There, a gather clamps.
-    length = (count - 1) // larger(trips, 1) + 1
+    length = (count - 1) // trips + 1
 
     def chunk(start: Tensor, _: None) -> tuple[Tensor, Tensor]:
         logits = ops.gather(table, ops.gather(row_of, start + ops.iota(shape=(length,))))

@@ -36,6 +36,7 @@ RELEASED = {
 UNLIKELY = 1e-4
 
 
+@on_devices("reference", "cpu", SLOW_OPENCL)
 @pytest.mark.parametrize("name", DRAWS)
 def test_ordinary_draws_are_those_released(name, device):
     assert digest(name, device) == RELEASED[name]
@@ -161,6 +162,7 @@ def test_and_so_is_what_numpy_really_takes():
         tracemalloc.stop()
 
 
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_any_number_of_classes_and_draws_may_be_fed(device):
     logits, count = tp.placeholder("float32", (None,)), tp.placeholder("int64", ())
     draws, session = tp.random.categorical(logits, (count,)), tp.Session(device=device)
@@ -201,3 +203,10 @@ def test_an_exported_graph_draws_as_it_should(classes):
     assert (drawn.shape, set(drawn.tolist())) == ((3001,), set(range(99, 700, 100)))
     assert np.mean(wide < 2**61) == pytest.approx(1 / 3, abs=0.02)
     assert (coins == [0, 1]).all()
+
+
+def test_an_exported_graph_may_be_asked_for_no_draws():
+    count = tp.placeholder("int64", (), name="count")
+    model = tp.onnx.export(count, tp.random.categorical(np.zeros((3, 5), "float32"), (count, 3)))
+    for number in (0, 2):
+        assert in_runtime(model, {"count": number})[0].shape == (number, 3)
