@@ -57,8 +57,8 @@ KINDS = {
     ),
     "long scatter into a large table": (
         lambda x, i, v: [x.at[i * 1000].add(v)],
-        _normal(27_001, 3),
-        _indices(4099, 28),
+        _normal(20_001, 3),
+        _indices(4099, 21),
         _normal(4099, 3),
     ),
     "running sum": (lambda x: [tp.cumulative_sum(x, axis=a) for a in (0, 1)], _normal(5, 19)),

@@ -9,7 +9,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.ops.indexing import is_long_sum
 
 # What it costs to find which updates share a place, as so many more elements in each one's row.
-_COST_OF_SHARING = 16
+_COST_OF_SHARING = 8
 # That is done by writing their numbers into the table, where float32 must hold them exactly.
 _MOST_NUMBERED = 2**24
 

@@ -46,10 +46,12 @@ def scatter_formulas(scatter: Value, new: Callable[[], Operands]) -> list[Bound]
         return [_plain(scatter, new())]
     if summation is Summation.ERRORS_BY_PLACE:
         errors = _scratch(scatter, scatter.shape, scatter.dtype)
-        return [_zeroed(errors), _by_place(scatter, new(), errors)]
+        return [_zeroed(errors), _compensated(scatter, new(), errors, None)]
     shape = _positions(scatter)
     sharing = _Sharing(_scratch(scatter, shape, scatter.dtype), _scratch(scatter, shape, INT64))
-    return [step(scatter, new(), sharing) for step in (_marked, _marks_read, _unmarked, _by_update)]
+    errors = _scratch(scatter, scatter.inputs[1].shape, scatter.dtype)
+    search = [step(scatter, new(), sharing) for step in (_marked, _marks_read, _unmarked)]
+    return [*search, _zeroed(errors), _compensated(scatter, new(), errors, sharing.firsts)]
 
 
 def _positions(scatter: Value) -> Space:
@@ -84,41 +86,26 @@ def _zeroed(errors: Value) -> Bound:
     return terms.finish([Write(everywhere, terms.literal(0, errors.dtype))])
 
 
-def _by_place(scatter: Value, operands: Operands, errors: Value) -> Bound:
-    terms = operands.terms
-    *_, place, value = _each_update(scatter, operands)
-    total, error = _kahan(terms, scatter, place, value, terms.load(errors, place))
-    return terms.finish([total, Write(terms.access(errors, place), error)])
-
-
-def _by_update(scatter: Value, operands: Operands, sharing: _Sharing) -> Bound:
-    """A place keeps its errors in the row of its first update, which takes them as 0."""
-    terms, dtype = operands.terms, scatter.dtype
-    errors = _scratch(scatter, scatter.inputs[1].shape, dtype)
-    position, column, place, value = _each_update(scatter, operands)
-    first, shape = atom(terms.load(sharing.firsts, position)), sharing.firsts.shape
-    home = terms.unflat(first, shape) + column
-    is_later = terms.is_less(first, terms.flat(position, shape))
-    # No mask: a masked load may read element 0 instead, which on a GPU another owner writes.
-    stored, zero = terms.load(errors, home), terms.literal(0, dtype)
-    before = terms.add("where", dtype, is_later, stored, zero)
-    total, error = _kahan(terms, scatter, place, value, before)
-    return terms.finish([total, Write(terms.access(errors, home), error)])
-
-
-def _kahan(terms: Terms, scatter: Value, place: Index, value: int, error: int) -> tuple[Write, int]:
-    """The store of the next total, and by how much that is too large.
+def _compensated(scatter: Value, operands: Operands, errors: Value, firsts: Value | None) -> Bound:
+    """Kahan's sum. With `firsts`, a place keeps its error in the row of its first update.
 
     Each error is taken off the next update. Summed apart, errors would stall as the total does.
     """
-    dtype, old = scatter.dtype, terms.load(scatter, place)
-    step = terms.add("subtract", dtype, value, error)
+    terms, dtype = operands.terms, scatter.dtype
+    position, column, place, value = _each_update(scatter, operands)
+    home = place
+    if firsts is not None:
+        home = terms.unflat(atom(terms.load(firsts, position)), firsts.shape) + column
+    old = terms.load(scatter, place)
+    step = terms.add("subtract", dtype, value, terms.load(errors, home))
     total = terms.add("add", dtype, old, step)
     excess = terms.add("subtract", dtype, terms.add("subtract", dtype, total, old), step)
     # Beside an infinite total the excess is NaN, which must not reach the total.
     is_finite = terms.add("isfinite", BOOL, excess)
-    kept = terms.add("where", dtype, is_finite, excess, terms.literal(0, dtype))
-    return Write(terms.access(scatter, place), total), kept
+    error = terms.add("where", dtype, is_finite, excess, terms.literal(0, dtype))
+    return terms.finish(
+        [Write(terms.access(scatter, place), total), Write(terms.access(errors, home), error)]
+    )
 
 
 def _marked(scatter: Value, operands: Operands, sharing: _Sharing) -> Bound:
