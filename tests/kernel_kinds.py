@@ -76,10 +76,10 @@ def check_kind(name, device, unknown_sizes=False):
 
 
 def main(schedule, names):
-    from tensorplay.backends import layouts
     from tensorplay.backends.opencl import device
-    from tensorplay.compiler.kernels import groups
-    from tensorplay.compiler.memory import Place
+    from tensorplay.compiler.codegen.gpu import nest as groups
+    from tensorplay.compiler.plan.memory import Place
+    from tensorplay.runtime import layouts
 
     def apart(sizes, *_):
         return {b: Place(i, 0) for i, b in enumerate(sizes)}, [max(n, 1) for n in sizes.values()]

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tensorplay.backends import disk_cache
-from tensorplay.backends.disk_cache import cached
+from tensorplay.runtime import disk_cache
+from tensorplay.runtime.disk_cache import cached
 
 TRAINING = """
 import numpy as np, tensorplay as tp

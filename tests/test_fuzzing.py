@@ -13,9 +13,11 @@ from support import BUILT_IN_OPS, evaluate
 from test_numerics import all_pairs, assert_identical, special_values
 
 import tensorplay as tp
-from tensorplay.compiler import planner, simplify
-from tensorplay.compiler.kernels import arithmetic, terms
-from tensorplay.compiler.kernels.schedule import kernels_for
+from tensorplay.compiler.codegen.schedules import kernels_for
+from tensorplay.compiler.kernel_ir import arithmetic
+from tensorplay.compiler.loop_ir import builder as terms
+from tensorplay.compiler.plan import planner
+from tensorplay.compiler.tensor_ir import simplify
 from tensorplay.graph.traversal import ancestors, with_bodies
 
 
@@ -117,7 +119,7 @@ def test_a_planted_fault_is_found(fault, plant):
 
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_a_planted_write_outside_a_buffer_is_found(shift, compiled_device, plant):
-    real = terms.Terms.finish
+    real = terms.FormulaBuilder.finish
 
     def shifted(self, writes):
         moved = (
@@ -125,7 +127,7 @@ def test_a_planted_write_outside_a_buffer_is_found(shift, compiled_device, plant
         )
         return real(self, moved)
 
-    plant.setattr(terms.Terms, "finish", shifted)
+    plant.setattr(terms.FormulaBuilder, "finish", shifted)
     # The forbidden page, which would end the process, is on the other side.
     with pytest.raises(GuardError), guarded(compiled_device, at_end=shift < 0):
         evaluate(tp.negative, np.ones(5), device=compiled_device)

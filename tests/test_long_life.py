@@ -16,7 +16,7 @@ from support import here
 
 import tensorplay as tp
 from tensorplay.backends.cpu.jit import compile_functions
-from tensorplay.compiler.kernels.schedule import kernels_for
+from tensorplay.compiler.codegen.schedules import kernels_for
 
 
 def model(number=1.0):

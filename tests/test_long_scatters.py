@@ -6,7 +6,7 @@ from kernel_kinds import check_kind
 from support import DEVICES, evaluate, run
 
 import tensorplay as tp
-from tensorplay.compiler.kernels import groups
+from tensorplay.compiler.codegen.gpu import nest as groups
 
 TENTH = np.float32(0.1)
 EPSILON = np.finfo("float32").eps

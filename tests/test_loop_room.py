@@ -5,7 +5,7 @@ import pytest
 from support import unique
 
 import tensorplay as tp
-from tensorplay.backends import capacities
+from tensorplay.runtime import capacities
 
 RATE = 1.0001
 ROW = 2**16

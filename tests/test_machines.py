@@ -10,8 +10,8 @@ import pytest
 from support import in_a_process, output_of, run
 
 import tensorplay as tp
-from tensorplay.backends import machine
 from tensorplay.backends.cpu import runtime
+from tensorplay.runtime import machine
 
 GIB = 2**30
 

@@ -22,7 +22,7 @@ TESTS = Path(__file__).parent
 POOR = {
     "is_processor": False,
     "has_float64": False,
-    "largest_group": 16,
+    "largest_work_group": 16,
     "local_bytes": 4096,
     "argument_bytes": 1024,
     "largest_buffer": 2**18,
@@ -174,13 +174,13 @@ def test_oclgrind_finds_nothing(schedule, tmp_path):
             "data race",
         ),
         ("Builder.smaller = lambda _, first, second: first", "Invalid read"),
-        ("group_tiles._GroupTiles._stage = lambda *_: None", "ninitialized"),
+        ("tiles._WorkGroupTiles._stage = lambda *_: None", "ninitialized"),
     ],
 )
 def test_oclgrind_finds_a_planted_fault(fault, report, tmp_path):
     script = (
-        "import kernel_kinds; from tensorplay.compiler.kernels import group_tiles;"
-        "from tensorplay.compiler.kernels.builder import Barrier, Builder;"
+        "import kernel_kinds; from tensorplay.compiler.codegen.gpu import tiles;"
+        "from tensorplay.compiler.kernel_ir.builder import Barrier, Builder;"
         f"{fault}; kernel_kinds.main('groups', ['transposed product'])"
     )
     assert report in under_oclgrind(tmp_path, "-c", script)[0]
@@ -209,7 +209,7 @@ def test_float32_ranges_need_no_float64(pose):
 
 
 def test_groups_of_one(pose):
-    pose(is_processor=False, largest_group=1)
+    pose(is_processor=False, largest_work_group=1)
     for kind in ("rows", "product"):
         check_kind(kind, "opencl")
 

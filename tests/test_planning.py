@@ -5,8 +5,8 @@ import pytest
 from support import Feeds, assert_same, run, unique
 
 import tensorplay as tp
-from tensorplay.backends.kernel_cache import KernelCache
-from tensorplay.compiler.memory import Lifetime, padded, place_buffers
+from tensorplay.compiler.plan.memory import Lifetime, padded, place_buffers
+from tensorplay.runtime.kernel_cache import KernelCache
 
 
 @pytest.fixture

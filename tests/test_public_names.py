@@ -14,9 +14,10 @@ from types import ModuleType
 from support import BUILT_IN_OPS
 
 import tensorplay as tp
-from tensorplay.backends import base, profile
 from tensorplay.cli.main import _parser
 from tensorplay.graph.node import Node
+from tensorplay.runtime import backend as base
+from tensorplay.runtime import profile
 
 SNAPSHOT = Path(__file__).parent / "released" / "names.txt"
 # Users get these from functions, and never name their classes.

@@ -9,7 +9,7 @@ from typing import Self
 
 from tensorplay.arrays.control_flow import loop, row_specs
 from tensorplay.arrays.variables import require_top_level
-from tensorplay.compiler.shared_updates import SharedUpdate
+from tensorplay.compiler.frontend.shared_updates import SharedUpdate
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.errors import ShapeError, locate
 from tensorplay.graph.graph import append_node

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.backends.reference import ReferenceBackend, Run, Values
-from tensorplay.compiler.program import Program, make_program, user_node
-from tensorplay.compiler.sizes import Sizes
+from tensorplay.compiler.frontend.program import Program, make_program, user_node
+from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.errors import AnomalyError, TensorPlayError
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, op_label

@@ -1,8 +1,8 @@
 """Which devices there are, and opening one by name. A back end is imported only when it is used."""
 
-from tensorplay.backends.base import Backend
 from tensorplay.backends.cpu.support import cpu_obstacle
 from tensorplay.backends.opencl.discovery import all_devices, device_failure
+from tensorplay.runtime.backend import Backend
 
 
 def devices() -> list[str]:
@@ -25,6 +25,6 @@ def open_backend(name: str, threads: int | None, memory_limit: int | None) -> Ba
         from tensorplay.backends.reference import ReferenceBackend
 
         return ReferenceBackend(memory_limit)
-    from tensorplay.backends.compiled import CompiledBackend
+    from tensorplay.runtime.compiled import CompiledBackend
 
     return CompiledBackend(name, threads, memory_limit)

@@ -7,10 +7,8 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
-from tensorplay.backends.base import Linked, Plan
-from tensorplay.backends.profile import Profile, Recorder, measure
-from tensorplay.compiler.program import Program, is_live, user_node
-from tensorplay.compiler.sizes import Sizes, count_flops
+from tensorplay.compiler.frontend.program import Program, is_live, user_node
+from tensorplay.compiler.frontend.sizes import Sizes, count_flops
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import OutOfMemoryError, adopt
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
@@ -20,6 +18,8 @@ from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
+from tensorplay.runtime.backend import Linked, Plan
+from tensorplay.runtime.profile import Profile, Recorder, measure
 
 # A node to compute, and the tensors that nothing reads after it.
 _Order = list[tuple[Node, list[Tensor]]]

@@ -4,9 +4,9 @@ import os
 from typing import TYPE_CHECKING
 
 from tensorplay.backends.cpu.support import cpu_obstacle
-from tensorplay.backends.machine import available_threads
 from tensorplay.backends.opencl import discovery
 from tensorplay.backends.opencl.drivers import screen_drivers
+from tensorplay.runtime.machine import available_threads
 
 if TYPE_CHECKING:
     import pyopencl as cl

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.backends.base import Plan
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.nesting import flatten
@@ -19,6 +18,7 @@ from tensorplay.graph.traversal import ancestors, post_order
 from tensorplay.inspect.nodes import nodes_of, placed, role_of, specs_text
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
+from tensorplay.runtime.backend import Plan
 from tensorplay.session import Session
 
 _ROWS = 12

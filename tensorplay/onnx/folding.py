@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorplay.compiler.host import compute_node
+from tensorplay.compiler.frontend.evaluation import compute_node
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import TensorPlayError
 from tensorplay.graph.node import VARIABLE, Node

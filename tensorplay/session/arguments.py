@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.compiler.program import at_node
+from tensorplay.compiler.frontend.program import at_node
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import (
     ArgumentError,

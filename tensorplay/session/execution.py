@@ -7,14 +7,14 @@ from operator import attrgetter
 from typing import Any
 
 from tensorplay.backends import anomalies
-from tensorplay.backends.base import Backend, Linked
-from tensorplay.backends.float_mode import is_default_float_mode
-from tensorplay.backends.supplies import Supplies
-from tensorplay.compiler.program import make_program, user_node
+from tensorplay.compiler.frontend.program import make_program, user_node
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import AnomalyError, ArgumentTypeError
 from tensorplay.graph.modes import anomalies_detected
 from tensorplay.graph.node import VARIABLE
+from tensorplay.runtime.backend import Backend, Linked
+from tensorplay.runtime.float_mode import is_default_float_mode
+from tensorplay.runtime.implicit_feeds import ImplicitFeeds
 from tensorplay.session.arguments import value_for
 from tensorplay.session.guard import Guard
 from tensorplay.session.requests import Request, Requests
@@ -27,7 +27,7 @@ class Executor:
     """The parts of a session that a run needs."""
 
     backend: Backend
-    supplies: Supplies
+    implicit_feeds: ImplicitFeeds
     requests: Requests
     guard: Guard
 
@@ -77,8 +77,8 @@ class Executor:
             except AnomalyError as error:
                 program = make_program(request.fetches, request.feeds, anomalies.should_inline)
                 variables = [user_node(n).outputs[0] for n in program.nodes if n.op == VARIABLE]
-                room = self.supplies.capacities.room(checked.program, arrays)
-                feeds = [*arrays, *self.supplies.feeds(program, room)]
+                capacity = self.implicit_feeds.capacities.capacity(checked.program, arrays)
+                feeds = [*arrays, *self.implicit_feeds.feeds(program, capacity)]
                 state = {variable: self.backend.read(variable) for variable in variables}
                 raise (
                     self.guard.exclusively(anomalies.find_anomaly, program, feeds, state) or error
@@ -86,8 +86,8 @@ class Executor:
 
     def _run(self, request: Request, arrays: list[Array]) -> list[Any]:
         run = self.backend.run
-        if request.program.supplies:
-            run = partial(self.supplies.run, run)
+        if request.program.implicit_feeds:
+            run = partial(self.implicit_feeds.run, run)
         return _with_groups(self.guard.exclusively(run, request.program, arrays), request.groups)
 
 

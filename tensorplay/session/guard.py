@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tensorplay.backends.float_mode import default_float_mode, is_default_float_mode
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.locks import new_lock
+from tensorplay.runtime.float_mode import default_float_mode, is_default_float_mode
 
 
 class Guard:

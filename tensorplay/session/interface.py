@@ -7,10 +7,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from tensorplay.backends.base import Plan
 from tensorplay.backends.discovery import open_backend
-from tensorplay.backends.profile import Profile
-from tensorplay.backends.supplies import Supplies
 from tensorplay.graph.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -22,6 +19,9 @@ from tensorplay.graph.node import PLACEHOLDER
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.shapes import is_known
 from tensorplay.graph.traversal import ancestors
+from tensorplay.runtime.backend import Plan
+from tensorplay.runtime.implicit_feeds import ImplicitFeeds
+from tensorplay.runtime.profile import Profile
 from tensorplay.session.arguments import (
     assigned_values,
     bounded,
@@ -70,7 +70,7 @@ class Session:
             raise ArgumentTypeError(f"expected a tp.Graph, not {graph!r}; a device goes in device=")
         self._graph = default_graph() if graph is None else graph
         self._device = checked_device_name(device)
-        self._supplies = Supplies(bounded(seed, "seed", 0, 2**64 - 1))
+        self._implicit_feeds = ImplicitFeeds(bounded(seed, "seed", 0, 2**64 - 1))
         self._backend = open_backend(
             device,
             bounded(threads, "threads", 1, MAX_THREADS),
@@ -78,7 +78,7 @@ class Session:
         )
         self._guard = Guard()
         self._requests = Requests(self._graph, self._guard, self._backend.should_inline)
-        self._executor = Executor(self._backend, self._supplies, self._requests, self._guard)
+        self._executor = Executor(self._backend, self._implicit_feeds, self._requests, self._guard)
         self._growth = GrowthWatch(self._graph)
 
     @property
@@ -132,8 +132,8 @@ class Session:
                 raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
         blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
         arrays = list(map(value_for, request.feeds, [*given.values(), *blanks]))
-        room = self._supplies.capacities.room(request.program, arrays)
-        arrays += self._supplies.feeds(request.program, room)
+        capacity = self._implicit_feeds.capacities.capacity(request.program, arrays)
+        arrays += self._implicit_feeds.feeds(request.program, capacity)
         return self._guard.exclusively(self._backend.plan, request.program, arrays)
 
     def profile(
@@ -148,7 +148,9 @@ class Session:
         request = self._requests.find(flatten(fetches)[0], list(feeds))
         arrays = list(map(value_for, request.feeds, feeds.values()))
         measure = partial(self._backend.profile, repeats=count)
-        return self._guard.exclusively(self._supplies.rehearse, measure, request.program, arrays)
+        return self._guard.exclusively(
+            self._implicit_feeds.rehearse, measure, request.program, arrays
+        )
 
     def assign(self, values: Mapping[Any, Any]) -> None:
         """Set variables, given as tensors or names, without adding nodes."""
@@ -162,7 +164,7 @@ class Session:
         with self._guard.lock:
             self._guard.require_open()
             read = partial(self._guard.exclusively, self._backend.read)
-            random = RandomState(*self._supplies.random_state)
+            random = RandomState(*self._implicit_feeds.random_state)
             save_checkpoint(path, self._graph.variables, read, random)
 
     def restore(self, path: str | os.PathLike[str], variables: Any = None) -> None:
@@ -182,7 +184,7 @@ class Session:
         with self._guard.lock:
             self._guard.exclusively(partial(self._backend.assign, copy=False), found.values)
             if variables is None and found.random is not None:
-                self._supplies.random_state = found.random
+                self._implicit_feeds.random_state = found.random
 
     def close(self) -> None:
         """Release the device's memory. The variables' values are gone."""

@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorplay.backends.float_mode import default_float_mode
-from tensorplay.compiler.program import Program, make_program
+from tensorplay.compiler.frontend.program import Program, make_program
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph, ScratchGraph, require_visible
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import GROUP
+from tensorplay.runtime.float_mode import default_float_mode
 from tensorplay.session.guard import Guard
 
 _MAX_PROGRAMS = 256

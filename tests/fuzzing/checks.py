@@ -8,7 +8,7 @@ import tensorplay as tp
 from fuzzing.cases import outcome
 from fuzzing.guards import guarded
 from fuzzing.verdicts import judge, require_same_bits
-from tensorplay.compiler import planner
+from tensorplay.compiler.plan import planner
 
 
 def check_case(case, device="cpu"):

@@ -7,10 +7,10 @@ from unittest import mock
 
 import numpy as np
 
-from tensorplay.backends import allocator, compiled, layouts
 from tensorplay.backends.cpu import device as cpu
-from tensorplay.backends.device import Region
-from tensorplay.compiler.memory import Place
+from tensorplay.compiler.plan.memory import Place
+from tensorplay.runtime import allocator, compiled, layouts
+from tensorplay.runtime.device import Region
 
 # NaN as a float, so that reading a guard, or what was never written, shows in the results.
 _PATTERN = 0xFF

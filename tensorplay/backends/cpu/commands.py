@@ -9,12 +9,12 @@ import numpy as np
 
 from tensorplay.backends.cpu.jit import Function
 from tensorplay.backends.cpu.runtime import Pool
-from tensorplay.backends.device import Layout
-from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.memory import evaluate
-from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Step
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.plan.memory import evaluate
+from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, LoopStep, Role, Step
 from tensorplay.graph.dtypes import Array
 from tensorplay.registry.ops import MAX_DETAILS
+from tensorplay.runtime.device import Layout
 
 # The table starts with the position to run from, the pool, and the failure record.
 FAILURE_RECORD = slice(2, 3 + MAX_DETAILS)
@@ -67,11 +67,11 @@ class Commands:
         self._layout, self._code, self._address_of = layout, code, address_of
         self._threads, self._scratch = pool.threads, scratch
         self._words = [FIRST_COMMAND, pool.address, *[0] * (1 + MAX_DETAILS)]
-        cost = self._steps(layout.schedule.steps)
+        cost = self._steps(layout.plan.steps)
         # After a long computation, a pending Ctrl-C is raised before the commit and not after it.
-        is_long = cost > INTERRUPT_COST and layout.schedule.commit
+        is_long = cost > INTERRUPT_COST and layout.plan.commit
         self._add(_Opcode.LEAVE if is_long else _Opcode.CHECK)
-        self._steps(layout.schedule.commit)
+        self._steps(layout.plan.commit)
         self.finish = self._add(_Opcode.LEAVE)
         self.table = np.array(self._words, np.int64)
         self.address = int(self.table.ctypes.data)
@@ -90,14 +90,14 @@ class Commands:
         for step in steps:
             if isinstance(step, HostCall):
                 self.host_calls[self._add(_Opcode.LEAVE)] = step
-            elif isinstance(step, Repeat):
+            elif isinstance(step, LoopStep):
                 cost += self._repeat(step)
             else:
                 assert isinstance(step, Launch)
                 cost += self._launch(step)
         return cost
 
-    def _repeat(self, repeat: Repeat) -> int:
+    def _repeat(self, repeat: LoopStep) -> int:
         if isinstance(repeat.trips, Buffer):
             trips, address = _UNKNOWN_TRIPS, self._address_of(repeat.trips)
         else:

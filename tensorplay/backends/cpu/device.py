@@ -12,17 +12,17 @@ from tensorplay.backends.cpu import commands
 from tensorplay.backends.cpu.jit import Function, compile_functions, host_target
 from tensorplay.backends.cpu.render import render_module
 from tensorplay.backends.cpu.runtime import Pool, pool_for, runtime
-from tensorplay.backends.device import Layout, Region, Runner
-from tensorplay.backends.kernel_cache import KernelCache
-from tensorplay.backends.machine import available_threads, within_memory_quota
-from tensorplay.backends.profile import Recorder
-from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.memory import ALIGNMENT
-from tensorplay.compiler.steps import Buffer, HostCall, Launch, Role
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.plan.memory import ALIGNMENT
+from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, Role
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.needs import value_inputs
+from tensorplay.runtime.device import Layout, Region, Runner
+from tensorplay.runtime.kernel_cache import KernelCache
+from tensorplay.runtime.machine import available_threads, within_memory_quota
+from tensorplay.runtime.profile import Recorder
 
 _FAILURE = commands.FAILURE_RECORD.start
 _copy = np.ndarray.copy
@@ -77,7 +77,7 @@ class CpuDevice:
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        code = self.compile(layout.schedule.launches())
+        code = self.compile(layout.plan.launches())
         pool = pool_for(self.threads)
         return _Runner(layout, regions, code, pool, self._scratch_for(code), record).run
 
@@ -103,7 +103,7 @@ class _Runner:
             region = regions.get(buffer)
             return 0 if region is None else int(region.memory.address + region.offset)
 
-        program, schedule = layout.program, layout.schedule
+        program, plan = layout.program, layout.plan
         self._code = code
         self._layout, self._regions, self._record = layout, regions, record
         self._run = runtime().run if record is None else self._run_timed
@@ -123,7 +123,7 @@ class _Runner:
         # For each fetch: a view to copy, or else None where the array is this run's own.
         self._results = [
             (buffer, fetch, None if buffer in layout.borrowed else self._array(buffer, fetch, {}))
-            for buffer, fetch in zip(schedule.results, program.fetches, strict=True)
+            for buffer, fetch in zip(plan.results, program.fetches, strict=True)
         ]
         self._views = [view for _, _, view in self._results if view is not None]
         self._copies_all = len(self._views) == len(self._results)

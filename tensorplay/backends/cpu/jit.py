@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from tensorplay.backends.disk_cache import cached
-from tensorplay.backends.interrupts import uninterrupted
-from tensorplay.backends.native_calls import call_compiler
-from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.target import Target
+from tensorplay.runtime.disk_cache import cached
+from tensorplay.runtime.interrupts import uninterrupted
+from tensorplay.runtime.native_calls import call_compiler
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
 _VERSION = "1"

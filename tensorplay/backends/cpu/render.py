@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tensorplay.compiler.kernels.ir import (
+from tensorplay.compiler.kernel_ir.instructions import (
     Barrier,
     Compute,
     Kernel,

@@ -10,7 +10,7 @@ from string import Template
 from typing import NamedTuple
 
 from tensorplay.backends.cpu.jit import architecture, compile_functions
-from tensorplay.backends.machine import available_threads, processor_count
+from tensorplay.runtime.machine import available_threads, processor_count
 
 # About a third of a millisecond: long enough to bridge the Python between two runs.
 _SPINS = 10_000

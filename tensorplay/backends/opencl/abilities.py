@@ -7,11 +7,11 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
-from tensorplay.backends.machine import within_memory_quota
 from tensorplay.backends.opencl.discovery import is_processor
-from tensorplay.compiler.kernels.ir import Barrier, Kernel, Loop, Statement, Store
-from tensorplay.compiler.kernels.target import Target
+from tensorplay.compiler.kernel_ir.instructions import Barrier, Kernel, Loop, Statement, Store
+from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import FLOAT64
+from tensorplay.runtime.machine import within_memory_quota
 
 # Every GPU gives this much. Some run larger groups only for kernels that need few registers.
 _LARGEST_GROUP, _LOCAL_BYTES = 64, 32 * 1024
@@ -28,7 +28,7 @@ class Abilities:
     caches_programs: bool
     compute_units: int
     vector_bytes: int
-    largest_group: int
+    largest_work_group: int
     local_bytes: int
     argument_bytes: int
     memory_bytes: int
@@ -47,7 +47,7 @@ class Abilities:
             parallel_tasks=2**15,
             has_vector_maths=True,
             has_fused_multiply_add=True,
-            largest_group=min(self.largest_group, _LARGEST_GROUP),
+            largest_work_group=min(self.largest_work_group, _LARGEST_GROUP),
             local_bytes=min(self.local_bytes, _LOCAL_BYTES),
         )
 
@@ -90,7 +90,7 @@ def abilities_of(device: Any) -> Abilities:
         caches_programs=bool(has_src_build_cache(device)),
         compute_units=device.max_compute_units,
         vector_bytes=4 * device.native_vector_width_float,
-        largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        largest_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,
         memory_bytes=within_memory_quota(memory) if is_processor(device) else memory,
@@ -120,4 +120,4 @@ def argument_bytes(buffer_count: int, size_count: int) -> int:
 
 def _local_bytes(kernel: Kernel) -> int:
     """The size of the arrays that its work-items share."""
-    return sum(length * dtype.itemsize for length, dtype in kernel.arrays) * (kernel.group > 1)
+    return sum(length * dtype.itemsize for length, dtype in kernel.arrays) * (kernel.work_group > 1)

@@ -6,21 +6,21 @@ from typing import Any
 
 import pyopencl as cl
 
-from tensorplay.backends.device import Layout, Region, Runner
-from tensorplay.backends.kernel_cache import KernelCache
 from tensorplay.backends.opencl.abilities import Abilities, abilities_of
 from tensorplay.backends.opencl.discovery import choose_device
 from tensorplay.backends.opencl.entries import render_program
 from tensorplay.backends.opencl.programs import Code, build_kernels
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
-from tensorplay.backends.profile import Recorder
-from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.program import at_node
-from tensorplay.compiler.steps import Buffer, Launch
+from tensorplay.compiler.frontend.program import at_node
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.plan.steps import Buffer, Launch
 from tensorplay.graph.dtypes import Array, is_inexact, real_dtype
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import Node
+from tensorplay.runtime.device import Layout, Region, Runner
+from tensorplay.runtime.kernel_cache import KernelCache
+from tensorplay.runtime.profile import Recorder
 
 
 class OpenClDevice:
@@ -72,7 +72,7 @@ class OpenClDevice:
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        code = self.compile(layout.schedule.launches())
+        code = self.compile(layout.plan.launches())
         with driver_errors():
             if record is None:
                 return OpenClRunner(self._queue, layout, regions, code)

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensorplay.backends.native_calls import call_compiler
 from tensorplay.backends.opencl.trials import trial_failure
+from tensorplay.runtime.native_calls import call_compiler
 
 if TYPE_CHECKING:
     import pyopencl as cl

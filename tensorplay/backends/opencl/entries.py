@@ -11,10 +11,10 @@ kernels of a program are plain functions behind one entry.
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tensorplay.backends.device import Region
 from tensorplay.backends.opencl.abilities import Abilities, argument_bytes, uses_float64
 from tensorplay.backends.opencl.render import render_body
-from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.runtime.device import Region
 
 _SHARED_NAME = "any_kernel"
 _OWN_TASKS = (
@@ -108,9 +108,9 @@ def _own_scratch(kernel: Kernel, abilities: Abilities) -> list[str]:
 
 def _entry_opening(name: str, kernel: Kernel, abilities: Abilities) -> list[str]:
     entry = _own_entry(name, kernel, abilities)
-    if kernel.group == 1:
+    if kernel.work_group == 1:
         return [_header(entry), *_OWN_TASKS, *_own_scratch(kernel, abilities)]
-    attribute = f"__attribute__((reqd_work_group_size({kernel.group}, 1, 1))) "
+    attribute = f"__attribute__((reqd_work_group_size({kernel.work_group}, 1, 1))) "
     return [_header(entry, attribute), "  if (*failure) return;"]
 
 

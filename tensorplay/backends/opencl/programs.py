@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from tensorplay.backends.disk_cache import cached
-from tensorplay.backends.native_calls import call_compiler
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.entries import Entry, entries_of, render_program
-from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.runtime.disk_cache import cached
+from tensorplay.runtime.native_calls import call_compiler
 
 
 class Code(NamedTuple):

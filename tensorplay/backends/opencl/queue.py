@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tensorplay.backends.device import Region
-from tensorplay.backends.native_calls import delaying_exit, stop_if_exiting
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.discovery import require_same_process
 from tensorplay.backends.opencl.programs import Code
-from tensorplay.compiler.kernels.ir import Kernel
+from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError, OutOfMemoryError
+from tensorplay.runtime.device import Region
+from tensorplay.runtime.native_calls import delaying_exit, stop_if_exiting
 
 _WORK_ITEMS_PER_CORE = 8
 
@@ -78,13 +78,13 @@ class Queue:
         """
         bound, device = code.take(), self._queue.device
         largest = bound.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        if kernel.group > largest:
+        if kernel.work_group > largest:
             raise DeviceError(
-                f"a kernel needs work-groups of {kernel.group}, and the limit of {device.name} "
+                f"a kernel needs work-groups of {kernel.work_group}, and the limit of {device.name} "
                 f"for it is {largest}; use device='cpu'"
             )
         tasks = kernel.task_count(sizes)
-        group, share, items = kernel.group, 1, tasks * kernel.group
+        work_group, share, items = kernel.work_group, 1, tasks * kernel.work_group
         if self._abilities.is_processor:
             # Each work-item has scratch of its own, and a core's should stay in its cache.
             scratch = self._abilities.scratch_bytes(kernel)
@@ -92,13 +92,13 @@ class Queue:
             share = -(-tasks // most)
             items = -(-tasks // share)
             regions = [*regions, self._scratch_of(scratch * items)] if scratch else regions
-        elif group == 1:
-            group = min(largest, self._abilities.target.largest_group)
-            items = -(-tasks // group) * group
+        elif work_group == 1:
+            work_group = min(largest, self._abilities.target.largest_work_group)
+            items = -(-tasks // work_group) * work_group
         arguments = code.entry.arguments(failure.memory, regions, sizes, tasks, share)
         for position, argument in enumerate(arguments):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
-        enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (group,))
+        enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (work_group,))
         # The finaliser also keeps the regions alive, which a kernel's arguments do not.
         weakref.finalize(enqueue, lambda _: code.idle.append(bound), regions).atexit = False
         return enqueue

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorplay.backends.opencl import language
 from tensorplay.backends.opencl.language import Operand, mask_type, type_name
-from tensorplay.compiler.kernels.ir import (
+from tensorplay.compiler.kernel_ir.instructions import (
     Barrier,
     Compute,
     Kernel,
@@ -50,7 +50,7 @@ class _Body:
         for i in range(len(kernel.buffers)):
             self._declare_global(i, f"memory{i} + offset{i}")
         self._declare_arrays()
-        if kernel.group > 1:
+        if kernel.work_group > 1:
             self._one_task_for_each_group()
         else:
             self._some_tasks_for_each_item()
@@ -67,7 +67,7 @@ class _Body:
                 start = kernel.scratch_offsets[i]
                 self._declare_global(first + i, f"memory{first} + offset{first} + {start}")
             else:
-                array = f"{'__local ' * (kernel.group > 1)}{_stored_type(dtype)} b{first + i}"
+                array = f"{'__local ' * (kernel.work_group > 1)}{_stored_type(dtype)} b{first + i}"
                 self._line(f"{array}[{length}] __attribute__((aligned(64)));")
 
     def _one_task_for_each_group(self) -> None:
@@ -114,7 +114,7 @@ class _Body:
         if isinstance(statement, Loop):
             self._loop(statement)
         elif isinstance(statement, Barrier):
-            if self._kernel.group > 1:
+            if self._kernel.work_group > 1:
                 self._line("barrier(CLK_LOCAL_MEM_FENCE);")
         elif isinstance(statement, Store):
             self._store(statement)

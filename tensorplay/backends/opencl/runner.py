@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from tensorplay.backends.device import Layout, Region
-from tensorplay.backends.native_calls import delaying_exit
 from tensorplay.backends.opencl.programs import Code
 from tensorplay.backends.opencl.queue import Queue, driver_errors
-from tensorplay.backends.profile import Recorder
-from tensorplay.compiler.kernels.indexing import FAILURE
-from tensorplay.compiler.kernels.ir import Kernel
-from tensorplay.compiler.memory import evaluate
-from tensorplay.compiler.steps import Buffer, HostCall, Launch, Repeat, Role, Step
-from tensorplay.compiler.symbols import Extent
+from tensorplay.compiler.frontend.symbols import Extent
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.loop_ir.lowering import FAILURE
+from tensorplay.compiler.plan.memory import evaluate
+from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, LoopStep, Role, Step
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.needs import value_inputs
+from tensorplay.runtime.device import Layout, Region
+from tensorplay.runtime.native_calls import delaying_exit
+from tensorplay.runtime.profile import Recorder
 
 # Waiting now and then bounds the queue, and lets a failed check end a long loop.
 _TRIPS_BETWEEN_WAITS = 128
@@ -50,8 +50,8 @@ class OpenClRunner:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self._failure = Region(cl.Buffer(queue.context, flags, hostbuf=self._record))
         self._feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
-        self._steps = list(map(self._action, layout.schedule.steps))
-        self._commit = list(map(self._action, layout.schedule.commit))
+        self._steps = list(map(self._action, layout.plan.steps))
+        self._commit = list(map(self._action, layout.plan.commit))
         self._ended_well, self._is_quick = True, False
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
@@ -78,7 +78,7 @@ class OpenClRunner:
             self._wait()
         # No bytecode runs between these launches, so Ctrl-C cannot leave half a commit.
         deque(map(operator.call, self._commit), maxlen=0)
-        results = list(map(self._read, self._layout.schedule.results, self._layout.program.fetches))
+        results = list(map(self._read, self._layout.plan.results, self._layout.program.fetches))
         self._wait()
         return results
 
@@ -89,7 +89,7 @@ class OpenClRunner:
         runner = weakref.proxy(self)
         if isinstance(step, HostCall):
             return lambda: runner._call_host(step)
-        assert isinstance(step, Repeat)
+        assert isinstance(step, LoopStep)
         actions = list(map(self._action, step.steps))
         return lambda: runner._repeat(step.trips, actions)
 
@@ -132,7 +132,7 @@ class OpenClRunner:
 
     def _wait(self) -> None:
         """Finish what is enqueued, and raise if a check has failed."""
-        if self._layout.schedule.checks:
+        if self._layout.plan.checks:
             self._queue.read(self._failure, self._record)
         self._queue.wait()
         if self._record[0]:

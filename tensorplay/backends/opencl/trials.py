@@ -12,10 +12,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tensorplay.backends.disk_cache import cached
-from tensorplay.backends.machine import processor_identity
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.text import printable
+from tensorplay.runtime.disk_cache import cached
+from tensorplay.runtime.machine import processor_identity
 
 # What the child prints last. A driver may end the process with status 0, so that proves nothing.
 VERDICT = "tensorplay verdict:"

@@ -1,0 +1,1 @@
+"""Schedules, which turn a formula into kernel IR: tasks, loop order, tiles and vectors."""

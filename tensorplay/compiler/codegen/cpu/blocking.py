@@ -1,0 +1,87 @@
+"""How a matrix product is cut into pieces that fit a processor's registers and caches."""
+
+import math
+from typing import NamedTuple
+
+from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
+from tensorplay.compiler.target import Target
+
+# A panel of the right operand stays in the first-level cache, and the other arrays in the second.
+_SLAB_DEPTH, _PANEL_BYTES = 256, 16 * 1024
+# A block's rows, and the bytes in each. A shallow product spends much of its time on the result and
+# on what is fused with it, and long rows let the processor prefetch those.
+_DEEP_BLOCK = (144, 512)
+_SHALLOW_BLOCK = (72, 2048)
+# With every side this long, operands come from memory, and a larger block packs them less often.
+_HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
+# Up to this many bytes of multiply-adds, sharing a product costs more than it saves.
+_SMALLEST_SHARED = 2**21
+
+
+class Blocking(NamedTuple):
+    """Lengths in elements. A block is whole panels across, and a panel whole tiles."""
+
+    lanes: int
+    tile_rows: int
+    tile_columns: int
+    panel_columns: int
+    block_rows: int
+    block_columns: int
+    slab: int
+
+
+def blocking_for(formula: Formula, target: Target) -> Blocking:
+    """The pieces of a formula whose last axes are a product's rows, columns and shared axis."""
+    *batch, rows, columns, depth = formula.axes
+    itemsize = formula.terms[formula.product()].dtype.itemsize
+    lanes = target.vector_bytes // itemsize
+    tile_columns = _even_block(columns, 2 * lanes, lanes)
+    tile_rows = _even_block(rows, 3 * target.vector_registers // 8, 1)
+
+    tallest, widest = _SHALLOW_BLOCK if nominal(depth.extent) < 2 * _SLAB_DEPTH else _DEEP_BLOCK
+    deepest, sides = _SLAB_DEPTH, [axis.extent.constant or 0 for axis in (rows, columns, depth)]
+    if min(sides) >= _HUGE_SIDE:
+        (tallest, widest), deepest = _HUGE_BLOCK, _HUGE_SLAB_BYTES // itemsize
+    widest //= itemsize
+    slab = _even_block(depth, deepest, lanes)
+    is_small = 0 < math.prod(sides) * itemsize <= _SMALLEST_SHARED
+    shares_columns = not (batch or is_small) and nominal(rows.extent) <= tallest
+    if shares_columns:
+        # One block of rows would leave a narrow result with a single task.
+        widest = min(widest, max(nominal(columns.extent) // 2, 2 * tile_columns))
+    block_rows = _even_block(rows, tallest, tile_rows, in_pairs=True)
+    block_columns = _even_block(columns, widest, tile_columns, in_pairs=shares_columns)
+
+    tiles = block_columns // tile_columns
+    fitting = max(_PANEL_BYTES // (slab * tile_columns * itemsize), 1)
+    panel_columns = tile_columns * max(n for n in range(1, fitting + 1) if tiles % n == 0)
+    return Blocking(lanes, tile_rows, tile_columns, panel_columns, block_rows, block_columns, slab)
+
+
+def depth_parts(formula: Formula, target: Target) -> int:
+    """Among how many tasks to share a deep product whose result has too few blocks."""
+    extents = [axis.extent.constant for axis in formula.axes]
+    if None in extents:
+        return 1
+    *batch, rows, columns, depth = (nominal(axis.extent) for axis in formula.axes)
+    tallest, widest = _DEEP_BLOCK
+    row_bytes = columns * formula.terms[formula.product()].dtype.itemsize
+    blocks = math.prod(batch) * -(-rows // tallest) * -(-row_bytes // widest)
+    if not 0 < blocks <= 2:
+        return 1
+    count = min(target.parallel_tasks // (4 * blocks), depth // (2 * _SLAB_DEPTH))
+    return max(count // 2 * 2, 1)
+
+
+def _even_block(axis: Axis, largest: int, unit: int, in_pairs: bool = False) -> int:
+    """A block length of whole units, near `largest`, that leaves no sliver at the axis's end.
+
+    `in_pairs` makes the number of blocks even, so that the last does not leave a thread alone.
+    """
+    extent = axis.extent.constant
+    if extent is None:
+        return largest // unit * unit
+    count = -(-extent // largest)
+    count += count % 2 if in_pairs and count > 1 else 0
+    share = -(-extent // count)
+    return -(-share // unit) * unit

@@ -1,0 +1,192 @@
+"""The schedule for everything but matrix products: tasks over the parallel axes, loops over the
+serial ones, and vectors along whichever axis memory runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorplay.compiler.codegen.accumulators import Accumulators
+from tensorplay.compiler.codegen.writer import (
+    Evaluation,
+    KernelWriter,
+    Point,
+    Range,
+    State,
+    lanes_for,
+)
+from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
+from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, product
+from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS
+
+# Adding this many floats in a row loses only a few units in the last place.
+_SUM_BLOCK = 32
+_VECTORS_PER_TASK = 64
+_VECTORS_PER_UPDATE = 4
+# A part of a split reduction covers at least this many vectors.
+_SMALLEST_PART = 512
+
+
+class Split(NamedTuple):
+    """A serial axis shared out among tasks: the parallel axis `parts` says which share is whose."""
+
+    serial: Axis
+    parts: Axis
+
+
+def vector_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
+    """The kernel for a formula."""
+    is_compensated_scatter = len(formula.writes) > 1 and _is_scatter(formula)
+    return (_ScatterByRows if is_compensated_scatter else Nest)(formula, target, split).build()
+
+
+def _is_scatter(formula: Formula) -> bool:
+    """Whether its serial axes are there only to keep the stores in order."""
+    ops = {formula.terms[number].op for number in formula.needed()}
+    return any(axis.is_serial for axis in formula.axes) and not ops & (REDUCTIONS | CUMULATIVES)
+
+
+def vector_parts(formula: Formula, target: Target) -> int:
+    """Among how many tasks to share a reduction that has too few results to fill a device."""
+    results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
+    if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
+        return 1
+    axis, lanes = _vector_axis(formula, target)
+    tasks = results if axis is None or axis.is_serial else -(-results // lanes)
+    length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
+    if length is None:
+        return target.parallel_tasks // tasks
+    vectors = length // lanes if axis is not None and axis.is_serial else length
+    return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
+
+
+def _vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
+    """The axis that vectors run along, and their lanes. Every store along it is contiguous."""
+    is_reduction = any(formula.terms[number].op in REDUCTIONS for number in formula.needed())
+    last = {axis.is_serial: axis for axis in formula.axes}
+    candidates = [
+        axis
+        for axis in formula.axes[::-1]
+        if axis in last.values()
+        and (is_reduction or not axis.is_serial)
+        and all(
+            write.access.address.stride(axis.term) == ONE
+            for write in formula.writes
+            if not (write.is_final and axis.is_serial)
+        )
+    ]
+    axis = max(candidates, key=formula.contiguous_loads, default=None)
+    lanes = 1 if axis is None else lanes_for(formula, axis.extent, target)
+    return (axis, lanes) if lanes > 1 else (None, 1)
+
+
+class Nest:
+    """The loops of a formula. A GPU's schedules change a few of its steps."""
+
+    def __init__(
+        self, formula: Formula, target: Target, split: Split | None = None, work_group: int = 1
+    ) -> None:
+        self._writer, self._split = KernelWriter(formula, target, work_group), split
+        self._vector, self._lanes = _vector_axis(formula, target)
+        self._parallel = [axis for axis in formula.axes if not axis.is_serial]
+        self._serial = [axis for axis in formula.axes if axis.is_serial]
+        self._accumulators = Accumulators(self._writer, self._lanes)
+        extents = product(axis.extent for axis in self._serial)
+        self._block = _SUM_BLOCK * self._serial_lanes * work_group
+        is_long = extents.constant is None or extents.constant > self._block
+        self._in_blocks = split is not None or (self._accumulators.has_float_sums and is_long)
+
+    @property
+    def _serial_lanes(self) -> int:
+        return self._lanes if self._vector in self._serial else 1
+
+    def build(self) -> Kernel:
+        """The kernel."""
+        writer, vector = self._writer, self._vector
+        block = self._lanes * (1 if self._serial else _VECTORS_PER_TASK)
+        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
+        ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
+        point = Point({axis.term: start for axis, (start, _) in ranges.items()})
+        if vector is not None and vector in ranges:
+            writer.walk(point, vector, ranges[vector], self._lanes, self._line)
+        else:
+            self._line(point, ())
+        return writer.finish(len(writer.formula.needed()))
+
+    def _line(self, point: Point, _: State) -> None:
+        """All the serial points behind one parallel point, and then the stores of their result."""
+        state = self._serial_loops(point, self._accumulators.initial(self._in_blocks), self._serial)
+        self._conclude(point, self._accumulators.results(state, self._serial_lanes > 1))
+
+    def _conclude(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
+        writes = [write for write in self._writer.formula.writes if write.is_final]
+        Evaluation(self._writer, point, results).write(writes)
+
+    def _serial_loops(self, point: Point, state: State, axes: Sequence[Axis]) -> State:
+        writer = self._writer
+        if not axes:
+            return self._visit(point, state)
+        axis, *inner = axes
+        start, stop = bounds = self._bounds(axis, point)
+        if inner:
+            return writer.walk(
+                point, axis, bounds, 1, lambda at, now: self._serial_loops(at, now, inner), state
+            )
+        if not self._in_blocks:
+            return self._sweep(point, axis, bounds, state)
+
+        def block(first: Polynomial, now: State) -> State:
+            within = (first, writer.code.smaller(first + self._block, stop))
+            partial = self._sweep(point, axis, within, self._accumulators.initial())
+            return self._accumulators.absorb(now, partial)
+
+        return writer.code.loop(start, stop, self._block, state, block)
+
+    def _sweep(self, point: Point, axis: Axis, bounds: Range, state: State) -> State:
+        return self._writer.walk(point, axis, bounds, self._serial_lanes, self._visit, state)
+
+    def _bounds(self, axis: Axis, point: Point) -> Range:
+        code, extent = self._writer.code, self._writer.extent(axis)
+        if self._split is None or axis != self._split.serial:
+            return ZERO, extent
+        unit = self._lanes if axis == self._vector else 1
+        per_round = unit * nominal(self._split.parts.extent)
+        share = code.quotient(extent + (per_round - 1), per_round) * unit
+        start = point.coordinates[self._split.parts.term] * share
+        return start, code.smaller(start + share, extent)
+
+    def _visit(self, point: Point, state: State) -> State:
+        writer = self._writer
+        here = Evaluation(writer, point)
+        is_first = None
+        if any(term.op == "linear_recurrence" for term in writer.formula.terms):
+            is_first = writer.code.evaluate(point.coordinates[self._serial[0].term]).equals(0)
+        tail = point.active if self._serial_lanes > 1 else None
+        following = self._accumulators.step(state, here, tail, is_first)
+        here.write([write for write in writer.formula.writes if not write.is_final])
+        return following
+
+
+class _ScatterByRows(Nest):
+    """A task takes several vectors of each row, in one visit.
+
+    Rows are far apart, and a long body keeps the processor from fetching many of them at once. So
+    the time goes by the number of visits.
+    """
+
+    def build(self) -> Kernel:
+        writer, vector = self._writer, self._vector
+        if vector is None:
+            return super().build()
+        block = self._lanes * _VECTORS_PER_UPDATE
+        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
+        ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
+        self._columns = ranges[vector]
+        self._line(Point({axis.term: start for axis, (start, _) in ranges.items()}), ())
+        return writer.finish(len(writer.formula.needed()))
+
+    def _visit(self, point: Point, state: State) -> State:
+        if self._vector is None:
+            return super()._visit(point, state)
+        return self._writer.walk(point, self._vector, self._columns, self._lanes, super()._visit)

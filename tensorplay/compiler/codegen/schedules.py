@@ -1,0 +1,105 @@
+"""Choosing the schedule for a formula."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from tensorplay.compiler.codegen.cpu.blocking import depth_parts
+from tensorplay.compiler.codegen.cpu.tiles import tiled_product
+from tensorplay.compiler.codegen.gpu.nest import gpu_nest, gpu_parts
+from tensorplay.compiler.codegen.gpu.tiles import gpu_depth_parts, gpu_product
+from tensorplay.compiler.codegen.nest import Split, vector_nest, vector_parts
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.loop_ir.formula import (
+    Access,
+    Axis,
+    Formula,
+    Term,
+    Write,
+    collapsed,
+    nominal,
+)
+from tensorplay.compiler.loop_ir.polynomial import ZERO, atom, polynomial
+from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.values import REDUCTIONS
+from tensorplay.graph.dtypes import INT64, DType
+
+_COMBINING = REDUCTIONS | {"matmul"}
+
+
+class Kernels(NamedTuple):
+    """Kernels that run one after the other. Their last buffers are scratch, of (length, type)."""
+
+    kernels: tuple[Kernel, ...]
+    scratch: tuple[tuple[int, DType], ...] = ()
+
+
+class _Schedules(NamedTuple):
+    """How one kind of processor builds a kernel, and among how many parts it shares a long sum."""
+
+    nest: Callable[[Formula, Target, Split | None], Kernel]
+    nest_parts: Callable[[Formula, Target], int]
+    product: Callable[[Formula, Target, Axis | None], Kernel]
+    product_parts: Callable[[Formula, Target], int]
+
+
+_FOR_VECTORS = _Schedules(vector_nest, vector_parts, tiled_product, depth_parts)
+_FOR_GPUS = _Schedules(gpu_nest, gpu_parts, gpu_product, gpu_depth_parts)
+
+
+@lru_cache(maxsize=2048)
+def kernels_for(formula: Formula, target: Target) -> Kernels:
+    """The kernels that compute `formula`. Equal formulas get the very same ones."""
+    schedules = _FOR_VECTORS if target.has_vectors else _FOR_GPUS
+    is_product = _is_product(formula)
+    formula = collapsed(formula, keep_last=2 * is_product)
+    parts = (schedules.product_parts if is_product else schedules.nest_parts)(formula, target)
+    if parts > 1:
+        return _in_two_stages(formula, parts, target, schedules)
+    return Kernels(((schedules.product if is_product else schedules.nest)(formula, target, None),))
+
+
+def _is_product(formula: Formula) -> bool:
+    return any(term.op == "matmul" for term in formula.terms)
+
+
+def _in_two_stages(formula: Formula, count: int, target: Target, schedules: _Schedules) -> Kernels:
+    """A kernel that reduces `count` parts into scratch, and one that combines them."""
+    parallel = [axis for axis in formula.axes if not axis.is_serial]
+    parts = Axis(len(formula.terms), polynomial(count))
+    terms = [*formula.terms, Term("axis", INT64, detail=len(formula.axes))]
+    address, length = ZERO, 1
+    for axis in (parts, *parallel):
+        address, length = address * axis.extent + atom(axis.term), length * nominal(axis.extent)
+
+    reductions = [number for number in formula.needed() if terms[number].op in _COMBINING]
+    slots = {n: Access(len(formula.buffers) + i, address) for i, n in enumerate(reductions)}
+    scratch = tuple((length, terms[number].dtype) for number in reductions)
+    formula = replace(formula, buffers=(*formula.buffers, *(dtype for _, dtype in scratch)))
+    partial = replace(
+        formula,
+        terms=tuple(terms),
+        axes=(parts, *formula.axes),
+        writes=(
+            *(write for write in formula.writes if not write.is_final),
+            *(Write(slot, number, is_final=True) for number, slot in slots.items()),
+        ),
+    )
+    for number, slot in slots.items():
+        op = "sum" if terms[number].op == "matmul" else terms[number].op
+        terms[number] = terms[number]._replace(op=op, operands=(len(terms),))
+        terms.append(Term("load", terms[number].dtype, detail=slot))
+    total = replace(
+        formula,
+        terms=tuple(terms),
+        axes=(parts._replace(is_serial=True), *parallel),
+        writes=tuple(write for write in formula.writes if write.is_final),
+    )
+    if _is_product(formula):
+        first = schedules.product(partial, target, parts)
+    else:
+        serial = (axis for axis in formula.axes if axis.is_serial)
+        longest = max(serial, key=lambda axis: nominal(axis.extent))
+        first = schedules.nest(partial, target, Split(longest, parts))
+    return Kernels((first, schedules.nest(total, target, None)), scratch)

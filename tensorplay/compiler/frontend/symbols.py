@@ -1,0 +1,141 @@
+"""Names for the unknown sizes of a program, so that one set of kernels serves many runs.
+
+A size that is 0 or 1 in the run at hand becomes that number; any other gets a symbol. Two sizes
+share a symbol only where the graph forces them to be equal, never because they happen to be.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias, cast
+
+from tensorplay.compiler.frontend.program import Program
+from tensorplay.compiler.frontend.sizes import Sizes, infer, parameter_shapes
+from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
+from tensorplay.graph.shapes import is_known
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
+from tensorplay.registry.op import Kind
+from tensorplay.registry.table import find_op
+
+# A number, or a symbol. As a dimension, a symbol stands for 2 or more.
+Extent: TypeAlias = int | str
+Space: TypeAlias = tuple[Extent, ...]
+
+# What heuristics take a symbol to be. Real sizes stay out of them, so that the bits of a result do
+# not depend on which run came first.
+NOMINAL_SIZE = 1024
+
+_KEEPS_AXES = frozenset({"broadcast_to", "sum_to_shape", "ensure_shape", "assign"})
+
+
+@lru_cache(maxsize=1024)
+def nominal_count(space: Space) -> int:
+    """The number of elements, as heuristics see it."""
+    return math.prod(NOMINAL_SIZE if isinstance(extent, str) else extent for extent in space)
+
+
+@lru_cache(maxsize=1024)
+def squeezed(space: Space) -> Space:
+    """`space` without its axes of size 1."""
+    return tuple(extent for extent in space if extent != 1)
+
+
+class Symbols:
+    """The shapes of a program for every run that has the pattern of `sizes`."""
+
+    def __init__(self, program: Program, sizes: Sizes) -> None:
+        self._sizes, self.summations = sizes, sizes.summations
+        self._definitions: dict[str, Callable[[Sizes], int]] = {}
+        self._same_as: dict[Extent, Extent] = {}
+        self._shapes: dict[Tensor, Space] = {}
+        self._holes: dict[Tensor, Extent] = {}
+        named: dict[Any, Extent] = {}
+        for feed in program.feeds:
+            self._record(feed, [None] * feed.ndim)
+            for dimension, extent in zip(feed.shape, self.shape(feed), strict=True):
+                if isinstance(dimension, str):
+                    self._unify(named.setdefault(dimension, extent), extent)
+        if not sizes.are_constant:
+            self._infer_all(program.nodes)
+
+    def shape(self, tensor: Tensor) -> Space:
+        """The tensor's shape in numbers and symbols."""
+        shape = self._shapes.get(tensor)
+        return (
+            cast(Space, tensor.shape) if shape is None else tuple(map(self._representative, shape))
+        )
+
+    def attrs(self, node: Node) -> dict[str, Any]:
+        """The node's attributes with a number or a symbol in each hole."""
+        return fill_holes(node, map(self._hole, split_inputs(node)[1]))
+
+    def evaluate(self, sizes: Sizes) -> Mapping[str, int]:
+        """The value of each symbol in a run of the same pattern."""
+        return {symbol: definition(sizes) for symbol, definition in self._definitions.items()}
+
+    def _new(self, definition: Callable[[Sizes], int]) -> str:
+        symbol = f"n{len(self._definitions)}"
+        self._definitions[symbol] = definition
+        return symbol
+
+    def _representative(self, extent: Extent) -> Extent:
+        root = extent
+        while root in self._same_as:
+            root = self._same_as[root]
+        if root != extent:
+            self._same_as[extent] = root
+        return root
+
+    def _unify(self, first: Extent, second: Extent) -> None:
+        first, second = self._representative(first), self._representative(second)
+        if first != second and 1 not in (first, second):
+            symbol, other = (second, first) if isinstance(second, str) else (first, second)
+            self._same_as[symbol] = other
+
+    def _hole(self, size: Tensor) -> Extent:
+        if size.node.op == DIMENSION_SIZE:
+            return self.shape(size.node.inputs[0])[size.node.attrs["axis"]]
+        if size not in self._holes:
+            self._holes[size] = self._new(lambda sizes: sizes.value(size))
+        return self._representative(self._holes[size])
+
+    def _record(self, tensor: Tensor, inferred: Iterable[Extent | None]) -> None:
+        def extent(axis: int, found: Extent | None) -> Extent:
+            size = self._sizes.shape(tensor)[axis]
+            if size <= 1 or isinstance(tensor.shape[axis], int):
+                return size
+            return self._new(lambda sizes: sizes.shape(tensor)[axis]) if found is None else found
+
+        if not is_known(tensor.shape):
+            self._shapes[tensor] = tuple(extent(*entry) for entry in enumerate(inferred))
+
+    def _infer_all(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.op in (PLACEHOLDER, PARAMETER):
+                continue
+            operands, attrs = split_inputs(node)[0], self.attrs(node)
+            for body in node.subgraphs:
+                shapes = parameter_shapes(node, list(map(self.shape, operands)))
+                for parameter, shape in zip(body.parameters, shapes, strict=True):
+                    self._record(parameter, shape)
+                self._infer_all(body.nodes)
+            if not all(is_known(output.shape) for output in node.outputs):
+                self._infer(node, attrs)
+            op = find_op(node.op)
+            if op.primitive and (op.kind is Kind.ELEMENTWISE or node.op in _KEEPS_AXES):
+                self._align(operands, node.outputs[0])
+
+    def _infer(self, node: Node, attrs: Mapping[str, Any]) -> None:
+        # A user's type rule is asked about real sizes only: nothing rests on what it does to names.
+        if find_op(node.op).primitive:
+            shapes = [spec.shape for spec in infer(node, self.shape, attrs)]
+        else:
+            shapes = [(None,) * output.ndim for output in node.outputs]
+        for output, shape in zip(node.outputs, shapes, strict=True):
+            self._record(output, shape)
+
+    def _align(self, operands: Iterable[Tensor], output: Tensor) -> None:
+        for operand in operands:
+            for pair in zip(self.shape(output)[::-1], self.shape(operand)[::-1], strict=False):
+                self._unify(*pair)

@@ -1,0 +1,217 @@
+"""Deciding which values are stored. The others are computed inside the kernel that reads them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
+from tensorplay.compiler.tensor_ir.values import (
+    CALLS,
+    CUMULATIVES,
+    GENERATED,
+    REDUCTIONS,
+    SCATTERS,
+    STORED_SOURCES,
+    VIEWS,
+    Block,
+    Value,
+)
+from tensorplay.graph.traversal import post_order
+
+# Caps on a group as it takes in its producers. They keep compile time linear in the graph, the
+# depth of an expression bounded, and a kernel's arguments within OpenCL's 1024 bytes.
+_MAX_INLINED = 64
+_MAX_READS = 20
+# The most operations that are repeated in every reader to avoid storing a value.
+_MAX_REPEATED = 8
+_MAX_VIEWS = 24
+# The same for a value that reads stored ones, and the fewest elements at which that pays.
+_MAX_SPREAD = 4
+_SMALLEST_SPREAD = 2**15
+
+_ALWAYS_STORED = (
+    REDUCTIONS
+    | CUMULATIVES
+    | SCATTERS
+    | CALLS
+    | {"matmul", "report", "accumulate", "copy", "output"}
+)
+# Cheap, and exact: computing one twice gives the same bits, in vectors or not.
+_CHEAP = frozenset(
+    {"add", "subtract", "multiply", "negative", "cast", "where", "maximum", "minimum"}
+    | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+    | {"bitwise_and", "bitwise_or", "bitwise_invert"}
+)
+_REARRANGING = (VIEWS - {"reshape", "broadcast_to"}) | {"concat"}
+
+
+@dataclass(eq=False)
+class FusionGroup:
+    """Values that one kernel computes, or a call and its outputs."""
+
+    # The value that sets the group's loops: a reduction or the like if there is one.
+    anchor: Value
+    members: list[Value]
+    # How each stored value is read: at the flat position of a point of some space, which is then
+    # listed, or in another way, which is listed as None.
+    reads: dict[Value, set[Space | None]] = field(default_factory=dict)
+    weight: int = 1
+    # Its members, and the arithmetic that is computed inside them.
+    computed: list[Value] = field(default_factory=list)
+    # Values that it waits for without reading them.
+    after: set[Value] = field(default_factory=set)
+
+
+class _Use(NamedTuple):
+    group: FusionGroup
+    # The space at whose flat position the value is read, or a token for some other route.
+    route: Space | int
+    # Whether an element may be read many times.
+    repeats: bool
+
+
+def roots_of(block: Block) -> list[Value]:
+    """What the block must compute, in the order that needs least memory.
+
+    Running sums come first, each step where its term was built. So a term is computed just before
+    it is added, and the sums that one branch feeds advance together.
+    """
+    needed = [*block.effects, *block.outputs, *block.assignments.values()]
+    steps = [value for value in post_order(needed, prerequisites) if value.op == "accumulate"]
+    return [*sorted(steps, key=_term_age), *needed]
+
+
+def _term_age(step: Value) -> int:
+    # The graph's term, and not the value, which may have been simplified to a much older one.
+    assert step.node is not None
+    return step.node.inputs[-1].node.serial
+
+
+def prerequisites(value: Value) -> Sequence[Value]:
+    """What must be computed before `value`."""
+    return value.after + value.inputs
+
+
+def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
+    """The values that something other than a kernel reads from memory, or that one waits for."""
+    kept = {*block.effects, *block.outputs, *block.assignments.values()}
+    return kept.union(*(prerequisites(v) if v.op in CALLS else v.after for v in values))
+
+
+def form_groups(values: Sequence[Value], kept: set[Value]) -> list[FusionGroup]:
+    """A group for each value that must be stored, in the topological order of `values`."""
+    repeatable = _repeatable(values, kept)
+    uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
+    pending_reads: dict[FusionGroup, set[Value]] = defaultdict(set)
+    routes: dict[Hashable, int] = {}
+    outputs: dict[Value, list[Value]] = defaultdict(list)
+    groups = []
+    for value in reversed(values):
+        own = list(uses.pop(value, ()))
+        if value not in repeatable and not _can_inline(value, own, kept, pending_reads):
+            for use in own:
+                aligned = None if isinstance(use.route, int) else use.route
+                use.group.reads.setdefault(value, set()).add(aligned)
+            if value.op == "output":
+                outputs[value.inputs[0]].append(value)
+            if value.op == "output" or value.op in STORED_SOURCES:
+                continue
+            groups.append(FusionGroup(value, [value, *outputs.pop(value, ())]))
+            own = [_Use(groups[-1], evaluation_space(value), False)]
+        for use in own:
+            use.group.weight += value.op not in GENERATED
+            use.group.after.update(value.after)
+            if value not in repeatable:
+                use.group.computed.append(value)
+            pending_reads[use.group].discard(value)
+            for position, operand in enumerate(value.inputs):
+                uses[operand][_passed_on(use, value, position, routes)] = None
+                if operand.op not in GENERATED:
+                    pending_reads[use.group].add(operand)
+    return groups[::-1]
+
+
+def evaluation_space(value: Value) -> Space:
+    """The space in which a stored value's kernel reads its first input."""
+    return squeezed((value.inputs[0] if value.op in REDUCTIONS else value).shape)
+
+
+def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
+    """Views, and cheap functions of small values or none: every reader computes them itself."""
+    windowed = _read_through_windows(values)
+    cost: dict[Value, int] = {}
+    generated: set[Value] = set()
+    spread: set[Value] = set()
+    for value in values:
+        is_generated = all(operand in generated for operand in value.inputs) and (
+            value.op in GENERATED or value.op in VIEWS or value.op in _CHEAP
+        )
+        total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
+        # Padding is tested once as it is stored, and not for every tap of every window.
+        is_view = value.op in VIEWS and not (value.op == "pad" and value in windowed)
+        limit = _MAX_VIEWS if value in windowed else _MAX_REPEATED
+        if (is_generated or is_view) and total <= limit and value not in kept:
+            cost[value] = total
+            if is_generated:
+                generated.add(value)
+        if total <= _MAX_SPREAD and value not in kept and _is_spread(value, spread, generated):
+            cost[value] = total
+            spread.add(value)
+    return set(cost)
+
+
+def _is_spread(value: Value, spread: set[Value], generated: set[Value]) -> bool:
+    """Whether it is a large and cheap function of much smaller values, which broadcast."""
+    count = nominal_count(value.shape)
+    return (
+        (value.op in _CHEAP or value.op == "broadcast_to")
+        and count >= _SMALLEST_SPREAD
+        and all(
+            x in spread or x in generated or 4 * nominal_count(x.shape) <= count
+            for x in value.inputs
+        )
+    )
+
+
+def _read_through_windows(values: Sequence[Value]) -> set[Value]:
+    """The views that lead to or from a sliding window, which would take many times the memory."""
+    found = {value for value in values if value.op == "skew_slice"}
+    for value in values:
+        if value.op in VIEWS and value.inputs[0] in found:
+            found.add(value)
+    before = {value for value in values if value.op == "skew_slice"}
+    for value in reversed(values):
+        if value in before and value.op != "pad":
+            before.update(x for x in value.inputs if x.op in VIEWS)
+    return found | before
+
+
+def _can_inline(
+    value: Value, uses: list[_Use], kept: set[Value], pending_reads: dict[FusionGroup, set[Value]]
+) -> bool:
+    if value.op in _ALWAYS_STORED or value.op in STORED_SOURCES or value in kept or len(uses) != 1:
+        return False
+    ((group, _, repeats),) = uses
+    reads = len(pending_reads[group]) + len(value.inputs)
+    return not repeats and group.weight < _MAX_INLINED and reads <= _MAX_READS
+
+
+def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, int]) -> _Use:
+    """The use of one of `reader`'s inputs that follows from a use of `reader`."""
+    op, operand = reader.op, reader.inputs[position]
+    if op == "reshape" or op in REDUCTIONS or (op in SCATTERS and position == 0):
+        return use
+    is_pointwise = not (
+        op in _REARRANGING or op in CALLS or op in SCATTERS or op in ("matmul", "report")
+    ) and not (op == "gather" and position == 0)
+    if is_pointwise and len(squeezed(operand.shape)) == len(squeezed(reader.shape)):
+        return use
+    route = routes.setdefault((use.route, reader, position), len(routes))
+    space = reader.inputs[1].shape if op in SCATTERS else reader.shape
+    # A pad or a concatenation computes its operand, masked, at the other positions too.
+    allowance = 2 if op in ("pad", "skew_pad", "concat") else 1
+    repeats = op == "matmul" or nominal_count(space) > allowance * nominal_count(operand.shape)
+    return _Use(use.group, route, use.repeats or repeats)

@@ -1,0 +1,1 @@
+"""The kernel IR: typed registers in structured loops, which every back end can render."""

@@ -1,0 +1,154 @@
+"""NumPy's meaning of each elementwise op, in instructions that never trap."""
+
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorplay.compiler.kernel_ir import elementary
+from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.loop_ir.polynomial import ZERO, polynomial
+from tensorplay.compiler.target import Target
+from tensorplay.graph.dtypes import BOOL, DType
+
+
+def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -> Number:
+    """The op's result, of type `dtype`. An op that no table lists is C's function of its name."""
+    x = operands[-1]
+    if op == "cast":
+        return x.differs(0) if dtype == BOOL else x.convert(dtype)
+    for table in (_BY_KIND[x.dtype.kind], _ANY_TYPE):
+        if op in table:
+            return table[op](*operands)
+    if not target.has_vector_maths and op in elementary.functions_for(target):
+        return elementary.functions_for(target)[op](*operands)
+    return operands[0].call(op, *operands[1:])
+
+
+def _same(x: Number) -> Number:
+    return x
+
+
+def _always(answer: bool) -> Callable[[Number], Number]:
+    return lambda x: x.code.literal(answer, BOOL)
+
+
+def _sign(x: Number) -> Number:
+    one = x.like(1)
+    return (x > 0).select(one, (x < 0).select(-one, x.equals(0).select(0, x)))
+
+
+def _float_divmod(a: Number, b: Number) -> tuple[Number, Number]:
+    truncated = a.call("fmod", b)
+    is_exact = truncated.equals(0)
+    differs_in_sign = ~is_exact & ((b < 0) ^ (truncated < 0))
+    remainder = differs_in_sign.select(truncated + b, truncated)
+    remainder = is_exact.select(a.like(0).call("copysign", b), remainder)
+    nearly_whole = (a - truncated) / b
+    nearly_whole = differs_in_sign.select(nearly_whole - 1, nearly_whole)
+    floor = nearly_whole.call("floor")
+    quotient = (nearly_whole - floor > 0.5).select(floor + 1, floor)
+    quotient = nearly_whole.equals(0).select(a.like(0).call("copysign", a / b), quotient)
+    return b.equals(0).select(a / b, quotient), remainder
+
+
+def _integer_divmod(a: Number, b: Number) -> tuple[Number, Number]:
+    # The processor traps on a divisor of 0, and on the lowest integer over -1.
+    by_zero = b.equals(0)
+    if a.dtype.kind == "u":
+        divisor = by_zero.select(1, b)
+        return by_zero.select(0, a / divisor), a % divisor
+    divisor = (by_zero | b.equals(-1)).select(1, b)
+    quotient, remainder = b.equals(-1).select(-a, a / divisor), a % divisor
+    rounded_up = remainder.differs(0) & ((remainder < 0) ^ (b < 0))
+    quotient = rounded_up.select(quotient - 1, quotient)
+    return by_zero.select(0, quotient), rounded_up.select(remainder + b, remainder)
+
+
+def _integer_pow(base: Number, exponent: Number) -> Number:
+    lanes = max(base.lanes, exponent.lanes)
+    start = [value.splat(lanes) for value in (base.like(1), base, exponent)]
+
+    def square(_: object, state: Sequence[Number]) -> list[Number]:
+        result, power, bits = state
+        return [(bits & 1).equals(0).select(result, result * power), power * power, bits >> 1]
+
+    return base.code.loop(ZERO, polynomial(8 * base.dtype.itemsize), 1, start, square)[0]
+
+
+def _shift(a: Number, count: Number, shift: Callable[[Number, Number], Number]) -> Number:
+    """A count outside the width shifts every bit out."""
+    width = 8 * a.dtype.itemsize
+    in_range = (count >= 0) & (count < width)
+    shifted = shift(a, in_range.select(count, width - 1))
+    return in_range.select(shifted, shift(shifted, a.like(1)))
+
+
+_Table = dict[str, Callable[..., Number]]
+
+_ANY_TYPE: _Table = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "quotient": operator.truediv,
+    "opaque": _same,
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "sign": _sign,
+    "equal": Number.equals,
+    "not_equal": Number.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_invert": operator.invert,
+    "where": Number.select,
+}
+
+_FLOAT: _Table = {
+    "maximum": lambda a, b: ((a > b) | a.differs(a)).select(a, b),
+    "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
+    "floor_divide": lambda a, b: _float_divmod(a, b)[0],
+    "remainder": lambda a, b: _float_divmod(a, b)[1],
+    "round": lambda x: x.call("rint"),
+    "gammaln": lambda x: x.call("lgamma"),
+    "isnan": lambda x: x.differs(x),
+    "isinf": lambda x: abs(x).equals(np.inf),
+    "isfinite": lambda x: abs(x) < np.inf,
+    "signbit": lambda x: x.bitcast(elementary.bits_type(x.dtype)) < 0,
+}
+
+_EXACT: _Table = {
+    **dict.fromkeys(("floor", "ceil", "trunc"), _same),
+    "isnan": _always(False),
+    "isinf": _always(False),
+    "isfinite": _always(True),
+}
+
+_INTEGER: _Table = _EXACT | {
+    "maximum": lambda a, b: (a > b).select(a, b),
+    "minimum": lambda a, b: (a < b).select(a, b),
+    "floor_divide": lambda a, b: _integer_divmod(a, b)[0],
+    "remainder": lambda a, b: _integer_divmod(a, b)[1],
+    "pow": _integer_pow,
+    "bitwise_left_shift": lambda a, count: _shift(a, count, operator.lshift),
+    "bitwise_right_shift": lambda a, count: _shift(a, count, operator.rshift),
+}
+
+_BOOLEAN: _Table = _EXACT | {
+    **dict.fromkeys(("add", "maximum"), operator.or_),
+    **dict.fromkeys(("multiply", "minimum"), operator.and_),
+    "abs": _same,
+    "equal": lambda a, b: ~(a ^ b),
+    "not_equal": operator.xor,
+    "less": lambda a, b: ~a & b,
+    "less_equal": lambda a, b: ~a | b,
+    "greater": lambda a, b: a & ~b,
+    "greater_equal": lambda a, b: a | ~b,
+}
+
+_BY_KIND = {"f": _FLOAT, "i": _INTEGER, "u": _INTEGER, "b": _BOOLEAN}

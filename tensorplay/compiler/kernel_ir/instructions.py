@@ -1,0 +1,128 @@
+"""The kernel IR: typed registers, each assigned once, in structured loops. Renderers only spell it.
+
+A kernel is the body of one task. Tasks are numbered from 0, write different elements, and may run
+in any order on any thread. On a GPU a group of work-items may share each task: all run its body,
+and they differ only in their `item` register.
+
+`Compute.op` is one of:
+  literal (detail: the bytes), splat, vector, extract (detail: the lane), any
+  shuffle (detail: for each lane, a lane of the two operands side by side)
+  add, subtract, multiply (integers wrap), divide and modulo (integers truncate; never by 0)
+  fma, negative, and, or, xor, shift_left, shift_right (by less than the width)
+  equal, not_equal, less, less_equal, select
+  convert (a float saturates to an integer type, and NaN gives 0), bitcast
+  call (detail: a function of C's math library, by its float64 name)
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorplay.compiler.loop_ir.polynomial import Polynomial
+from tensorplay.graph.dtypes import DType
+
+_CACHE_LINE = 64
+
+
+class Register(NamedTuple):
+    """A scalar, or a vector of more than one lane."""
+
+    number: int
+    dtype: DType
+    lanes: int = 1
+
+
+class Compute(NamedTuple):
+    """An operation without effects."""
+
+    result: Register
+    op: str
+    operands: tuple[Register, ...]
+    detail: Any
+
+
+class Load(NamedTuple):
+    """Consecutive elements from `position`. Lanes whose mask is false are not read, and give 0."""
+
+    result: Register
+    buffer: int
+    position: Register
+    mask: Register | None
+
+
+class Store(NamedTuple):
+    """Consecutive elements from `position` on. Lanes whose mask is false are not written."""
+
+    buffer: int
+    position: Register
+    value: Register
+    mask: Register | None
+
+
+class Carried(NamedTuple):
+    """A register that a loop updates. After the loop it holds its last value."""
+
+    register: Register
+    initial: Register
+    following: Register
+
+
+class Loop(NamedTuple):
+    """`for counter in range(start, stop, step)`."""
+
+    counter: Register
+    start: Register
+    stop: Register
+    step: int
+    carried: tuple[Carried, ...]
+    body: tuple[Statement, ...]
+    # About how many times the body runs, if that is known.
+    usual_trips: int | None = None
+
+
+class Barrier(NamedTuple):
+    """Waits until every item of the group is here, and has finished its stores to the arrays."""
+
+
+Statement: TypeAlias = Compute | Load | Store | Loop | Barrier
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A function of buffers, sizes and a task number."""
+
+    buffers: tuple[DType, ...]
+    # Arrays that each task has to itself, as (length, type). They are numbered after the buffers.
+    arrays: tuple[tuple[int, DType], ...]
+    sizes: tuple[Register, ...]
+    task: Register
+    body: tuple[Statement, ...]
+    # (extent, block) pairs, with a task for each block. Their atoms are positions in `sizes`.
+    grid: tuple[tuple[Polynomial, int], ...]
+    # A rough count of scalar operations, with the same atoms.
+    cost: Polynomial
+    # How many work-items share a task, and which of them this one is.
+    work_group: int = 1
+    item: Register | None = None
+
+    def task_count(self, sizes: Sequence[int]) -> int:
+        """How many tasks a launch with these sizes has."""
+        return math.prod(
+            -(-extent.evaluated(sizes.__getitem__) // block) for extent, block in self.grid
+        )
+
+    @cached_property
+    def scratch_offsets(self) -> list[int]:
+        """The byte at which each array starts in a task's scratch memory; and last, its size."""
+        lines = (-(-length * dtype.itemsize // _CACHE_LINE) for length, dtype in self.arrays)
+        return [count * _CACHE_LINE for count in itertools.accumulate(lines, initial=0)]
+
+    def element_type(self, buffer: int) -> DType:
+        """The type of a buffer or an array."""
+        count = len(self.buffers)
+        return self.buffers[buffer] if buffer < count else self.arrays[buffer - count][1]

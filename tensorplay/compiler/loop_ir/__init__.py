@@ -1,0 +1,1 @@
+"""The loop IR: what a kernel computes at each point of its space, with no loop order chosen."""

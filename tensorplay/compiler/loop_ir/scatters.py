@@ -1,0 +1,142 @@
+"""The formulas that apply a scatter's updates to its result, which holds its operand by then."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from tensorplay.compiler.frontend.summation import Summation
+from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.loop_ir.builder import BoundFormula, FormulaBuilder, Index
+from tensorplay.compiler.loop_ir.formula import Write
+from tensorplay.compiler.loop_ir.polynomial import ZERO, atom
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.graph.dtypes import BOOL, INT64, DType
+
+
+class Operands(Protocol):
+    """A scatter's inputs, as terms of one formula."""
+
+    terms: FormulaBuilder
+
+    def at(self, value: Value, index: Index) -> int:
+        """One element of an input."""
+
+    def place(self, position: Index) -> Index:
+        """The leading coordinates of the row that the update at `position` goes to."""
+
+
+@dataclass(frozen=True)
+class _Sharing:
+    """Which updates go to the same place. Each of these has an element for each update.
+
+    Finding that out takes a number for each row of the table. Kernels borrow the first element of
+    the rows that are updated and then put it back, so nothing grows with the table.
+    """
+
+    # What the update's mark overwrote.
+    saved: Value
+    # The flat position of the first update at its place.
+    firsts: Value
+
+
+def scatter_formulas(scatter: Value, new: Callable[[], Operands]) -> list[BoundFormula]:
+    """The formulas in the order in which they run. `new` starts one."""
+    summation = scatter.attrs.get("summation", Summation.PLAIN)
+    if summation is Summation.PLAIN:
+        return [_plain(scatter, new())]
+    if summation is Summation.ERRORS_BY_PLACE:
+        errors = _scratch(scatter, scatter.shape, scatter.dtype)
+        return [_zeroed(errors), _compensated(scatter, new(), errors, None)]
+    shape = _positions(scatter)
+    sharing = _Sharing(_scratch(scatter, shape, scatter.dtype), _scratch(scatter, shape, INT64))
+    errors = _scratch(scatter, scatter.inputs[1].shape, scatter.dtype)
+    search = [step(scatter, new(), sharing) for step in (_marked, _marks_read, _unmarked)]
+    return [*search, _zeroed(errors), _compensated(scatter, new(), errors, sharing.firsts)]
+
+
+def _positions(scatter: Value) -> Space:
+    """The shape that the indices broadcast to."""
+    _, updates, *indices = scatter.inputs
+    return updates.shape[: len(updates.shape) - len(scatter.shape) + len(indices)]
+
+
+def _scratch(scatter: Value, shape: Space, dtype: DType) -> Value:
+    return replace(scatter, op="scratch", inputs=(), shape=shape, dtype=dtype, attrs={})
+
+
+def _each_update(scatter: Value, operands: Operands) -> tuple[Index, Index, Index, int]:
+    """Loop over the updates in order: the position, the column, the destination and the value."""
+    updates, rank = scatter.inputs[1], len(_positions(scatter))
+    point = operands.terms.loop_over(updates.shape, serial=range(rank))
+    position, column = point[:rank], point[rank:]
+    return position, column, operands.place(position) + column, operands.at(updates, point)
+
+
+def _plain(scatter: Value, operands: Operands) -> BoundFormula:
+    terms = operands.terms
+    *_, place, value = _each_update(scatter, operands)
+    if scatter.op == "scatter_add":
+        value = terms.add("add", scatter.dtype, terms.load(scatter, place), value)
+    return terms.finish([Write(terms.access(scatter, place), value)])
+
+
+def _zeroed(errors: Value) -> BoundFormula:
+    terms = FormulaBuilder()
+    everywhere = terms.access(errors, terms.loop_over(errors.shape))
+    return terms.finish([Write(everywhere, terms.literal(0, errors.dtype))])
+
+
+def _compensated(
+    scatter: Value, operands: Operands, errors: Value, firsts: Value | None
+) -> BoundFormula:
+    """Kahan's sum. With `firsts`, a place keeps its error in the row of its first update.
+
+    Each error is taken off the next update. Summed apart, errors would stall as the total does.
+    """
+    terms, dtype = operands.terms, scatter.dtype
+    position, column, place, value = _each_update(scatter, operands)
+    home = place
+    if firsts is not None:
+        home = terms.unflat(atom(terms.load(firsts, position)), firsts.shape) + column
+    old = terms.load(scatter, place)
+    step = terms.add("subtract", dtype, value, terms.load(errors, home))
+    total = terms.add("add", dtype, old, step)
+    excess = terms.add("subtract", dtype, terms.add("subtract", dtype, total, old), step)
+    # Beside an infinite total the excess is NaN, which must not reach the total.
+    is_finite = terms.add("isfinite", BOOL, excess)
+    error = terms.add("where", dtype, is_finite, excess, terms.literal(0, dtype))
+    return terms.finish(
+        [Write(terms.access(scatter, place), total), Write(terms.access(errors, home), error)]
+    )
+
+
+def _marked(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
+    """Write each update's number at its place. Going backwards, it is the first that stays."""
+    terms, shape = operands.terms, _positions(scatter)
+    point = terms.loop_over(shape, serial=range(len(shape)))
+    position = tuple(terms.extent(n) - 1 - i for n, i in zip(shape, point, strict=True))
+    corner = _corner(scatter, operands, position)
+    number = terms.add("cast", scatter.dtype, terms.index(terms.flat(position, shape)))
+    save = Write(terms.access(sharing.saved, position), terms.load(scatter, corner))
+    return terms.finish([Write(terms.access(scatter, corner), number), save])
+
+
+def _marks_read(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
+    terms = operands.terms
+    position = terms.loop_over(_positions(scatter))
+    first = terms.add("cast", INT64, terms.load(scatter, _corner(scatter, operands, position)))
+    return terms.finish([Write(terms.access(sharing.firsts, position), first)])
+
+
+def _unmarked(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
+    """Undo the marks, in the opposite order."""
+    terms, shape = operands.terms, _positions(scatter)
+    position = terms.loop_over(shape, serial=range(len(shape)))
+    corner = terms.access(scatter, _corner(scatter, operands, position))
+    return terms.finish([Write(corner, terms.load(sharing.saved, position))])
+
+
+def _corner(scatter: Value, operands: Operands, position: Index) -> Index:
+    """The first element of the row that an update goes to."""
+    row = operands.place(position)
+    return row + (ZERO,) * (len(scatter.shape) - len(row))

@@ -1,0 +1,1 @@
+"""The execution plan: steps over buffers, and where those lie in memory."""

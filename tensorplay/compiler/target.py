@@ -1,0 +1,26 @@
+"""What schedules need to know of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of processor. Kernels are cached by it."""
+
+    # 0 where each work-item is scalar, as on a GPU.
+    vector_bytes: int
+    vector_registers: int
+    # How many tasks keep the device busy. Long reductions are split towards this, so it must not
+    # follow the thread count: their bits would.
+    parallel_tasks: int
+    # Whether the device brings vector versions of exp, log and their kin.
+    has_vector_maths: bool
+    has_fused_multiply_add: bool
+    # The most work-items that can share a task, and the bytes of memory that they then share.
+    largest_work_group: int = 1
+    local_bytes: int = 0
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether kernels spell out vectors, or else are for a GPU's work-groups."""
+        return self.vector_bytes > 0

@@ -1,0 +1,1 @@
+"""The tensor IR: real-valued primitives on symbolic shapes, simplified as they are built."""

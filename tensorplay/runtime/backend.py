@@ -1,0 +1,114 @@
+"""What a session asks of a device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from tensorplay.compiler.frontend.program import Program
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.node import Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.runtime.profile import Profile
+
+
+@dataclass(frozen=True)
+class PlannedKernel:
+    """One launch of generated code."""
+
+    # The function's name in the source. Equal kernels share one.
+    name: str
+    # The nodes whose values it stores. Those fused into them are not listed.
+    nodes: list[Node]
+    device: str
+    _render: Callable[[], str] = field(repr=False, compare=False)
+
+    @property
+    def source(self) -> str:
+        """Its code: LLVM IR on "cpu", and OpenCL C on "opencl"."""
+        return self._render()
+
+
+class Held(NamedTuple):
+    """A buffer in memory."""
+
+    # The node whose value it was made for, or None for a kernel's own room.
+    node: Node | None
+    bytes: int
+    # "variable", "constant", "feed" or "temporary".
+    role: str
+
+
+class PlannedTransfer(NamedTuple):
+    """A copy in the middle of a run: between devices, or of a feed or a constant from "host"."""
+
+    node: Node | None
+    bytes: int
+    source: str
+    destination: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run would do."""
+
+    # The session's device at its fullest: variables, constants, feeds, intermediates and results.
+    peak_bytes: int
+    flops: int
+    # In order. A loop's kernels appear once.
+    kernels: list[PlannedKernel]
+    # The nodes that are computed with NumPy on the host.
+    host_nodes: list[Node]
+    # What is in memory when most is, the largest first. Gaps between buffers add to `peak_bytes`.
+    alive_at_peak: list[Held] = field(default_factory=list)
+    transfers: list[PlannedTransfer] = field(default_factory=list)
+    _render: Callable[[], str] = field(default=str, repr=False, compare=False)
+
+    @property
+    def source(self) -> str:
+        """The code of all its kernels: LLVM IR on "cpu", and OpenCL C on "opencl"."""
+        return self._render()
+
+
+@dataclass(eq=False)
+class Linked:
+    """A program made ready for feeds of one signature. A new one is ready for nothing."""
+
+    runner: Callable[[Sequence[Array]], list[Array]] | None = None
+    # What has to stay on the device for it.
+    held: Sequence[object] = ()
+
+    def retire(self) -> None:
+        """Let its memory go, even if a caller or a traceback still refers to this."""
+        self.runner, self.held = None, ()
+
+
+class Backend(Protocol):
+    """A device, with the variables of one session. The session serialises calls."""
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most device memory that has been in use at once."""
+
+    def should_inline(self, node: Node) -> bool:
+        """Whether a composite is replaced by its expansion."""
+
+    def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
+        """The fetches, as new arrays. Variables change only if nothing is raised."""
+
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
+        """What has just run these feeds, if it serves all of their shapes."""
+
+    def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
+        """What `run` would do."""
+
+    def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
+        """The time of each step of `run`. Variables end as they began."""
+
+    def assign(self, values: dict[Tensor, Array], copy: bool = True) -> None:
+        """Set variables to arrays of their own shape and type. Without `copy` it may keep those."""
+
+    def read(self, variable: Tensor) -> Array:
+        """A variable's value, which the caller must not change."""
+
+    def close(self) -> None:
+        """Release all memory."""

@@ -1,0 +1,170 @@
+"""Running programs as generated kernels, on any `Device`.
+
+Work is cached at two levels. A schedule and its kernels serve all feeds of one pattern of sizes; a
+runner, with buffers placed and arguments bound, serves feeds of exactly one signature.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from tensorplay.compiler.frontend.program import Program, at_node
+from tensorplay.compiler.plan.memory import padded
+from tensorplay.compiler.plan.steps import Buffer, HostCall, Leaf, Role, Transfer
+from tensorplay.graph.dtypes import Array
+from tensorplay.graph.errors import OutOfMemoryError
+from tensorplay.graph.node import Node
+from tensorplay.graph.tensor import Tensor
+from tensorplay.runtime.allocator import Allocation
+from tensorplay.runtime.backend import Linked, Plan
+from tensorplay.runtime.device import Layout, Region
+from tensorplay.runtime.device_set import DeviceSet, OpenDevice
+from tensorplay.runtime.interrupts import uninterrupted
+from tensorplay.runtime.layouts import Layouts
+from tensorplay.runtime.multi_device import MultiDeviceRunner
+from tensorplay.runtime.profile import Profile, Recorder, measure
+from tensorplay.runtime.reports import does_not_fit, kernel_names, plan_report, users
+
+_MAX_RUNNERS = 128
+_RESIDENT = (Role.VARIABLE, Role.CONSTANT)
+_shape_of = attrgetter("shape")
+
+
+class CompiledBackend:
+    """One session's variables and plans, on its device and on those that nodes are marked for."""
+
+    def __init__(self, name: str, threads: int | None, memory_limit: int | None) -> None:
+        self._devices = DeviceSet(name, threads, memory_limit)
+        self._layouts = Layouts(self._devices)
+        self._linked: OrderedDict[Hashable, Linked] = OrderedDict()
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._devices[self._devices.home].allocator.peak_bytes
+
+    def should_inline(self, node: Node) -> bool:
+        return True
+
+    def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
+        key = (program, *map(_shape_of, feeds))
+        for position in program.size_feeds:
+            key += (feeds[position].tobytes(),)
+        linked = self._linked.get(key)
+        if linked is None:
+            linked = self._link(self._layouts.best(program, feeds))
+            self._linked[key] = linked
+            if len(self._linked) > _MAX_RUNNERS:
+                self._linked.popitem(last=False)[1].retire()
+        else:
+            self._linked.move_to_end(key)
+        assert linked.runner is not None
+        return linked.runner(feeds)
+
+    def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
+        # A program with supplies, or with sizes that are fed, has a longer key than this.
+        return self._linked.get((program, *map(_shape_of, feeds))) or Linked()
+
+    def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
+        return plan_report(self._layouts.best(program, feeds), self._devices)
+
+    def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
+        layout = self._layouts.best(program, feeds)
+        recorders: list[Recorder] = []
+        linked = self._link(layout, lambda *event: recorders[-1](*event))
+        names = kernel_names(layout.plan)
+        before = {variable: self.read(variable) for variable in program.assignments}
+
+        def run(record: Recorder) -> None:
+            recorders.append(record)
+            assert linked.runner is not None
+            try:
+                linked.runner(feeds)
+            finally:
+                self.assign(before)
+
+        def describe(step: Leaf) -> tuple[str, list[Node]]:
+            if isinstance(step, Transfer):
+                return "transfer", users(filter(None, [step.source.node]))
+            if isinstance(step, HostCall):
+                return "host", users([step.node])
+            return names[step.kernel], users(step.fused)
+
+        try:
+            return measure(run, repeats, describe)
+        finally:
+            linked.retire()
+
+    def assign(self, values: dict[Tensor, Array], copy: bool = True) -> None:
+        # Allocating can fail and writing cannot, so either all variables change or none does.
+        devices = {variable: self._device_of(variable) for variable in values}
+        for variable, (_, allocator) in devices.items():
+            if not allocator.is_resident(variable):
+                if not allocator.has_space(padded(values[variable].nbytes)):
+                    self._retire_all()
+                    allocator.drop_arenas()
+                allocator.resident(variable)
+        with uninterrupted():
+            for variable, (device, allocator) in devices.items():
+                device.write(Region(allocator.resident(variable).memory), values[variable])
+
+    def read(self, variable: Tensor) -> Array:
+        initial: Array = variable.node.attrs["value"]
+        for device, allocator in self._devices.values():
+            if allocator.is_resident(variable):
+                region = Region(allocator.resident(variable).memory)
+                return device.read(region, np.empty_like(initial))
+        return initial
+
+    def close(self) -> None:
+        self._retire_all()
+        self._layouts.clear()
+        for opened in self._devices.values():
+            opened.allocator.release()
+
+    def _retire_all(self) -> None:
+        while self._linked:
+            self._linked.popitem()[1].retire()
+
+    def _device_of(self, variable: Tensor) -> OpenDevice:
+        return self._devices[self._devices.name_for(variable.node)]
+
+    def _link(self, layout: Layout, record: Recorder | None = None) -> Linked:
+        devices, plan = self._devices, layout.plan
+        self._require_fit(layout)
+        held: dict[Buffer, Allocation] = {}
+        for name in layout.arena_sizes:
+            held |= self._occupy(layout, name)
+        regions = {buffer: Region(allocation.memory) for buffer, allocation in held.items()}
+        for buffer, (arena, offset) in layout.places.items():
+            regions[buffer] = Region(devices[buffer.device].allocator.arenas[arena].memory, offset)
+        if plan.is_split:
+            return Linked(MultiDeviceRunner(devices, layout, regions, record), list(held.values()))
+        (name,) = plan.devices or [devices.home]
+        return Linked(devices[name].device.link(layout, regions, record), list(held.values()))
+
+    def _require_fit(self, layout: Layout) -> None:
+        for name, excess in self._layouts.excess(layout).items():
+            raise does_not_fit(layout, self._devices, name, excess)
+        for buffer, count in layout.byte_counts.items():
+            try:
+                self._devices[buffer.device].allocator.require_allocatable(count)
+            except OutOfMemoryError as error:
+                raise (at_node(error, buffer.node) if buffer.node else error) from None
+
+    def _occupy(self, layout: Layout, name: str) -> dict[Buffer, Allocation]:
+        """Give the layout its arenas on one device, and bring its variables and constants there."""
+        allocator, counts = self._devices[name].allocator, layout.byte_counts
+        resident = [b for b in counts if b.device == name and b.role in _RESIDENT]
+        held = {b: allocator.resident(b.key) for b in resident if allocator.is_resident(b.key)}
+        absent = [buffer for buffer in resident if buffer not in held]
+        more = sum(padded(counts[buffer]) for buffer in absent)
+        borrowed = sum(padded(counts[buffer]) for buffer in layout.borrowed)
+        arenas = layout.arena_sizes[name]
+        if not (allocator.has_arenas(arenas) and allocator.has_space(more, borrowed)):
+            self._retire_all()  # Runners hold addresses in the old arenas.
+            allocator.replace_arenas(arenas, more + borrowed)
+        held |= {buffer: allocator.resident(buffer.key) for buffer in absent}
+        allocator.set_aside(borrowed)
+        return held

@@ -1,0 +1,131 @@
+"""Laying a run out in memory, in the fastest way that fits."""
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from tensorplay.compiler.frontend.program import Program
+from tensorplay.compiler.frontend.sizes import Sizes
+from tensorplay.compiler.frontend.symbols import Symbols
+from tensorplay.compiler.plan.memory import Lifetime, Place, byte_count, lifetimes, place_buffers
+from tensorplay.compiler.plan.planner import make_plan
+from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, Role
+from tensorplay.compiler.plan.streaming import streamed
+from tensorplay.compiler.tensor_ir.lowering import lower
+from tensorplay.graph.dtypes import Array
+from tensorplay.runtime.device import Layout
+from tensorplay.runtime.device_set import DeviceSet
+
+# What comes from the host only when it is needed, and whether again for each step. Each way takes
+# less room than the one before, and more time.
+_STREAMS: list[tuple[set[Role], bool]] = [
+    (set(), False),
+    ({Role.FEED}, False),
+    ({Role.FEED, Role.CONSTANT}, False),
+    ({Role.FEED, Role.CONSTANT}, True),
+]
+
+
+class _Compiled(NamedTuple):
+    symbols: Symbols
+    plan: ExecutionPlan
+    # The same as it first runs, and its lifetimes.
+    fastest: ExecutionPlan
+    alive: dict[Buffer, Lifetime]
+
+
+class Layouts:
+    """One session's schedules. One serves all feeds with the same pattern of sizes."""
+
+    def __init__(self, devices: DeviceSet) -> None:
+        self._devices = devices
+        self._compiled: weakref.WeakKeyDictionary[Program, dict[bytes, _Compiled]]
+        self._compiled = weakref.WeakKeyDictionary()
+
+    def best(self, program: Program, feeds: Sequence[Array]) -> Layout:
+        """The first layout that fits, or else the one that comes nearest."""
+        tried = []
+        for layout in self._candidates(program, Sizes(program, feeds)):
+            tried.append((sum(self.excess(layout).values()), layout))
+            if not tried[-1][0]:
+                break
+        return min(tried, key=lambda pair: pair[0])[1]
+
+    def excess(self, layout: Layout) -> dict[str, int]:
+        """By how many bytes the layout passes the limit of each device on which it does."""
+        found = {}
+        variables = {buffer.key for buffer in layout.byte_counts if buffer.role is Role.VARIABLE}
+        for name in layout.arena_sizes:
+            allocator = self._devices[name].allocator
+            needed = layout.peak_bytes(name) + allocator.variable_bytes(besides=variables)
+            if needed > allocator.limit:
+                found[name] = needed - allocator.limit
+        return found
+
+    def clear(self) -> None:
+        """Forget every schedule."""
+        self._compiled.clear()
+
+    def _candidates(self, program: Program, sizes: Sizes) -> Iterator[Layout]:
+        known, pattern = self._compiled.setdefault(program, {}), sizes.pattern()
+        if pattern not in known:
+            symbols = Symbols(program, sizes)
+            plan = self._plan(program, symbols, None)
+            fastest = _runnable(plan, set(), False)
+            known[pattern] = _Compiled(symbols, plan, fastest, lifetimes(fastest))
+        symbols, plan, fastest, alive = known[pattern]
+        values = dict(symbols.evaluate(sizes))
+        yield self._placed(program, sizes, values, fastest, alive, not fastest.is_split)
+        orders = (plan, self._plan(program, symbols, values))
+        for (roles, each_time), order in itertools.product(_STREAMS, orders):
+            lean = _runnable(order, roles, each_time)
+            # A borrowed array is alive throughout, where a copy can share its room.
+            yield self._placed(program, sizes, values, lean, lifetimes(lean), False)
+
+    def _plan(
+        self, program: Program, symbols: Symbols, values: dict[str, int] | None
+    ) -> ExecutionPlan:
+        block = lower(program, symbols, cache(self._devices.name_for))
+        return make_plan(block, lambda name: self._devices[name].device.target, values)
+
+    def _placed(
+        self,
+        program: Program,
+        sizes: Sizes,
+        values: dict[str, int],
+        plan: ExecutionPlan,
+        alive: dict[Buffer, Lifetime],
+        borrows: bool,
+    ) -> Layout:
+        counts = {b: byte_count(b, values) for b in alive if b.role is not Role.FAILURE}
+        borrowed = frozenset(self._borrowed(plan, counts) if borrows else ())
+        in_arenas: dict[str, dict[Buffer, int]] = defaultdict(dict)
+        for buffer, count in counts.items():
+            own = in_arenas[buffer.device]
+            if buffer.role in (Role.TEMPORARY, Role.FEED) and buffer not in borrowed:
+                own[buffer] = count
+        places: dict[Buffer, Place] = {}
+        arenas = {}
+        for name, own in in_arenas.items():
+            found, arenas[name] = place_buffers(
+                own, alive, self._devices[name].device.largest_arena
+            )
+            places |= found
+        return Layout(program, plan, sizes, values, counts, places, arenas, borrowed)
+
+    def _borrowed(self, plan: ExecutionPlan, counts: dict[Buffer, int]) -> Iterator[Buffer]:
+        results = set(plan.results)
+        for buffer, count in counts.items():
+            if buffer.role is Role.FEED or (buffer.role is Role.TEMPORARY and buffer in results):
+                threshold = self._devices[buffer.device].device.borrows_from
+                if threshold is not None and count >= threshold:
+                    yield buffer
+
+
+def _runnable(plan: ExecutionPlan, roles: set[Role], each_time: bool) -> ExecutionPlan:
+    """The schedule with these roles streamed. One that is split gets its feeds in no other way."""
+    roles = roles | {Role.FEED} if plan.is_split else roles
+    return streamed(plan, roles, each_time) if roles else plan
