@@ -21,6 +21,11 @@ def _indices(count, below):
     return np.random.default_rng(count).integers(0, below, count)
 
 
+def _definite(count, side):
+    root = _normal(count, side, side)
+    return root @ root.mT + side * np.eye(side, dtype="float32")
+
+
 def _pooled_convolution(x, kernel):
     y = tp.sum(tp.nn.max_pool2d(tp.nn.conv2d(x, kernel, padding="same"), 2) ** 2)
     return tp.gradients(y, [x, kernel])
@@ -62,6 +67,13 @@ KINDS = {
         _normal(4099, 3),
     ),
     "running sum": (lambda x: [tp.cumulative_sum(x, axis=a) for a in (0, 1)], _normal(5, 19)),
+    "cholesky": (lambda a: [tp.linalg.cholesky(a)], _definite(2, 5)),
+    "long cholesky": (lambda a: [tp.linalg.cholesky(a)], _definite(1, 27)),
+    "triangular solve": (
+        lambda a, b: [tp.linalg.solve_triangular(a, x, lower=True) for x in (b, b[:, :1])],
+        _definite(2, 27),
+        _normal(27, 19),
+    ),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }
 

@@ -14,9 +14,9 @@ from test_numerics import all_pairs, assert_identical, special_values
 
 import tensorplay as tp
 from tensorplay.compiler.codegen.schedules import kernels_for
+from tensorplay.compiler.fusion import blocks
 from tensorplay.compiler.kernel_ir import arithmetic
 from tensorplay.compiler.loop_ir import builder as terms
-from tensorplay.compiler.plan import planner
 from tensorplay.compiler.tensor_ir import simplify
 from tensorplay.graph.traversal import ancestors, with_bodies
 
@@ -101,7 +101,7 @@ PLANTED = {
     ),
     "an empty sum that is 1": lambda plant: plant.setattr(simplify, "identity_of", lambda *_: 1),
     "a careless write in place": lambda plant: plant.setattr(
-        planner,
+        blocks,
         "can_overwrite",
         lambda _, old, new: (old.shape, old.dtype) == (new.shape, new.dtype),
     ),

@@ -1,8 +1,12 @@
 """Which devices there are, and opening one by name. A back end is imported only when it is used."""
 
-from tensorplay.backends.cpu.support import cpu_obstacle
-from tensorplay.backends.opencl.discovery import all_devices, device_failure
+from dataclasses import dataclass
+
+from tensorplay.backends.cpu.support import cpu_obstacle, require_cpu
+from tensorplay.backends.opencl.discovery import all_devices, choose_device, device_failure
 from tensorplay.runtime.backend import Backend
+from tensorplay.runtime.device import Device
+from tensorplay.runtime.device_set import DeviceSet
 
 
 def devices() -> list[str]:
@@ -27,4 +31,22 @@ def open_backend(name: str, threads: int | None, memory_limit: int | None) -> Ba
         return ReferenceBackend(memory_limit)
     from tensorplay.runtime.compiled import CompiledBackend
 
-    return CompiledBackend(name, threads, memory_limit)
+    return CompiledBackend(DeviceSet(_Drivers(threads), name, memory_limit))
+
+
+@dataclass(frozen=True)
+class _Drivers:
+    threads: int | None
+
+    def numbered(self, name: str) -> str:
+        return name if name == "cpu" else f"opencl:{all_devices().index(choose_device(name))}"
+
+    def open(self, name: str) -> Device:
+        if name == "cpu":
+            require_cpu()
+            from tensorplay.backends.cpu.device import CpuDevice
+
+            return CpuDevice(self.threads)
+        from tensorplay.backends.opencl.device import OpenClDevice
+
+        return OpenClDevice(name)

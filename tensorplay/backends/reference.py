@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 
 import numpy as np
 
+from tensorplay.compiler.frontend.flops import count_flops
 from tensorplay.compiler.frontend.program import Program, is_live, user_node
-from tensorplay.compiler.frontend.sizes import Sizes, count_flops
+from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import OutOfMemoryError, adopt
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
@@ -28,6 +29,8 @@ Values = MutableMapping[Tensor, Array]
 
 class ReferenceBackend:
     """Its memory figures count every array that is alive as if it were contiguous."""
+
+    uses_kernels = False
 
     def __init__(self, memory_limit: int | None) -> None:
         self.peak_bytes = 0

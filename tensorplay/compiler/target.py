@@ -19,6 +19,9 @@ class Target:
     # The most work-items that can share a task, and the bytes of memory that they then share.
     largest_work_group: int = 1
     local_bytes: int = 0
+    has_float64: bool = True
+    # Whether a run can call a C function on its buffers.
+    calls_c: bool = False
 
     @property
     def has_vectors(self) -> bool:

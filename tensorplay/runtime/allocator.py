@@ -68,7 +68,7 @@ class Allocator:
         """Whether this much more fits, beside what a run borrows."""
         return self.in_use + byte_count + max(borrowed, self._borrowed_bytes) <= self.limit
 
-    def variable_bytes(self, besides: Container[Tensor]) -> int:
+    def variable_bytes(self, besides: Container[Tensor | Array]) -> int:
         """The room that the variables take, but for some."""
         return sum(own.byte_count for x, own in self._variables.items() if x not in besides)
 

@@ -71,7 +71,10 @@ class Plan:
 
 @dataclass(eq=False)
 class Linked:
-    """A program made ready for feeds of one signature. A new one is ready for nothing."""
+    """A program made ready for feeds of one signature.
+
+    A new instance has no compiled runner, so its first call takes the slow path.
+    """
 
     runner: Callable[[Sequence[Array]], list[Array]] | None = None
     # What has to stay on the device for it.
@@ -84,6 +87,9 @@ class Linked:
 
 class Backend(Protocol):
     """A device, with the variables of one session. The session serialises calls."""
+
+    # Whether it runs the kernels that plugins give their ops.
+    uses_kernels: bool
 
     @property
     def peak_bytes(self) -> int:

@@ -12,7 +12,15 @@ import numpy as np
 
 from tensorplay.compiler.frontend.program import Program, at_node
 from tensorplay.compiler.plan.memory import padded
-from tensorplay.compiler.plan.steps import Buffer, HostCall, Leaf, Role, Transfer
+from tensorplay.compiler.plan.steps import (
+    Buffer,
+    HostCall,
+    Launch,
+    Leaf,
+    Role,
+    RoutineCall,
+    Transfer,
+)
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.node import Node
@@ -35,8 +43,10 @@ _shape_of = attrgetter("shape")
 class CompiledBackend:
     """One session's variables and plans, on its device and on those that nodes are marked for."""
 
-    def __init__(self, name: str, threads: int | None, memory_limit: int | None) -> None:
-        self._devices = DeviceSet(name, threads, memory_limit)
+    uses_kernels = True
+
+    def __init__(self, devices: DeviceSet) -> None:
+        self._devices = devices
         self._layouts = Layouts(self._devices)
         self._linked: OrderedDict[Hashable, Linked] = OrderedDict()
 
@@ -63,7 +73,7 @@ class CompiledBackend:
         return linked.runner(feeds)
 
     def find_linked(self, program: Program, feeds: Sequence[Array]) -> Linked:
-        # A program with supplies, or with sizes that are fed, has a longer key than this.
+        # A program with implicit feeds, or with sizes that are fed, has a longer key than this.
         return self._linked.get((program, *map(_shape_of, feeds))) or Linked()
 
     def plan(self, program: Program, feeds: Sequence[Array]) -> Plan:
@@ -85,11 +95,13 @@ class CompiledBackend:
                 self.assign(before)
 
         def describe(step: Leaf) -> tuple[str, list[Node]]:
+            if isinstance(step, Launch):
+                return names[step.kernel], users(layout, step.fused)
             if isinstance(step, Transfer):
-                return "transfer", users(filter(None, [step.source.node]))
-            if isinstance(step, HostCall):
-                return "host", users([step.node])
-            return names[step.kernel], users(step.fused)
+                return "transfer", users(layout, [step.source.node])
+            if isinstance(step, RoutineCall):
+                return step.routine, users(layout, [step.node])
+            return "host" if isinstance(step, HostCall) else "plugin", users(layout, [step.node])
 
         try:
             return measure(run, repeats, describe)
@@ -151,13 +163,14 @@ class CompiledBackend:
             try:
                 self._devices[buffer.device].allocator.require_allocatable(count)
             except OutOfMemoryError as error:
-                raise (at_node(error, buffer.node) if buffer.node else error) from None
+                node = layout.node_of(buffer)
+                raise (at_node(error, node) if node else error) from None
 
     def _occupy(self, layout: Layout, name: str) -> dict[Buffer, Allocation]:
         """Give the layout its arenas on one device, and bring its variables and constants there."""
         allocator, counts = self._devices[name].allocator, layout.byte_counts
-        resident = [b for b in counts if b.device == name and b.role in _RESIDENT]
-        held = {b: allocator.resident(b.key) for b in resident if allocator.is_resident(b.key)}
+        resident = {b: layout.owner(b) for b in counts if b.device == name and b.role in _RESIDENT}
+        held = {b: allocator.resident(x) for b, x in resident.items() if allocator.is_resident(x)}
         absent = [buffer for buffer in resident if buffer not in held]
         more = sum(padded(counts[buffer]) for buffer in absent)
         borrowed = sum(padded(counts[buffer]) for buffer in layout.borrowed)
@@ -165,6 +178,6 @@ class CompiledBackend:
         if not (allocator.has_arenas(arenas) and allocator.has_space(more, borrowed)):
             self._retire_all()  # Runners hold addresses in the old arenas.
             allocator.replace_arenas(arenas, more + borrowed)
-        held |= {buffer: allocator.resident(buffer.key) for buffer in absent}
+        held |= {buffer: allocator.resident(resident[buffer]) for buffer in absent}
         allocator.set_aside(borrowed)
         return held

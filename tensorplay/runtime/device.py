@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tensorplay.compiler.frontend.evaluation import compute_node
-from tensorplay.compiler.frontend.program import Program, at_node
+from tensorplay.compiler.codegen.library.table import LIBRARY
+from tensorplay.compiler.frontend.evaluation import compute_failed, compute_node
+from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import Place, padded
-from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch
+from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import TensorPlayError
+from tensorplay.graph.errors import StateError, TensorPlayError, adopt
+from tensorplay.graph.node import Node
+from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.kernels import PluginKernel
 from tensorplay.runtime.profile import Recorder
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
@@ -40,6 +44,25 @@ class Layout:
     arena_sizes: Mapping[str, Sequence[int]]
     # Feeds that are read where the caller has them, and results written straight to new arrays.
     borrowed: frozenset[Buffer]
+    plugin_kernels: Mapping[Node, PluginKernel]
+
+    def node(self, number: int) -> Node:
+        """The program's node that a plan means by a number."""
+        return self.program.numbered[number]
+
+    def node_of(self, buffer: Buffer) -> Node | None:
+        """The program's node whose value a buffer was made for."""
+        return None if buffer.node is None else self.node(buffer.node)
+
+    def owner(self, buffer: Buffer) -> Tensor | Array:
+        """The user's variable, or the constant's array, that a buffer of such a role holds."""
+        assert buffer.node is not None
+        node = self.node(buffer.node)
+        return user_node(node).outputs[0] if buffer.role is Role.VARIABLE else node.attrs["value"]
+
+    def feed_buffers(self) -> dict[Buffer, int]:
+        """The buffers that a run starts by filling, each with the position of its feed."""
+        return {buffer: buffer.feed for buffer in self.byte_counts if buffer.feed is not None}
 
     def bytes_outside_arenas(self, device: str) -> int:
         """The room on a device that variables, constants and borrowed arrays take."""
@@ -59,12 +82,18 @@ class Layout:
 
     def failure(self, record: Sequence[int]) -> TensorPlayError:
         """The error that a failure record stands for."""
-        node = self.plan.checks[record[0] - 1]
-        return at_node(ops.failure(node.attrs, record[1:]), node)
+        node, status = self.node(self.plan.checks[record[0] - 1]), record[1]
+        if node in self.plugin_kernels:
+            error: TensorPlayError = StateError(f"the kernel of {node.op!r} returned {status}")
+        elif node.op in LIBRARY:
+            error = adopt(LIBRARY[node.op].error(status), compute_failed(node))
+        else:
+            error = ops.failure(node.attrs, record[1:])
+        return at_node(error, node)
 
     def call_host(self, call: HostCall, inputs: Sequence[Array]) -> list[tuple[Buffer, Array]]:
         """Compute a host node, and give the outputs that have buffers."""
-        node = call.node
+        node = self.node(call.node)
         shapes = list(map(self.sizes.shape, node.outputs))
         outputs = compute_node(node, inputs, self.sizes.attrs(node), shapes)
         pairs = zip(call.outputs, outputs, strict=True)
@@ -95,7 +124,7 @@ class Device(Protocol):
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         """The source that it would compile for the kernels, under these names."""
 
-    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Any]:
+    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Any]:
         """The code of each launch's kernel. Those that are new are compiled together."""
 
     def link(
@@ -103,5 +132,5 @@ class Device(Protocol):
     ) -> Runner:
         """Compile what is new, bind every argument, and return what runs the schedule.
 
-        With `record`, it runs one step at a time, and tells that of each.
+        With `record`, it runs one step at a time, and calls `record` after each.
         """

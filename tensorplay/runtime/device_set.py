@@ -1,10 +1,9 @@
 """The devices of one session, each with its allocator. One is opened when a node first needs it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from tensorplay.backends.cpu.support import require_cpu
-from tensorplay.backends.opencl.discovery import all_devices, choose_device
 from tensorplay.compiler.frontend.program import at_node
+from tensorplay.compiler.target import Target
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import Node
 from tensorplay.graph.traversal import with_bodies
@@ -19,15 +18,29 @@ class OpenDevice(NamedTuple):
     allocator: Allocator
 
 
+class Drivers(Protocol):
+    """What the back ends supply."""
+
+    def numbered(self, name: str) -> str:
+        """The name with its number, if it is that of an OpenCL device."""
+
+    def open(self, name: str) -> Device:
+        """The device of a numbered name."""
+
+
 class DeviceSet(dict[str, OpenDevice]):
     """By name, in which an OpenCL device always has its number."""
 
-    def __init__(self, name: str, threads: int | None, memory_limit: int | None) -> None:
-        self.home, self._threads = _numbered(name), threads
+    def __init__(self, drivers: Drivers, name: str, memory_limit: int | None) -> None:
+        self.home, self._drivers = drivers.numbered(name), drivers
         self._open(self.home, memory_limit)
 
     def __missing__(self, name: str) -> OpenDevice:
         return self._open(name, None)
+
+    def target_of(self, name: str) -> Target:
+        """What kind of processor a device is."""
+        return self[name].device.target
 
     def name_for(self, node: Node) -> str:
         """Where a node of the user's runs, with its bodies."""
@@ -48,25 +61,12 @@ class DeviceSet(dict[str, OpenDevice]):
         try:
             if node.device == "reference":
                 raise DeviceError("only a whole session can run on 'reference'")
-            return node.device if node.device in self else _numbered(node.device)
+            return node.device if node.device in self else self._drivers.numbered(node.device)
         except DeviceError as error:
             problem = DeviceError(f"the node is marked for {node.device!r}, but {error}")
             raise at_node(problem, node) from None
 
     def _open(self, name: str, memory_limit: int | None) -> OpenDevice:
-        device: Device
-        if name == "cpu":
-            require_cpu()
-            from tensorplay.backends.cpu.device import CpuDevice
-
-            device = CpuDevice(self._threads)
-        else:
-            from tensorplay.backends.opencl.device import OpenClDevice
-
-            device = OpenClDevice(name)
+        device = self._drivers.open(name)
         opened = self[name] = OpenDevice(device, Allocator(device, memory_limit))
         return opened
-
-
-def _numbered(name: str) -> str:
-    return name if name == "cpu" else f"opencl:{all_devices().index(choose_device(name))}"

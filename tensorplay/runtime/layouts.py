@@ -3,18 +3,18 @@
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
+from tensorplay.compiler.codegen.implementations import Placement, place
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.sizes import Sizes
-from tensorplay.compiler.frontend.symbols import Symbols
+from tensorplay.compiler.frontend.symbols import symbol_values
+from tensorplay.compiler.pipeline import compile_program
 from tensorplay.compiler.plan.memory import Lifetime, Place, byte_count, lifetimes, place_buffers
-from tensorplay.compiler.plan.planner import make_plan
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, Role
 from tensorplay.compiler.plan.streaming import streamed
-from tensorplay.compiler.tensor_ir.lowering import lower
 from tensorplay.graph.dtypes import Array
 from tensorplay.runtime.device import Layout
 from tensorplay.runtime.device_set import DeviceSet
@@ -30,7 +30,6 @@ _STREAMS: list[tuple[set[Role], bool]] = [
 
 
 class _Compiled(NamedTuple):
-    symbols: Symbols
     plan: ExecutionPlan
     # The same as it first runs, and its lifetimes.
     fastest: ExecutionPlan
@@ -42,7 +41,7 @@ class Layouts:
 
     def __init__(self, devices: DeviceSet) -> None:
         self._devices = devices
-        self._compiled: weakref.WeakKeyDictionary[Program, dict[bytes, _Compiled]]
+        self._compiled: weakref.WeakKeyDictionary[Program, dict[Hashable, _Compiled]]
         self._compiled = weakref.WeakKeyDictionary()
 
     def best(self, program: Program, feeds: Sequence[Array]) -> Layout:
@@ -57,7 +56,7 @@ class Layouts:
     def excess(self, layout: Layout) -> dict[str, int]:
         """By how many bytes the layout passes the limit of each device on which it does."""
         found = {}
-        variables = {buffer.key for buffer in layout.byte_counts if buffer.role is Role.VARIABLE}
+        variables = {layout.owner(b) for b in layout.byte_counts if b.role is Role.VARIABLE}
         for name in layout.arena_sizes:
             allocator = self._devices[name].allocator
             needed = layout.peak_bytes(name) + allocator.variable_bytes(besides=variables)
@@ -70,31 +69,28 @@ class Layouts:
         self._compiled.clear()
 
     def _candidates(self, program: Program, sizes: Sizes) -> Iterator[Layout]:
-        known, pattern = self._compiled.setdefault(program, {}), sizes.pattern()
-        if pattern not in known:
-            symbols = Symbols(program, sizes)
-            plan = self._plan(program, symbols, None)
+        devices, known = self._devices, self._compiled.setdefault(program, {})
+        placement = place(program, sizes, cache(devices.name_for), devices.target_of)
+        key = (sizes.pattern(), placement.key(program))
+        if key not in known:
+            plan = compile_program(program, sizes, placement)
             fastest = _runnable(plan, set(), False)
-            known[pattern] = _Compiled(symbols, plan, fastest, lifetimes(fastest))
-        symbols, plan, fastest, alive = known[pattern]
-        values = dict(symbols.evaluate(sizes))
-        yield self._placed(program, sizes, values, fastest, alive, not fastest.is_split)
-        orders = (plan, self._plan(program, symbols, values))
+            known[key] = _Compiled(plan, fastest, lifetimes(fastest))
+        plan, fastest, alive = known[key]
+        values = symbol_values(plan.symbols, program, sizes)
+        placed = partial(self._placed, program, sizes, placement, values)
+        yield placed(fastest, alive, not fastest.is_split)
+        orders = (plan, compile_program(program, sizes, placement, save_memory_at=values))
         for (roles, each_time), order in itertools.product(_STREAMS, orders):
             lean = _runnable(order, roles, each_time)
-            # A borrowed array is alive throughout, where a copy can share its room.
-            yield self._placed(program, sizes, values, lean, lifetimes(lean), False)
-
-    def _plan(
-        self, program: Program, symbols: Symbols, values: dict[str, int] | None
-    ) -> ExecutionPlan:
-        block = lower(program, symbols, cache(self._devices.name_for))
-        return make_plan(block, lambda name: self._devices[name].device.target, values)
+            # A borrowed array is alive throughout, where a copy can share its memory.
+            yield placed(lean, lifetimes(lean), False)
 
     def _placed(
         self,
         program: Program,
         sizes: Sizes,
+        placement: Placement,
         values: dict[str, int],
         plan: ExecutionPlan,
         alive: dict[Buffer, Lifetime],
@@ -114,7 +110,9 @@ class Layouts:
                 own, alive, self._devices[name].device.largest_arena
             )
             places |= found
-        return Layout(program, plan, sizes, values, counts, places, arenas, borrowed)
+        return Layout(
+            program, plan, sizes, values, counts, places, arenas, borrowed, placement.plugin_nodes
+        )
 
     def _borrowed(self, plan: ExecutionPlan, counts: dict[Buffer, int]) -> Iterator[Buffer]:
         results = set(plan.results)

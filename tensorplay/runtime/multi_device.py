@@ -4,10 +4,11 @@ import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from tensorplay.compiler.plan.steps import Buffer, Role, Step, Transfer
+from tensorplay.compiler.plan.steps import Buffer, Step, Transfer
 from tensorplay.graph.dtypes import Array
 from tensorplay.runtime.device import Layout, Region, Runner
 from tensorplay.runtime.device_set import DeviceSet
@@ -28,7 +29,7 @@ class MultiDeviceRunner:
         self._devices, self._layout, self._regions, self._record = devices, layout, regions, record
         plan = layout.plan
         for name in plan.devices:
-            devices[name].device.compile(step for step in plan.launches() if step.device == name)
+            devices[name].device.compile(layout, (s for s in plan.launches() if s.device == name))
         self._steps: list[Runner | Transfer] = []
         for runner, steps in itertools.groupby(plan.steps, _runner_of):
             if runner is not None:
@@ -66,8 +67,10 @@ class MultiDeviceRunner:
 
     def _copy(self, transfer: Transfer, feeds: Sequence[Array]) -> None:
         source, start = transfer.source, time.perf_counter()
-        if transfer.is_from_host:
-            array = feeds[source.key] if source.role is Role.FEED else source.key
+        if source.feed is not None:
+            array = feeds[source.feed]
+        elif transfer.is_from_host:
+            array = cast(Array, self._layout.owner(source))
         else:
             array = self._read(source, np.empty(self._layout.byte_counts[source], "uint8"))
         self._devices[transfer.device].device.write(self._regions[transfer.destination], array)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
+from tensorplay.compiler.frontend.flops import count_flops
 from tensorplay.compiler.frontend.program import user_node
-from tensorplay.compiler.frontend.sizes import count_flops
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import fullest_moment, lifetimes
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role, Transfer
@@ -34,11 +34,11 @@ def plan_report(layout: Layout, devices: DeviceSet) -> Plan:
         count_flops(program.nodes, program, layout.sizes),
         [
             PlannedKernel(
-                names[each.kernel], users(each.nodes), each.device, partial(source, [each])
+                names[each.kernel], users(layout, each.nodes), each.device, partial(source, [each])
             )
             for each in plan.launches()
         ],
-        users(step.node for step in plan.all_steps() if isinstance(step, HostCall)),
+        users(layout, (step.node for step in plan.all_steps() if isinstance(step, HostCall))),
         _held(layout, _alive_at_peak(layout, devices.home)),
         [_planned(step, layout) for step in plan.steps if isinstance(step, Transfer)],
         partial(source, list(plan.launches())),
@@ -67,15 +67,20 @@ def kernel_names(plan: ExecutionPlan) -> dict[Kernel, str]:
     return {kernel: f"kernel{number}" for number, kernel in enumerate(kernels)}
 
 
-def users(nodes: Iterable[Node]) -> list[Node]:
-    """The user's nodes that a program's nodes stand for, once each."""
-    return list(dict.fromkeys(map(user_node, nodes)))
+def users(layout: Layout, numbers: Iterable[int | None]) -> list[Node]:
+    """The user's nodes that a plan's numbers stand for, once each."""
+    return list(dict.fromkeys(user_node(layout.node(n)) for n in numbers if n is not None))
+
+
+def _made_for(layout: Layout, buffer: Buffer) -> Node | None:
+    node = layout.node_of(buffer)
+    return node and user_node(node)
 
 
 def _planned(transfer: Transfer, layout: Layout) -> PlannedTransfer:
     source = transfer.source
     return PlannedTransfer(
-        source.node and user_node(source.node),
+        _made_for(layout, source),
         layout.byte_counts[transfer.destination],
         "host" if transfer.is_from_host else source.device,
         transfer.device,
@@ -96,7 +101,7 @@ def _held(layout: Layout, buffers: Iterable[Buffer]) -> list[Held]:
     steps = (step for step in layout.plan.steps if isinstance(step, Transfer))
     roles = {step.destination: step.source.role for step in steps if step.is_from_host}
     return [
-        Held(b.node and user_node(b.node), layout.byte_counts[b], roles.get(b, b.role).value)
+        Held(_made_for(layout, b), layout.byte_counts[b], roles.get(b, b.role).value)
         for b in buffers
     ]
 
@@ -115,15 +120,16 @@ def _remedies(layout: Layout, buffers: list[Buffer]) -> list[str]:
     last = {b: launch for launch in layout.plan.launches() for b in launch.buffers}
     terms, activations = [], []
     for buffer in buffers:
-        if buffer.role is Role.VARIABLE or buffer.node is None or buffer not in last:
+        maker = layout.node_of(buffer)
+        if buffer.role is Role.VARIABLE or maker is None or buffer not in last:
             continue
-        readers = users(last[buffer].fused)
+        readers = users(layout, last[buffer].fused)
         additions = sum(len(node.inputs) - 1 for node in readers if node.op in ("add", "add_n"))
         if additions >= max(3, len(readers) / 2):
             terms.append(buffer)
         elif (
-            buffer.node.inputs
-            and user_node(buffer.node).gradient_of is None
+            maker.inputs
+            and user_node(maker).gradient_of is None
             and any(node.gradient_of is not None for node in readers)
         ):
             activations.append(buffer)

@@ -77,7 +77,7 @@ class Session:
             bounded(memory_limit, "memory_limit", 1, 2**63),
         )
         self._guard = Guard()
-        self._requests = Requests(self._graph, self._guard, self._backend.should_inline)
+        self._requests = Requests(self._graph, self._guard, self._backend)
         self._executor = Executor(self._backend, self._implicit_feeds, self._requests, self._guard)
         self._growth = GrowthWatch(self._graph)
 

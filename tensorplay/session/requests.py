@@ -1,16 +1,16 @@
 """From a choice of fetches and feeds to the program that computes it."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorplay.compiler.frontend.program import Program, make_program
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph, ScratchGraph, require_visible
-from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import GROUP
+from tensorplay.runtime.backend import Backend
 from tensorplay.runtime.float_mode import default_float_mode
 from tensorplay.session.guard import Guard
 
@@ -31,8 +31,8 @@ class Request:
 class Requests:
     """A session's most recently used requests."""
 
-    def __init__(self, graph: Graph, guard: Guard, should_inline: Callable[[Node], bool]) -> None:
-        self._graph, self._guard, self._should_inline = graph, guard, should_inline
+    def __init__(self, graph: Graph, guard: Guard, backend: Backend) -> None:
+        self._graph, self._guard, self._backend = graph, guard, backend
         self._known: OrderedDict[Hashable, Request] = OrderedDict()
 
     def tensor(self, key: Any) -> Tensor:
@@ -72,6 +72,7 @@ class Requests:
                 raise ArgumentError(f"{feed.name!r} {problem}")
             seen.add(feed)
         with default_float_mode():  # Expansions round their constants.
-            program = make_program(fetches, feeds, self._should_inline, must_be_finite)
+            inlines, uses_kernels = self._backend.should_inline, self._backend.uses_kernels
+            program = make_program(fetches, feeds, inlines, must_be_finite, uses_kernels)
         groups = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
         return Request(program, fetches, feeds, groups)

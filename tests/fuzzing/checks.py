@@ -8,7 +8,7 @@ import tensorplay as tp
 from fuzzing.cases import outcome
 from fuzzing.guards import guarded
 from fuzzing.verdicts import judge, require_same_bits
-from tensorplay.compiler.plan import planner
+from tensorplay.compiler.pipeline import observing
 
 
 def check_case(case, device="cpu"):
@@ -33,14 +33,13 @@ def build_together(cases, device):
     """Put the kernels of several graphs in one OpenCL program, as each has a large fixed cost."""
     from tensorplay.backends.opencl.device import OpenClDevice
 
-    kernels, real = [], planner.kernels_for
+    kernels = []
 
-    def recording(*arguments):
-        found = real(*arguments)
-        kernels.extend(found.kernels)
-        return found
+    def record(stage, result):
+        if stage == "plan":
+            kernels.extend(launch.kernel for launch in result.launches())
 
-    with mock.patch.object(planner, "kernels_for", recording):
+    with observing(record):
         for case in cases:
             for feeds in case.feeds:
                 with suppress(tp.TensorPlayError):

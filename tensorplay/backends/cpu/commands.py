@@ -1,17 +1,28 @@
 """A schedule as a table of commands for runtime.ll, which makes a whole run one native call."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorplay.backends.cpu.jit import Function
+from tensorplay.backends.cpu.routines import routine
 from tensorplay.backends.cpu.runtime import Pool
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.plan.memory import evaluate
-from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, LoopStep, Role, Step
+from tensorplay.compiler.plan.memory import byte_count, evaluate
+from tensorplay.compiler.plan.steps import (
+    Buffer,
+    HostCall,
+    Launch,
+    LoopStep,
+    PluginCall,
+    Role,
+    RoutineCall,
+    Step,
+)
 from tensorplay.graph.dtypes import Array
 from tensorplay.registry.ops import MAX_DETAILS
 from tensorplay.runtime.device import Layout
@@ -24,6 +35,8 @@ FIRST_COMMAND = FAILURE_RECORD.stop
 _LAUNCH_COST = 200
 _SMALLEST_CHUNK_COST = 100_000
 INTERRUPT_COST = 200_000_000
+# A C function's cost is unknown. This lets Python see Ctrl-C after at most a thousand calls.
+_CALL_COST = INTERRUPT_COST // 1000
 _CHUNKS_PER_THREAD = 8
 # What a count that only the run can tell is taken for: enough to make any loop a long one.
 _UNKNOWN_TRIPS = INTERRUPT_COST
@@ -35,6 +48,10 @@ class _Opcode(IntEnum):
     END = 2
     CHECK = 3
     LEAVE = 4
+    CALL = 5
+
+
+_Native: TypeAlias = Launch | PluginCall | RoutineCall
 
 
 class Scratch(NamedTuple):
@@ -57,8 +74,8 @@ class Commands:
         scratch: Scratch,
         is_stepwise: bool,
     ) -> None:
-        # For a profile, the run stops after each launch, at these positions.
-        self.launch_ends: dict[int, Launch] = {}
+        # For a profile, the run stops after each launch or call, at these positions.
+        self.step_ends: dict[int, _Native] = {}
         self._is_stepwise = is_stepwise
         # What to do when the run stops at a position.
         self.host_calls: dict[int, HostCall] = {}
@@ -92,9 +109,11 @@ class Commands:
                 self.host_calls[self._add(_Opcode.LEAVE)] = step
             elif isinstance(step, LoopStep):
                 cost += self._repeat(step)
-            else:
-                assert isinstance(step, Launch)
+            elif isinstance(step, Launch):
                 cost += self._launch(step)
+            else:
+                assert isinstance(step, PluginCall | RoutineCall)
+                cost += self._call(step)
         return cost
 
     def _repeat(self, repeat: LoopStep) -> int:
@@ -114,14 +133,30 @@ class Commands:
         tasks, cost = kernel.task_count(sizes), kernel.cost.evaluated(sizes.__getitem__)
         most = _CHUNKS_PER_THREAD * self._threads if self._threads > 1 else 1
         chunks = max(min(tasks, cost // _SMALLEST_CHUNK_COST, most), 1)
-        addresses = list(map(self._address_of, launch.buffers))
         function, scratch = self._code[kernel].address, self._scratch
         fields = (function, tasks, chunks, scratch.address, scratch.pitch)
-        self._add(_Opcode.LAUNCH, *fields, *addresses, *sizes)
-        first = len(self._words) - len(sizes) - len(addresses)
-        for position, buffer in enumerate(launch.buffers, start=first):
+        self._add_with_buffers(_Opcode.LAUNCH, fields, launch, sizes)
+        return cost + _LAUNCH_COST
+
+    def _call(self, call: PluginCall | RoutineCall) -> int:
+        layout = self._layout
+        if isinstance(call, PluginCall):
+            node = layout.node(call.node)
+            function, check = layout.plugin_kernels[node].address, call.check
+            sizes = [size for x in (*node.inputs, *node.outputs) for size in layout.sizes.shape(x)]
+        else:
+            function, check = routine(call.routine).address, 0
+            sizes = [math.prod(evaluate(e, layout.symbols) for e in each) for each in call.sizes]
+        self._add_with_buffers(_Opcode.CALL, (function, check, len(call.buffers)), call, sizes)
+        return _CALL_COST + sum(byte_count(buffer, layout.symbols) for buffer in call.buffers)
+
+    def _add_with_buffers(
+        self, opcode: _Opcode, fields: Sequence[int], step: _Native, sizes: Sequence[int]
+    ) -> None:
+        self._add(opcode, *fields, *map(self._address_of, step.buffers), *sizes)
+        first = len(self._words) - len(sizes) - len(step.buffers)
+        for position, buffer in enumerate(step.buffers, start=first):
             if not self._words[position]:
                 self.slots[buffer].append(position)
         if self._is_stepwise:
-            self.launch_ends[self._add(_Opcode.LEAVE)] = launch
-        return cost + _LAUNCH_COST
+            self.step_ends[self._add(_Opcode.LEAVE)] = step

@@ -71,13 +71,13 @@ class CpuDevice:
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         return render_module(kernels)
 
-    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Function]:
+    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Function]:
         return kernel_cache.get(launch.kernel for launch in launches)
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        code = self.compile(layout.plan.launches())
+        code = self.compile(layout, layout.plan.launches())
         pool = pool_for(self.threads)
         return _Runner(layout, regions, code, pool, self._scratch_for(code), record).run
 
@@ -113,13 +113,13 @@ class _Runner:
         self._address, self._finish = self._commands.address, self._commands.finish
         # Single words are read and written faster this way than through NumPy.
         self._words = self._commands.table.data
-        feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
+        feeds = layout.feed_buffers().items()
         self._copied_feeds = [
-            (buffer.key, self._array(buffer, program.feeds[buffer.key], {}))
-            for buffer in feeds
+            (position, self._array(buffer, program.feeds[position], {}))
+            for buffer, position in feeds
             if buffer not in layout.borrowed
         ]
-        self._borrowed_feeds = [buffer for buffer in feeds if buffer in layout.borrowed]
+        self._borrowed_feeds = [pair for pair in feeds if pair[0] in layout.borrowed]
         # For each fetch: a view to copy, or else None where the array is this run's own.
         self._results = [
             (buffer, fetch, None if buffer in layout.borrowed else self._array(buffer, fetch, {}))
@@ -154,7 +154,7 @@ class _Runner:
 
     def _borrow(self, feeds: Sequence[Array]) -> dict[Buffer, Array]:
         """The arrays that kernels use in place in this run, with their addresses in the table."""
-        arrays = {buffer: _plain(feeds[buffer.key]) for buffer in self._borrowed_feeds}
+        arrays = {buffer: _plain(feeds[position]) for buffer, position in self._borrowed_feeds}
         for buffer, shape, dtype in self._new_arrays:
             arrays[buffer] = _empty(shape, dtype)
         for buffer, array in arrays.items():
@@ -174,7 +174,7 @@ class _Runner:
 
     def _call_host(self, call: HostCall, borrowed: Mapping[Buffer, Array]) -> None:
         start = time.perf_counter()
-        pairs = zip(call.inputs, value_inputs(call.node), strict=True)
+        pairs = zip(call.inputs, value_inputs(self._layout.node(call.node)), strict=True)
         inputs = [self._array(buffer, tensor, borrowed) for buffer, tensor in pairs]
         for buffer, array in self._layout.call_host(call, inputs):
             self._view(buffer, array.shape, array.dtype, borrowed)[...] = array
@@ -184,8 +184,8 @@ class _Runner:
     def _run_timed(self, table: int, budget: int) -> int:
         run, start = runtime().run, time.perf_counter()
         stop, end = run(table, budget), time.perf_counter()
-        if self._record is not None and stop in self._commands.launch_ends:
-            self._record(self._commands.launch_ends[stop], start, end - start)
+        if self._record is not None and stop in self._commands.step_ends:
+            self._record(self._commands.step_ends[stop], start, end - start)
         return stop
 
     def _hand_over(self, position: int, borrowed: Mapping[Buffer, Array]) -> Array:

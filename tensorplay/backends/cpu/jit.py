@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -37,16 +37,20 @@ class _Processor(NamedTuple):
     features: tuple[str, ...]
 
 
-def compile_functions(source: str, names: Sequence[str]) -> list[Function]:
-    """The named functions of a module."""
-    return call_compiler(lambda: _link(source, names))
+def compile_functions(
+    source: str, names: Sequence[str], imports: Mapping[str, int] | None = None
+) -> list[Function]:
+    """The named functions of a module, in which each name of `imports` has that address."""
+    return call_compiler(lambda: _link(source, names, imports or {}))
 
 
-def _link(source: str, names: Sequence[str]) -> list[Function]:
+def _link(source: str, names: Sequence[str], imports: Mapping[str, int]) -> list[Function]:
     with _lock:
         compiler = [_VERSION, llvmlite.__version__, _machine().triple, _host().name]
         image = cached([*compiler, *_host().features, source], lambda: _object_code(source))
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
         for name in names:
             builder.export_symbol(name)
         number = next(_library_numbers)
@@ -93,6 +97,7 @@ def host_target() -> Target:
         parallel_tasks=32,
         has_vector_maths=False,
         has_fused_multiply_add="+fma" in features or not is_x86,
+        calls_c=True,
     )
 
 

@@ -21,6 +21,9 @@
 %Begin = type { i64, i64, i64 }
 ; opcode, length, trips done, the body's position, its cost, trips, or else where to read them
 %End = type { i64, i64, i64, i64, i64, i64, ptr }
+; opcode, length, a C function, its check's number, its count of buffers, and then their addresses
+; and its sizes
+%Call = type { i64, i64, ptr, i64, i64, [0 x i64] }
 
 declare i32 @sched_yield()
 $declare_pause
@@ -36,8 +39,8 @@ entry:
   br label %next
 
 next:
-  %here = phi i64 [%start, %entry], [%after, %launch], [%end, %begin], [%after, %check], [%target, %jump]
-  %fuel = phi i64 [%budget, %entry], [%fuel, %launch], [%fuel, %begin], [%fuel, %check], [%fuel.left, %jump]
+  %here = phi i64 [%start, %entry], [%after, %launch], [%after, %call], [%end, %begin], [%after, %check], [%target, %jump]
+  %fuel = phi i64 [%budget, %entry], [%fuel, %launch], [%fuel, %call], [%fuel, %begin], [%fuel, %check], [%fuel.left, %jump]
   %command = getelementptr i64, ptr %table, i64 %here
   %opcode = load i64, ptr %command
   %length.at = getelementptr i64, ptr %command, i64 1
@@ -48,10 +51,15 @@ next:
   switch i64 %opcode, label %leave [i64 0, label %launch
                                     i64 1, label %begin
                                     i64 2, label %jump
-                                    i64 3, label %check]
+                                    i64 3, label %check
+                                    i64 5, label %call]
 
 launch:
   call void @launch(ptr %pool, ptr %command)
+  br label %next
+
+call:
+  call void @call(ptr %command, ptr %failure.at, i1 %failed)
   br label %next
 
 begin:
@@ -92,6 +100,36 @@ leave:
   %resume = phi i64 [%after, %next], [%target, %jump], [%after, %check]
   store i64 %resume, ptr %table
   ret i64 %here
+}
+
+; Call a C function, and record any result but 0 as the run's failure. Unlike our kernels, it may
+; not be safe on what follows from a failed check, so then it is skipped.
+define internal void @call(ptr %call, ptr %failure.at, i1 %failed) nounwind {
+entry:
+  br i1 %failed, label %done, label %start
+
+start:
+  %function.at = getelementptr %Call, ptr %call, i64 0, i32 2
+  %function = load ptr, ptr %function.at
+  %count.at = getelementptr %Call, ptr %call, i64 0, i32 4
+  %count = load i64, ptr %count.at
+  %buffers = getelementptr %Call, ptr %call, i64 0, i32 5
+  %sizes = getelementptr i64, ptr %buffers, i64 %count
+  %status = call i32 %function(ptr %buffers, ptr %sizes)
+  %is.fine = icmp eq i32 %status, 0
+  br i1 %is.fine, label %done, label %fail
+
+fail:
+  %check.at = getelementptr %Call, ptr %call, i64 0, i32 3
+  %check = load i64, ptr %check.at
+  store i64 %check, ptr %failure.at
+  %detail.at = getelementptr i64, ptr %failure.at, i64 1
+  %detail = sext i32 %status to i64
+  store i64 %detail, ptr %detail.at
+  br label %done
+
+done:
+  ret void
 }
 
 ; Run a kernel: alone if it is small or another run has the pool, and else shared with the workers.

@@ -40,7 +40,14 @@ class Abilities:
         if self.is_processor:
             # A CPU's driver leaves scalar work-items scalar, so its kernels spell vectors out.
             width = min(max(self.vector_bytes, 16), 32)
-            return Target(width, 16, 32, has_vector_maths=False, has_fused_multiply_add=False)
+            return Target(
+                width,
+                16,
+                32,
+                has_vector_maths=False,
+                has_fused_multiply_add=False,
+                has_float64=self.has_float64,
+            )
         return Target(
             vector_bytes=0,
             vector_registers=0,
@@ -49,6 +56,7 @@ class Abilities:
             has_fused_multiply_add=True,
             largest_work_group=min(self.largest_work_group, _LARGEST_GROUP),
             local_bytes=min(self.local_bytes, _LOCAL_BYTES),
+            has_float64=self.has_float64,
         )
 
     def scratch_bytes(self, kernel: Kernel) -> int:

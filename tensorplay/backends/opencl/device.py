@@ -60,19 +60,20 @@ class OpenClDevice:
     def render(self, kernels: Mapping[str, Kernel]) -> str:
         return render_program(kernels, self._abilities)
 
-    def compile(self, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
+    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
         by_kernel = {launch.kernel: launch for launch in launches}
         for kernel, launch in by_kernel.items():
             if (shortfall := self._abilities.shortfall(kernel)) is not None:
                 error = DeviceError(f"{self.name} {shortfall}")
-                raise at_node(error, max(launch.fused, key=_widest)) if launch.fused else error
+                nodes = list(map(layout.node, launch.fused))
+                raise at_node(error, max(nodes, key=_widest)) if nodes else error
         with driver_errors():
             return self.kernel_cache.get(by_kernel)
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        code = self.compile(layout.plan.launches())
+        code = self.compile(layout, layout.plan.launches())
         with driver_errors():
             if record is None:
                 return OpenClRunner(self._queue, layout, regions, code)

@@ -42,7 +42,7 @@ class Queue:
     def __init__(self, context: Any, abilities: Abilities, is_timed: bool = False) -> None:
         properties = cl.command_queue_properties.PROFILING_ENABLE if is_timed else 0
         self.context, self._abilities = context, abilities
-        self._queue = cl.CommandQueue(context, properties=properties)
+        self.native = cl.CommandQueue(context, properties=properties)
         # The copies under way. Each event keeps its array alive, and would wait if it were dropped.
         self._copies: list[Any] = []
         self._scratch: cl.Buffer | None = None
@@ -61,7 +61,7 @@ class Queue:
     def wait(self) -> None:
         """Finish all that was enqueued. Only waiting on an event reports a kernel that failed."""
         copies, self._copies = self._copies, []
-        cl.wait_for_events([*copies, cl.enqueue_marker(self._queue)])
+        cl.wait_for_events([*copies, cl.enqueue_marker(self.native)])
         stop_if_exiting()
 
     def launcher(
@@ -76,12 +76,12 @@ class Queue:
 
         The work-group size never follows the task count, since drivers compile again for each.
         """
-        bound, device = code.take(), self._queue.device
+        bound, device = code.take(), self.native.device
         largest = bound.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         if kernel.work_group > largest:
             raise DeviceError(
-                f"a kernel needs work-groups of {kernel.work_group}, and the limit of {device.name} "
-                f"for it is {largest}; use device='cpu'"
+                f"a kernel needs work-groups of {kernel.work_group}, and the limit of "
+                f"{device.name} for it is {largest}; use device='cpu'"
             )
         tasks = kernel.task_count(sizes)
         work_group, share, items = kernel.work_group, 1, tasks * kernel.work_group
@@ -98,7 +98,7 @@ class Queue:
         arguments = code.entry.arguments(failure.memory, regions, sizes, tasks, share)
         for position, argument in enumerate(arguments):
             bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
-        enqueue = partial(cl.enqueue_nd_range_kernel, self._queue, bound, (items,), (work_group,))
+        enqueue = partial(cl.enqueue_nd_range_kernel, self.native, bound, (items,), (work_group,))
         # The finaliser also keeps the regions alive, which a kernel's arguments do not.
         weakref.finalize(enqueue, lambda _: code.idle.append(bound), regions).atexit = False
         return enqueue
@@ -110,5 +110,5 @@ class Queue:
         return Region(self._scratch)
 
     def _copy(self, destination: Any, source: Any, **offset: int) -> None:
-        event = cl.enqueue_copy(self._queue, destination, source, is_blocking=False, **offset)
+        event = cl.enqueue_copy(self.native, destination, source, is_blocking=False, **offset)
         self._copies.append(event)

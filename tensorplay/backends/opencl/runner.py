@@ -11,13 +11,22 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from tensorplay.backends.opencl.plugins import plugin_launcher
 from tensorplay.backends.opencl.programs import Code
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.lowering import FAILURE
 from tensorplay.compiler.plan.memory import evaluate
-from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, LoopStep, Role, Step
+from tensorplay.compiler.plan.steps import (
+    Buffer,
+    HostCall,
+    Launch,
+    LoopStep,
+    PluginCall,
+    Role,
+    Step,
+)
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.needs import value_inputs
@@ -49,7 +58,10 @@ class OpenClRunner:
         self._record = np.zeros(FAILURE.shape, FAILURE.dtype)  # type: ignore[type-var]
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self._failure = Region(cl.Buffer(queue.context, flags, hostbuf=self._record))
-        self._feeds = [buffer for buffer in layout.byte_counts if buffer.role is Role.FEED]
+        self._feeds = layout.feed_buffers()
+        self._calls_plugins = any(isinstance(s, PluginCall) for s in layout.plan.all_steps())
+        # Whether a check has been enqueued since the last wait. Only plugins' kernels ask.
+        self._may_have_failed = False
         self._steps = list(map(self._action, layout.plan.steps))
         self._commit = list(map(self._action, layout.plan.commit))
         self._ended_well, self._is_quick = True, False
@@ -70,8 +82,8 @@ class OpenClRunner:
     def _run(self, feeds: Sequence[Array]) -> list[Array]:
         if not self._ended_well:
             self._queue.write(self._failure, np.zeros_like(self._record))
-        for buffer in self._feeds:
-            self._queue.write(self._regions[buffer], feeds[buffer.key])
+        for buffer, position in self._feeds.items():
+            self._queue.write(self._regions[buffer], feeds[position])
         for action in self._steps:
             action()
         if self._commit and not self._is_quick:
@@ -83,10 +95,16 @@ class OpenClRunner:
         return results
 
     def _action(self, step: Step) -> Callable[[], Any]:
-        if isinstance(step, Launch):
-            return self._launcher(step)
         # In a cycle, a dropped runner would keep its device memory until Python collects it.
         runner = weakref.proxy(self)
+        if isinstance(step, Launch):
+            launch = self._launcher(step)
+            is_noted = self._calls_plugins and any(b.role is Role.FAILURE for b in step.buffers)
+            return (lambda: runner._check(launch)) if is_noted else launch
+        if isinstance(step, PluginCall):
+            regions = [self._regions[buffer] for buffer in step.buffers]
+            enqueue = plugin_launcher(self._queue, self._layout, step, regions)
+            return lambda: runner._call_plugin(step, enqueue)
         if isinstance(step, HostCall):
             return lambda: runner._call_host(step)
         assert isinstance(step, LoopStep)
@@ -117,8 +135,19 @@ class OpenClRunner:
         self._wait()
         return int(count)
 
+    def _check(self, launch: Callable[[], object]) -> None:
+        launch()
+        self._may_have_failed = True
+
+    def _call_plugin(self, call: PluginCall, enqueue: Callable[[], None]) -> None:
+        if (
+            self._may_have_failed
+        ):  # Our kernels stop after a failed check, and a plugin's would not.
+            self._wait()
+        enqueue()
+
     def _call_host(self, call: HostCall) -> None:
-        inputs = list(map(self._read, call.inputs, value_inputs(call.node)))
+        inputs = list(map(self._read, call.inputs, value_inputs(self._layout.node(call.node))))
         self._wait()
         with delaying_exit(False):  # A user's function may never return.
             outputs = self._layout.call_host(call, inputs)
@@ -135,6 +164,7 @@ class OpenClRunner:
         if self._layout.plan.checks:
             self._queue.read(self._failure, self._record)
         self._queue.wait()
+        self._may_have_failed = False
         if self._record[0]:
             raise self._layout.failure(self._record.tolist())
 
@@ -166,4 +196,10 @@ class TimedRunner(OpenClRunner):
     def _call_host(self, call: HostCall) -> None:
         start = time.perf_counter()
         super()._call_host(call)
+        self._tell(call, start, time.perf_counter() - start)
+
+    def _call_plugin(self, call: PluginCall, enqueue: Callable[[], None]) -> None:
+        start = time.perf_counter()
+        super()._call_plugin(call, enqueue)
+        self._wait()
         self._tell(call, start, time.perf_counter() - start)

@@ -7,7 +7,7 @@ from tensorplay.compiler.kernel_ir.arithmetic import elementwise
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.formula import Term
 from tensorplay.compiler.tensor_ir.simplify import identity_of
-from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS
+from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 
 _STEP = {
     "sum": "add",

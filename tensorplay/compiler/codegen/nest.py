@@ -18,7 +18,7 @@ from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS
+from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32

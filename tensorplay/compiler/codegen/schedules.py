@@ -1,6 +1,6 @@
 """Choosing the schedule for a formula."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,12 +20,13 @@ from tensorplay.compiler.loop_ir.formula import (
     collapsed,
     nominal,
 )
+from tensorplay.compiler.loop_ir.nests import LoopNest
 from tensorplay.compiler.loop_ir.polynomial import ZERO, atom, polynomial
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.tensor_ir.values import REDUCTIONS
+from tensorplay.compiler.traits import CONTRACTIONS, REDUCTIONS
 from tensorplay.graph.dtypes import INT64, DType
 
-_COMBINING = REDUCTIONS | {"matmul"}
+_COMBINING = REDUCTIONS | CONTRACTIONS
 
 
 class Kernels(NamedTuple):
@@ -48,6 +49,13 @@ _FOR_VECTORS = _Schedules(vector_nest, vector_parts, tiled_product, depth_parts)
 _FOR_GPUS = _Schedules(gpu_nest, gpu_parts, gpu_product, gpu_depth_parts)
 
 
+def generate_kernels(
+    nests: Iterable[LoopNest], target_of: Callable[[str], Target]
+) -> dict[LoopNest, Kernels]:
+    """The kernels of each nest, for the device that it runs on."""
+    return {nest: kernels_for(nest.bound.formula, target_of(nest.device)) for nest in nests}
+
+
 @lru_cache(maxsize=2048)
 def kernels_for(formula: Formula, target: Target) -> Kernels:
     """The kernels that compute `formula`. Equal formulas get the very same ones."""
@@ -61,7 +69,7 @@ def kernels_for(formula: Formula, target: Target) -> Kernels:
 
 
 def _is_product(formula: Formula) -> bool:
-    return any(term.op == "matmul" for term in formula.terms)
+    return any(term.op in CONTRACTIONS for term in formula.terms)
 
 
 def _in_two_stages(formula: Formula, count: int, target: Target, schedules: _Schedules) -> Kernels:
@@ -87,7 +95,7 @@ def _in_two_stages(formula: Formula, count: int, target: Target, schedules: _Sch
         ),
     )
     for number, slot in slots.items():
-        op = "sum" if terms[number].op == "matmul" else terms[number].op
+        op = "sum" if terms[number].op in CONTRACTIONS else terms[number].op
         terms[number] = terms[number]._replace(op=op, operands=(len(terms),))
         terms.append(Term("load", terms[number].dtype, detail=slot))
     total = replace(

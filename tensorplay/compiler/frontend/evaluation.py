@@ -31,10 +31,15 @@ def compute_node(
             returned = compute(*(inputs if op.primitive else map(frozen_copy, inputs)), **attrs)
         return _checked(node, returned, shapes)
     except Exception as error:
-        adopted = at_node(adopt(error, f"the compute function of {node.op!r} failed"), node)
+        adopted = at_node(adopt(error, compute_failed(node)), node)
         numbers = (i for i, x in enumerate(node.inputs) if x.node.op == CONSTANT and x.ndim == 0)
         advise_keywords(adopted, op, numbers)
         raise adopted from (error.__cause__ if adopted is error else error)
+
+
+def compute_failed(node: Node) -> str:
+    """How the message of an error in computing a node starts, on every device."""
+    return f"the compute function of {node.op!r} failed"
 
 
 def _checked(node: Node, returned: Any, shapes: Sequence[tuple[int, ...]]) -> list[Array]:

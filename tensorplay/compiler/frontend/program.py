@@ -1,6 +1,6 @@
 """The first stage: a private copy of what the fetches need, with composites inlined."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, apply_op
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
+from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.needs import Needs, value_inputs
 from tensorplay.registry.table import find_op
 
@@ -32,6 +33,13 @@ class ImplicitFeed(NamedTuple):
     op: str
     number: int
     is_live: bool
+
+
+class Fallback(NamedTuple):
+    """The inlined expansion of a node that stays whole, for sizes that its kernel declines."""
+
+    nodes: list[Node]
+    outputs: list[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +61,12 @@ class Program:
     implicit_feeds: list[ImplicitFeed]
     # Whether it has effects that a second attempt at a run would repeat, such as collectives.
     has_ordered_ops: bool
+    fallbacks: Mapping[Node, Fallback]
+    # All nodes, those in bodies too, and the position of each. A plan refers to them by that.
+    numbered: Sequence[Node]
+    numbers: Mapping[Node, int]
+    # Each live node that is not a primitive, after the top-level node that it is or lies in.
+    calls: Sequence[tuple[Node, Node]]
 
 
 def make_program(
@@ -60,13 +74,15 @@ def make_program(
     feeds: Sequence[Tensor],
     should_inline: Callable[[Node], bool],
     must_be_finite: bool = False,
+    uses_kernels: bool = False,
 ) -> Program:
     """Prune, inline, and check that the run is complete and assigns no variable twice.
 
-    With `must_be_finite`, a run fails before it gives or assigns a NaN or an infinity.
+    With `must_be_finite`, a run fails before it gives or assigns a NaN or an infinity. With
+    `uses_kernels`, a composite that has a plugin's kernel also stays whole, beside its expansion.
     """
     graph = Graph()
-    inliner = _Inliner(graph, should_inline)
+    inliner = _Inliner(graph, should_inline, uses_kernels)
     with setting(current_scope, Scope(graph)):
         substitution = {feed: _stand_in(feed, graph) for feed in feeds}
         own_feeds = list(substitution.values())
@@ -74,15 +90,16 @@ def make_program(
         join_accumulations(needed, substitution, inliner)
         replay_joined(needed, substitution, inliner)
         own_fetches = [substitution[fetch] for fetch in fetches]
-        live = set(post_order(own_fetches, Needs()))
+        live = _live(own_fetches, inliner.fallbacks)
         assignments = _assignments(graph.nodes, live, set(feeds))
         if must_be_finite:
             own_fetches.append(_finite_check([*own_fetches, *assignments.values()]))
-            live = set(post_order(own_fetches, Needs()))
+            live = _live(own_fetches, inliner.fallbacks)
     own_feeds += inliner.implicit_feeds.values()
     nodes = graph.nodes
     deciding = _deciding_sizes(nodes)
     _require_feeds(nodes, live | deciding, set(own_feeds))
+    numbered = list(with_bodies(nodes))
     return Program(
         nodes=nodes,
         feeds=own_feeds,
@@ -94,7 +111,16 @@ def make_program(
         implicit_feeds=[
             ImplicitFeed(*key, feed in live) for key, feed in inliner.implicit_feeds.items()
         ],
-        has_ordered_ops=any(find_op(node.op).ordered for node in with_bodies(nodes)),
+        has_ordered_ops=any(find_op(node.op).ordered for node in numbered),
+        fallbacks=inliner.fallbacks,
+        numbered=numbered,
+        numbers={node: number for number, node in enumerate(numbered)},
+        calls=[
+            (outermost, node)
+            for outermost in nodes
+            for node in with_bodies([outermost])
+            if not (find_op(node.op).primitive or live.isdisjoint(node.outputs))
+        ],
     )
 
 
@@ -111,6 +137,16 @@ def is_live(node: Node, program: Program) -> bool:
 def at_node(error: TensorPlayError, node: Node) -> TensorPlayError:
     """`error`, naming the user's node and line."""
     return locate(error, describe(node), node.source, final=True)
+
+
+def _live(fetches: Sequence[Tensor], fallbacks: Mapping[Node, Fallback]) -> set[Tensor]:
+    needs = Needs()
+
+    def with_fallback(tensor: Tensor) -> Iterable[Tensor]:
+        fallback = fallbacks.get(tensor.node)
+        return [*needs(tensor), fallback.outputs[tensor.position]] if fallback else needs(tensor)
+
+    return set(post_order(fetches, with_fallback if fallbacks else needs))
 
 
 def _stand_in(feed: Tensor, graph: Graph) -> Tensor:
@@ -131,9 +167,12 @@ def _finite_check(results: Sequence[Tensor]) -> Tensor:
 class _Inliner:
     """Rebuilds nodes in a program's graph."""
 
-    def __init__(self, graph: Graph, should_inline: Callable[[Node], bool]) -> None:
+    def __init__(
+        self, graph: Graph, should_inline: Callable[[Node], bool], uses_kernels: bool
+    ) -> None:
         self.implicit_feeds: dict[tuple[str, int], Tensor] = {}
-        self._graph, self._should_inline = graph, should_inline
+        self.fallbacks: dict[Node, Fallback] = {}
+        self._graph, self._should_inline, self._uses_kernels = graph, should_inline, uses_kernels
 
     def __call__(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         op = find_op(node.op)
@@ -151,7 +190,13 @@ class _Inliner:
             outputs, nodes = _expansion(node, inputs)
         substitution = {tensor: tensor for tensor in inputs}
         replay(nodes, substitution, self)
-        return [substitution[output] for output in outputs]
+        results = [substitution[output] for output in outputs]
+        if not (self._uses_kernels and kernel_devices(node.op)):
+            return results
+        with changed_scope(origin=user_node(node)):
+            whole = copy_node(node, inputs)
+        self.fallbacks[whole[0].node] = Fallback(ancestors(results, cut=set(inputs)), results)
+        return whole
 
 
 def _in_few_pieces(parts: list[Tensor], axis: int) -> list[Tensor]:

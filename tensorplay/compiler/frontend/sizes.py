@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensorplay.compiler.frontend.evaluation import compute_node
-from tensorplay.compiler.frontend.program import Program, at_node, is_live, user_node
+from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.summation import Summation, summation_for
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError, TensorPlayError
@@ -18,7 +18,6 @@ from tensorplay.graph.traversal import post_order
 from tensorplay.registry.apply import infer_outputs
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
 from tensorplay.registry.needs import value_inputs
-from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 
 Extents = tuple[int, ...]
@@ -143,28 +142,6 @@ def parameter_shapes(node: Node, operands: Sequence[Any]) -> list[Any]:
     """The shapes of a body's parameters, from those of the node's operands."""
     count, total = node.attrs.get("carries", 0), len(node.subgraphs[0].parameters)
     return [*operands[:count], *(shape[1:] for shape in operands[count:total])]
-
-
-def count_flops(nodes: Iterable[Node], program: Program, sizes: Sizes) -> int:
-    """Arithmetic operations as written: a multiply-add is two, and any other function one.
-
-    The dearer branch of a cond counts, and one trip of a while_loop.
-    """
-    total = 0
-    for node in nodes:
-        if not is_live(node, program):
-            continue
-        kind, elements = find_op(node.op).kind, math.prod(sizes.shape(node.outputs[0]))
-        if node.subgraphs:
-            (trips,) = sizes.attrs(node).get("length", (1,))
-            total += trips * max(count_flops(body.nodes, program, sizes) for body in node.subgraphs)
-        elif kind is Kind.CONTRACTION:
-            total += 2 * elements * sizes.shape(node.inputs[0])[-1]
-        elif kind in (Kind.REDUCTION, Kind.CUMULATIVE):
-            total += math.prod(sizes.shape(node.inputs[0]))
-        elif kind is Kind.ELEMENTWISE:
-            total += elements * (len(node.inputs) - 1 if node.op == "add_n" else 1)
-    return total
 
 
 def _check_feeds(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> None:

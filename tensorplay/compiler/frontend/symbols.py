@@ -5,17 +5,17 @@ share a symbol only where the graph forces them to be equal, never because they 
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.sizes import Sizes, infer, parameter_shapes
+from tensorplay.compiler.traits import traits_of
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
 from tensorplay.graph.shapes import is_known
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
-from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 
 # A number, or a symbol. As a dimension, a symbol stands for 2 or more.
@@ -26,7 +26,13 @@ Space: TypeAlias = tuple[Extent, ...]
 # not depend on which run came first.
 NOMINAL_SIZE = 1024
 
-_KEEPS_AXES = frozenset({"broadcast_to", "sum_to_shape", "ensure_shape", "assign"})
+
+class SymbolDefinition(NamedTuple):
+    """A symbol stands for a dimension of a tensor of the program, or with no axis, its value."""
+
+    node: int
+    output: int
+    axis: int | None
 
 
 @lru_cache(maxsize=1024)
@@ -41,12 +47,25 @@ def squeezed(space: Space) -> Space:
     return tuple(extent for extent in space if extent != 1)
 
 
+def symbol_values(
+    definitions: Mapping[str, SymbolDefinition], program: Program, sizes: Sizes
+) -> dict[str, int]:
+    """The value of each symbol in one run."""
+
+    def value(node: int, output: int, axis: int | None) -> int:
+        tensor = program.numbered[node].outputs[output]
+        return sizes.value(tensor) if axis is None else sizes.shape(tensor)[axis]
+
+    return {symbol: value(*definition) for symbol, definition in definitions.items()}
+
+
 class Symbols:
     """The shapes of a program for every run that has the pattern of `sizes`."""
 
     def __init__(self, program: Program, sizes: Sizes) -> None:
         self._sizes, self.summations = sizes, sizes.summations
-        self._definitions: dict[str, Callable[[Sizes], int]] = {}
+        self._program = program
+        self.definitions: dict[str, SymbolDefinition] = {}
         self._same_as: dict[Extent, Extent] = {}
         self._shapes: dict[Tensor, Space] = {}
         self._holes: dict[Tensor, Extent] = {}
@@ -70,13 +89,9 @@ class Symbols:
         """The node's attributes with a number or a symbol in each hole."""
         return fill_holes(node, map(self._hole, split_inputs(node)[1]))
 
-    def evaluate(self, sizes: Sizes) -> Mapping[str, int]:
-        """The value of each symbol in a run of the same pattern."""
-        return {symbol: definition(sizes) for symbol, definition in self._definitions.items()}
-
-    def _new(self, definition: Callable[[Sizes], int]) -> str:
-        symbol = f"n{len(self._definitions)}"
-        self._definitions[symbol] = definition
+    def _new(self, tensor: Tensor, axis: int | None = None) -> str:
+        symbol, node = f"n{len(self.definitions)}", self._program.numbers[tensor.node]
+        self.definitions[symbol] = SymbolDefinition(node, tensor.position, axis)
         return symbol
 
     def _representative(self, extent: Extent) -> Extent:
@@ -97,7 +112,7 @@ class Symbols:
         if size.node.op == DIMENSION_SIZE:
             return self.shape(size.node.inputs[0])[size.node.attrs["axis"]]
         if size not in self._holes:
-            self._holes[size] = self._new(lambda sizes: sizes.value(size))
+            self._holes[size] = self._new(size)
         return self._representative(self._holes[size])
 
     def _record(self, tensor: Tensor, inferred: Iterable[Extent | None]) -> None:
@@ -105,7 +120,7 @@ class Symbols:
             size = self._sizes.shape(tensor)[axis]
             if size <= 1 or isinstance(tensor.shape[axis], int):
                 return size
-            return self._new(lambda sizes: sizes.shape(tensor)[axis]) if found is None else found
+            return self._new(tensor, axis) if found is None else found
 
         if not is_known(tensor.shape):
             self._shapes[tensor] = tuple(extent(*entry) for entry in enumerate(inferred))
@@ -122,14 +137,15 @@ class Symbols:
                 self._infer_all(body.nodes)
             if not all(is_known(output.shape) for output in node.outputs):
                 self._infer(node, attrs)
-            op = find_op(node.op)
-            if op.primitive and (op.kind is Kind.ELEMENTWISE or node.op in _KEEPS_AXES):
+            if find_op(node.op).primitive and traits_of(node.op).keeps_sizes:
                 self._align(operands, node.outputs[0])
 
     def _infer(self, node: Node, attrs: Mapping[str, Any]) -> None:
         # A user's type rule is asked about real sizes only: nothing rests on what it does to names.
         if find_op(node.op).primitive:
             shapes = [spec.shape for spec in infer(node, self.shape, attrs)]
+        elif node in self._program.fallbacks:
+            shapes = [self.shape(y) for y in self._program.fallbacks[node].outputs]
         else:
             shapes = [(None,) * output.ndim for output in node.outputs]
         for output, shape in zip(node.outputs, shapes, strict=True):

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
-from tensorplay.compiler.tensor_ir.values import (
+from tensorplay.compiler.tensor_ir.values import Block, Value
+from tensorplay.compiler.traits import (
     CALLS,
-    CUMULATIVES,
+    CONTRACTIONS,
     GENERATED,
     REDUCTIONS,
     SCATTERS,
     STORED_SOURCES,
     VIEWS,
-    Block,
-    Value,
+    Pattern,
+    traits_of,
 )
 from tensorplay.graph.traversal import post_order
 
@@ -29,23 +30,8 @@ _MAX_READS = 20
 _MAX_REPEATED = 8
 _MAX_VIEWS = 24
 # The same for a value that reads stored ones, and the fewest elements at which that pays.
-_MAX_SPREAD = 4
-_SMALLEST_SPREAD = 2**15
-
-_ALWAYS_STORED = (
-    REDUCTIONS
-    | CUMULATIVES
-    | SCATTERS
-    | CALLS
-    | {"matmul", "report", "accumulate", "copy", "output"}
-)
-# Cheap, and exact: computing one twice gives the same bits, in vectors or not.
-_CHEAP = frozenset(
-    {"add", "subtract", "multiply", "negative", "cast", "where", "maximum", "minimum"}
-    | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-    | {"bitwise_and", "bitwise_or", "bitwise_invert"}
-)
-_REARRANGING = (VIEWS - {"reshape", "broadcast_to"}) | {"concat"}
+_MAX_BROADCAST = 4
+_SMALLEST_BROADCAST = 2**15
 
 
 @dataclass(eq=False)
@@ -144,10 +130,10 @@ def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
     windowed = _read_through_windows(values)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
-    spread: set[Value] = set()
+    broadcasts: set[Value] = set()
     for value in values:
         is_generated = all(operand in generated for operand in value.inputs) and (
-            value.op in GENERATED or value.op in VIEWS or value.op in _CHEAP
+            value.op in GENERATED or value.op in VIEWS or traits_of(value.op).is_cheap
         )
         total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
         # Padding is tested once as it is stored, and not for every tap of every window.
@@ -157,20 +143,24 @@ def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
             cost[value] = total
             if is_generated:
                 generated.add(value)
-        if total <= _MAX_SPREAD and value not in kept and _is_spread(value, spread, generated):
+        if (
+            total <= _MAX_BROADCAST
+            and value not in kept
+            and _is_cheap_broadcast(value, broadcasts, generated)
+        ):
             cost[value] = total
-            spread.add(value)
+            broadcasts.add(value)
     return set(cost)
 
 
-def _is_spread(value: Value, spread: set[Value], generated: set[Value]) -> bool:
+def _is_cheap_broadcast(value: Value, broadcasts: set[Value], generated: set[Value]) -> bool:
     """Whether it is a large and cheap function of much smaller values, which broadcast."""
     count = nominal_count(value.shape)
     return (
-        (value.op in _CHEAP or value.op == "broadcast_to")
-        and count >= _SMALLEST_SPREAD
+        (traits_of(value.op).is_cheap or value.op == "broadcast_to")
+        and count >= _SMALLEST_BROADCAST
         and all(
-            x in spread or x in generated or 4 * nominal_count(x.shape) <= count
+            x in broadcasts or x in generated or 4 * nominal_count(x.shape) <= count
             for x in value.inputs
         )
     )
@@ -192,7 +182,8 @@ def _read_through_windows(values: Sequence[Value]) -> set[Value]:
 def _can_inline(
     value: Value, uses: list[_Use], kept: set[Value], pending_reads: dict[FusionGroup, set[Value]]
 ) -> bool:
-    if value.op in _ALWAYS_STORED or value.op in STORED_SOURCES or value in kept or len(uses) != 1:
+    is_stored = traits_of(value.op).is_stored or value.op in STORED_SOURCES
+    if is_stored or value in kept or len(uses) != 1:
         return False
     ((group, _, repeats),) = uses
     reads = len(pending_reads[group]) + len(value.inputs)
@@ -204,14 +195,13 @@ def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, i
     op, operand = reader.op, reader.inputs[position]
     if op == "reshape" or op in REDUCTIONS or (op in SCATTERS and position == 0):
         return use
-    is_pointwise = not (
-        op in _REARRANGING or op in CALLS or op in SCATTERS or op in ("matmul", "report")
-    ) and not (op == "gather" and position == 0)
+    traits = traits_of(op)
+    is_pointwise = not (traits.permutes or (traits.pattern is Pattern.GATHER and position == 0))
     if is_pointwise and len(squeezed(operand.shape)) == len(squeezed(reader.shape)):
         return use
     route = routes.setdefault((use.route, reader, position), len(routes))
     space = reader.inputs[1].shape if op in SCATTERS else reader.shape
     # A pad or a concatenation computes its operand, masked, at the other positions too.
-    allowance = 2 if op in ("pad", "skew_pad", "concat") else 1
-    repeats = op == "matmul" or nominal_count(space) > allowance * nominal_count(operand.shape)
+    allowance = 2 if traits.pads else 1
+    repeats = op in CONTRACTIONS or nominal_count(space) > allowance * nominal_count(operand.shape)
     return _Use(use.group, route, use.repeats or repeats)

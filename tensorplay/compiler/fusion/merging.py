@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup, evaluation_space
-from tensorplay.compiler.tensor_ir.values import CALLS, CUMULATIVES, REDUCTIONS, SCATTERS, Value
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.traits import (
+    CALLS,
+    CONTRACTIONS,
+    CUMULATIVES,
+    REDUCTIONS,
+    SCATTERS,
+)
 
 _MAX_WEIGHT = 192
 _MAX_BUFFERS = 32
@@ -13,7 +20,7 @@ _LARGEST_UNRELATED = 1000
 # The most groups that one check for a cycle may visit. Past it, the groups stay apart.
 _MAX_SEARCH = 128
 
-_SOLITARY = CALLS | CUMULATIVES | SCATTERS | {"report"}
+_SOLITARY = CALLS | CUMULATIVES | SCATTERS | {"check"}
 
 
 class GroupGraph:
@@ -120,7 +127,7 @@ def _stages(values: Sequence[Value]) -> dict[Value, int]:
 
 
 def _is_map(group: FusionGroup) -> bool:
-    return group.anchor.op not in REDUCTIONS and group.anchor.op != "matmul"
+    return group.anchor.op not in REDUCTIONS and group.anchor.op not in CONTRACTIONS
 
 
 def _fit(first: FusionGroup, second: FusionGroup) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from tensorplay.compiler.frontend.symbols import nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup
 from tensorplay.compiler.fusion.merging import GroupGraph
-from tensorplay.compiler.tensor_ir.values import CALLS, Value
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.traits import CALLS
 from tensorplay.graph.traversal import post_order
 
 

@@ -9,11 +9,13 @@ from tensorplay.compiler.kernel_ir import elementary
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, polynomial
 from tensorplay.compiler.target import Target
+from tensorplay.compiler.traits import traits_of
 from tensorplay.graph.dtypes import BOOL, DType
+from tensorplay.graph.errors import StateError
 
 
 def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -> Number:
-    """The op's result, of type `dtype`. An op that no table lists is C's function of its name."""
+    """The op's result, of type `dtype`."""
     x = operands[-1]
     if op == "cast":
         return x.differs(0) if dtype == BOOL else x.convert(dtype)
@@ -22,7 +24,9 @@ def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -
             return table[op](*operands)
     if not target.has_vector_maths and op in elementary.functions_for(target):
         return elementary.functions_for(target)[op](*operands)
-    return operands[0].call(op, *operands[1:])
+    if (function := traits_of(op).c_function) is None:
+        raise StateError(f"the compiler has no instructions for {op!r} of {x.dtype}")
+    return operands[0].call(function, *operands[1:])
 
 
 def _same(x: Number) -> Number:
@@ -114,8 +118,6 @@ _FLOAT: _Table = {
     "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
     "floor_divide": lambda a, b: _float_divmod(a, b)[0],
     "remainder": lambda a, b: _float_divmod(a, b)[1],
-    "round": lambda x: x.call("rint"),
-    "gammaln": lambda x: x.call("lgamma"),
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: abs(x).equals(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,

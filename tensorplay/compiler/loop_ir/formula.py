@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tensorplay.compiler.frontend.symbols import NOMINAL_SIZE
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom
+from tensorplay.compiler.traits import CONTRACTIONS
 from tensorplay.graph.dtypes import DType
 
 
@@ -106,7 +107,7 @@ class Formula:
 
     def product(self) -> int:
         """The "matmul" term. The last three axes are its rows, its columns and its shared axis."""
-        return next(number for number in self.needed() if self.terms[number].op == "matmul")
+        return next(number for number in self.needed() if self.terms[number].op in CONTRACTIONS)
 
     def runs_along(self, operand: int, axis: Axis) -> bool:
         """Whether a product's operand is more contiguous along `axis` than along the shared one."""

@@ -8,7 +8,13 @@ from tensorplay.compiler.loop_ir.builder import BoundFormula, FormulaBuilder, In
 from tensorplay.compiler.loop_ir.formula import Write
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial
 from tensorplay.compiler.loop_ir.scatters import scatter_formulas
-from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS, SCATTERS, Value
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.traits import (
+    CONTRACTIONS,
+    CUMULATIVES,
+    REDUCTIONS,
+    SCATTERS,
+)
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.registry.ops import MAX_DETAILS
 
@@ -24,8 +30,8 @@ def lower_group(
     if anchor.op in SCATTERS:
         copy = _FormulaLowering(group).copy([(anchor.inputs[0], anchor)])
         return [copy, *scatter_formulas(anchor, lambda: _FormulaLowering(group))]
-    if anchor.op == "report":
-        return [_FormulaLowering(group).report(check_number)]
+    if anchor.op == "check":
+        return [_FormulaLowering(group).check(check_number)]
     return [_FormulaLowering(group).members(written)]
 
 
@@ -76,7 +82,7 @@ class _FormulaLowering:
         for member in self._group.members:
             is_final = len(squeezed(member.shape)) < len(every)
             index = with_unit_axes(parallel if is_final else every, member.shape)
-            if member.op == "matmul":
+            if member.op in CONTRACTIONS:
                 term = self._product(member, point)
             elif member.op in REDUCTIONS:
                 (x,) = member.inputs
@@ -93,7 +99,7 @@ class _FormulaLowering:
         anchor = self._group.anchor
         return self._indirect(anchor.shape, anchor.inputs[2:], position, None)
 
-    def report(self, number: int) -> BoundFormula:
+    def check(self, number: int) -> BoundFormula:
         terms = self.terms
         failed, *details = (self.at(value, ()) for value in self._group.anchor.inputs)
         is_first = terms.add("equal", BOOL, terms.load(FAILURE, (ZERO,)), terms.literal(0))
@@ -107,7 +113,7 @@ class _FormulaLowering:
         (a, b), (*batch, row, column, depth) = value.inputs, point
         left = self.broadcast_at(a, (*batch, row, depth))
         right = self.broadcast_at(b, (*batch, depth, column))
-        return self.terms.add("matmul", value.dtype, left, right)
+        return self.terms.add(value.op, value.dtype, left, right)
 
     def _indirect(
         self, shape: Space, indices: Sequence[Value], point: Index, mask: int | None
@@ -211,7 +217,7 @@ def _loops(anchor: Value) -> tuple[Space, Sequence[int]]:
         return anchor.inputs[0].shape, anchor.attrs["axis"]
     if anchor.op in CUMULATIVES:
         return anchor.shape, [anchor.attrs["axis"]]
-    if anchor.op == "matmul":
+    if anchor.op in CONTRACTIONS:
         return (*anchor.shape, anchor.inputs[0].shape[-1]), [len(anchor.shape)]
     return anchor.shape, []
 

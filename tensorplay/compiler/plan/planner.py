@@ -1,174 +1,146 @@
-"""From a block of values to steps: fuse, order, give each stored value a buffer, make kernels."""
+"""From fused blocks and their kernels to steps: each stored value gets a buffer."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tensorplay.compiler.codegen.schedules import kernels_for
-from tensorplay.compiler.fusion.grouping import (
-    FusionGroup,
-    form_groups,
-    kept_values,
-    prerequisites,
-    roots_of,
-)
-from tensorplay.compiler.fusion.merging import merge_groups
-from tensorplay.compiler.fusion.ordering import can_overwrite, commit_groups, order_groups
-from tensorplay.compiler.loop_ir.builder import BoundFormula
-from tensorplay.compiler.loop_ir.lowering import FAILURE, lower_copies, lower_group
+from tensorplay.compiler.codegen.library.calls import KernelStage, LibraryCall
+from tensorplay.compiler.codegen.schedules import Kernels
+from tensorplay.compiler.frontend.program import Program
+from tensorplay.compiler.frontend.symbols import Space, Symbols
+from tensorplay.compiler.fusion.blocks import FusedBlock
+from tensorplay.compiler.fusion.grouping import FusionGroup
+from tensorplay.compiler.loop_ir.lowering import FAILURE
+from tensorplay.compiler.loop_ir.nests import LoopNest, LoopNests
 from tensorplay.compiler.plan.steps import (
     Buffer,
     ExecutionPlan,
     HostCall,
     Launch,
     LoopStep,
+    PluginCall,
     Role,
+    RoutineCall,
     Step,
     Transfer,
 )
-from tensorplay.compiler.target import Target
-from tensorplay.compiler.tensor_ir.control_flow import Loop
-from tensorplay.compiler.tensor_ir.values import SCATTERS, STORED_SOURCES, Block, Value
-from tensorplay.graph.node import Node
-from tensorplay.graph.traversal import post_order
-from tensorplay.registry.ops import MAX_OPERANDS
+from tensorplay.compiler.tensor_ir.complex_pairs import memory_layout
+from tensorplay.compiler.tensor_ir.values import Loop, Value
+from tensorplay.graph.dtypes import DType
 
-_SOURCES = {
-    "feed": (Role.FEED, "position"),
-    "state": (Role.VARIABLE, "variable"),
-    "constant": (Role.CONSTANT, "value"),
-}
+_ROLES = {"feed": Role.FEED, "state": Role.VARIABLE, "constant": Role.CONSTANT}
 
 
 def make_plan(
-    block: Block, target_of: Callable[[str], Target], symbols: Mapping[str, int] | None = None
+    program: Program,
+    symbols: Symbols,
+    top: FusedBlock,
+    nests: LoopNests,
+    kernels: Mapping[LoopNest, Kernels],
 ) -> ExecutionPlan:
-    """The steps that run a program's top-level block.
-
-    With `symbols`, their order is searched for little memory at those sizes. The kernels are the
-    same in any order, and so are the results' bits.
-    """
-    planner = _Planner(target_of, symbols)
-    steps, commit = planner.plan(block)
-    results = tuple(map(planner.buffer, block.outputs))
-    return ExecutionPlan(tuple(steps), tuple(commit), results, tuple(planner.checks))
+    """The steps that run a program's top-level block."""
+    planner = _Planner(program, symbols, nests, kernels)
+    steps, commit = planner.steps(top)
+    results = tuple(map(planner.buffer, top.block.outputs))
+    checks = planner.node_numbers(nests.checks)
+    return ExecutionPlan(tuple(steps), tuple(commit), results, checks, symbols.definitions)
 
 
 class _Planner:
     def __init__(
-        self, target_of: Callable[[str], Target], symbols: Mapping[str, int] | None
+        self,
+        program: Program,
+        symbols: Symbols,
+        nests: LoopNests,
+        kernels: Mapping[LoopNest, Kernels],
     ) -> None:
-        self.checks: list[Node] = []
-        self._target_of, self._symbols = target_of, symbols
+        self._numbers, self._symbols = program.numbers, symbols
+        self._nests, self._kernels = nests, kernels
         self._buffers = {FAILURE: Buffer(FAILURE.shape, FAILURE.dtype, Role.FAILURE)}
 
     def buffer(self, value: Value) -> Buffer:
         if value not in self._buffers:
-            role, key = _SOURCES.get(value.op, (Role.TEMPORARY, ""))
-            self._buffers[value] = Buffer(
-                value.shape, value.dtype, role, value.attrs.get(key), value.node, value.device
-            )
+            role = _ROLES.get(value.op, Role.TEMPORARY)
+            self._buffers[value] = self._new_buffer(value, role)
         return self._buffers[value]
 
-    def plan(self, block: Block) -> tuple[list[Step], list[Launch]]:
+    def node_numbers(self, values: Iterable[Value]) -> tuple[int, ...]:
+        return tuple(self._numbers[value.node] for value in values if value.node is not None)
+
+    def steps(self, fused: FusedBlock) -> tuple[list[Step], list[Launch]]:
         """The steps of a block, and then those that write its states."""
-        roots = roots_of(block)
-        values = list(post_order(roots, prerequisites))
-        kept = kept_values(block, values)
-        graph = merge_groups(form_groups(values, kept), values, set(block.assignments.values()))
-        readers = Counter(value for group in graph.position for value in group.reads)
-        stored = kept | set(readers)
-        last, in_place = commit_groups(graph, block.assignments)
-        self._buffers.update((value, self.buffer(state)) for value, state in in_place.items())
-
         steps: list[Step] = []
-        for group in order_groups(graph, roots, stored, set(last), self._symbols):
-            written = [member for member in group.members if member in stored]
-            readers.subtract(list(group.reads))
-            if group.anchor.op == "host":
-                steps.append(self._host_call(group))
-            elif group.anchor.op == "transfer":
-                call, arrived = group.members
-                steps.append(Transfer(self.buffer(call.inputs[0]), self.buffer(arrived)))
-            elif group.anchor.op == "loop":
-                steps += self._loop(group)
-            else:
-                dying = [v for v in group.reads if not readers[v] and v not in kept]
-                self._reuse(group, dying, written)
-                steps += self._launches(group, written)
-        commit = [
-            launch
-            for group in last
-            for launch in self._launches(group, [m for m in group.members if m in stored])
-        ]
-        pending = [(new, state) for state, new in block.assignments.items() if new not in in_place]
-        return steps, [*commit, *self._copies(pending)]
+        for group in fused.groups:
+            is_nest = group in self._nests.of
+            steps += self._of_group(fused, group) if is_nest else self._call(fused, group)
+        commit = [launch for group in fused.commit for launch in self._of_group(fused, group)]
+        return steps, [*commit, *self._launches(self._nests.of[fused])]
 
-    def _copies(self, pairs: Sequence[tuple[Value, Value]]) -> Iterator[Launch]:
-        """Copy each (value, state), with a few of one shape in each kernel."""
-        by_shape = defaultdict(list)
-        for value, state in pairs:
-            if 0 not in state.shape:
-                by_shape[state.shape, state.device].append((value, state))
-        for alike in by_shape.values():
-            for start in range(0, len(alike), MAX_OPERANDS):
-                some = alike[start : start + MAX_OPERANDS]
-                yield from self._launch(lower_copies(some), [value for value, _ in some])
+    def _new_buffer(self, value: Value, role: Role = Role.TEMPORARY) -> Buffer:
+        node = None if value.node is None else self._numbers[value.node]
+        feed = value.attrs["position"] if role is Role.FEED else None
+        return Buffer(value.shape, value.dtype, role, feed, node, value.device)
 
-    def _reuse(self, group: FusionGroup, dying: Sequence[Value], written: Sequence[Value]) -> None:
-        """Let new values take the buffers of those that the group is the last to read."""
-        free = [value for value in dying if value.op not in STORED_SOURCES]
-        for new in written:
-            old = next((old for old in free if can_overwrite(group, old, new)), None)
-            if old is not None:
-                free.remove(old)
-                self._buffers[new] = self.buffer(old)
+    def _of_group(self, fused: FusedBlock, group: FusionGroup) -> Iterator[Launch]:
+        for member in group.members:
+            if member in fused.overwrites:
+                self._buffers[member] = self.buffer(fused.overwrites[member])
+        return self._launches(self._nests.of[group])
 
-    def _host_call(self, group: FusionGroup) -> HostCall:
-        call, *outputs = group.members
+    def _launches(self, nests: Iterable[LoopNest]) -> Iterator[Launch]:
+        for nest in nests:
+            (kernels, scratch), device = self._kernels[nest], nest.device
+            own = (Buffer((length,), dtype, device=device) for length, dtype in scratch)
+            buffers = (*map(self.buffer, nest.bound.values), *own)
+            nodes, fused = self.node_numbers(nest.written), self.node_numbers(nest.computed)
+            for kernel in kernels:
+                yield Launch(kernel, buffers, nest.bound.symbols, nodes, fused, device)
+
+    def _call(self, fused: FusedBlock, group: FusionGroup) -> Iterable[Step]:
+        call, *results = group.members
+        if call.op == "loop":
+            return self._loop(fused, call, results)
+        if call.op == "transfer":
+            return [Transfer(self.buffer(call.inputs[0]), self.buffer(results[0]))]
         assert call.node is not None
-        buffers = {output.attrs["position"]: self.buffer(output) for output in outputs}
-        positions = range(len(call.node.outputs))
-        inputs = tuple(map(self.buffer, call.inputs))
-        return HostCall(call.node, inputs, tuple(map(buffers.get, positions)), call.device)
+        node, inputs = self._numbers[call.node], tuple(map(self.buffer, call.inputs))
+        read = {result.attrs["position"]: self.buffer(result) for result in results}
+        if call.op == "host_call":
+            outputs = tuple(read.get(y.position) for y in call.node.outputs)
+            return [HostCall(node, inputs, outputs, call.device)]
 
-    def _loop(self, group: FusionGroup) -> Iterator[LoopStep]:
-        call, *outputs = group.members
+        def fresh(shape: Space, dtype: DType) -> Buffer:
+            return Buffer(*memory_layout(shape, dtype), node=node, device=call.device)
+
+        # A kernel writes all its outputs, so those that nothing reads need a buffer too.
+        shape_of = self._symbols.shape
+        own = (read.get(y.position) or fresh(shape_of(y), y.dtype) for y in call.node.outputs)
+        buffers = (*inputs, *own)
+        if call.op == "plugin_call":
+            check = self._nests.checks[call]
+            return [PluginCall(node, buffers, check, call.device)]
+        library: LibraryCall = call.attrs["kernels"]
+        status = [] if library.status is None else [read[len(call.node.outputs)]]
+        buffers = (*buffers, *status, *(fresh(*each) for each in library.scratch))
+        return _stages(library, buffers, node, call.device)
+
+    def _loop(self, fused: FusedBlock, call: Value, results: Sequence[Value]) -> Iterator[LoopStep]:
         loop: Loop = call.attrs["loop"]
         for inner, outer in (*loop.states.items(), *loop.captures.items()):
-            fresh = Buffer(inner.shape, inner.dtype, node=inner.node, device=call.device)
-            self._buffers[inner] = fresh if outer is None else self.buffer(outer)
-        for output in outputs:
-            self._buffers[output] = self.buffer(output.attrs["state"])
+            self._buffers[inner] = self._new_buffer(inner) if outer is None else self.buffer(outer)
+        for result in results:
+            self._buffers[result] = self.buffer(result.attrs["state"])
+        states = tuple(map(self.buffer, loop.states))
         for block, trips in loop.bodies:
-            steps, commit = self.plan(block)
+            steps, commit = self.steps(fused.bodies[block])
             count = self.buffer(trips) if isinstance(trips, Value) else trips
-            yield LoopStep(
-                count, (*steps, *commit), tuple(map(self.buffer, loop.states)), call.device
-            )
-
-    def _launches(self, group: FusionGroup, written: Sequence[Value]) -> Iterator[Launch]:
-        anchor = group.anchor
-        if 0 in anchor.shape:
-            return
-        if anchor.op == "report":
-            assert anchor.node is not None
-            self.checks.append(anchor.node)
-        formulas = lower_group(group, written, len(self.checks))
-        if anchor.op in SCATTERS and self._buffers.get(anchor.inputs[0]) is self.buffer(anchor):
-            del formulas[0]  # The operand is in place already.
-        for bound in formulas:
-            yield from self._launch(bound, written, [anchor, *group.computed])
-
-    def _launch(
-        self, bound: BoundFormula, written: Sequence[Value], computed: Sequence[Value] = ()
-    ) -> list[Launch]:
-        device = (computed or written)[0].device
-        kernels, scratch = kernels_for(bound.formula, self._target_of(device))
-        own = (Buffer((length,), dtype, device=device) for length, dtype in scratch)
-        buffers = (*map(self.buffer, bound.values), *own)
-        nodes, fused = _nodes_of(written), _nodes_of(computed or written)
-        return [Launch(kernel, buffers, bound.symbols, nodes, fused, device) for kernel in kernels]
+            yield LoopStep(count, (*steps, *commit), states, call.device)
 
 
-def _nodes_of(values: Sequence[Value]) -> tuple[Node, ...]:
-    return tuple(value.node for value in values if value.node is not None)
+def _stages(
+    library: LibraryCall, buffers: tuple[Buffer, ...], node: int, device: str
+) -> Iterator[Step]:
+    for stage in library.stages:
+        if isinstance(stage, KernelStage):
+            yield Launch(stage.kernel, buffers, stage.sizes, (node,), (node,), device)
+        else:
+            own = tuple(buffers[position] for position in stage.buffers)
+            yield RoutineCall(node, stage.routine, own, stage.sizes, device)

@@ -1,17 +1,19 @@
-"""What a device runs: a tree of steps over buffers, with sizes still in symbols."""
+"""What a device runs: a tree of steps over buffers, with sizes still in symbols.
+
+A plan is plain data. It names each node by its position in `Program.numbered`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from tensorplay.compiler.frontend.symbols import Extent, Space
+from tensorplay.compiler.frontend.symbols import Extent, Space, SymbolDefinition
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import DType
-from tensorplay.graph.node import Node
 
 
 class Role(Enum):
@@ -32,10 +34,10 @@ class Buffer:
     shape: Space
     dtype: DType
     role: Role = Role.TEMPORARY
-    # A feed's position, a variable, or a constant's array.
-    key: Any = None
-    # The program's node whose value it was made for.
-    node: Node | None = None
+    # A feed's position.
+    feed: int | None = None
+    # The node whose value it was made for. That of a variable or a constant has its contents.
+    node: int | None = None
     device: str = ""
 
 
@@ -47,9 +49,9 @@ class Launch:
     buffers: tuple[Buffer, ...]
     sizes: tuple[str, ...]
     # The program's nodes whose values it stores.
-    nodes: tuple[Node, ...]
+    nodes: tuple[int, ...]
     # All that it computes, starting with the one that sets its loops.
-    fused: tuple[Node, ...]
+    fused: tuple[int, ...]
     device: str
 
 
@@ -57,9 +59,31 @@ class Launch:
 class HostCall:
     """A node computed with NumPy. An output that nothing reads has no buffer."""
 
-    node: Node
+    node: int
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer | None, ...]
+    device: str
+
+
+@dataclass(frozen=True, eq=False)
+class PluginCall:
+    """A node computed by a plugin's kernel, whose buffers are its inputs and then its outputs."""
+
+    node: int
+    buffers: tuple[Buffer, ...]
+    # What it leaves in the failure record if the kernel returns an error.
+    check: int
+    device: str
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineCall:
+    """A call of one of the back end's C functions. Each size is the product of some extents."""
+
+    node: int
+    routine: str
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Space, ...]
     device: str
 
 
@@ -93,7 +117,7 @@ class Transfer:
 
 
 # A transfer is never inside a loop.
-Leaf: TypeAlias = Launch | HostCall | Transfer
+Leaf: TypeAlias = Launch | HostCall | PluginCall | RoutineCall | Transfer
 Step: TypeAlias = Leaf | LoopStep
 
 
@@ -105,8 +129,9 @@ class ExecutionPlan:
     # The only steps that write variables. They run if no check failed, and cannot fail.
     commit: tuple[Launch, ...]
     results: tuple[Buffer, ...]
-    # The `require` node of each check, by its number less one.
-    checks: tuple[Node, ...]
+    # The node that each check belongs to, by its number less one.
+    checks: tuple[int, ...]
+    symbols: Mapping[str, SymbolDefinition]
 
     @cached_property
     def devices(self) -> list[str]:
@@ -120,7 +145,7 @@ class ExecutionPlan:
         return len(self.devices) > 1 or any(isinstance(step, Transfer) for step in self.steps)
 
     def all_steps(self) -> Iterator[Leaf]:
-        """Every launch, host call and transfer, once each."""
+        """Every step but the loops, once each."""
         return leaves((*self.steps, *self.commit))
 
     def launches(self) -> Iterator[Launch]:
@@ -141,6 +166,6 @@ def buffers_of(step: Leaf) -> tuple[Buffer, ...]:
     """The buffers on devices that a step reads or writes."""
     if isinstance(step, Transfer):
         return (step.destination,) if step.is_from_host else (step.source, step.destination)
-    if isinstance(step, Launch):
-        return step.buffers
-    return (*step.inputs, *(buffer for buffer in step.outputs if buffer is not None))
+    if isinstance(step, HostCall):
+        return (*step.inputs, *(buffer for buffer in step.outputs if buffer is not None))
+    return step.buffers

@@ -10,7 +10,9 @@ from tensorplay.compiler.plan.steps import (
     HostCall,
     Launch,
     LoopStep,
+    PluginCall,
     Role,
+    RoutineCall,
     Step,
     Transfer,
     buffers_of,
@@ -34,7 +36,7 @@ def streamed(plan: ExecutionPlan, roles: Collection[Role], each_time: bool) -> E
             copies.clear()
         for buffer in buffers:
             if buffer.role in roles and buffer not in copies:
-                copies[buffer] = replace(buffer, role=Role.TEMPORARY, key=None)
+                copies[buffer] = replace(buffer, role=Role.TEMPORARY, feed=None)
                 steps.append(Transfer(buffer, copies[buffer]))
 
     def copy_of(buffer: Buffer) -> Buffer:
@@ -54,7 +56,7 @@ def _used_by(steps: Iterable[Step]) -> list[Buffer]:
 
 
 def _substituted(step: Same, new: Callable[[Buffer], Buffer]) -> Same:
-    if isinstance(step, Launch):
+    if isinstance(step, Launch | PluginCall | RoutineCall):
         return replace(step, buffers=tuple(map(new, step.buffers)))
     if isinstance(step, HostCall):
         return replace(step, inputs=tuple(map(new, step.inputs)))

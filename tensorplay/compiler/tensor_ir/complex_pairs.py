@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.primitives import lower_primitive
-from tensorplay.compiler.tensor_ir.values import SCATTERS, VIEWS, Value
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.traits import CONTRACTIONS, traits_of
 from tensorplay.graph.dtypes import BOOL, DType, real_dtype
 
 
@@ -24,14 +25,6 @@ class Pair(NamedTuple):
 
 
 Lowered: TypeAlias = Value | Pair
-
-# Ops that act on the two parts separately. Their real inputs, if any, are conditions or indices.
-_PARTWISE = frozenset(
-    {"add", "subtract", "negative", "add_n", "accumulate", "where", "round", "concat", "gather"}
-    | {"sum", "sum_to_shape", "cumulative_sum"}
-    | VIEWS
-    | SCATTERS
-)
 
 
 def memory_layout(shape: Space, dtype: DType) -> tuple[Space, DType]:
@@ -77,11 +70,11 @@ def lower_complex(
     def real_op(name: str, *operands: Value) -> Value:
         return lower_primitive(emit, name, operands, shape, real_dtype(dtype), attrs)
 
-    if op in _PARTWISE:
+    if traits_of(op).is_partwise:
         reals = (x.real if isinstance(x, Pair) else x for x in inputs)
         imags = (x.imag if isinstance(x, Pair) else x for x in inputs)
         return Pair(real_op(op, *reals), real_op(op, *imags))
-    if op in ("multiply", "matmul"):
+    if op == "multiply" or op in CONTRACTIONS:
         (a, b, _), (c, d, _) = inputs
         return Pair(
             emit.map("subtract", real_op(op, a, c), real_op(op, b, d)),

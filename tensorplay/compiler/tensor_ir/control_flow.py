@@ -1,43 +1,32 @@
 """Branches and loops as values. All three are blocks that repeat: a branch no times or once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TypeAlias
 
 from tensorplay.compiler.frontend.symbols import Extent
-from tensorplay.compiler.tensor_ir.values import Block, Value
+from tensorplay.compiler.tensor_ir.blocks import BlockBuilder
+from tensorplay.compiler.tensor_ir.values import Loop, Value
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 
-if TYPE_CHECKING:
-    from tensorplay.compiler.tensor_ir.lowering import Lowering
-
-
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """What a "loop" value runs."""
-
-    # Each block and its number of trips. A value is read before each trip, and may be a state.
-    bodies: list[tuple[Block, Extent | Value]] = field(default_factory=list)
-    # Each state's first value in the outer block, or None if the trips write all of it.
-    states: dict[Value, Value | None] = field(default_factory=dict)
-    # The outer value of each of the bodies' captures.
-    captures: dict[Value, Value] = field(default_factory=dict)
+LowerNodes: TypeAlias = Callable[[BlockBuilder, Sequence[Node]], None]
 
 
 class _Builder:
     """The loop of one control-flow node."""
 
-    def __init__(self, outer: Lowering, node: Node) -> None:
+    def __init__(self, outer: BlockBuilder, node: Node, lower_nodes: LowerNodes) -> None:
         self.outer, self.node, self.loop = outer, node, Loop()
+        self._lower_nodes = lower_nodes
         self.live = outer.program.live
         # The state that holds each live output.
         self.results: dict[Tensor, Value] = {}
         self._has_effects = False
+
+    def new_block(self) -> BlockBuilder:
+        return BlockBuilder(self.outer.context, self.outer)
 
     def state(self, output: Tensor, start: Value | None = None) -> Value:
         state = self.results[output] = self.outer.source("state", output)
@@ -49,7 +38,7 @@ class _Builder:
         self.loop.states[state] = self.outer.emit.copy(start)
         return state
 
-    def carry_in(self, inner: Lowering) -> None:
+    def carry_in(self, inner: BlockBuilder) -> None:
         node = self.node
         for position in range(node.attrs["carries"]):
             parameter = node.subgraphs[0].parameters[position]
@@ -57,16 +46,16 @@ class _Builder:
                 start = self.outer.packed(node.inputs[position])
                 inner.define(parameter, self.state(node.outputs[position], start))
 
-    def run_body(self, inner: Lowering, position: int = 0) -> None:
+    def run_body(self, inner: BlockBuilder, position: int = 0) -> None:
         """Lower a body, and make its results the next values of the outputs that have states."""
         body = self.node.subgraphs[position]
-        inner.lower_all(body.nodes)
+        self._lower_nodes(inner, body.nodes)
         inner.emit.node = self.node
         for output, result in zip(self.node.outputs, body.results, strict=True):
             if output in self.results:
                 inner.assign(self.results[output], inner.packed(result))
 
-    def add(self, inner: Lowering, trips: Extent | Value) -> None:
+    def add(self, inner: BlockBuilder, trips: Extent | Value) -> None:
         self.loop.bodies.append((inner.block, trips))
         self.loop.captures.update(inner.captures)
         self._has_effects |= bool(inner.latest_effect)
@@ -89,14 +78,14 @@ def _cond(build: _Builder) -> None:
             build.state(output)
     predicate = outer.packed(node.inputs[0])
     for position, taken in enumerate([predicate, outer.emit.map("bitwise_invert", predicate)]):
-        inner = outer.nested()
+        inner = build.new_block()
         build.run_body(inner, position)
         build.add(inner, build.counter(outer.emit.map("cast", taken, dtype=INT64)))
     build.finish()
 
 
 def _while_loop(build: _Builder) -> None:
-    outer, node, inner = build.outer, build.node, build.outer.nested()
+    outer, node, inner = build.outer, build.node, build.new_block()
     # The number of trips grows by one for as long as the condition holds.
     trips = build.counter(
         outer.emit.map("cast", outer.packed(node.inputs[ops.GOES_ON]), dtype=INT64)
@@ -110,7 +99,7 @@ def _while_loop(build: _Builder) -> None:
 
 
 def _scan(build: _Builder) -> None:
-    outer, node, inner = build.outer, build.node, build.outer.nested()
+    outer, node, inner = build.outer, build.node, build.new_block()
     (body,), count = node.subgraphs, node.attrs["carries"]
     (length,) = outer.symbols.attrs(node)["length"]
     if length == 0:
@@ -137,7 +126,7 @@ def _scan(build: _Builder) -> None:
     build.finish()
 
 
-def _row(build: _Builder, inner: Lowering, trips: Extent | Value) -> Value:
+def _row(build: _Builder, inner: BlockBuilder, trips: Extent | Value) -> Value:
     """The row that a trip of a scan visits."""
     emit, one = inner.emit, inner.emit.fill(1, INT64)
     done = build.counter(build.outer.emit.fill(0, INT64))
@@ -149,7 +138,7 @@ def _row(build: _Builder, inner: Lowering, trips: Extent | Value) -> Value:
 
 
 def _no_trips(
-    outer: Lowering, node: Node, carries: Sequence[Tensor], stacks: Sequence[Tensor]
+    outer: BlockBuilder, node: Node, carries: Sequence[Tensor], stacks: Sequence[Tensor]
 ) -> None:
     for output, start in zip(carries, node.inputs, strict=False):
         if output in outer.program.live:
@@ -166,6 +155,6 @@ _BY_OP: dict[str, Callable[[_Builder], None]] = {
 }
 
 
-def lower_control_flow(outer: Lowering, node: Node) -> None:
+def lower_control_flow(outer: BlockBuilder, node: Node, lower_nodes: LowerNodes) -> None:
     """Define the node's live outputs in `outer`."""
-    _BY_OP[node.op](_Builder(outer, node))
+    _BY_OP[node.op](_Builder(outer, node, lower_nodes))

@@ -11,7 +11,14 @@ import numpy as np
 
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.tensor_ir.emitter import Emitter
-from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS, SCATTERS, VIEWS, Value
+from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.traits import (
+    CUMULATIVES,
+    REDUCTIONS,
+    SCATTERS,
+    VIEWS,
+    traits_of,
+)
 from tensorplay.graph.dtypes import DType, extremes
 from tensorplay.registry.op import Kind
 from tensorplay.registry.ops import MAX_OPERANDS
@@ -64,7 +71,7 @@ def _folded(emit: Emitter, value: Value) -> Value | None:
     if not numbers or any(number is None for number in numbers):
         return None
     if value.op in VIEWS:
-        is_uniform = value.op not in ("pad", "skew_pad") or not any(numbers[0].tobytes())
+        is_uniform = not traits_of(value.op).pads or not any(numbers[0].tobytes())
         return emit.fill(numbers[0], value.dtype, value.shape) if is_uniform else None
     op = find_op(value.op)
     if op.kind is not Kind.ELEMENTWISE or op.compute is None:

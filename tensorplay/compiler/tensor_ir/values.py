@@ -6,31 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.graph.dtypes import DType
 from tensorplay.graph.node import Node
-
-# Values that are in memory when a block starts. A state is a variable or a loop's carry, and a
-# capture is a value of the block around a loop's body.
-STORED_SOURCES = frozenset({"feed", "state", "constant", "capture"})
-# Values that a kernel makes from nothing: one number everywhere, a symbol, or flat positions.
-GENERATED = frozenset({"fill", "size", "iota"})
-VIEWS = frozenset(
-    {"reshape", "broadcast_to", "permute_dims", "flip", "slice", "pad", "skew_slice", "skew_pad"}
-)
-REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
-CUMULATIVES = frozenset({"cumulative_sum", "cumulative_prod", "linear_recurrence"})
-SCATTERS = frozenset({"scatter_add", "scatter_set"})
-# Steps that are not kernels. Their results are "output" values, which have the call as input.
-CALLS = frozenset({"host", "loop", "transfer"})
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Value:
     """The result of one operation.
 
-    Ops have the registry's names and meanings, except that reductions keep their axes. Besides the
-    sets above there are "copy", and "report", which fails the run if its first input is true.
+    Ops have the registry's names and meanings, except that reductions keep their axes. traits.py
+    lists them all, with those that only the compiler has.
     """
 
     op: str
@@ -59,3 +45,15 @@ class Block:
     assignments: dict[Value, Value] = field(default_factory=dict)
     # Values that are computed whether or not anything reads them.
     effects: list[Value] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """What a "loop" value runs."""
+
+    # Each block and its number of trips. A value is read before each trip, and may be a state.
+    bodies: list[tuple[Block, Extent | Value]] = field(default_factory=list)
+    # Each state's first value in the outer block, or None if the trips write all of it.
+    states: dict[Value, Value | None] = field(default_factory=dict)
+    # The outer value of each of the bodies' captures.
+    captures: dict[Value, Value] = field(default_factory=dict)

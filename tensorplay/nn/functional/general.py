@@ -49,7 +49,7 @@ def dropout(x: Any, *, rate: float = 0.5, training: Any = True) -> Tensor:
     x, training, rate = as_tensor(x), as_mode(training), checked_probability(rate)
     if training is False or rate == 0:
         return x
-    is_kept = random.uniform(ops.shape_of(x)) >= rate
+    is_kept = ~random.bernoulli(rate, ops.shape_of(x), "bool")
     dropped = ops.where(is_kept, x * (1 / (1 - rate) if rate < 1 else 0.0), 0)
     return dropped if training is True else ops.where(training, dropped, x)
 

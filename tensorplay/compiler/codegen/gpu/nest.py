@@ -17,7 +17,7 @@ from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, Term, nominal
 from tensorplay.compiler.loop_ir.polynomial import ZERO, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.tensor_ir.values import CUMULATIVES, REDUCTIONS
+from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 from tensorplay.graph.dtypes import BOOL, INT64
 
 # Hardware runs at least this many items in step, so a smaller group leaves some idle.

@@ -1,0 +1,77 @@
+"""Choosing what computes each node that is not a primitive, once its device and sizes are known.
+
+A plugin's kernel comes first, and then the library's. With neither, a node is its expansion if it
+has one, and else a call of NumPy on the host.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand
+from tensorplay.compiler.codegen.library.table import LIBRARY
+from tensorplay.compiler.frontend.program import Program, at_node, user_node
+from tensorplay.compiler.frontend.sizes import Sizes
+from tensorplay.compiler.frontend.symbols import Symbols
+from tensorplay.compiler.target import Target
+from tensorplay.graph.errors import TensorPlayError
+from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import TensorSpec
+from tensorplay.registry.kernels import PluginKernel, kernel_devices, kernel_for
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Where a program's nodes run, and with which kernels at the sizes of one run."""
+
+    # The device of a top-level node of the user's, and what kind of processor a device is.
+    device_of: Callable[[Node], str]
+    target_of: Callable[[str], Target]
+    plugin_nodes: Mapping[Node, PluginKernel]
+    # Which of the library's algorithms computes a node.
+    algorithms: Mapping[Node, str]
+
+    def key(self, program: Program) -> tuple[tuple[int, str], ...]:
+        """The choices as plain data. Runs of one pattern of sizes and one key share a plan."""
+        choices = {**self.algorithms, **dict.fromkeys(self.plugin_nodes, "plugin")}
+        return tuple((program.numbers[node], choice) for node, choice in choices.items())
+
+
+def place(
+    program: Program,
+    sizes: Sizes,
+    device_of: Callable[[Node], str],
+    target_of: Callable[[str], Target],
+) -> Placement:
+    """Ask the plugins and the library about each node that they may have kernels for."""
+    plugin_nodes: dict[Node, PluginKernel] = {}
+    algorithms: dict[Node, str] = {}
+    for outermost, node in program.calls:
+        if node.op not in LIBRARY and not kernel_devices(node.op):
+            continue
+        device = device_of(user_node(outermost))
+        specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in node.inputs)
+        if node.op in LIBRARY:
+            is_empty = any(0 in sizes.shape(y) for y in node.outputs)
+            name = "empty" if is_empty else LIBRARY[node.op].choose(specs, target_of(device))
+            algorithms |= {node: name} if name else {}
+            continue
+        try:
+            kernel = kernel_for(node.op, device.partition(":")[0], specs, sizes.attrs(node))
+        except TensorPlayError as error:
+            at_node(error, node)
+            raise
+        plugin_nodes |= {node: kernel} if kernel else {}
+    return Placement(device_of, target_of, plugin_nodes, algorithms)
+
+
+def library_call(
+    placement: Placement, symbols: Symbols, node: Node, device: str
+) -> LibraryCall | None:
+    """The library's kernels for a node, if `place` chose any."""
+    if (algorithm := placement.algorithms.get(node)) is None:
+        return None
+    if algorithm == "empty":
+        return LibraryCall(())
+    operands = tuple(Operand(symbols.shape(x), x.dtype) for x in node.inputs)
+    build = LIBRARY[node.op].algorithms[algorithm]
+    return build(*operands, target=placement.target_of(device), **symbols.attrs(node))

@@ -1,0 +1,59 @@
+"""What the library gives for a node: kernels and C routines that run in turn on its buffers.
+
+The buffers are numbered in this order: the inputs, the outputs, the status if there is one, and the
+scratch. A complex tensor's buffer holds pairs of reals.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.target import Target
+from tensorplay.graph.dtypes import DType
+from tensorplay.graph.shapes import TensorSpec
+
+
+class Operand(NamedTuple):
+    """A tensor whose sizes may be symbols."""
+
+    shape: Space
+    dtype: DType
+
+
+class KernelStage(NamedTuple):
+    """A generated kernel. It gets all the buffers, and the values of these symbols."""
+
+    kernel: Kernel
+    sizes: tuple[str, ...]
+
+
+class RoutineStage(NamedTuple):
+    """A C function of the `cpu` back end's, by name. Each size is the product of some extents."""
+
+    routine: str
+    buffers: tuple[int, ...]
+    sizes: tuple[Space, ...]
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """The stages of one node, and the buffers that they need besides its own."""
+
+    stages: tuple[KernelStage | RoutineStage, ...]
+    # The shape of an int64 tensor, which fails the run where it is not 0.
+    status: Space | None = None
+    scratch: tuple[Operand, ...] = ()
+
+
+@dataclass(frozen=True)
+class LibraryOp:
+    """An op's row in the library's table."""
+
+    # From inputs with real sizes, none of the outputs empty: an algorithm, or None to decline.
+    choose: Callable[[Sequence[TensorSpec], Target], str | None]
+    # Each is `build(*operands, target=..., **attrs)`, and serves all the sizes it is chosen for.
+    algorithms: Mapping[str, Callable[..., LibraryCall]]
+    # What the op's NumPy function would have raised, from the largest status.
+    error: Callable[[int], Exception]

@@ -1,0 +1,7 @@
+"""The ops that have kernels in the library. One that a row declines runs on the host."""
+
+from tensorplay.compiler.codegen.library.calls import LibraryOp
+from tensorplay.compiler.codegen.library.cholesky import CHOLESKY
+from tensorplay.compiler.codegen.library.triangular import SOLVE_TRIANGULAR
+
+LIBRARY: dict[str, LibraryOp] = {"cholesky": CHOLESKY, "solve_triangular": SOLVE_TRIANGULAR}

@@ -1,0 +1,196 @@
+"""Writing a kernel by hand, over matrices of real or complex numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorplay.compiler.codegen.library.calls import KernelStage, Operand
+from tensorplay.compiler.frontend.symbols import Extent, Space
+from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.target import Target
+from tensorplay.graph.dtypes import INT64, DType, real_dtype
+
+# A shorter row is summed in scalars: its vectors would be mostly masked, and wait for fresh stores.
+_SHORTEST_VECTOR_ROW = 24
+
+
+class Element(NamedTuple):
+    """A real number, or a complex one. Each part may be a vector."""
+
+    parts: tuple[Number, ...]
+
+    @property
+    def real(self) -> Number:
+        """The real part."""
+        return self.parts[0]
+
+    def map(self, function: Callable[..., Number], *others: Element) -> Element:
+        """`function` of each part, with the same part of the others."""
+        return Element(tuple(map(function, self.parts, *(other.parts for other in others))))
+
+    def conjugate(self) -> Element:
+        """The complex conjugate."""
+        return Element((self.real, *(-part for part in self.parts[1:])))
+
+    def times(self, other: Element) -> Element:
+        """The product."""
+        if len(self.parts) == 1:
+            return self.map(Number.__mul__, other)
+        (a, b), (c, d) = self.parts, other.parts
+        return Element((a * c - b * d, a * d + b * c))
+
+    def over(self, other: Element) -> Element:
+        """The quotient. A complex divisor is scaled first, so that its square cannot overflow."""
+        if len(other.parts) == 1:
+            return self.map(lambda part: part / other.real)
+        first, second = map(abs, other.parts)
+        scale = (first < second).select(second, first)
+        unit = other.map(lambda part: part / scale).conjugate()
+        squared = unit.times(unit.conjugate()).real
+        return self.times(unit).map(lambda part: part / squared / scale)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One matrix of a buffer, in C order."""
+
+    code: Builder
+    buffer: int
+    start: Polynomial
+    columns: Polynomial
+    dtype: DType
+
+    def get(
+        self, row: Polynomial, column: Polynomial, lanes: int = 1, mask: Number | None = None
+    ) -> Element:
+        """An element; or, if an index has `LANE` in it, a vector of them."""
+        places = self._places(row, column)
+        return Element(tuple(self.code.load(self.buffer, at, lanes, mask) for at in places))
+
+    def put(
+        self,
+        row: Polynomial,
+        column: Polynomial,
+        value: Element,
+        lanes: int = 1,
+        mask: Number | None = None,
+    ) -> None:
+        """Store what `get` would load, converted to the matrix's precision."""
+        for place, part in zip(self._places(row, column), value.parts, strict=True):
+            self.code.store(self.buffer, place, part.convert(real_dtype(self.dtype)), lanes, mask)
+
+    def _places(self, row: Polynomial, column: Polynomial) -> list[Polynomial]:
+        place = self.start + row * self.columns + column
+        return [place * 2, place * 2 + 1] if self.dtype.kind == "c" else [place]
+
+
+class MatrixKernel:
+    """A kernel with a task for each matrix of a batch, and for each block of some further axis."""
+
+    def __init__(
+        self, buffers: Sequence[Operand], batch: Space, blocks: tuple[Extent, int] = (1, 1)
+    ) -> None:
+        self._buffers = buffers
+        self.code = code = Builder([real_dtype(each.dtype) for each in buffers])
+        extents = (extent for each in buffers for extent in each.shape)
+        self._symbols = tuple(dict.fromkeys(e for e in extents if isinstance(e, str)))
+        # Being first, these registers have the numbers of the sizes' positions.
+        self._sizes = [code.register(INT64) for _ in self._symbols]
+        self._task = code.register(INT64)
+        self._batch, (length, block) = [self.extent(e) for e in batch], blocks
+        self._grid = ((product(self._batch), 1), (self.extent(length), block))
+        count = code.quotient(self.extent(length) + (block - 1), block)
+        # The task's flat position in the batch, and where its block starts.
+        self.position = code.quotient(self._task.index, count)
+        self.block_start = (self._task.index - self.position * count) * block
+
+    def extent(self, extent: Extent) -> Polynomial:
+        """A size in registers."""
+        return atom(self._symbols.index(extent)) if isinstance(extent, str) else polynomial(extent)
+
+    def matrix(self, buffer: int) -> Matrix:
+        """The task's matrix in a buffer, whose batch axes broadcast to the kernel's."""
+        (*own, rows, columns), dtype = self._buffers[buffer]
+        rest, position, stride = self.position, ZERO, self.extent(rows) * self.extent(columns)
+        for extent, whole in zip(own[::-1], self._batch[::-1], strict=False):
+            outer = self.code.quotient(rest, whole)
+            if extent != 1:
+                position, stride = position + (rest - outer * whole) * stride, stride * whole
+            rest = outer
+        return Matrix(self.code, buffer, position, self.extent(columns), dtype)
+
+    def each(self, start: Polynomial, stop: Polynomial, act: Callable[[Polynomial], None]) -> None:
+        """`act(i)` for each i in a range."""
+        self.code.loop(start, stop, 1, (), lambda i, _: act(i))
+
+    def fold(
+        self,
+        start: Polynomial,
+        stop: Polynomial,
+        initial: Number,
+        step: Callable[[Polynomial, Number], Number],
+    ) -> Number:
+        """The last of `value = step(i, value)` over a range."""
+        return self.code.loop(start, stop, 1, [initial], lambda i, now: [step(i, now[0])])[0]
+
+    def less_products(
+        self,
+        total: Element,
+        start: Polynomial,
+        stop: Polynomial,
+        term: Callable[[Polynomial, int, Number | None], Element],
+        lanes: int = 1,
+    ) -> Element:
+        """`total` less the sum of `term(index, lanes, mask)` over a range, `lanes` at a time."""
+        code = self.code
+
+        def subtract(index: Polynomial, now: Sequence[Number]) -> Sequence[Number]:
+            return Element(tuple(now)).map(Number.__sub__, term(index, 1, None)).parts
+
+        if lanes == 1:
+            return Element(tuple(code.loop(start, stop, 1, total.parts, subtract)))
+
+        def add(first: Polynomial, now: Sequence[Number], is_partial: bool) -> list[Number]:
+            mask = code.first_lanes(stop - first, lanes) if is_partial else None
+            products = term(first + atom(LANE), lanes, mask).real
+            return [now[0] + (products if mask is None else mask.select(products, 0))]
+
+        whole = start + code.quotient(stop - start, lanes) * lanes
+        sums: Sequence[Number] = [total.real.like(0).splat(lanes)]
+        sums = code.loop(start, whole, lanes, sums, functools.partial(add, is_partial=False))
+        (added,) = code.loop(whole, stop, lanes, sums, functools.partial(add, is_partial=True))
+        while added.lanes > 1:
+            added = Number.__add__(*added.halves())
+        return Element((total.real - added,))
+
+    def finish(self, cost_per_matrix: Polynomial) -> KernelStage:
+        """The kernel, with the symbols that it takes."""
+        kernel = Kernel(
+            buffers=tuple(real_dtype(each.dtype) for each in self._buffers),
+            arrays=(),
+            sizes=tuple(size.register for size in self._sizes),
+            task=self._task.register,
+            body=tuple(self.code.body),
+            grid=self._grid,
+            cost=product(self._batch) * cost_per_matrix,
+        )
+        return KernelStage(kernel, self._symbols)
+
+
+def lanes_along(extent: Extent, dtype: DType, target: Target) -> int:
+    """How many elements of a row to take at once. Complex numbers are taken singly."""
+    lanes = 1 if dtype.kind == "c" else min(max(2 * target.vector_bytes // dtype.itemsize, 1), 16)
+    while isinstance(extent, int) and lanes >= 2 * extent:
+        lanes //= 2
+    return lanes
+
+
+def lanes_for_sums(extent: Extent, dtype: DType, target: Target) -> int:
+    """`lanes_along`, for sums over parts of a row."""
+    is_short = isinstance(extent, int) and extent < _SHORTEST_VECTOR_ROW
+    return 1 if is_short else lanes_along(extent, dtype, target)

@@ -1,0 +1,84 @@
+"""Fusing a block and the bodies of its loops: the groups in order, and what is stored."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tensorplay.compiler.fusion.grouping import (
+    FusionGroup,
+    form_groups,
+    kept_values,
+    prerequisites,
+    roots_of,
+)
+from tensorplay.compiler.fusion.merging import merge_groups
+from tensorplay.compiler.fusion.ordering import can_overwrite, commit_groups, order_groups
+from tensorplay.compiler.tensor_ir.values import Block, Value
+from tensorplay.compiler.traits import CALLS, STORED_SOURCES
+from tensorplay.graph.traversal import post_order
+
+
+@dataclass(frozen=True, eq=False)
+class FusedBlock:
+    """A block as groups."""
+
+    block: Block
+    # In the order in which they run.
+    groups: Sequence[FusionGroup]
+    # The groups that run last, and write states in place.
+    commit: Sequence[FusionGroup]
+    # After those, each (new value, state) that is left is copied.
+    copies: Sequence[tuple[Value, Value]]
+    # The values that have a buffer.
+    stored: set[Value]
+    # For a value that is computed in place, the one whose buffer it takes.
+    overwrites: Mapping[Value, Value]
+    bodies: Mapping[Block, FusedBlock]
+
+    def written(self, group: FusionGroup) -> list[Value]:
+        """The members that the group's kernel stores."""
+        return [member for member in group.members if member in self.stored]
+
+    def with_bodies(self) -> Iterator[FusedBlock]:
+        """This block, and those inside it at any depth."""
+        yield self
+        for body in self.bodies.values():
+            yield from body.with_bodies()
+
+
+def fuse(block: Block, save_memory_at: Mapping[str, int] | None = None) -> FusedBlock:
+    """Form groups, merge them, order them, and find what can be computed in place."""
+    roots = roots_of(block)
+    values = list(post_order(roots, prerequisites))
+    kept = kept_values(block, values)
+    graph = merge_groups(form_groups(values, kept), values, set(block.assignments.values()))
+    readers = Counter(value for group in graph.position for value in group.reads)
+    stored = kept | set(readers)
+    commit, in_place = commit_groups(graph, block.assignments)
+    groups = order_groups(graph, roots, stored, set(commit), save_memory_at)
+    copies = [(new, state) for state, new in block.assignments.items() if new not in in_place]
+    overwrites = in_place | _reused_buffers(groups, readers, stored, kept)
+    loops = (group.anchor.attrs["loop"] for group in groups if group.anchor.op == "loop")
+    bodies = {body: fuse(body, save_memory_at) for loop in loops for body, _ in loop.bodies}
+    return FusedBlock(block, groups, commit, copies, stored, overwrites, bodies)
+
+
+def _reused_buffers(
+    groups: Sequence[FusionGroup], readers: Counter[Value], stored: set[Value], kept: set[Value]
+) -> dict[Value, Value]:
+    """Let new values take the buffers of those that their group is the last to read."""
+    overwrites = {}
+    for group in groups:
+        readers.subtract(list(group.reads))
+        if group.anchor.op in CALLS:
+            continue
+        dead = (value for value in group.reads if not readers[value] and value not in kept)
+        free = [value for value in dead if value.op not in STORED_SOURCES]
+        for new in filter(stored.__contains__, group.members):
+            old = next((old for old in free if can_overwrite(group, old, new)), None)
+            if old is not None:
+                free.remove(old)
+                overwrites[new] = old
+    return overwrites
