@@ -38,7 +38,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
-	$(BIN)/python tests/test_public_names.py
+	PYTHONPATH=tests $(BIN)/python tests/project/test_public_names.py
 
 $(VENV)/demo-ready: EXTRAS := pocl,demo
 $(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,dev

@@ -18,7 +18,7 @@ from tensorplay.graph.shapes import Dimension, as_integer
 from tensorplay.graph.subgraphs import explicit_inputs
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.op import Op
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 Size: TypeAlias = int | Tensor
 
@@ -59,7 +59,7 @@ def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
     """The node's attributes with `sizes`, one for each of its size inputs, in the holes."""
     remaining = iter(sizes)
     result = {**node.attrs}
-    for key in find_op(node.op).size_attrs:
+    for key in op_of(node).size_attrs:
         result[key] = tuple(
             size if isinstance(size, int) else next(remaining) for size in node.attrs[key]
         )
@@ -69,7 +69,7 @@ def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
 def split_inputs(node: Node) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
     """The inputs that are data, and those that fill holes. Captures are neither."""
     inputs = explicit_inputs(node) if node.subgraphs else node.inputs
-    keys = find_op(node.op).size_attrs
+    keys = op_of(node).size_attrs
     if not keys:
         return inputs, ()
     holes = sum(not isinstance(size, int) for key in keys for size in node.attrs[key])

@@ -35,6 +35,7 @@ from tensorplay.registry.table import (
     add_op,
     checked_callable,
     find_op,
+    op_of,
     set_gradient,
 )
 
@@ -187,7 +188,7 @@ def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:
 
 def expand_node(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The outputs of a composite's expansion on `inputs`, built in the current graph."""
-    expand = find_op(node.op).expand
+    expand = op_of(node).expand
     if expand is None:
         return call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)))
     return _as_list(_expand(expand, inputs, node.attrs))

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, adopt
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.shapes import TensorSpec
-from tensorplay.registry.op import BUILT_IN
+from tensorplay.registry.op import BUILT_IN, Op
 from tensorplay.registry.plugins import current_holder, load_plugins, revertible
 from tensorplay.registry.table import checked_callable, find_op
 
@@ -83,23 +83,23 @@ def register_kernel(name: str, *, device: str) -> Callable[[Function], Function]
     return register
 
 
-def kernel_devices(name: str) -> list[str]:
+def kernel_devices(op: Op) -> list[str]:
     """The kinds of device on which an op has a kernel."""
-    if find_op(name).provider == BUILT_IN:
+    if op.provider == BUILT_IN:
         return []
     load_plugins()
-    return [device for device in DEVICES if f"{name} on {device}" in _factories]
+    return [device for device in DEVICES if f"{op.name} on {device}" in _factories]
 
 
 def kernel_for(
-    name: str, device: str, specs: Sequence[TensorSpec], attrs: Mapping[str, object]
+    op: Op, device: str, specs: Sequence[TensorSpec], attrs: Mapping[str, object]
 ) -> PluginKernel | None:
     """The op's kernel for these inputs, or None. A factory may compile, so its answers are kept."""
-    if device not in kernel_devices(name):
+    if device not in kernel_devices(op):
         return None
-    factory = _factories[f"{name} on {device}"].factory
+    factory = _factories[f"{op.name} on {device}"].factory
     return _answer(
-        _Question(name, device, id(factory), tuple(specs), fingerprint(attrs), factory, attrs)
+        _Question(op.name, device, id(factory), tuple(specs), fingerprint(attrs), factory, attrs)
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from tensorplay.graph.modes import setting
+from tensorplay.graph.node import Node
 from tensorplay.registry.op import BUILT_IN, GradientRule, NoGradient, Op
 from tensorplay.registry.plugins import current_holder, holder, is_loading, load_plugins, revertible
 
@@ -46,6 +47,11 @@ def find_op(name: str) -> Op:
             f"there is no op named {name!r}; `tensor.node.op` gives the name of one in a graph, "
             "and tp.registry.declare_op declares a new one"
         ) from None
+
+
+def op_of(node: Node) -> Op:
+    """The op that a node applies."""
+    return find_op(node.op)
 
 
 def has_op(name: Any) -> bool:
@@ -109,17 +115,17 @@ def has_built_in_rule(name: str) -> bool:
     return is_own and find_op(name).provider == BUILT_IN and name not in _overrides.get()
 
 
-def registered_gradient(name: str) -> GradientRule | NoGradient | None:
+def registered_gradient(op: Op) -> GradientRule | NoGradient | None:
     """The op's own rule, its reason for none, or None if it has neither."""
-    if name not in _gradients and find_op(name).provider != BUILT_IN:
+    if op.name not in _gradients and op.provider != BUILT_IN:
         load_plugins()
-    return _gradients.get(name)
+    return _gradients.get(op.name)
 
 
-def effective_gradient(name: str) -> GradientRule | NoGradient | None:
+def effective_gradient(op: Op) -> GradientRule | NoGradient | None:
     """`registered_gradient`, unless an override is in force."""
     overrides = _overrides.get()
-    return overrides[name] if name in overrides else registered_gradient(name)
+    return overrides[op.name] if op.name in overrides else registered_gradient(op)
 
 
 def checked_callable(function: Function, what: str) -> Function:

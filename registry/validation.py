@@ -20,7 +20,7 @@ from tensorplay.registry.apply import GROUP, infer_outputs
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.examples import drawing
 from tensorplay.registry.op import BUILT_IN, Kind, Op
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import find_op, op_of
 
 _INDEX = TensorSpec((), INT64)
 _PREDICATE = TensorSpec((), BOOL)
@@ -41,7 +41,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 
 def validate_node(node: Node) -> None:
     """Raise unless a builder could have made the node."""
-    op = find_op(node.op)
+    op = op_of(node)
     _need(len(node.subgraphs) == _BODY_COUNTS.get(op.name, 0), "it has the wrong number of bodies")
     if op.provider == BUILT_IN:
         _check_attributes(op, node.attrs)

@@ -1,6 +1,6 @@
 """Run pytest on Linux for Arm, under qemu's user emulation.
 
-    python tests/arm.py tests/test_session.py -k loop
+    python tests/arm.py tests/session/test_session.py -k loop
 
 The first run, which needs Debian, unpacks qemu and an Arm Python into build/arm. The system is not
 changed: apt gets a state of its own, and the mirror and the package index are the machine's.

@@ -6,6 +6,7 @@ differentiated, and lie away from kinks.
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -292,3 +293,35 @@ def theirs(name, xp=np, special=scipy.special, linalg=scipy.linalg):
     if name.startswith("special.") and name not in known:
         return getattr(special, name.removeprefix("special."))
     return known.get(name) or functools.reduce(getattr, name.split("."), xp)
+
+
+def to_complex(array):
+    """Complex values that are Hermitian where the real ones are symmetric."""
+    if array.dtype.kind != "f" or not np.isfinite(array).all():
+        return array
+    twist = np.sin(np.arange(array.size) + 1.0).reshape(array.shape) / 4
+    if array.ndim > 1 and np.array_equal(array, array.mT):
+        twist = twist - twist.mT
+    return np.asarray(array + 1j * twist)
+
+
+def accepted(name, convert):
+    """(call, its converted arrays, NumPy's results) for each call that NumPy accepts."""
+    for case in CASES[name]:
+        arrays = list(map(convert, case.arrays))
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
+                expected = list(map(np.asarray, case.apply(theirs(name), np, arrays)))
+        except (TypeError, np.exceptions.ComplexWarning):
+            assert convert is to_complex
+        else:
+            yield case, arrays, expected
+
+
+def build(name, feeds, convert=np.asarray):
+    """(outputs, inputs, NumPy's results, the call) for each call that NumPy accepts."""
+    built = []
+    for case, arrays, expected in accepted(name, convert):
+        inputs = list(map(feeds, arrays))
+        built.append((case.apply(ours(name), tp, inputs), inputs, expected, case))
+    return built

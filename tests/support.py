@@ -15,6 +15,7 @@ import tensorplay as tp
 from tensorplay.registry.table import all_ops
 
 TESTS = Path(__file__).parent
+ROOT = TESTS.parent
 COMPILED_DEVICES = ["cpu", "opencl"]
 DEVICES = ["reference", *COMPILED_DEVICES]
 # PoCL takes a second to compile each program, so its widest sweeps are among the slow tests.
@@ -167,7 +168,7 @@ def on_devices(*names):
 
 def in_a_process(script, *arguments, folders=(), **environment):
     """Run Python code in a new process, which can also import from `folders` and from the tests."""
-    path = os.pathsep.join(map(str, [*folders, TESTS.parent, TESTS, os.getenv("PYTHONPATH", "")]))
+    path = os.pathsep.join(map(str, [*folders, ROOT, TESTS, os.getenv("PYTHONPATH", "")]))
     settings = {name: str(value) for name, value in environment.items()}
     return subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)],

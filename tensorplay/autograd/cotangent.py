@@ -17,7 +17,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import find_op, registered_gradient
+from tensorplay.registry.table import op_of, registered_gradient
 
 
 class Cotangent(NamedTuple):
@@ -49,7 +49,7 @@ def either(masks: Sequence[Tensor | None]) -> Tensor | None:
 def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tensor | None]:
     """For each input of `node`, where its term is live, before any broadcast is undone."""
     mask = either([cotangent.mask for cotangent in cotangents if cotangent is not None])
-    kind = find_op(node.op).kind
+    kind = op_of(node).kind
     if node.op == "where":
         chosen = node.inputs[0]
         return [None, *(side if mask is None else side & mask for side in (chosen, ~chosen))]
@@ -64,7 +64,7 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
         axis = node.attrs["axis"]
         backwards = ops.flip(_whole(mask, node.outputs[0]), axis=(axis,))
         return [ops.flip(ops.cumulative_sum(backwards, axis=axis), axis=(axis,))] * len(node.inputs)
-    rule = registered_gradient(node.op)
+    rule = registered_gradient(op_of(node))
     if mask is not None and kind in (Kind.MOVEMENT, Kind.INDEXING) and callable(rule):
         # These rules only move and add elements, so they can carry the mask as ones and zeros.
         moved = rule(node, as_type(_whole(mask, node.outputs[0]), FLOAT32))

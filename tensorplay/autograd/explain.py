@@ -20,7 +20,7 @@ from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.op import Kind, NoGradient
 from tensorplay.registry.request import Request
-from tensorplay.registry.table import effective_gradient, find_op
+from tensorplay.registry.table import effective_gradient, op_of
 
 _MOST_REASONS = 8
 
@@ -66,7 +66,7 @@ def is_computed_from(y: Tensor, x: Tensor) -> bool:
 
 def why_blocked(node: Node) -> str:
     """Why nothing passes through a node that is blocked, or that has no floating output."""
-    where, gradient = f"{node.name!r} (built at {node.source})", effective_gradient(node.op)
+    where, gradient = f"{node.name!r} (built at {node.source})", effective_gradient(op_of(node))
     if node.no_grad:
         return f"{where} was built under no_grad; build it outside, or under enable_grad"
     if node.op == "stop_gradient":
@@ -83,7 +83,7 @@ def rule_location(node: Node) -> str:
     """The file and line of the rule that is in force for the node."""
     if node.op == ops.CUSTOM_GRADIENT:
         return str(node.attrs["defined_at"])
-    return str(definition_of(effective_gradient(node.op)) or find_op(node.op).source)
+    return str(definition_of(effective_gradient(op_of(node))) or op_of(node).source)
 
 
 class _Walk:
@@ -100,7 +100,7 @@ class _Walk:
             self._hidden |= set(node.inputs) - set(operands(node))
 
     def visit(self, node: Node) -> None:
-        if self.reached.isdisjoint(operands(node)) or find_op(node.op).kind is Kind.SOURCE:
+        if self.reached.isdisjoint(operands(node)) or op_of(node).kind is Kind.SOURCE:
             return
         is_custom = not self._hidden.isdisjoint(node.outputs)
         wanted = [y for y in node.outputs if y in self._needed or is_custom]
@@ -149,7 +149,7 @@ class _Walk:
         for other in inner[:-1]:
             is_needed = not self._needed.isdisjoint(other.outputs)
             is_cut = varying.isdisjoint(other.outputs) and not varying.isdisjoint(operands(other))
-            if is_needed and is_cut and find_op(other.op).kind is not Kind.SOURCE:
+            if is_needed and is_cut and op_of(other).kind is not Kind.SOURCE:
                 yield f"inside the {node.op} {node.name!r}, {why_blocked(other)}"
 
     def _reason(self, node: Node) -> str:
@@ -158,7 +158,7 @@ class _Walk:
             return f"{where} is among the stop_gradients"
         if is_blocked(node) or not any(is_inexact(y.dtype) for y in node.outputs):
             return why_blocked(node)
-        if callable(effective_gradient(node.op)) and not node.subgraphs:
+        if callable(effective_gradient(op_of(node))) and not node.subgraphs:
             return (
                 f"the gradient rule of {where}, at {rule_location(node)}, gives None for that input"
             )

@@ -33,7 +33,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.attributes import symbolic_attrs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import effective_gradient, find_op, has_built_in_rule
+from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 
 
 @differentiates
@@ -92,11 +92,11 @@ def _of_correction(
 
 
 def _push(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:
-    op = find_op(node.op)
+    op = op_of(node)
     if op.kind is Kind.STRUCTURED and has_built_in_rule(node.op):
         found = (_through_cond if node.op == ops.COND else _through_loop)(node, tangents, used)
         return [Cotangent(found[i]) if i in found else None for i in range(len(used))]
-    if effective_gradient(node.op) is None and op.is_composite:
+    if effective_gradient(op_of(node)) is None and op.is_composite:
         through = checkpoint(_through_expansion) if op.kind is Kind.CALL else _through_expansion
         return through(node, tangents, used)
     return transposed(node, tangents, used)

@@ -25,7 +25,7 @@ from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.op import BUILT_IN, Kind
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 _BOUNDED = frozenset({"atan", "atan2", "cos", "erf", "erfc", "sigmoid", "sin", "softmax", "tanh"})
 # They can be finite where any operand is infinite.
@@ -63,7 +63,7 @@ def saturated_nodes(ys: Iterable[Tensor], nodes: Sequence[Node]) -> set[Node]:
         # What one trip of a loop gives, the next may absorb.
         if not tensors.isdisjoint(node.outputs) or (node.subgraphs and absorbed):
             found.add(node)
-            if find_op(node.op).kind not in _MIXING:
+            if op_of(node).kind not in _MIXING:
                 tensors.update(x for x in node.inputs if is_inexact(x.dtype))
     return found
 
@@ -111,7 +111,7 @@ def _absorbed_inputs(node: Node) -> Collection[Tensor]:
         bodies = with_bodies(inner for body in node.subgraphs for inner in body.nodes)
         absorbs = any(_may_be_infinite(x) for inner in bodies for x in _absorbed_inputs(inner))
     else:
-        is_unknown = find_op(node.op).provider != BUILT_IN
+        is_unknown = op_of(node).provider != BUILT_IN
         absorbs = node.op in _SATURATING or is_unknown or _absorbs_own_operands(node)
     return node.inputs if absorbs else ()
 

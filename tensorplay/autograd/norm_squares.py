@@ -22,7 +22,7 @@ from tensorplay.graph.traversal import post_order
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, apply_op, as_type
 from tensorplay.registry.attributes import split_inputs, symbolic_attrs
-from tensorplay.registry.table import find_op, has_built_in_rule
+from tensorplay.registry.table import has_built_in_rule, op_of
 
 _SCALINGS = ("multiply", "divide", "negative")
 # Each element of their result is 0 or an element of an input, so they commute with squaring.
@@ -120,7 +120,7 @@ class NormSquares:
             node, (first, *others) = product.node, product.node.inputs
             if not any(each is norm for each in self._norms.get(first, ())):
                 first, others = others[0], [first]
-            gain, product = apply_op(find_op(node.op), [gain, *map(read, others)], {}), first
+            gain, product = apply_op(op_of(node), [gain, *map(read, others)], {}), first
         return gain
 
     def _hidden_square(self, tensor: Tensor, read: Read) -> Tensor:
@@ -195,5 +195,5 @@ def _of_move(node: Node, known: dict[Tensor, Tensor], read: Read) -> Tensor:
         known[x] if x in known else ops.filled_like(x, 0) if is_inexact(x.dtype) else x
         for x in split_inputs(node)[0]
     ]
-    moved: Tensor = apply_op(find_op(node.op), inputs, symbolic_attrs(node))
+    moved: Tensor = apply_op(op_of(node), inputs, symbolic_attrs(node))
     return moved

@@ -8,12 +8,12 @@ from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.op import NoGradient
-from tensorplay.registry.table import effective_gradient
+from tensorplay.registry.table import effective_gradient, op_of
 
 
 def is_blocked(node: Node) -> bool:
     """Whether the node contributes nothing to any derivative."""
-    return node.no_grad or isinstance(effective_gradient(node.op), NoGradient)
+    return node.no_grad or isinstance(effective_gradient(op_of(node)), NoGradient)
 
 
 def operands(node: Node) -> Sequence[Tensor]:

@@ -17,7 +17,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import find_op, has_built_in_rule
+from tensorplay.registry.table import has_built_in_rule, op_of
 
 _SOLVERS = ("solve", "solve_triangular")
 
@@ -31,7 +31,7 @@ class Masked(NamedTuple):
 
 def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked | None:
     """How masks pass a product or a function of matrices. None if they do not, or there is none."""
-    is_matrix_op = find_op(node.op).kind is Kind.MATRIX
+    is_matrix_op = op_of(node).kind is Kind.MATRIX
     if not (is_matrix_op or node.op in ("matmul", "conv2d", "fft")):
         return None
     masks = {y: c.mask for y, c in zip(node.outputs, cotangents, strict=True) if c is not None}
@@ -116,7 +116,7 @@ def _is_drawn(mask: Tensor) -> bool:
         if x.node.op == "random_bits":
             is_random = True
         elif x.ndim and x not in seen:
-            if find_op(x.node.op).kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT):
+            if op_of(x.node).kind not in (Kind.ELEMENTWISE, Kind.MOVEMENT):
                 return False
             seen.add(x)
             pending += value_inputs(x.node)

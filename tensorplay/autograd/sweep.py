@@ -35,7 +35,7 @@ from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import GradientRule, Kind
 from tensorplay.registry.request import Request, current_request
-from tensorplay.registry.table import effective_gradient, find_op, has_built_in_rule
+from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 
 
 def sweep(
@@ -134,12 +134,12 @@ def pull_back(
     node: Node, cotangents: list[Cotangent | None], request: Request
 ) -> list[Cotangent | None]:
     """The term for each of the node's wanted inputs, from the cotangents of its outputs."""
-    rule = effective_gradient(node.op)
+    rule = effective_gradient(op_of(node))
     try:
         with scope_for(node):
             if callable(rule):
                 return _through_rule(node, rule, cotangents, request)
-            if find_op(node.op).is_composite:
+            if op_of(node).is_composite:
                 return _through_expansion(node, cotangents, request)
         raise GradientNotRegisteredError(
             f"the op {node.op!r} lies between xs and ys and has no gradient; give it one with "
@@ -153,7 +153,7 @@ def pull_back(
 
 def raw_terms(node: Node, cotangents: list[Cotangent | None]) -> list[Tensor | None]:
     """The term for each floating input as the node's rule writes it: not masked, summed or cast."""
-    wanted, rule = [is_inexact(x.dtype) for x in node.inputs], effective_gradient(node.op)
+    wanted, rule = [is_inexact(x.dtype) for x in node.inputs], effective_gradient(op_of(node))
     request = Request([c is not None for c in cotangents], wanted, find_aggregation("add_n"))
     if not callable(rule):
         return values_of(pull_back(node, cotangents, request))
@@ -211,7 +211,7 @@ def _through_rule(
         terms = _listed(rule(stand_in, *grads), node)
     if has_built_in_rule(node.op):
         terms = pinned(node, grads, terms, request.wanted_inputs)
-    is_trusted = find_op(node.op).primitive and has_built_in_rule(node.op)
+    is_trusted = op_of(node).primitive and has_built_in_rule(node.op)
     # Alone among scalars, x cannot have been broadcast, whatever its unknown sizes turn out to be.
     is_alone = sum(x.ndim > 0 for x in node.inputs) <= 1
     return [
@@ -260,7 +260,7 @@ def _fitted(
         if has_built_in_rule(node.op)
         else checked_term(term, x, [*node.inputs, *node.outputs])
     )
-    kind = find_op(node.op).kind
+    kind = op_of(node).kind
     only_moves = is_trusted and (node.op == "where" or kind in (Kind.MOVEMENT, Kind.INDEXING))
     if mask is not None and not only_moves:
         value = ops.where(mask, value, 0)

@@ -6,7 +6,7 @@ from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 class ValueNumbering:
@@ -42,4 +42,4 @@ class ValueNumbering:
 def _is_unique(tensor: Tensor) -> bool:
     node = tensor.node
     is_given = node.op in (PLACEHOLDER, VARIABLE, PARAMETER)
-    return is_given or bool(node.subgraphs) or find_op(node.op).ordered
+    return is_given or bool(node.subgraphs) or op_of(node).ordered

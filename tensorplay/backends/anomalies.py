@@ -19,7 +19,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.needs import value_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 # The most events that one node's inputs are told apart by. Later ones count as the last of these.
 _MOST_TRACED = 8
@@ -109,7 +109,7 @@ class _TracingRun(Run):
             return [np.asarray(last > 0)] * len(node.outputs)
 
     def _plainly(self, node: Node, inputs: Values) -> list[Array]:
-        if find_op(node.op).compute is not None:
+        if op_of(node).compute is not None:
             return super().compute(node, inputs)
         backend = ReferenceBackend(None)
         if node not in self._expansions:

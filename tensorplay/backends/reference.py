@@ -18,7 +18,7 @@ from tensorplay.graph.traversal import post_order, with_bodies
 from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 from tensorplay.runtime.backend import Linked, Plan
 from tensorplay.runtime.profile import Profile, Recorder, measure
 
@@ -38,7 +38,7 @@ class ReferenceBackend:
         self._variables: dict[Tensor, Array] = {}
 
     def should_inline(self, node: Node) -> bool:
-        return find_op(node.op).compute is None
+        return op_of(node).compute is None
 
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         run = Run(program, Sizes(program, feeds), self._variables)
@@ -64,7 +64,7 @@ class ReferenceBackend:
         computed = (
             user_node(node)
             for node in with_bodies(program.nodes)
-            if is_live(node, program) and find_op(node.op).kind is not Kind.SOURCE
+            if is_live(node, program) and op_of(node).kind is not Kind.SOURCE
         )
         flops = count_flops(program.nodes, program, sizes)
         return Plan(Run(program, sizes, {}).peak_bytes(), flops, [], list(dict.fromkeys(computed)))
@@ -196,6 +196,4 @@ class Run:
 
 
 def _has_effects(node: Node) -> bool:
-    return any(
-        inner.op == ops.REQUIRE or find_op(inner.op).ordered for inner in with_bodies([node])
-    )
+    return any(inner.op == ops.REQUIRE or op_of(inner).ordered for inner in with_bodies([node]))

@@ -18,7 +18,7 @@ from tensorplay.graph.subgraphs import explicit_inputs
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 # A custom gradient as it was traced, or why it is not saved.
 _Traced = dict[Callable[[], ops.Backward], ops.Backward | str]
@@ -104,7 +104,7 @@ class _Writer:
         }
 
     def _node(self, node: Node) -> dict[str, Any]:
-        self._providers[node.op] = find_op(node.op).provider
+        self._providers[node.op] = op_of(node).provider
         attrs = dict(node.attrs)
         if node.op == ops.CUSTOM_GRADIENT:
             attrs["backward"] = self._gradients[attrs["backward"]]

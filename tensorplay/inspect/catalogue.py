@@ -28,7 +28,7 @@ from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.examples import examples_of, generator, parameter_names
 from tensorplay.registry.op import BUILT_IN, Kind, NoGradient, Op
-from tensorplay.registry.table import all_ops, effective_gradient, find_op
+from tensorplay.registry.table import all_ops, effective_gradient, op_of
 
 STATUSES = ("differentiable", "non-differentiable", "missing")
 
@@ -74,7 +74,7 @@ def entries(status: str | None = None, provider: str | None = None) -> list[Entr
 
 def status_of(op: Op) -> str:
     """Which of the three states the op is in."""
-    gradient = effective_gradient(op.name)
+    gradient = effective_gradient(op)
     if isinstance(gradient, NoGradient):
         return "non-differentiable"
     return "differentiable" if gradient is not None or op.is_composite else "missing"
@@ -82,7 +82,7 @@ def status_of(op: Op) -> str:
 
 def entry_of(op: Op) -> Entry:
     """The op's entry. An op or a rule that fails on its example says so in its formulas."""
-    gradient, status = effective_gradient(op.name), status_of(op)
+    gradient, status = effective_gradient(op), status_of(op)
     inputs, attributes = ["..."], []
     is_on_host = not (op.primitive or op.is_composite)
     with scratch(), Graph():
@@ -182,7 +182,7 @@ def _is_variadic(op: Op) -> bool:
 def _input_names(op: Op, node: Node) -> dict[Tensor, str]:
     sizes = set(split_inputs(node)[1])
     inputs = [x for x in dict.fromkeys(node.inputs) if x not in sizes]
-    derivative = getattr(effective_gradient(op.name), "__wrapped__", None)
+    derivative = getattr(effective_gradient(op), "__wrapped__", None)
     functions = [f for f in (op.expand, op.compute, op.infer) if inspect.isfunction(f)]
     candidates = [
         _NAMES.get(op.name, "").split(),
@@ -196,7 +196,7 @@ def _input_names(op: Op, node: Node) -> dict[Tensor, str]:
 
 
 def _forward(node: Node, names: dict[Tensor, str]) -> str:
-    op = find_op(node.op)
+    op = op_of(node)
     if node.subgraphs:
         return formula(node.outputs[0], names).removesuffix("[0]")
     call = call_text(node, names)
@@ -211,7 +211,7 @@ def _forward(node: Node, names: dict[Tensor, str]) -> str:
 
 
 def _has_host_nodes(node: Node) -> bool:
-    op = find_op(node.op)
+    op = op_of(node)
     if op.expand is None:
         return not op.primitive
     inner = ancestors(expand_node(node, node.inputs), cut=set(node.inputs))
@@ -231,7 +231,7 @@ def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
     except Exception as error:
         advice = (
             ""
-            if find_op(node.op).samples or find_op(node.op).provider == BUILT_IN
+            if op_of(node).samples or op_of(node).provider == BUILT_IN
             else ", on guessed inputs; see samples="
         )
         return [_unavailable(error, advice)] * len(names)

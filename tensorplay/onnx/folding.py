@@ -23,7 +23,7 @@ from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 # The most elements of a tensor that is computed, and of one that is followed entry by entry.
 MAX_COMPUTED, MAX_FOLLOWED = 4096, 128
@@ -85,19 +85,19 @@ class Folder:
         is_opaque = [item is None for item in inputs]
         if all(is_opaque) or (any(is_opaque) and node.op != "concat"):
             return None
-        compute: Any = find_op(node.op).compute
+        compute: Any = op_of(node).compute
         if node.op in _MOVES or node.op == "concat":
             return self._joined(compute(*map(self._places, node.inputs), **node.attrs), x)
         if node.op == "gather" and all(isinstance(item, np.ndarray) for item in inputs[1:]):
             return self._joined(compute(self._places(node.inputs[0]), *inputs[1:]), x)
-        if find_op(node.op).kind is Kind.ELEMENTWISE and len(node.outputs) == 1:
+        if op_of(node).kind is Kind.ELEMENTWISE and len(node.outputs) == 1:
             rows = np.broadcast(*map(self._places, node.inputs), 0)
             entries = [_applied(node, [self._entries[p] for p in row[:-1]]) for row in rows]
             return self._joined(self._placed(entries, x.shape), x)
         return None
 
     def _computed(self, x: Tensor, inputs: Sequence[Any]) -> Array | None:
-        node, op = x.node, find_op(x.node.op)
+        node, op = x.node, op_of(x.node)
         try:
             if op.compute is not None:
                 shapes: Any = [output.shape for output in node.outputs]
@@ -142,7 +142,7 @@ def is_size(x: Any) -> bool:
 
 def _applied(node: Node, entries: Sequence[Entry]) -> Entry:
     """An elementwise node on one entry of each input."""
-    op, is_number = find_op(node.op), [not isinstance(entry, Tensor) for entry in entries]
+    op, is_number = op_of(node), [not isinstance(entry, Tensor) for entry in entries]
     if all(is_number) and op.compute is not None:
         return compute_node(node, list(map(np.asarray, entries)), node.attrs, [()])[0][()]
     if node.op == "where" and is_number[0]:
@@ -161,5 +161,5 @@ def _has_at_most(x: Tensor, count: int) -> bool:
 
 def _is_foldable(x: Tensor) -> bool:
     node = x.node
-    is_plain = not (node.subgraphs or find_op(node.op).ordered or split_inputs(node)[1])
+    is_plain = not (node.subgraphs or op_of(node).ordered or split_inputs(node)[1])
     return is_plain and _has_at_most(x, MAX_COMPUTED)

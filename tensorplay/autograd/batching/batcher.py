@@ -21,7 +21,7 @@ from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.attributes import Size, split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import NoGradient
-from tensorplay.registry.table import find_op, registered_gradient
+from tensorplay.registry.table import op_of, registered_gradient
 
 
 class Batcher:
@@ -50,7 +50,7 @@ class Batcher:
     def _batch(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         if not any(map(is_batched, inputs, node.inputs)):
             return copy_node(node, inputs)
-        rows, op = Rows(node, inputs, self._size, self), find_op(node.op)
+        rows, op = Rows(node, inputs, self._size, self), op_of(node)
         if any(rows.outer[size].ndim for size in split_inputs(node)[1]):
             raise ShapeError(
                 "a size cannot differ from row to row; index with `start + tp.arange(n)`, or "
@@ -66,7 +66,7 @@ class Batcher:
 
 def _composite(rows: Rows) -> Sequence[Tensor]:
     """The expansion, batched, with the gradient that the op has."""
-    node, gradient = rows.node, registered_gradient(rows.node.op)
+    node, gradient = rows.node, registered_gradient(op_of(rows.node))
     body = trace(lambda *inputs: expand_node(node, inputs), [x.spec for x in node.inputs])
     values = call(body, rows.inputs, {}, rows.rebuild)
     if gradient is None:

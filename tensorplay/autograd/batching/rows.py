@@ -11,7 +11,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.attributes import Size, fill_holes, split_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 def is_batched(new: Tensor, old: Tensor) -> bool:
@@ -78,5 +78,5 @@ class Rows:
 
     def apply(self, operands: Sequence[Tensor], **changes: Any) -> Sequence[Tensor]:
         """The outputs of the node's op on other operands, with some attributes changed."""
-        result = apply_op(find_op(self.node.op), operands, self.attrs | changes)
+        result = apply_op(op_of(self.node), operands, self.attrs | changes)
         return result if isinstance(result, tuple) else [result]

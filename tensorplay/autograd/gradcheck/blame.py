@@ -21,7 +21,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.attributes import fill_holes, split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import effective_gradient, find_op, has_built_in_rule
+from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 from tensorplay.session import Session
 
 Feeds = Mapping[Tensor, Array]
@@ -66,7 +66,7 @@ def path_between(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> li
     varying, path = set(xs), []
     for node in ancestors(ys, cut=feeds):
         is_between = not (behind.isdisjoint(node.outputs) or varying.isdisjoint(operands(node)))
-        if is_between and find_op(node.op).kind is not Kind.SOURCE:
+        if is_between and op_of(node).kind is not Kind.SOURCE:
             varying.update(node.outputs)
             path.append(node)
     return path
@@ -160,7 +160,7 @@ def _along(
 def _is_made_of_others(node: Node) -> bool:
     """Whether the node's gradient is that of its bodies or its expansion."""
     has_bodies = bool(node.subgraphs) and has_built_in_rule(node.op)
-    return not node.no_grad and (has_bodies or effective_gradient(node.op) is None)
+    return not node.no_grad and (has_bodies or effective_gradient(op_of(node)) is None)
 
 
 def _inside(node: Node, xs: list[Tensor], feeds: Feeds) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op, as_type
 from tensorplay.registry.op import BUILT_IN
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 def wide(dtype: DType) -> DType:
@@ -45,7 +45,7 @@ def _rebuild(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
     with changed_scope(model=node):
         if node.op in (PLACEHOLDER, VARIABLE):
             return [as_type(y, wide(y.dtype)) for y in node.outputs]
-        if find_op(node.op).provider != BUILT_IN:
+        if op_of(node).provider != BUILT_IN:
             return _of_a_user(node, inputs)
     outer = dict(zip(node.inputs, inputs, strict=True))
     bodies = [_body(body, outer) for body in node.subgraphs]
@@ -60,7 +60,7 @@ def _rebuild(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
 def _of_a_user(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
     """An op that refuses double precision keeps its own."""
     try:
-        result = apply_op(find_op(node.op), inputs, node.attrs)
+        result = apply_op(op_of(node), inputs, node.attrs)
     except (TypeError, ValueError):
         result = tuple(
             copy_node(

@@ -17,6 +17,7 @@ from tensorplay.graph.errors import TensorPlayError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.registry.kernels import PluginKernel, kernel_devices, kernel_for
+from tensorplay.registry.table import op_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ def place(
     plugin_nodes: dict[Node, PluginKernel] = {}
     algorithms: dict[Node, str] = {}
     for outermost, node in program.calls:
-        if node.op not in LIBRARY and not kernel_devices(node.op):
+        if node.op not in LIBRARY and not kernel_devices(op_of(node)):
             continue
         device = device_of(user_node(outermost))
         specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in node.inputs)
@@ -56,7 +57,7 @@ def place(
             algorithms |= {node: name} if name else {}
             continue
         try:
-            kernel = kernel_for(node.op, device.partition(":")[0], specs, sizes.attrs(node))
+            kernel = kernel_for(op_of(node), device.partition(":")[0], specs, sizes.attrs(node))
         except TensorPlayError as error:
             at_node(error, node)
             raise

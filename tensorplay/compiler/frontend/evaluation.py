@@ -11,7 +11,7 @@ from tensorplay.graph.errors import ArgumentTypeError, ShapeError, adopt
 from tensorplay.graph.node import Node
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.misuse import advise_keywords
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 def compute_node(
@@ -21,7 +21,7 @@ def compute_node(
     shapes: Sequence[tuple[int, ...]],
 ) -> list[Array]:
     """The node's outputs, checked against the `shapes` that its type rule gave."""
-    op = find_op(node.op)
+    op = op_of(node)
     compute = op.compute
     assert compute is not None
     try:

@@ -8,7 +8,7 @@ from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.traits import Pattern, traits_of
 from tensorplay.graph.node import Node
 from tensorplay.registry.op import Kind
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 def count_flops(nodes: Iterable[Node], program: Program, sizes: Sizes) -> int:
@@ -24,7 +24,7 @@ def _flops(node: Node, program: Program, sizes: Sizes) -> int:
         (trips,) = sizes.attrs(node).get("length", (1,))
         bodies = (count_flops(body.nodes, program, sizes) for body in node.subgraphs)
         return int(trips) * max(bodies)
-    op, points = find_op(node.op), math.prod(sizes.shape(node.outputs[0]))
+    op, points = op_of(node), math.prod(sizes.shape(node.outputs[0]))
     if not op.primitive:
         # An op with a fallback is counted by that.
         return points if op.kind is Kind.ELEMENTWISE and node not in program.fallbacks else 0

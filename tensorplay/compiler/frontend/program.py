@@ -24,7 +24,7 @@ from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.needs import Needs, value_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import find_op, op_of
 
 
 class ImplicitFeed(NamedTuple):
@@ -111,7 +111,7 @@ def make_program(
         implicit_feeds=[
             ImplicitFeed(*key, feed in live) for key, feed in inliner.implicit_feeds.items()
         ],
-        has_ordered_ops=any(find_op(node.op).ordered for node in numbered),
+        has_ordered_ops=any(op_of(node).ordered for node in numbered),
         fallbacks=inliner.fallbacks,
         numbered=numbered,
         numbers={node: number for number, node in enumerate(numbered)},
@@ -119,7 +119,7 @@ def make_program(
             (outermost, node)
             for outermost in nodes
             for node in with_bodies([outermost])
-            if not (find_op(node.op).primitive or live.isdisjoint(node.outputs))
+            if not (op_of(node).primitive or live.isdisjoint(node.outputs))
         ],
     )
 
@@ -175,7 +175,7 @@ class _Inliner:
         self._graph, self._should_inline, self._uses_kernels = graph, should_inline, uses_kernels
 
     def __call__(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
-        op = find_op(node.op)
+        op = op_of(node)
         if node.op in (ops.STREAM_KEY, ops.LOOP_CAPACITY):
             (number,) = node.attrs.values()
             key = (node.op, number)
@@ -191,7 +191,7 @@ class _Inliner:
         substitution = {tensor: tensor for tensor in inputs}
         replay(nodes, substitution, self)
         results = [substitution[output] for output in outputs]
-        if not (self._uses_kernels and kernel_devices(node.op)):
+        if not (self._uses_kernels and kernel_devices(op_of(node))):
             return results
         with changed_scope(origin=user_node(node)):
             whole = copy_node(node, inputs)

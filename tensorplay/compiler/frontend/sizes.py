@@ -18,7 +18,7 @@ from tensorplay.graph.traversal import post_order
 from tensorplay.registry.apply import infer_outputs
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
 from tensorplay.registry.needs import value_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 Extents = tuple[int, ...]
 
@@ -134,7 +134,7 @@ def infer(
 
     if node.subgraphs:
         attrs = {**attrs, "results": specs(r for body in node.subgraphs for r in body.results)}
-    inferred = infer_outputs(find_op(node.op), specs(split_inputs(node)[0]), attrs)
+    inferred = infer_outputs(op_of(node), specs(split_inputs(node)[0]), attrs)
     return inferred if isinstance(inferred, tuple) else (inferred,)
 
 

@@ -16,7 +16,7 @@ from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
 from tensorplay.graph.shapes import is_known
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 # A number, or a symbol. As a dimension, a symbol stands for 2 or more.
 Extent: TypeAlias = int | str
@@ -137,12 +137,12 @@ class Symbols:
                 self._infer_all(body.nodes)
             if not all(is_known(output.shape) for output in node.outputs):
                 self._infer(node, attrs)
-            if find_op(node.op).primitive and traits_of(node.op).keeps_sizes:
+            if op_of(node).primitive and traits_of(node.op).keeps_sizes:
                 self._align(operands, node.outputs[0])
 
     def _infer(self, node: Node, attrs: Mapping[str, Any]) -> None:
         # A user's type rule is asked about real sizes only: nothing rests on what it does to names.
-        if find_op(node.op).primitive:
+        if op_of(node).primitive:
             shapes = [spec.shape for spec in infer(node, self.shape, attrs)]
         elif node in self._program.fallbacks:
             shapes = [self.shape(y) for y in self._program.fallbacks[node].outputs]

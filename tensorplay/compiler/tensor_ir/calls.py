@@ -9,7 +9,7 @@ from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
 from tensorplay.registry.needs import value_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 
 def lower_call(build: BlockBuilder, node: Node) -> None:
@@ -21,7 +21,7 @@ def lower_call(build: BlockBuilder, node: Node) -> None:
     # A complex value is stored as a real one, so equal inputs need not mean equal tensors.
     types = tuple((x.dtype, x.ndim) for x in (*value_inputs(node), *node.outputs))
     attrs = fingerprint(build.symbols.attrs(node))
-    key = node if find_op(node.op).ordered else (node.op, inputs, types, attrs, build.emit.device)
+    key = node if op_of(node).ordered else (node.op, inputs, types, attrs, build.emit.device)
     if key not in build.known:
         build.known[key] = _call(build, node, inputs)
     for output, value in zip(node.outputs, build.known[key], strict=True):
@@ -41,7 +41,7 @@ def _call(build: BlockBuilder, node: Node, inputs: Sequence[Value]) -> list[Valu
     op = "plugin_call" if node in build.context.plugin_nodes else "host_call"
     # Code that is not ours must not see what follows from a failed check.
     call = build.emit.distinct(op, inputs, (), BOOL, build.latest_effect)
-    if find_op(node.op).ordered:
+    if op_of(node).ordered:
         build.in_order(call)
     return _results(build, node, call)
 

@@ -17,7 +17,7 @@ from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
 from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 # Constants up to this size are merged by content; comparing larger ones costs more than it saves.
 _SMALL_CONSTANT_BYTES = 4096
@@ -50,7 +50,7 @@ def lower_nodes(build: BlockBuilder, nodes: Sequence[Node]) -> None:
     for node in nodes:
         if node in unused or not is_live(node, build.program):
             continue
-        lowering = traits_of(node.op).lowering if find_op(node.op).primitive else None
+        lowering = traits_of(node.op).lowering if op_of(node).primitive else None
         if lowering is not Lowering.ARGUMENT:
             variable = user_node(node).inputs[0].node if node.op == ops.ASSIGN else None
             build.enter(node, beside=variable)

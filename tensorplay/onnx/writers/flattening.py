@@ -20,7 +20,7 @@ from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inp
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.op import BUILT_IN
-from tensorplay.registry.table import find_op
+from tensorplay.registry.table import op_of
 
 _STRUCTURE = {PLACEHOLDER, VARIABLE, PARAMETER, ops.COND, ops.SCAN, ops.WHILE_LOOP}
 _EFFECTS = {ops.ASSIGN, GROUP, ops.ADD_TO_GRAD, ops.ZERO_GRAD}
@@ -60,7 +60,7 @@ def obstacle_of(node: Node, flat: Flat) -> str | None:
     if node.op in _EFFECTS:
         return f"{node.op}, as a model changes no variable: export the value to assign"
     if node.op not in WRITERS and node.op not in _STRUCTURE and node.outputs[0] not in flat.aliases:
-        if find_op(node.op).provider != BUILT_IN:
+        if op_of(node).provider != BUILT_IN:
             return f"{node.op}, which would need to be declared with expand="
         if node.op not in REWRITES and not _follows_from_another(node):
             return node.op
@@ -134,7 +134,7 @@ def _rebuild_unless(last_op: str | None, node: Node, inputs: list[Tensor]) -> Se
 
 def _replacements(node: Node, inputs: list[Tensor]) -> list[tuple[Callable[[], Any], str | None]]:
     """Ways to build the node in other ops, each with the op whose nodes it leaves as they are."""
-    op, count = find_op(node.op), len(split_inputs(node)[0])
+    op, count = op_of(node), len(split_inputs(node)[0])
     if op.is_composite and node.op not in REWRITES and node.op not in WRITERS:
         return [(partial(expand_node, node, inputs), None)]
     if node.subgraphs:

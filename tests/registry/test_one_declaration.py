@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from pathlib import Path
+
+from support import ROOT
 
 # In a process of its own, since a built-in op cannot be taken back.
 SCRIPT = """
@@ -27,7 +28,7 @@ assert entry.status == "differentiable"
 def test_one_declaration_gives_kernels_both_modes_batching_and_a_catalogue_entry(opencl):
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT],
-        cwd=Path(__file__).parent.parent,
+        cwd=ROOT,
         capture_output=True,
         text=True,
     )

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PREAMBLE = "import sys, numpy as np, tensorplay as tp\nfrom tensorplay import distributed as d\n"
 
 

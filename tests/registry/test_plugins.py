@@ -6,11 +6,10 @@ import shutil
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SLOW_OPENCL, on_devices, unique
+from support import ROOT, SLOW_OPENCL, on_devices, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -18,7 +17,6 @@ from tensorplay.registry import declare_op, register_gradient, sample
 from tensorplay.registry.table import find_op
 from tensorplay.testing.conformance import run_checks
 
-ROOT = Path(__file__).parent.parent
 PROVIDER = "tensorplay-example-plugin"
 
 

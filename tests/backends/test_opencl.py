@@ -4,13 +4,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from kernel_kinds import KINDS, check_kind
 from random_graphs import check_random_graph
-from support import Feeds, assert_same, evaluate, oclgrind_library, run
+from support import ROOT, TESTS, Feeds, assert_same, evaluate, oclgrind_library, run
 
 import tensorplay as tp
 from tensorplay.backends.opencl import device as opencl_device
@@ -18,7 +17,6 @@ from tensorplay.backends.opencl import programs
 from tensorplay.backends.opencl.queue import Queue
 from tensorplay.graph.dtypes import SUPPORTED_NAMES
 
-TESTS = Path(__file__).parent
 POOR = {
     "is_processor": False,
     "has_float64": False,
@@ -146,7 +144,7 @@ def under_oclgrind(tmp_path, *arguments):
     settings = {
         "OCL_ICD_VENDORS": str(tmp_path),
         "PYOPENCL_CTX": "Oclgrind",
-        "PYTHONPATH": os.pathsep.join(map(str, [TESTS.parent, TESTS])),
+        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, TESTS])),
         "OCLGRIND_DATA_RACES": "1",
         "OCLGRIND_UNINITIALIZED": "1",
         "OCLGRIND_MAX_WGSIZE": "256",
@@ -334,7 +332,7 @@ def test_programs_are_kept_on_disk(pose, monkeypatch, tmp_path):
 def test_a_wrong_pyopencl_ctx_is_reported(opencl):
     done = subprocess.run(
         [sys.executable, "-m", "tensorplay", "devices"],
-        cwd=Path(__file__).parent.parent,
+        cwd=ROOT,
         env=os.environ | {"PYOPENCL_CTX": "no such platform"},
         capture_output=True,
         text=True,
@@ -349,7 +347,7 @@ def test_a_home_that_cannot_be_written(opencl, tmp_path):
     script = "import tensorplay as tp; print(tp.Session(device='opencl').run(tp.Variable(2) * 3))"
     done = subprocess.run(
         [sys.executable, "-c", script],
-        cwd=TESTS.parent,
+        cwd=ROOT,
         env=os.environ | {name: str(path) for name, path in folders.items()},
         capture_output=True,
         text=True,

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_support import outputs_of, parsed
-from support import unique
+from support import ROOT, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -229,7 +229,7 @@ def test_a_registered_converter():
 
 
 def python(script, folder):
-    paths = os.pathsep.join([str(folder), str(Path(__file__).parent.parent)])
+    paths = os.pathsep.join([str(folder), str(ROOT)])
     environment = os.environ | {"PYTHONPATH": paths}
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True

@@ -9,8 +9,8 @@ from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.guards import GuardError, guarded
 from fuzzing.verdicts import MismatchError, Verdict, require_same_bits, verdict_on
+from special_values import all_pairs, assert_identical, special_values
 from support import BUILT_IN_OPS, evaluate
-from test_numerics import all_pairs, assert_identical, special_values
 
 import tensorplay as tp
 from tensorplay.compiler.codegen.schedules import kernels_for

@@ -7,11 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 from function_cases import CASES
+from function_cases import build as build_function
 from fuzzing.cases import random_case
 from fuzzing.files import check_mutant
 from random_graphs import RandomGraph
 from support import Feeds, unique
-from test_functions import build as build_function
 
 import tensorplay as tp
 from tensorplay.files import envelope

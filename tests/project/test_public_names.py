@@ -1,6 +1,6 @@
 """What has been released stays: every public name and signature is pinned in a snapshot.
 
-`python tests/test_public_names.py` writes it again. A line may be added, or gain an optional
+`make docs` writes it again. A line may be added, or gain an optional
 argument, but a program that used the old line must keep working.
 """
 
@@ -8,10 +8,9 @@ import argparse
 import dataclasses
 import inspect
 import re
-from pathlib import Path
 from types import ModuleType
 
-from support import BUILT_IN_OPS
+from support import BUILT_IN_OPS, TESTS
 
 import tensorplay as tp
 from tensorplay.cli.main import _parser
@@ -19,7 +18,7 @@ from tensorplay.graph.node import Node
 from tensorplay.runtime import backend as base
 from tensorplay.runtime import profile
 
-SNAPSHOT = Path(__file__).parent / "released" / "names.txt"
+SNAPSHOT = TESTS / "released" / "names.txt"
 # Users get these from functions, and never name their classes.
 RETURNED = [Node, base.Plan, base.PlannedKernel, base.PlannedTransfer, base.Held]
 RETURNED += [profile.Profile, profile.ProfiledKernel]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import scipy.special
+from special_values import all_pairs, assert_identical, special_values
 from support import evaluate
 
 import tensorplay as tp
@@ -13,25 +14,6 @@ UNARY = [
     *("exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "sin", "cos", "tan", "sqrt"),
     *("sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 ]
-
-
-def special_values(dtype):
-    info = np.finfo(dtype)
-    sizes = [
-        0,
-        info.smallest_subnormal,
-        info.tiny,
-        info.eps,
-        0.5,
-        1,
-        2,
-        2.5,
-        3,
-        1e10,
-        info.max,
-        np.inf,
-    ]
-    return np.array([np.nan, *sizes, *(-np.array(sizes, dtype))], dtype)
 
 
 def whole_range(dtype):
@@ -53,13 +35,6 @@ def assert_within_ulps(actual, exact, ulps):
         )
     assert error[is_regular].max() <= ulps
     assert_identical(actual[~is_regular], rounded[~is_regular])
-
-
-def assert_identical(actual, expected):
-    np.testing.assert_array_equal(actual, expected, strict=True)
-    if expected.dtype.kind == "f":
-        zeros = expected == 0
-        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -119,10 +94,6 @@ def test_special_functions_into_their_tails(name, dtype, compiled_device):
         expected[x == -np.inf] = np.inf  # As in C. SciPy gives -inf.
     actual = evaluate(getattr(tp.special, name), x, device=compiled_device)
     np.testing.assert_allclose(actual, expected, rtol=32 * np.finfo(dtype).eps)
-
-
-def all_pairs(values):
-    return np.repeat(values, len(values)), np.tile(values, len(values))
 
 
 def check_exactly(names, operands, device):

@@ -1,6 +1,6 @@
 """Files of each released format, which every later version must open. They are never rewritten.
 
-`python tests/test_released_files.py FOLDER` writes a set for a new format.
+`PYTHONPATH=tests python tests/files/test_released_files.py FOLDER` writes a set for a new format.
 """
 
 import sys
@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILT_IN_OPS, assert_same
+from support import BUILT_IN_OPS, TESTS, assert_same
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.examples import drawing, generator
 
-FOLDERS = sorted((Path(__file__).parent / "released").glob("format_*"))
+FOLDERS = sorted((TESTS / "released").glob("format_*"))
 FEEDS = {"x": np.linspace(-1, 1, 12).reshape(4, 3), "labels": np.array([0, 1, 1, 0])}
 RESULTS = ["loss", "slope", "head.weight", "phase"]
 

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+from op_samples import SAMPLED, comparable, each, natural_types
 from support import Feeds, assert_same, run, unique
-from test_registry_walk import SAMPLED, comparable, drawing, each, generator, natural_types
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
+from tensorplay.registry.examples import drawing, generator
 from tensorplay.registry.op import Kind
 
 

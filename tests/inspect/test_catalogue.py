@@ -3,11 +3,10 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILT_IN_OPS, run, unique
+from support import BUILT_IN_OPS, ROOT, run, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -17,8 +16,6 @@ from tensorplay.registry import catalogue, ops
 from tensorplay.registry.examples import examples_of, generator
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
-
-ROOT = Path(__file__).parent.parent
 
 
 def entry(name):

@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import SLOW_OPENCL, on_devices, run
+from support import ROOT, SLOW_OPENCL, on_devices, run
 
 import tensorplay as tp
 from tensorplay import nn
@@ -41,7 +40,7 @@ session.save(target)
 
 def python(script, *arguments):
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
 @pytest.fixture

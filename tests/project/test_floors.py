@@ -13,9 +13,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from support import DEVICES
+from support import DEVICES, ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
 CONFIG = configparser.ConfigParser()
 CONFIG.read(ROOT / "setup.cfg")
 # What the chosen tests need of the extra "dev". Its onnx is newer than the one for users.
@@ -23,22 +22,22 @@ TEST_TOOLS = {"array-api-strict", "onnxruntime", "pandas", "pytest", "pytest-xdi
 
 # Each file, with the packages that it is here for.
 CHOSEN = [
-    "test_arrays.py",  # numpy
-    "test_checkpoints.py",  # safetensors
-    "test_command_line.py",  # scikit-learn, tqdm
-    "test_control_flow.py",  # llvmlite, pyopencl
-    "test_distributed.py",  # mpi4py
-    "test_examples.py",  # matplotlib, tokenizers
-    "test_function_edges.py",  # opt_einsum, scipy
-    "test_functions.py",  # numpy, scipy
-    "test_inspection.py",  # networkx, pygraphviz
-    "test_numerics.py",  # llvmlite, scipy
-    "test_numpy_calls.py",  # numpy
-    "test_onnx_export.py",  # onnx
-    "test_onnx_files.py",  # onnx
-    "test_onnx_load.py",  # onnx
-    "test_opencl.py",  # pyopencl
-    "test_session.py",  # llvmlite, pyopencl
+    "arrays/test_arrays.py",  # numpy
+    "files/test_checkpoints.py",  # safetensors
+    "cli/test_command_line.py",  # scikit-learn, tqdm
+    "arrays/test_control_flow.py",  # llvmlite, pyopencl
+    "distributed/test_distributed.py",  # mpi4py
+    "project/test_examples.py",  # matplotlib, tokenizers
+    "arrays/test_function_edges.py",  # opt_einsum, scipy
+    "arrays/test_functions.py",  # numpy, scipy
+    "inspect/test_inspection.py",  # networkx, pygraphviz
+    "compiler/test_numerics.py",  # llvmlite, scipy
+    "arrays/test_numpy_calls.py",  # numpy
+    "onnx/test_onnx_export.py",  # onnx
+    "onnx/test_onnx_files.py",  # onnx
+    "onnx/test_onnx_load.py",  # onnx
+    "backends/test_opencl.py",  # pyopencl
+    "session/test_session.py",  # llvmlite, pyopencl
 ]
 
 
@@ -105,6 +104,8 @@ def test_the_floors_work_on_every_device(oldest_python, tmp_path):
 
     cases = list(ElementTree.parse(report).iter("testcase"))
     passed = [case for case in cases if case.find("skipped") is None]
-    assert {f"{case.get('classname').split('.')[1]}.py" for case in passed} == set(CHOSEN)
+    assert {"/".join(case.get("classname").split(".")[1:3]) + ".py" for case in passed} == set(
+        CHOSEN
+    )
     for device in DEVICES:
         assert any(f"[{device}" in case.get("name") for case in passed)

@@ -4,11 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
+from op_samples import DIFFERENTIABLE, build, each
 from random_graphs import RandomGraph
 from support import Feeds, random_like, run, unique
-from test_registry_walk import DIFFERENTIABLE, build, each, generator
 
 import tensorplay as tp
+from tensorplay.registry.examples import generator
 
 
 def central_difference(ys, feeds, directions, step=1e-6):

@@ -9,7 +9,9 @@ from arm import ROOT, pytest_command
 
 # With the number of tests that each file has without OpenCL, so that losing some is noticed.
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "at_least"), [("test_numerics.py", 75), ("test_products.py", 4)])
+@pytest.mark.parametrize(
+    ("name", "at_least"), [("compiler/test_numerics.py", 75), ("compiler/test_products.py", 4)]
+)
 def test_on_arm(name, at_least, tmp_path):
     report = tmp_path / "report.xml"
     command = pytest_command(f"tests/{name}", f"--junitxml={report}", f"--basetemp={tmp_path}/arm")

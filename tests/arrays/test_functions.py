@@ -1,12 +1,11 @@
 """Every public array function: values against NumPy or SciPy, and derivatives numerically."""
 
 import importlib
-import warnings
 
 import array_api_strict
 import numpy as np
 import pytest
-from function_cases import CASES, ours, theirs
+from function_cases import CASES, accepted, build, ours, theirs, to_complex
 from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
@@ -64,44 +63,12 @@ def test_the_array_api_is_complete():
         assert [name for name in names if not hasattr(module, name)] == []
 
 
-def accepted(name, convert):
-    """(call, its converted arrays, NumPy's results) for each call that NumPy accepts."""
-    for case in CASES[name]:
-        arrays = list(map(convert, case.arrays))
-        try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="error"):
-                expected = list(map(np.asarray, case.apply(theirs(name), np, arrays)))
-        except (TypeError, np.exceptions.ComplexWarning):
-            assert convert is to_complex
-        else:
-            yield case, arrays, expected
-
-
-def build(name, feeds, convert=np.asarray):
-    """(outputs, inputs, NumPy's results, the call) for each call that NumPy accepts."""
-    built = []
-    for case, arrays, expected in accepted(name, convert):
-        inputs = list(map(feeds, arrays))
-        built.append((case.apply(ours(name), tp, inputs), inputs, expected, case))
-    return built
-
-
 def floating(values):
     return [value for value in values if value.dtype.kind in "fc"]
 
 
 def to_single(array):
     return array.astype({"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype))
-
-
-def to_complex(array):
-    """Complex values that are Hermitian where the real ones are symmetric."""
-    if array.dtype.kind != "f" or not np.isfinite(array).all():
-        return array
-    twist = np.sin(np.arange(array.size) + 1.0).reshape(array.shape) / 4
-    if array.ndim > 1 and np.array_equal(array, array.mT):
-        twist = twist - twist.mT
-    return np.asarray(array + 1j * twist)
 
 
 def check_values(built, feeds, device):

@@ -5,13 +5,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
+from support import ROOT
 
 import tensorplay as tp
 
-ROOT = Path(__file__).parent.parent
 SOURCE = {
     "tensorplay": "tensorplay",
     "graph": "tensorplay/graph",

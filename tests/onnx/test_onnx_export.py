@@ -2,14 +2,13 @@
 
 import importlib
 import random
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx_support import in_runtime, outputs_of
 from random_graphs import RandomGraph
-from support import BUILT_IN_OPS, Feeds, assert_same, run, unique
+from support import BUILT_IN_OPS, ROOT, Feeds, assert_same, run, unique
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
@@ -399,7 +398,7 @@ def test_the_loss_and_gradients_of_the_benchmarks_networks(name, scale, monkeypa
             assert_same(found, wanted, ulps=256)
         return len(outputs)
 
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     builders, data = map(importlib.import_module, ["with_tensorplay", "workloads"])
     monkeypatch.setattr(builders, "_training", check)
     assert getattr(builders, name)(*getattr(data, name)(np.random.default_rng(0), scale)) > 6
