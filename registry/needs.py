@@ -1,11 +1,12 @@
 """Which values a value is computed from. A node's other inputs only lend it their shapes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from tensorplay.graph.node import PARAMETER, Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs
+from tensorplay.registry.views import Cond, Loop, Scan, WhileLoop, is_loop, loop_view
 
 
 def value_inputs(node: Node) -> Sequence[Tensor]:
@@ -19,31 +20,36 @@ class Needs:
     """The tensors that a tensor's value is computed from, looking through bodies."""
 
     def __init__(self) -> None:
-        self._owners: dict[Tensor, tuple[Node, int]] = {}
+        # For the outputs and parameters of each loop that has been entered.
+        self._in_loops: dict[Tensor, list[Tensor]] = {}
 
     def __call__(self, tensor: Tensor) -> Iterable[Tensor]:
         node = tensor.node
         if node.op == PARAMETER:
             # A walk that starts inside a body ends at its parameters.
-            return self._of_parameter(*self._owners[tensor]) if tensor in self._owners else ()
+            return self._in_loops.get(tensor, ())
         if node.op == ops.CUSTOM_GRADIENT:
             return [node.inputs[tensor.position]]
         if not node.subgraphs:
             return value_inputs(node)
-        if node.op in (ops.COND, ops.CHECKPOINT):
-            results = (body.results[tensor.position] for body in node.subgraphs)
-            return [*split_inputs(node)[0], *results]
-        (body,) = node.subgraphs
-        if body.parameters[0] not in self._owners:
-            self._owners.update((p, (node, i)) for i, p in enumerate(body.parameters))
-        is_carry = tensor.position < node.attrs["carries"]
-        own = (body.parameters if is_carry else body.results)[tensor.position]
-        if node.op == ops.WHILE_LOOP:
-            return [own, node.inputs[ops.GOES_ON], body.results[ops.GOES_ON]]
-        return [own, *node.inputs[len(body.parameters) :][: node.attrs["bounded"]]]
+        if is_loop(node):
+            if tensor not in self._in_loops:
+                self._in_loops.update(_loop_needs(loop_view(node)))
+            return self._in_loops[tensor]
+        results = [body.results[tensor.position] for body in node.subgraphs]
+        return [Cond(node).predicate, *results] if node.op == ops.COND else results
 
-    @staticmethod
-    def _of_parameter(node: Node, position: int) -> Iterator[Tensor]:
-        yield node.inputs[position]
-        if position < node.attrs["carries"]:
-            yield node.subgraphs[0].results[position]
+
+def _loop_needs(loop: Loop) -> dict[Tensor, list[Tensor]]:
+    """What each of the loop's outputs and parameters is computed from."""
+    trip_count: list[Tensor] = []
+    if isinstance(loop, WhileLoop):
+        trip_count = [loop.condition.initial, loop.condition.next]
+    elif isinstance(loop, Scan) and loop.bound is not None:
+        trip_count = [loop.bound]
+    return {
+        **{carry.parameter: [carry.initial, carry.next] for carry in loop.carries},
+        **{sequence.parameter: [sequence.source] for sequence in loop.sequences},
+        **{carry.output: [carry.parameter, *trip_count] for carry in loop.carries},
+        **{stack.output: [stack.row, *trip_count] for stack in loop.stacks},
+    }

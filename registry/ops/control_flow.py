@@ -1,42 +1,23 @@
 """Branches and loops. Their gradients sweep the bodies, and so are registered by `autograd`.
 
-Each type rule also gets the specs of all its bodies' results, as `results`.
+Each type rule also gets the specs of all its bodies' results, as `results`. The nodes are built and
+read through `registry.views`, which describes their layout.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
-from tensorplay.graph.graph import append_node
-from tensorplay.graph.node import Subgraph
 from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal, may_match
-from tensorplay.graph.subgraphs import captures_of
-from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import make_holes
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient
-from tensorplay.registry.table import find_op
+from tensorplay.registry.views import Cond, Scan, WhileLoop
 
-COND = "cond"
-SCAN = "scan"
-WHILE_LOOP = "while_loop"
+COND = Cond.OP
+SCAN = Scan.OP
+WHILE_LOOP = WhileLoop.OP
 LOOP_CAPACITY = "loop_capacity"
-
-# A while_loop's first carries: the trips done, and whether to do another.
-TRIPS, GOES_ON = 0, 1
-
-
-def control_node(
-    op: str, operands: Sequence[Tensor], bodies: Sequence[Subgraph], **attrs: Any
-) -> tuple[Tensor, ...]:
-    """The outputs of a new control-flow node."""
-    attrs, sizes = make_holes(find_op(op), attrs)
-    results = [result.spec for body in bodies for result in body.results]
-    specs = find_op(op).infer(*(tensor.spec for tensor in operands), results=results, **attrs)
-    inputs = [*operands, *sizes, *captures_of(bodies)]
-    return append_node(current_graph(), op, inputs, specs, attrs, subgraphs=bodies).outputs
 
 
 def _infer_cond(predicate: TensorSpec, *, results: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:
@@ -67,8 +48,8 @@ def _infer_carries(
 # Its operands are the first carries, and the body gives the next. `loop` numbers it in its graph.
 built_in(WHILE_LOOP, Kind.STRUCTURED, infer=_infer_carries)
 
-# How many trips of the while_loop `loop` its gradient has room for. The session supplies it, and
-# runs again with more if that was too little.
+# For how many iterations of the while_loop `loop` its gradient has storage. The session feeds it,
+# and runs again with a larger value if that was too few.
 loop_capacity: Builder = built_in(
     LOOP_CAPACITY,
     Kind.SOURCE,

@@ -10,7 +10,6 @@ import numpy as np
 from tensorplay.graph.dtypes import INT64, Array
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec
-from tensorplay.graph.subgraphs import trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -19,6 +18,7 @@ from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
 from tensorplay.registry.promotion import to_common_type
+from tensorplay.registry.views import build_scan, trace_step
 
 
 def _precedes(a: Tensor, b: Tensor) -> Tensor:
@@ -46,9 +46,8 @@ def _bit_length(size: Size) -> Size:
 def _repeat(
     step: Callable[..., Sequence[Tensor]], starts: Sequence[Tensor], times: Size
 ) -> Sequence[Tensor]:
-    body = trace(step, [start.spec for start in starts])
-    attrs = {"carries": len(starts), "length": (times,), "reverse": False, "bounded": False}
-    return ops.control_node(ops.SCAN, starts, [body], **attrs)
+    body = trace_step(lambda carries, _: (step(*carries), ()), starts)
+    return [carry.output for carry in build_scan(body, starts, [], times).carries]
 
 
 def _expand_argsort(x: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from tensorplay.graph.graph import next_number
 from tensorplay.graph.nesting import Structure, flatten, leaves_like, unflatten
 from tensorplay.graph.node import Subgraph
 from tensorplay.graph.scope import changed_scope, current_scope
-from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.subgraphs import trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -26,6 +25,15 @@ from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import is_weak, promoted
 from tensorplay.registry.table import checked_callable
+from tensorplay.registry.views import (
+    Step,
+    build_cond,
+    build_scan,
+    build_while_loop,
+    join_while_carries,
+    split_while_carries,
+    trace_step,
+)
 
 __all__ = ["cond", "scan", "while_loop"]
 
@@ -56,7 +64,7 @@ def cond(
     bodies = [trace(lambda: branch(true_fn), []), trace(lambda: branch(false_fn), [])]
     if not returned[0]:
         return unflatten(structures[0], [])
-    outputs = ops.control_node(ops.COND, [predicate], _with_numbers(bodies, returned))
+    outputs = build_cond(predicate, *_with_numbers(bodies, returned))
     return unflatten(structures[0], outputs)
 
 
@@ -85,17 +93,21 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     checked_callable(body_fn, "the body")
     starts, structure = flatten(init)
 
-    def step(trips: Tensor, _: Tensor, *carry: Tensor) -> list[Tensor]:
+    def step(carries: Sequence[Tensor], _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        trips, _condition, carry = split_while_carries(carries)
         with _in_trip(trips):
             following = _next_carries(carry, structure, body_fn(unflatten(structure, carry)))
-            goes_on = _predicate(cond_fn(unflatten(structure, following)))
-        return [trips + 1, goes_on, *following]
+            condition = _predicate(cond_fn(unflatten(structure, following)))
+        return join_while_carries(trips + 1, condition, following), []
 
-    (trips, _, *carries), body = _trace_loop(step, [np.int64(0), np.True_, *starts], [])
-    operands = [trips, _predicate(cond_fn(unflatten(structure, carries))), *carries]
+    # The first condition is computed from the carries, whose types only tracing the body tells.
+    typed, body = _trace_loop(step, join_while_carries(np.int64(0), np.True_, starts), [])
+    trips, _, initial = split_while_carries(typed)
+    condition = _predicate(cond_fn(unflatten(structure, initial)))
     number = next_number(current_graph(), "loop")
-    outputs = ops.control_node(ops.WHILE_LOOP, operands, [body], carries=len(operands), loop=number)
-    return unflatten(structure, outputs[2:])
+    loop = build_while_loop(body, join_while_carries(trips, condition, initial), number)
+    *_, own = split_while_carries(loop.carries)
+    return unflatten(structure, [carry.output for carry in own])
 
 
 @builds_nodes
@@ -119,8 +131,8 @@ def scan(
     rows = _length(sequences, length)
     y_structures: list[Structure] = []
 
-    def step(trips: Tensor, *arguments: Tensor) -> list[Tensor]:
-        carry, row = arguments[: len(starts)], arguments[len(starts) :]
+    def step(carries: Sequence[Tensor], row: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        trips, *carry = carries
         with _in_trip(trips):
             returned = fn(unflatten(carry_structure, carry), unflatten(x_structure, row))
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
@@ -128,47 +140,17 @@ def scan(
         outputs, structure = flatten(returned[1])
         y_structures.append(structure)
         following = _next_carries(carry, carry_structure, returned[0])
-        return [trips + 1, *following, *map(as_tensor, outputs)]
+        return [trips + 1, *following], list(map(as_tensor, outputs))
 
-    carries, body = _trace_loop(step, [np.int64(0), *starts], row_specs(sequences))
-    last, stacked = loop(body, carries, sequences, rows, bool(reverse))
-    return unflatten(carry_structure, last[1:]), unflatten(y_structures[-1], stacked)
-
-
-def loop(
-    body: Subgraph,
-    carries: Sequence[Tensor],
-    sequences: Sequence[Tensor],
-    length: Size,
-    reverse: bool = False,
-    bound: Sequence[Tensor] = (),
-) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    """The last carries and the stacked outputs of a scan over `body`, bounded if `bound` has one.
-
-    The node's last outputs are the carries that each trip began with. The gradient reads them,
-    and a run that does not need them does not store them.
-    """
-    count = len(carries)
-    results = (*body.results, *body.parameters[:count])
-    outputs = ops.control_node(
-        ops.SCAN,
-        [*carries, *sequences, *bound],
-        [Subgraph(body.nodes, body.parameters, body.captures, results)],
-        carries=count,
-        length=(length,),
-        reverse=reverse,
-        bounded=bool(bound),
-    )
-    return outputs[:count], outputs[count : len(body.results)]
-
-
-def row_specs(sequences: Sequence[Tensor]) -> list[TensorSpec]:
-    """The spec of one row of each sequence."""
-    return [TensorSpec(sequence.shape[1:], sequence.dtype) for sequence in sequences]
+    initial, body = _trace_loop(step, [np.int64(0), *starts], sequences)
+    loop = build_scan(body, initial, sequences, rows, reverse=bool(reverse))
+    _trips, *last = (carry.output for carry in loop.carries)
+    stacked = [stack.output for stack in loop.own_stacks]
+    return unflatten(carry_structure, last), unflatten(y_structures[-1], stacked)
 
 
 def _in_trip(trips: Tensor) -> AbstractContextManager[None]:
-    """Tell random draws which trip it is. Being a carry, that is the same in the gradient."""
+    """Tell random draws the iteration. The counter is a carry, so the gradient draws the same."""
     return changed_scope(trips=(*current_scope.get().trips, trips))
 
 
@@ -193,7 +175,7 @@ def _next_carries(before: Sequence[Tensor], structure: Structure, returned: Any)
 
 
 def _trace_loop(
-    step: Callable[..., Sequence[Tensor]], starts: Sequence[Any], others: Sequence[TensorSpec]
+    step: Step, starts: Sequence[Any], sequences: Sequence[Tensor]
 ) -> tuple[list[Tensor], Subgraph]:
     """The first carries, and the body traced with them.
 
@@ -201,7 +183,7 @@ def _trace_loop(
     sequences; and if the body returns another type for it, it takes that and is traced again.
     """
     strong = [as_tensor(start) for start in starts if not is_weak(start)]
-    specs = [*(tensor.spec for tensor in strong), *others]
+    specs = [tensor.spec for tensor in (*strong, *sequences)]
     floating = [real_dtype(spec.dtype) for spec in specs if is_inexact(spec.dtype)]
     precision, remaining = promoted(floating or [FLOAT64]), iter(strong)
 
@@ -214,7 +196,7 @@ def _trace_loop(
 
     carries = list(map(first_carry, starts))
     for _ in range(2 * len(starts)):
-        body = trace(step, [*(carry.spec for carry in carries), *others])
+        body = trace_step(step, carries, sequences)
         changed = [i for i, carry in enumerate(carries) if carry.dtype != body.results[i].dtype]
         if not changed:
             return carries, body

@@ -5,9 +5,9 @@ itself says which layers a loss depends on, and in which order they were called.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Self
 
-from tensorplay.arrays.control_flow import loop, row_specs
 from tensorplay.arrays.variables import require_top_level
 from tensorplay.compiler.frontend.shared_updates import SharedUpdate
 from tensorplay.graph.building import current_graph
@@ -19,8 +19,8 @@ from tensorplay.graph.subgraphs import call_in_place, copy_node, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, with_bodies
 from tensorplay.registry import ops
-from tensorplay.registry.attributes import symbolic_attrs
 from tensorplay.registry.table import find_op
+from tensorplay.registry.views import Cond, Loop, build_cond, loop_view, trace_step
 
 State = dict[Tensor, Tensor]
 # For each statistic, the top-level nodes that move it: `moving_average`s, or bodies that hold them.
@@ -103,42 +103,41 @@ def _averaged(node: Node, old: Tensor) -> Tensor:
         return ops.where(rate == 0, old, old + rate * (value - old))
 
 
-def _in_body(
-    body: Subgraph, arguments: Sequence[Tensor], state: State
-) -> tuple[list[Tensor], list[Tensor]]:
-    """The body's results, built again here, and the state after it."""
+def _recording(made: list[Node], node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
+    """Copy a node, and append the copy to `made`."""
+    outputs = copy_node(node, inputs)
+    made.append(outputs[0].node)
+    return outputs
+
+
+def _after_body(body: Subgraph, state: State) -> list[Tensor]:
+    """The state after a body without parameters, which is built again here."""
     made: list[Node] = []
-
-    def rebuild(node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
-        outputs = copy_node(node, inputs)
-        made.append(outputs[0].node)
-        return outputs
-
-    results = call_in_place(body, arguments, rebuild)
-    return results, list(_after(made, state).values())
+    call_in_place(body, [], partial(_recording, made))
+    return list(_after(made, state).values())
 
 
 def _through(node: Node, state: State) -> Sequence[Tensor]:
     """The state after a node with bodies, by a copy of it that carries the state."""
     if node.op == ops.CHECKPOINT:
-        return _in_body(node.subgraphs[0], [], state)[1]
+        return _after_body(node.subgraphs[0], state)
     if node.op == ops.COND:
-        bodies = [
-            trace(lambda body=body: _in_body(body, [], state)[1], []) for body in node.subgraphs
-        ]
-        return ops.control_node(ops.COND, node.inputs[:1], bodies)
-    (body,), attrs = node.subgraphs, symbolic_attrs(node)
-    count, total = attrs["carries"], attrs["carries"] + len(state)
-    starts = [*node.inputs[:count], *state.values()]
-    rows = node.inputs[count : len(body.parameters)]
+        cond = Cond(node)
+        branches = [trace(partial(_after_body, body, state), []) for body in cond.branches]
+        return build_cond(cond.predicate, *branches)
+    return _through_loop(loop_view(node), state)
 
-    def step(*given: Tensor) -> list[Tensor]:
-        before = dict(zip(state, given[count:total], strict=True))
-        results, after = _in_body(body, [*given[:count], *given[total:]], before)
-        return [*results[:count], *after]
 
-    carrying = trace(step, [*(start.spec for start in starts), *row_specs(rows)])
-    if node.op == ops.WHILE_LOOP:
-        return ops.control_node(node.op, starts, [carrying], **attrs | {"carries": total})[count:]
-    bound = node.inputs[len(body.parameters) :][: attrs["bounded"]]
-    return loop(carrying, starts, rows, attrs["length"][0], attrs["reverse"], bound)[0][count:]
+def _through_loop(loop: Loop, state: State) -> list[Tensor]:
+    count, outer = len(loop.carries), {x: x for x in loop.captures}
+    initial = [*(carry.initial for carry in loop.carries), *state.values()]
+    sequences = [sequence.source for sequence in loop.sequences]
+
+    def step(given: Sequence[Tensor], rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        made: list[Node] = []
+        results = loop.call_body(given[:count], rows, outer, partial(_recording, made))
+        after = _after(made, dict(zip(state, given[count:], strict=True)))
+        return [*(results[carry.next] for carry in loop.carries), *after.values()], []
+
+    extended = loop.with_body(trace_step(step, initial, sequences), initial, sequences)
+    return [carry.output for carry in extended.carries[count:]]

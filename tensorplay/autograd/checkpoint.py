@@ -10,6 +10,7 @@ from tensorplay.graph.subgraphs import trace_nested
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
 from tensorplay.registry.table import checked_callable
+from tensorplay.registry.views import control_node
 
 
 def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,7 +25,7 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         body, structure = trace_nested(lambda: mapped(as_tensor, fn(*args, **kwargs)), [])
         with setting(grad_enabled, True):  # The body's nodes have their own modes.
-            outputs = body.results and ops.control_node(ops.CHECKPOINT, [], [body])
+            outputs = body.results and control_node(ops.CHECKPOINT, [], [body])
         return unflatten(structure, outputs)
 
     return checkpointed

@@ -1,24 +1,31 @@
 """The gradients of branches and loops. Each builds its body again, and sweeps that.
 
-A branch's is a branch. A scan's is a scan in the other direction. A while_loop's, once the trips
-are counted, is that of a scan of that length.
+The gradient of a cond is a cond, and that of a scan is a scan in the other direction. A while_loop
+first counts its iterations, and is then differentiated as a scan of that many.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tensorplay.arrays.control_flow import loop, row_specs
 from tensorplay.autograd.cotangent import Cotangent, or_zeros, values_of
-from tensorplay.autograd.paths import Activity, activity, depending_on, input_places
+from tensorplay.autograd.paths import Activity, activity, leading_to
 from tensorplay.autograd.sweep import copies_of, sweep
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.attributes import symbolic_attrs
 from tensorplay.registry.request import Request, current_request
 from tensorplay.registry.table import LIBRARY, set_gradient
+from tensorplay.registry.views import (
+    Cond,
+    Scan,
+    Step,
+    WhileLoop,
+    build_cond,
+    build_scan,
+    trace_step,
+)
 
 
 def _pull_back(
@@ -31,91 +38,98 @@ def _pull_back(
 
 
 def _cond_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
-    request, (predicate, *captured) = current_request.get(), node.inputs
+    cond, request = Cond(node), current_request.get()
     used = [i for i, is_used in enumerate(request.used_outputs) if is_used]
-
-    def matters(x: Tensor, body: Subgraph) -> bool:
-        return not depending_on([x], body.nodes).isdisjoint(body.results[i] for i in used)
-
-    wanted = [
-        i
-        for i, x in enumerate(captured)
-        if request.wanted_inputs[1 + i] and any(matters(x, body) for body in node.subgraphs)
-    ]
+    useful: set[Tensor] = set()
+    for body in cond.branches:
+        useful |= leading_to([body.results[i] for i in used], body.nodes)
+    is_wanted = cond.by_body_input(request.wanted_inputs)
+    active = [x for x in cond.captures if is_wanted[x] and x in useful]
+    if not active:
+        return cond.by_node_input({})
 
     def backward(body: Subgraph) -> list[Tensor]:
-        copies = copies_of(captured)
-        results = call(body, [], dict(zip(captured, copies, strict=True)))
-        xs = [copies[i] for i in wanted]
+        copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
+        results, xs = call(body, [], copies), [copies[x] for x in active]
         return or_zeros(_pull_back([(results[i], grads[i]) for i in used], xs, request), xs)
 
-    found = {}
-    if wanted:
-        bodies = [trace(partial(backward, body), []) for body in node.subgraphs]
-        found = dict(zip(wanted, ops.control_node(ops.COND, [predicate], bodies), strict=True))
-    return [None, *map(found.get, range(len(captured)))]
+    branches = [trace(partial(backward, body), []) for body in cond.branches]
+    terms = build_cond(cond.predicate, *branches)
+    return cond.by_node_input(dict(zip(active, terms, strict=True)))
 
 
 def _while_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
-    (body,), request, number = node.subgraphs, current_request.get(), node.attrs["loop"]
-    trips, capacity = node.outputs[ops.TRIPS], ops.loop_capacity(loop=number)
-    message = "the gradient needs room for {} trips of while_loop {}"
-    trips = ops.require(trips, trips <= capacity, trips, number, error="capacity", message=message)
+    loop, request = WhileLoop(node), current_request.get()
+    trips, capacity = loop.counter.output, ops.loop_capacity(loop=loop.number)
+    fits, message = trips <= capacity, "the gradient needs storage for {} trips of while_loop {}"
+    trips = ops.require(trips, fits, trips, loop.number, error="capacity", message=message)
 
     copies = copies_of(node.inputs)
-    carries, captured = copies[: len(body.parameters)], copies[len(body.parameters) :]
-    outer = dict(zip(body.captures, captured, strict=True))
-    again = trace(lambda *carry: call(body, carry, outer), [x.spec for x in body.parameters])
-    last, _ = loop(again, carries, [], capacity, bound=[trips])
+    inputs = loop.by_body_input(copies)
 
-    seeds = [(last[i], grads[i]) for i, is_used in enumerate(request.used_outputs) if is_used]
+    def step(given: Sequence[Tensor], _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = loop.call_body(given, [], inputs)
+        return [results[carry.next] for carry in loop.carries], []
+
+    initial = [inputs[carry.parameter] for carry in loop.carries]
+    scan = build_scan(trace_step(step, initial), initial, [], capacity, bound=trips)
+    seeds = [
+        (new.output, grads[old.output.position])
+        for old, new in zip(loop.carries, scan.carries, strict=True)
+        if request.used_outputs[old.output.position]
+    ]
     xs = [x for x, is_wanted in zip(copies, request.wanted_inputs, strict=True) if is_wanted]
     found = dict(zip(xs, _pull_back(seeds, xs, request), strict=True))
     return list(map(found.get, copies))
 
 
 def _scan_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
-    (body,), attrs, request = node.subgraphs, symbolic_attrs(node), current_request.get()
-    count, places = attrs["carries"], input_places(node)
-    inputs = [node.inputs[place] for place in places]
-    wanted = [request.wanted_inputs[place] for place in places]
-    active = activity(body, count, wanted, request.used_outputs)
+    scan, request = Scan(node), current_request.get()
+    active = activity(scan, request.wanted_inputs, request.used_outputs)
     if not (active.carries or active.sequences or active.captures):
-        return [None] * len(node.inputs)
+        return scan.by_node_input({})
 
-    history = node.outputs[len(node.outputs) - count :]
-    starts = [grads[i] for i in active.carries]
-    starts += [ops.filled_like(inputs[i], 0) for i in active.captures]
-    rows = [*history, *inputs[count : len(body.parameters)], *(grads[i] for i in active.outputs)]
-    step = _backward_step(body, inputs[len(body.parameters) :], active, request)
-    backward = trace(step, [*(start.spec for start in starts), *row_specs(rows)])
-    bound = node.inputs[len(body.parameters) :][: attrs["bounded"]]
-    last, stacked = loop(backward, starts, rows, attrs["length"][0], not attrs["reverse"], bound)
+    initial = [grads[carry.output.position] for carry in active.carries]
+    initial += [ops.filled_like(x, 0) for x in active.captures]
+    sequences = [stack.output for stack in scan.history]
+    sequences += [sequence.source for sequence in scan.sequences]
+    sequences += [grads[stack.output.position] for stack in active.stacks]
+    body = trace_step(_backward_step(scan, active, request), initial, sequences)
+    backward = build_scan(
+        body, initial, sequences, scan.length, reverse=not scan.reverse, bound=scan.bound
+    )
 
-    positions = [places[i] for i in (*active.carries, *active.captures, *active.sequences)]
-    found = dict(zip(positions, [*last, *stacked], strict=True))
-    return list(map(found.get, range(len(node.inputs))))
+    xs = [carry.parameter for carry in active.carries]
+    xs += [*active.captures, *(sequence.parameter for sequence in active.sequences)]
+    terms = [carry.output for carry in backward.carries]
+    terms += [stack.output for stack in backward.own_stacks]
+    return scan.by_node_input(dict(zip(xs, terms, strict=True)))
 
 
-def _backward_step(
-    body: Subgraph, captured: Sequence[Tensor], active: Activity, request: Request
-) -> Callable[..., list[Tensor]]:
+def _backward_step(scan: Scan, active: Activity, request: Request) -> Step:
     """The backward body. It carries the carries' cotangents and the captures' running sums."""
 
-    def step(*arguments: Tensor) -> list[Tensor]:
-        remaining = iter(arguments)
-        incoming = [next(remaining) for _ in active.carries]
-        sums = [next(remaining) for _ in active.captures]
-        parameters, copies = [next(remaining) for _ in body.parameters], copies_of(captured)
-        results = call(body, parameters, dict(zip(body.captures, copies, strict=True)))
-        ys = [results[i] for i in (*active.carries, *active.outputs)]
-        inputs = [*parameters, *copies]
-        xs = [inputs[i] for i in (*active.carries, *active.captures, *active.sequences)]
-        seeds = zip(ys, [*incoming, *remaining], strict=True)
-        terms = or_zeros(_pull_back(seeds, xs, request), xs)
-        for position, total in enumerate(sums, start=len(active.carries)):
-            terms[position] = total + terms[position]
-        return terms
+    def step(given: Sequence[Tensor], rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        arguments = iter([*given, *rows])
+        of_carries = [next(arguments) for _ in active.carries]
+        sums = [next(arguments) for _ in active.captures]
+        carries = {carry: next(arguments) for carry in scan.carries}
+        own_rows = {sequence: next(arguments) for sequence in scan.sequences}
+        of_stacks = [next(arguments) for _ in active.stacks]
+
+        copies = dict(zip(scan.captures, copies_of(scan.captures), strict=True))
+        results = scan.call_body(list(carries.values()), list(own_rows.values()), copies)
+        ys = [results[carry.next] for carry in active.carries]
+        ys += [results[stack.row] for stack in active.stacks]
+        xs = [carries[carry] for carry in active.carries]
+        xs += [copies[x] for x in active.captures]
+        xs += [own_rows[sequence] for sequence in active.sequences]
+        seeds = zip(ys, [*of_carries, *of_stacks], strict=True)
+
+        terms = iter(or_zeros(_pull_back(seeds, xs, request), xs))
+        following = [next(terms) for _ in active.carries]
+        following += [total + next(terms) for total in sums]
+        return following, list(terms)
 
     return step
 

@@ -21,6 +21,7 @@ from tensorplay.registry.needs import Needs
 from tensorplay.registry.op import Kind, NoGradient
 from tensorplay.registry.request import Request
 from tensorplay.registry.table import effective_gradient, op_of
+from tensorplay.registry.views import is_loop, loop_view
 
 _MOST_REASONS = 8
 
@@ -166,12 +167,9 @@ class _Walk:
 
 
 def _varying_parameters(nodes: Sequence[Node], varying: set[Tensor]) -> Iterator[Tensor]:
-    for node in nodes:
-        for body in node.subgraphs:
-            for i, parameter in enumerate(body.parameters):
-                is_carried = i < node.attrs["carries"] and body.results[i] in varying
-                if is_carried or node.inputs[i] in varying:
-                    yield parameter
+    for loop in map(loop_view, filter(is_loop, nodes)):
+        yield from (c.parameter for c in loop.carries if c.initial in varying or c.next in varying)
+        yield from (sequence.parameter for sequence in loop.sequences if sequence.source in varying)
 
 
 def _hint(ys: Sequence[Tensor], x: Tensor) -> str:

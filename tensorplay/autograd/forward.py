@@ -1,25 +1,17 @@
 """Forward mode: visit nodes from the first to the last, and give each output its tangent."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from tensorplay.arrays.arguments import converted
-from tensorplay.arrays.control_flow import loop, row_specs
 from tensorplay.autograd.checkpoint import checkpoint
 from tensorplay.autograd.cotangent import Cotangent, either, or_zeros, values_of
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import one_for_each, tensor_list
 from tensorplay.autograd.infinities import saturated_nodes, saturation
 from tensorplay.autograd.norm_squares import NormSquares
-from tensorplay.autograd.paths import (
-    Activity,
-    activity,
-    depending_on,
-    input_places,
-    is_blocked,
-    leading_to,
-)
+from tensorplay.autograd.paths import Activity, activity, depending_on, is_blocked, leading_to
 from tensorplay.autograd.sweep import copies_of, scope_for
 from tensorplay.autograd.transposition import Tangents, transposed
 from tensorplay.graph.dtypes import is_inexact
@@ -30,10 +22,10 @@ from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
-from tensorplay.registry.attributes import symbolic_attrs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
+from tensorplay.registry.views import Cond, Loop, Step, build_cond, loop_view, trace_step
 
 
 @differentiates
@@ -94,8 +86,11 @@ def _of_correction(
 def _push(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:
     op = op_of(node)
     if op.kind is Kind.STRUCTURED and has_built_in_rule(node.op):
-        found = (_through_cond if node.op == ops.COND else _through_loop)(node, tangents, used)
-        return [Cotangent(found[i]) if i in found else None for i in range(len(used))]
+        if node.op == ops.COND:
+            found = _through_cond(Cond(node), tangents, used)
+        else:
+            found = _through_loop(loop_view(node), tangents, used)
+        return [Cotangent(found[y]) if y in found else None for y in node.outputs]
     if effective_gradient(op_of(node)) is None and op.is_composite:
         through = checkpoint(_through_expansion) if op.kind is Kind.CALL else _through_expansion
         return through(node, tangents, used)
@@ -116,66 +111,72 @@ def _in_body(seeds: Iterable[tuple[Tensor, Tensor | None]], ys: Sequence[Tensor]
         return or_zeros(values_of(push_forward(present, ys)), ys)
 
 
-def _through_cond(node: Node, tangents: Tangents, used: list[bool]) -> dict[int, Tensor]:
-    predicate, *captured = node.inputs
-    xs = [x for x, tangent in zip(node.inputs, tangents, strict=True) if tangent]
-    varying = set().union(*(depending_on(xs, body.nodes) for body in node.subgraphs))
+def _through_cond(cond: Cond, tangents: Tangents, used: list[bool]) -> dict[Tensor, Tensor]:
+    """The tangent of each output that has one, from a second branch on the same predicate."""
+    given = cond.by_body_input(values_of(tangents))
+    xs = [x for x in cond.captures if given[x] is not None]
+    varying = set().union(*(depending_on(xs, body.nodes) for body in cond.branches))
     active = [
-        i
-        for i in range(len(used))
-        if used[i] and any(b.results[i] in varying for b in node.subgraphs)
+        y
+        for y in cond.node.outputs
+        if used[y.position] and any(body.results[y.position] in varying for body in cond.branches)
     ]
-
-    def forward(body: Subgraph) -> list[Tensor]:
-        copies = copies_of(captured)
-        results = call(body, [], dict(zip(captured, copies, strict=True)))
-        seeds = zip(copies, values_of(tangents[1:]), strict=True)
-        return _in_body(seeds, [results[i] for i in active])
-
     if not active:
         return {}
-    bodies = [trace(partial(forward, body), []) for body in node.subgraphs]
-    return dict(zip(active, ops.control_node(ops.COND, [predicate], bodies), strict=True))
+
+    def forward(body: Subgraph) -> list[Tensor]:
+        copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
+        results = call(body, [], copies)
+        return _in_body([(copies[x], given[x]) for x in xs], [results[y.position] for y in active])
+
+    branches = [trace(partial(forward, body), []) for body in cond.branches]
+    return dict(zip(active, build_cond(cond.predicate, *branches), strict=True))
 
 
-def _through_loop(node: Node, tangents: Tangents, used: list[bool]) -> dict[int, Tensor]:
-    """The same loop, with a tangent beside each carry, sequence and output that has one."""
-    (body,), attrs, places = node.subgraphs, symbolic_attrs(node), input_places(node)
-    count, inputs = attrs["carries"], [node.inputs[place] for place in places]
-    given = values_of(tangents[place] for place in places)
-    active = activity(body, count, [tangent is not None for tangent in given], used)
-    if not (active.carries or active.outputs):
+def _through_loop(loop: Loop, tangents: Tangents, used: list[bool]) -> dict[Tensor, Tensor]:
+    """The same loop, with a tangent beside each carry, sequence and stack that has one."""
+    active = activity(loop, [tangent is not None for tangent in tangents], used)
+    if not (active.carries or active.stacks):
         return {}
+    given = loop.by_body_input(values_of(tangents))
+    initial = [carry.initial for carry in loop.carries]
+    initial += or_zeros(
+        [given[carry.parameter] for carry in active.carries],
+        [carry.initial for carry in active.carries],
+    )
+    sequences = [sequence.source for sequence in loop.sequences]
+    sequences += or_zeros(
+        [given[sequence.parameter] for sequence in active.sequences],
+        [sequence.source for sequence in active.sequences],
+    )
+    body = trace_step(_forward_step(loop, active, given), initial, sequences)
+    forward = loop.with_body(body, initial, sequences)
 
-    def tangents_at(positions: list[int]) -> list[Tensor]:
-        return or_zeros([given[i] for i in positions], [inputs[i] for i in positions])
-
-    starts = [*inputs[:count], *tangents_at(active.carries)]
-    rows = [*inputs[count : len(body.parameters)], *tangents_at(active.sequences)]
-    step = _forward_step(body, count, inputs, tangents_at(active.captures), active)
-    forward = trace(step, [*(start.spec for start in starts), *row_specs(rows)])
-    if node.op == ops.WHILE_LOOP:
-        last = ops.control_node(node.op, starts, [forward], **attrs | {"carries": len(starts)})
-        return dict(zip(active.carries, last[count:], strict=True))
-    bound = node.inputs[len(body.parameters) :][: attrs["bounded"]]
-    carried, stacked = loop(forward, starts, rows, attrs["length"][0], attrs["reverse"], bound)
-    return dict(zip([*active.carries, *active.outputs], [*carried[count:], *stacked], strict=True))
+    ys = [*(carry.output for carry in active.carries), *(stack.output for stack in active.stacks)]
+    found = [carry.output for carry in forward.carries[len(loop.carries) :]]
+    found += [stack.output for stack in forward.own_stacks]
+    return dict(zip(ys, found, strict=True))
 
 
-def _forward_step(
-    body: Subgraph, count: int, inputs: list[Tensor], of_captures: list[Tensor], active: Activity
-) -> Callable[..., list[Tensor]]:
-    def step(*arguments: Tensor) -> list[Tensor]:
-        remaining = iter(arguments)
-        parameters = [next(remaining) for _ in range(count)]
-        of_carries = [next(remaining) for _ in active.carries]
-        parameters += [next(remaining) for _ in body.parameters[count:]]
-        copies = copies_of(inputs[len(parameters) :])
-        results = call(body, parameters, dict(zip(body.captures, copies, strict=True)))
-        own = [*parameters, *copies]
-        xs = [own[i] for i in (*active.carries, *active.sequences, *active.captures)]
-        seeds = zip(xs, [*of_carries, *remaining, *of_captures], strict=True)
-        ys = [results[i] for i in (*active.carries, *active.outputs)]
-        return [*results[:count], *_in_body(seeds, ys)]
+def _forward_step(loop: Loop, active: Activity, tangents: Mapping[Tensor, Tensor | None]) -> Step:
+    """The body with tangents. Those of the captures are in `tangents`, and are captured in turn."""
+
+    def step(given: Sequence[Tensor], rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        arguments = iter([*given, *rows])
+        carries = {carry: next(arguments) for carry in loop.carries}
+        seeds: list[tuple[Tensor, Tensor | None]] = []
+        seeds += [(carries[carry], next(arguments)) for carry in active.carries]
+        own_rows = {sequence: next(arguments) for sequence in loop.sequences}
+        seeds += [(own_rows[sequence], next(arguments)) for sequence in active.sequences]
+        copies = dict(zip(loop.captures, copies_of(loop.captures), strict=True))
+        seeds += [(copies[x], tangents[x]) for x in active.captures]
+
+        results = loop.call_body(list(carries.values()), list(own_rows.values()), copies)
+        ys = [results[carry.next] for carry in active.carries]
+        ys += [results[stack.row] for stack in active.stacks]
+        found = iter(_in_body(seeds, ys))
+        following = [results[carry.next] for carry in loop.carries]
+        following += [next(found) for _ in active.carries]
+        return following, list(found)
 
     return step

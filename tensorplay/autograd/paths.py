@@ -1,14 +1,21 @@
 """Which way derivatives can travel through a graph."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from tensorplay.graph.dtypes import is_inexact
-from tensorplay.graph.node import Node, Subgraph
+from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import post_order
 from tensorplay.registry import ops
 from tensorplay.registry.op import NoGradient
 from tensorplay.registry.table import effective_gradient, op_of
+from tensorplay.registry.views import Carry, Loop, ScannedInput, Stack
+
+# A step in a data-flow graph. Nodes are vertices too, so that one with many inputs and many outputs
+# takes an edge for each, and not for each pair.
+Edge = tuple[Tensor | Node, Tensor | Node]
 
 
 def is_blocked(node: Node) -> bool:
@@ -44,48 +51,52 @@ def leading_to(ys: Iterable[Tensor], nodes: Sequence[Node]) -> set[Tensor]:
     return useful
 
 
-def input_places(loop: Node) -> list[int]:
-    """Where the parameters and then the captures of a loop's body are among the loop's inputs.
-
-    A bound and sizes lie between them.
-    """
-    (body,), count = loop.subgraphs, len(loop.inputs)
-    return [*range(len(body.parameters)), *range(count - len(body.captures), count)]
+def reachable(roots: Iterable[Tensor | Node], edges: Iterable[Edge]) -> set[Tensor | Node]:
+    """The roots, and all that the edges lead to from them. The edges may form cycles."""
+    successors: dict[Tensor | Node, list[Tensor | Node]] = defaultdict(list)
+    for source, target in edges:
+        successors[source].append(target)
+    return set(post_order(roots, successors.__getitem__))
 
 
 @dataclass(frozen=True)
 class Activity:
-    """The parts of a loop that lie between the xs and the ys, as positions."""
+    """The parts of a loop that depend on a varying input and lead to a used output."""
 
-    # Among the body's inputs, which are its parameters and then its captures.
-    carries: list[int]
-    sequences: list[int]
-    captures: list[int]
-    # Among its results.
-    outputs: list[int]
+    carries: list[Carry]
+    sequences: list[ScannedInput]
+    captures: list[Tensor]
+    stacks: list[Stack]
 
 
-def activity(body: Subgraph, count: int, wanted: list[bool], used: list[bool]) -> Activity:
-    """From which of a body's inputs vary, and which of its results are used."""
-    inputs = [*body.parameters, *body.captures]
-    # For each input, the results that depend on it. A carry's result is its input a trip later.
-    reach = []
-    for x in inputs:
-        varying = depending_on([x], body.nodes)
-        reach.append({i for i, result in enumerate(body.results) if result in varying})
+def activity(loop: Loop, varies: Sequence[bool], is_used: Sequence[bool]) -> Activity:
+    """Activity analysis, from a flag for each input of the loop's node and for each output.
 
-    varying_inputs = {i for i, is_wanted in enumerate(wanted) if is_wanted}
-    while more := {r for i in varying_inputs for r in reach[i] if r < count} - varying_inputs:
-        varying_inputs |= more
-    useful = {i for i, is_used in enumerate(used) if is_used}
-    while more := {i for i in range(count) if reach[i] & useful} - useful:
-        useful |= more
-
-    reached = {result for i in varying_inputs for result in reach[i]}
-    between = [i for i in sorted(varying_inputs) if i >= count and reach[i] & useful]
+    It searches the body once in each direction, so its time is linear in the body's size.
+    """
+    edges = _differentiable_edges(loop)
+    varying = reachable([x for x, flag in loop.by_body_input(varies).items() if flag], edges)
+    used = [y for y, flag in zip(loop.body.results, is_used, strict=True) if flag]
+    useful = reachable(used, [(target, source) for source, target in edges])
+    active = varying & useful
     return Activity(
-        carries=[i for i in range(count) if i in varying_inputs and i in useful],
-        sequences=[i for i in between if i < len(body.parameters)],
-        captures=[i for i in between if i >= len(body.parameters)],
-        outputs=[i for i in sorted(useful & reached) if i >= count],
+        carries=[
+            carry
+            for carry in loop.carries
+            if carry.parameter in varying
+            and (carry.parameter in useful or is_used[carry.output.position])
+        ],
+        sequences=[sequence for sequence in loop.sequences if sequence.parameter in active],
+        captures=[x for x in loop.captures if x in active],
+        stacks=[s for s in loop.stacks if s.row in varying and is_used[s.output.position]],
     )
+
+
+def _differentiable_edges(loop: Loop) -> list[Edge]:
+    """The paths through a loop's body, and from each iteration to the next."""
+    edges: list[Edge] = [(c.next, c.parameter) for c in loop.carries if is_inexact(c.next.dtype)]
+    for node in loop.body.nodes:
+        if not is_blocked(node):
+            edges += [(x, node) for x in operands(node) if is_inexact(x.dtype)]
+            edges += [(node, y) for y in node.outputs if is_inexact(y.dtype)]
+    return edges

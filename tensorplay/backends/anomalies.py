@@ -62,8 +62,8 @@ class _TracingRun(Run):
         self._numbers: dict[Node, int] = {}
         self._expansions: dict[Node, Program] = {}
 
-    def blank(self, y: Tensor) -> Array:
-        return _marked(super().blank(y), 0)
+    def empty_stack(self, y: Tensor) -> Array:
+        return _marked(super().empty_stack(y), 0)
 
     def compute(self, node: Node, values: Values) -> list[Array]:
         if node.op in (VARIABLE, CONSTANT):

@@ -19,6 +19,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import op_of
+from tensorplay.registry.views import Cond, Loop, Scan, WhileLoop, loop_view
 from tensorplay.runtime.backend import Linked, Plan
 from tensorplay.runtime.profile import Profile, Recorder, measure
 
@@ -119,9 +120,9 @@ class Run:
     def execute(self, within: Subgraph | None, values: Values) -> Values:
         for node, dying in self._orders[within]:
             if node.op == ops.COND:
-                values.update(self._branch(node, values))
+                values.update(self._branch(Cond(node), values))
             elif node.subgraphs:
-                values.update(self._loop(node, values))
+                values.update(self._loop(loop_view(node), values))
             elif node.op not in (PLACEHOLDER, PARAMETER):
                 start = time.perf_counter()
                 values.update(zip(node.outputs, self.compute(node, values), strict=True))
@@ -137,43 +138,40 @@ class Run:
             return [self._variables.get(user_node(node).outputs[0], node.attrs["value"])]
         return self._sizes.compute(node, values.__getitem__)
 
-    def blank(self, y: Tensor) -> Array:
-        """Room for the rows of a loop's output."""
+    def empty_stack(self, y: Tensor) -> Array:
+        """The array that a scan writes the rows of its output `y` into."""
         return np.zeros(self._sizes.shape(y), y.dtype)
 
-    def _branch(self, node: Node, outer: Values) -> dict[Tensor, Array]:
-        body = node.subgraphs[0 if outer[node.inputs[0]] else 1]
+    def _branch(self, cond: Cond, outer: Values) -> dict[Tensor, Array]:
+        body = cond.branch(bool(outer[cond.predicate]))
         values = self.execute(body, ChainMap({}, outer))
-        pairs = zip(node.outputs, body.results, strict=True)
+        pairs = zip(cond.node.outputs, body.results, strict=True)
         return {output: values[result] for output, result in pairs if output in self._program.live}
 
-    def _loop(self, node: Node, outer: Values) -> dict[Tensor, Array]:
-        (body,), count, live = node.subgraphs, node.attrs["carries"], self._program.live
-        inputs = [i for i, parameter in enumerate(body.parameters) if parameter in live]
-        carries = {i: outer[node.inputs[i]] for i in inputs if i < count}
-        stacked = (y for y in node.outputs[count:] if y in live)
-        stacks = {y.position: self.blank(y) for y in stacked}
-        is_while = node.op == ops.WHILE_LOOP
-        goes_on = outer[node.inputs[ops.GOES_ON]] if is_while else True
-        for row in itertools.count() if is_while else self._rows(node, outer):
+    def _loop(self, loop: Loop, outer: Values) -> dict[Tensor, Array]:
+        live = self._program.live
+        carries = {carry: outer[carry.initial] for carry in loop.carries if carry.parameter in live}
+        sequences = {s.parameter: outer[s.source] for s in loop.sequences if s.parameter in live}
+        stacks = {s: self.empty_stack(s.output) for s in loop.stacks if s.output in live}
+        condition = loop.condition if isinstance(loop, WhileLoop) else None
+        goes_on = condition is None or bool(outer[condition.initial])
+        for row in self._rows(loop, outer) if isinstance(loop, Scan) else itertools.count():
             if not goes_on:
                 break
-            arguments = {
-                body.parameters[i]: carries[i] if i < count else outer[node.inputs[i]][row, ...]
-                for i in inputs
-            }
-            values = self.execute(body, ChainMap(arguments, outer))
-            carries = {i: values[body.results[i]] for i in carries}
-            for i, stack in stacks.items():
-                stack[row] = values[body.results[i]]
-            goes_on = values[body.results[ops.GOES_ON]] if is_while else True
-        return {node.outputs[i]: array for i, array in (carries | stacks).items()}
+            arguments = {carry.parameter: array for carry, array in carries.items()}
+            arguments |= {parameter: array[row, ...] for parameter, array in sequences.items()}
+            values = self.execute(loop.body, ChainMap(arguments, outer))
+            carries = {carry: values[carry.next] for carry in carries}
+            for stack, array in stacks.items():
+                array[row] = values[stack.row]
+            goes_on = condition is None or bool(values[condition.next])
+        outputs = {carry.output: array for carry, array in carries.items()}
+        return outputs | {stack.output: array for stack, array in stacks.items()}
 
-    def _rows(self, scan: Node, outer: Values) -> range:
-        (length,) = self._sizes.attrs(scan)["length"]
-        if scan.attrs["bounded"]:
-            length = int(outer[scan.inputs[len(scan.subgraphs[0].parameters)]])
-        return range(length)[:: -1 if scan.attrs["reverse"] else 1]
+    def _rows(self, scan: Scan, outer: Values) -> range:
+        (length,) = self._sizes.attrs(scan.node)["length"]
+        rows = range(length if scan.bound is None else int(outer[scan.bound]))
+        return rows[::-1] if scan.reverse else rows
 
     def _order(self, nodes: Sequence[Node], kept: Sequence[Tensor]) -> _Order:
         """Effects in the order in which they were built, and all else as late as it can be."""

@@ -18,6 +18,7 @@ from tensorplay.graph.traversal import ancestors, post_order
 from tensorplay.inspect.nodes import nodes_of, placed, role_of, specs_text
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
+from tensorplay.registry.views import Scan
 from tensorplay.runtime.backend import Plan
 from tensorplay.session import Session
 
@@ -165,8 +166,9 @@ def _planned(
 
 
 def _own_outputs(node: Node) -> Sequence[Tensor]:
-    """Without the last outputs of a scan, which are there for its gradient."""
-    return node.outputs[: len(node.outputs) - (node.attrs["carries"] if node.op == ops.SCAN else 0)]
+    """The node's outputs without a scan's history, which is there for its gradient."""
+    history = {stack.output for stack in Scan(node).history} if node.op == ops.SCAN else set()
+    return [y for y in node.outputs if y not in history]
 
 
 def _plan(

@@ -54,10 +54,10 @@ class Rows:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        """The attributes, with the stand-ins of sizes in their holes."""
+        """The attributes, with the stand-in of each dynamic size filled in."""
         return fill_holes(self.node, self.inputs[len(self.pairs) :])
 
-    @property
+    @cached_property
     def outer(self) -> dict[Tensor, Tensor]:
         """The stand-in of each input, by the input."""
         return dict(zip(self.node.inputs, self.inputs, strict=True))

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from tensorplay.autograd.batching.rows import Rows, with_rank
+from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import BUILT_IN, Kind, Op
+from tensorplay.registry.table import op_of
 
 # None leaves the node to be run row by row.
 Rule = Callable[[Rows], Sequence[Tensor] | None]
@@ -16,6 +19,20 @@ def rule_for(op: Op) -> Rule | None:
     if op.provider != BUILT_IN and op.kind is Kind.ELEMENTWISE:
         return _of_equal_shapes
     return _BY_NAME.get(op.name) or _BY_KIND.get(op.kind)
+
+
+def propagating_operands(node: Node) -> Sequence[Tensor]:
+    """The operands of a node without a body that, if batched, are sure to batch its outputs."""
+    op = op_of(node)
+    rule = rule_for(op)
+    if rule is None and op.is_composite:
+        return ()  # Its expansion may leave an operand unread.
+    # These rules return the first operand, whatever the others are.
+    return value_inputs(node)[:1] if rule in (_as_it_is, _require) else value_inputs(node)
+
+
+def _require(rows: Rows) -> Sequence[Tensor]:
+    return rows.apply([rows.operands[0], *rows.aligned(1)])
 
 
 def _as_it_is(rows: Rows) -> Sequence[Tensor]:
@@ -117,6 +134,6 @@ _BY_NAME: dict[str, Rule] = {
     "matmul": _matmul,
     "permute_dims": _permute_dims,
     "pinv": lambda rows: None if rows.is_batched(1) else _as_it_is(rows),
-    ops.REQUIRE: lambda rows: rows.apply([rows.operands[0], *rows.aligned(1)]),
+    ops.REQUIRE: _require,
     "sum_to_shape": _sum_to_shape,
 }

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorplay.arrays.arguments import is_array
-from tensorplay.arrays.control_flow import row_specs
 from tensorplay.arrays.manipulation import moveaxis
 from tensorplay.autograd.batching.batcher import Batcher
 from tensorplay.autograd.batching.rows import is_batched, with_rows
@@ -19,6 +18,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.table import checked_callable
+from tensorplay.registry.views import row_specs
 
 
 def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:

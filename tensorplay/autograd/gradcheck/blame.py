@@ -18,10 +18,10 @@ from tensorplay.graph.subgraphs import call
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order
 from tensorplay.registry import ops
-from tensorplay.registry.attributes import fill_holes, split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
+from tensorplay.registry.views import Cond, Loop, Scan, WhileLoop, is_loop, loop_view
 from tensorplay.session import Session
 
 Feeds = Mapping[Tensor, Array]
@@ -168,10 +168,11 @@ def _inside(node: Node, xs: list[Tensor], feeds: Feeds) -> Iterator[Finding]:
     with scratch():
         outer = {x: ops.placeholder(shape=a.shape, dtype=a.dtype) for x, a in feeds.items()}
         given, varied = {outer[x]: a for x, a in feeds.items()}, [outer[x] for x in xs]
-        if node.op in (ops.SCAN, ops.WHILE_LOOP):
-            found = _in_trips(node, outer, given, varied)
+        if is_loop(node):
+            found = _in_trips(loop_view(node), outer, given, varied)
         elif node.op == ops.COND:
-            body = node.subgraphs[0 if feeds[node.inputs[0]] else 1]
+            cond = Cond(node)
+            body = cond.branch(bool(feeds[cond.predicate]))
             found = list(findings(call(body, [], outer), varied, given))
         else:
             with changed_scope(model=None if node.subgraphs else node):
@@ -181,29 +182,34 @@ def _inside(node: Node, xs: list[Tensor], feeds: Feeds) -> Iterator[Finding]:
 
 
 def _in_trips(
-    node: Node, outer: dict[Tensor, Tensor], given: Feeds, varied: list[Tensor]
+    loop: Loop, outer: dict[Tensor, Tensor], given: Feeds, varied: list[Tensor]
 ) -> list[Finding]:
-    (body,), count = node.subgraphs, node.attrs["carries"]
-    starts = [given[outer[x]] for x in split_inputs(node)[0]]
-    carries, sequences = starts[:count], starts[count : len(body.parameters)]
-    trips = _TRIPS
-    if node.op == ops.SCAN:
-        (trips,) = fill_holes(node, (int(given[outer[x]]) for x in split_inputs(node)[1]))["length"]
-        trips = int(starts[-1]) if node.attrs["bounded"] else trips
-    specs = [*carries, *(np.empty(s.shape[1:], s.dtype) for s in sequences)]
-    parameters = [ops.placeholder(shape=array.shape, dtype=array.dtype) for array in specs]
-    results = call(body, parameters, outer)
+    inputs = {x: given[outer[x]] for x in loop.node.inputs}
+    carries = {carry: inputs[carry.initial] for carry in loop.carries}
+    sequences = [inputs[sequence.source] for sequence in loop.sequences]
+    of_carries = [ops.placeholder(shape=a.shape, dtype=a.dtype) for a in carries.values()]
+    of_rows = [ops.placeholder(shape=a.shape[1:], dtype=a.dtype) for a in sequences]
+    results = loop.call_body(of_carries, of_rows, outer)
+    ys, following = [results[y] for y in loop.body.results], [results[c.next] for c in carries]
+    xs = [x for x in (*varied, *of_carries, *of_rows) if is_inexact(x.dtype)]
     found: list[Finding] = []
-    for row in range(trips)[:: -1 if node.attrs.get("reverse") else 1][:_TRIPS]:
-        if node.op == ops.WHILE_LOOP and not carries[ops.GOES_ON]:
+    for row in _rows(loop, inputs)[:_TRIPS] if isinstance(loop, Scan) else range(_TRIPS):
+        if isinstance(loop, WhileLoop) and not carries[loop.condition]:
             break
-        arguments = [*carries, *(sequence[row, ...] for sequence in sequences)]
-        feeds = {**given, **dict(zip(parameters, arguments, strict=True))}
-        xs = [x for x in (*varied, *parameters) if is_inexact(x.dtype)]
-        # The whole trip is quicker to clear than its nodes.
-        if _at_point(node, results, xs, feeds):
-            found += findings(results, xs, feeds)
+        arguments = [*carries.values(), *(sequence[row, ...] for sequence in sequences)]
+        feeds = {**given, **dict(zip([*of_carries, *of_rows], arguments, strict=True))}
+        # One check of the whole iteration is quicker than one for each of its nodes.
+        if _at_point(loop.node, ys, xs, feeds):
+            found += findings(ys, xs, feeds)
         if any(finding.fault is Fault.WRONG for finding in found):
             break
-        carries = list(map(values_of(results[:count], feeds).__getitem__, results[:count]))
+        values = values_of(following, feeds)
+        carries = {carry: values[results[carry.next]] for carry in carries}
     return found
+
+
+def _rows(scan: Scan, inputs: Feeds) -> range:
+    """The rows that the scan visits, in order."""
+    count = scan.length if scan.bound is None else scan.bound
+    rows = range(count if isinstance(count, int) else int(inputs[count]))
+    return rows[::-1] if scan.reverse else rows

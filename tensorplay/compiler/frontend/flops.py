@@ -9,19 +9,20 @@ from tensorplay.compiler.traits import Pattern, traits_of
 from tensorplay.graph.node import Node
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import op_of
+from tensorplay.registry.views import Scan
 
 
 def count_flops(nodes: Iterable[Node], program: Program, sizes: Sizes) -> int:
     """Arithmetic operations as written: a multiply-add is two, and any other function one.
 
-    The dearer branch of a cond counts, and one trip of a while_loop.
+    A cond counts as its more expensive branch, and a while_loop as one iteration.
     """
     return sum(_flops(node, program, sizes) for node in nodes if is_live(node, program))
 
 
 def _flops(node: Node, program: Program, sizes: Sizes) -> int:
     if node.subgraphs:
-        (trips,) = sizes.attrs(node).get("length", (1,))
+        (trips,) = sizes.attrs(node)["length"] if node.op == Scan.OP else (1,)
         bodies = (count_flops(body.nodes, program, sizes) for body in node.subgraphs)
         return int(trips) * max(bodies)
     op, points = op_of(node), math.prod(sizes.shape(node.outputs[0]))

@@ -19,6 +19,7 @@ from tensorplay.registry.apply import infer_outputs
 from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
+from tensorplay.registry.views import is_loop, loop_view
 
 Extents = tuple[int, ...]
 
@@ -50,7 +51,7 @@ class Sizes:
         return math.prod(self.shape(tensor)) * tensor.dtype.itemsize
 
     def attrs(self, node: Node) -> Mapping[str, Any]:
-        """The node's attributes with their holes filled."""
+        """The node's attributes with their dynamic sizes filled in."""
         return self._attrs.get(node, node.attrs)
 
     def pattern(self) -> bytes:
@@ -62,7 +63,7 @@ class Sizes:
         return bytes([*dimensions, *self.summations.values()])
 
     def value(self, size: Tensor) -> int:
-        """The value of a tensor that fills a hole."""
+        """The value of a tensor that is a dynamic size."""
         for tensor in post_order([size], self._unevaluated_operands):
             if tensor not in self._values:
                 outputs = self.compute(tensor.node, self._values.__getitem__)
@@ -98,10 +99,10 @@ class Sizes:
             if node.op in (PLACEHOLDER, PARAMETER):
                 continue
             # An input whose shape is unknown has been recorded already.
-            is_settled = self._shapes.keys().isdisjoint(node.inputs) and all(
+            is_static = self._shapes.keys().isdisjoint(node.inputs) and all(
                 is_known(output.shape) for output in node.outputs
             )
-            if node.subgraphs or not is_settled or split_inputs(node)[1]:
+            if node.subgraphs or not is_static or split_inputs(node)[1]:
                 try:
                     self._infer(node)
                 except TensorPlayError as error:
@@ -140,8 +141,12 @@ def infer(
 
 def parameter_shapes(node: Node, operands: Sequence[Any]) -> list[Any]:
     """The shapes of a body's parameters, from those of the node's operands."""
-    count, total = node.attrs.get("carries", 0), len(node.subgraphs[0].parameters)
-    return [*operands[:count], *(shape[1:] for shape in operands[count:total])]
+    if not is_loop(node):
+        return []
+    loop, shape_of = loop_view(node), dict(zip(node.inputs, operands, strict=False))
+    shapes = {carry.parameter: shape_of[carry.initial] for carry in loop.carries}
+    shapes |= {sequence.parameter: shape_of[sequence.source][1:] for sequence in loop.sequences}
+    return [shapes[parameter] for parameter in loop.body.parameters]
 
 
 def _check_feeds(tensors: Sequence[Tensor], arrays: Sequence[Array]) -> None:

@@ -7,9 +7,10 @@ from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.tensor_ir.blocks import BlockBuilder
 from tensorplay.compiler.tensor_ir.values import Loop, Value
 from tensorplay.graph.dtypes import BOOL, INT64
-from tensorplay.graph.node import Node
+from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
+from tensorplay.registry.views import Carry, Cond, Scan, WhileLoop
 
 LowerNodes: TypeAlias = Callable[[BlockBuilder, Sequence[Node]], None]
 
@@ -38,17 +39,14 @@ class _Builder:
         self.loop.states[state] = self.outer.emit.copy(start)
         return state
 
-    def carry_in(self, inner: BlockBuilder) -> None:
-        node = self.node
-        for position in range(node.attrs["carries"]):
-            parameter = node.subgraphs[0].parameters[position]
-            if parameter in self.live:
-                start = self.outer.packed(node.inputs[position])
-                inner.define(parameter, self.state(node.outputs[position], start))
+    def carry_in(self, inner: BlockBuilder, carries: Sequence[Carry]) -> None:
+        for carry in carries:
+            if carry.parameter in self.live:
+                start = self.outer.packed(carry.initial)
+                inner.define(carry.parameter, self.state(carry.output, start))
 
-    def run_body(self, inner: BlockBuilder, position: int = 0) -> None:
+    def run_body(self, inner: BlockBuilder, body: Subgraph) -> None:
         """Lower a body, and make its results the next values of the outputs that have states."""
-        body = self.node.subgraphs[position]
         self._lower_nodes(inner, body.nodes)
         inner.emit.node = self.node
         for output, result in zip(self.node.outputs, body.results, strict=True):
@@ -72,80 +70,73 @@ class _Builder:
 
 
 def _cond(build: _Builder) -> None:
-    outer, node = build.outer, build.node
-    for output in node.outputs:
+    outer, cond = build.outer, Cond(build.node)
+    for output in cond.node.outputs:
         if output in build.live:
             build.state(output)
-    predicate = outer.packed(node.inputs[0])
-    for position, taken in enumerate([predicate, outer.emit.map("bitwise_invert", predicate)]):
+    predicate = outer.packed(cond.predicate)
+    are_taken = [predicate, outer.emit.map("bitwise_invert", predicate)]
+    for body, is_taken in zip(cond.branches, are_taken, strict=True):
         inner = build.new_block()
-        build.run_body(inner, position)
-        build.add(inner, build.counter(outer.emit.map("cast", taken, dtype=INT64)))
+        build.run_body(inner, body)
+        build.add(inner, build.counter(outer.emit.map("cast", is_taken, dtype=INT64)))
     build.finish()
 
 
 def _while_loop(build: _Builder) -> None:
-    outer, node, inner = build.outer, build.node, build.new_block()
+    outer, loop, inner = build.outer, WhileLoop(build.node), build.new_block()
     # The number of trips grows by one for as long as the condition holds.
-    trips = build.counter(
-        outer.emit.map("cast", outer.packed(node.inputs[ops.GOES_ON]), dtype=INT64)
-    )
-    build.carry_in(inner)
-    build.run_body(inner)
-    goes_on = inner.packed(node.subgraphs[0].results[ops.GOES_ON])
+    trips = build.counter(outer.emit.map("cast", outer.packed(loop.condition.initial), dtype=INT64))
+    build.carry_in(inner, loop.carries)
+    build.run_body(inner, loop.body)
+    goes_on = inner.packed(loop.condition.next)
     inner.assign(trips, inner.emit.map("add", trips, inner.emit.map("cast", goes_on, dtype=INT64)))
     build.add(inner, trips)
     build.finish()
 
 
 def _scan(build: _Builder) -> None:
-    outer, node, inner = build.outer, build.node, build.new_block()
-    (body,), count = node.subgraphs, node.attrs["carries"]
-    (length,) = outer.symbols.attrs(node)["length"]
+    outer, scan, inner = build.outer, Scan(build.node), build.new_block()
+    (length,) = outer.symbols.attrs(scan.node)["length"]
     if length == 0:
-        _no_trips(outer, node, node.outputs[:count], node.outputs[count:])
+        _no_trips(outer, scan)
         return
-    trips: Extent | Value = length
-    if node.attrs["bounded"]:
-        trips = build.counter(outer.packed(node.inputs[len(body.parameters)]))
-    row = _row(build, inner, trips)
-    build.carry_in(inner)
-    for parameter, sequence in list(zip(body.parameters, node.inputs, strict=False))[count:]:
-        if parameter in build.live:
-            rows = inner.capture(outer.packed(sequence))
-            inner.define(
-                parameter, inner.emit.make("gather", [rows, row], rows.shape[1:], rows.dtype)
-            )
-    build.run_body(inner)
-    for output, result in zip(node.outputs[count:], body.results[count:], strict=True):
-        if output in build.live:
-            stack = build.state(output)
-            operands = [stack, inner.packed(result), row]
-            inner.assign(stack, inner.emit.make("scatter_set", operands, stack.shape, stack.dtype))
+    trips = length if scan.bound is None else build.counter(outer.packed(scan.bound))
+    row = _row(build, inner, trips, scan.reverse)
+    build.carry_in(inner, scan.carries)
+    for sequence in scan.sequences:
+        if sequence.parameter in build.live:
+            rows = inner.capture(outer.packed(sequence.source))
+            value = inner.emit.make("gather", [rows, row], rows.shape[1:], rows.dtype)
+            inner.define(sequence.parameter, value)
+    build.run_body(inner, scan.body)
+    for stack in scan.stacks:
+        if stack.output in build.live:
+            state = build.state(stack.output)
+            operands = [state, inner.packed(stack.row), row]
+            inner.assign(state, inner.emit.make("scatter_set", operands, state.shape, state.dtype))
     build.add(inner, trips)
     build.finish()
 
 
-def _row(build: _Builder, inner: BlockBuilder, trips: Extent | Value) -> Value:
+def _row(build: _Builder, inner: BlockBuilder, trips: Extent | Value, reverse: bool) -> Value:
     """The row that a trip of a scan visits."""
     emit, one = inner.emit, inner.emit.fill(1, INT64)
     done = build.counter(build.outer.emit.fill(0, INT64))
     inner.assign(done, emit.map("add", done, one))
-    if not build.node.attrs["reverse"]:
+    if not reverse:
         return done
     last = emit.map("subtract", trips if isinstance(trips, Value) else emit.extent(trips), one)
     return emit.map("subtract", last, done)
 
 
-def _no_trips(
-    outer: BlockBuilder, node: Node, carries: Sequence[Tensor], stacks: Sequence[Tensor]
-) -> None:
-    for output, start in zip(carries, node.inputs, strict=False):
-        if output in outer.program.live:
-            outer.define(output, outer.packed(start))
-    for output in stacks:
-        shape, dtype = outer.layout(output)
-        outer.define(output, outer.emit.fill(0, dtype, shape))
+def _no_trips(outer: BlockBuilder, scan: Scan) -> None:
+    for carry in scan.carries:
+        if carry.output in outer.program.live:
+            outer.define(carry.output, outer.packed(carry.initial))
+    for stack in scan.stacks:
+        shape, dtype = outer.layout(stack.output)
+        outer.define(stack.output, outer.emit.fill(0, dtype, shape))
 
 
 _BY_OP: dict[str, Callable[[_Builder], None]] = {

@@ -19,6 +19,7 @@ from tensorplay.onnx.operation import Body, Operation, computed_from
 from tensorplay.onnx.table import converts
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.views import build_cond
 
 _MAX_UNROLLED = 1024
 # No loop is run in loading, so neither shapes= nor constants= would help.
@@ -50,7 +51,7 @@ def _if(node: Operation, condition: Tensor) -> Sequence[Any]:
         if not may_match(a.shape, b.shape):
             what = f"which of two branches, with the shapes {a.shape} and {b.shape}, is taken"
             raise node.unsettled(what, condition)
-    return ops.control_node(ops.COND, [scalar(condition)], [first, second])
+    return build_cond(scalar(condition), first, second)
 
 
 def _carried(before: Sequence[Tensor], after: Sequence[Any]) -> list[Tensor]:

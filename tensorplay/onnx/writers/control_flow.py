@@ -1,6 +1,6 @@
 """Writing nodes in order, and those that have bodies as If and Loop."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,75 +14,82 @@ from tensorplay.onnx.writers.builder import Builder
 from tensorplay.onnx.writers.table import WRITERS
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import split_inputs, symbolic_attrs
+from tensorplay.registry.views import Cond, Scan, WhileLoop
 
 
 def write_nodes(builder: Builder, nodes: Iterable[Node]) -> None:
     """Write those that are live, and are not inputs or initialisers."""
     flat = builder.flat
     for node in nodes:
-        live = [x.position for x in node.outputs if x in flat.live and x not in builder.values]
-        if not live:
+        if all(y not in flat.live or y in builder.values for y in node.outputs):
             continue
-        builder.label = (node.origin or node).name
+        builder.label, first = (node.origin or node).name, node.outputs[0]
         if node.subgraphs:
-            names = _WITH_BODIES[node.op](builder, node, live)
-        elif node.outputs[0] in flat.aliases:
-            names = {0: builder.name_of(flat.aliases[node.outputs[0]])}
+            builder.values.update(_WITH_BODIES[node.op](builder, node))
+        elif first in flat.aliases:
+            builder.values[first] = builder.name_of(flat.aliases[first])
         else:
-            names = {0: WRITERS[node.op](builder, *split_inputs(node)[0], **symbolic_attrs(node))}
-        builder.values.update({node.outputs[position]: name for position, name in names.items()})
+            operands, attrs = split_inputs(node)[0], symbolic_attrs(node)
+            builder.values[first] = WRITERS[node.op](builder, *operands, **attrs)
 
 
-def _cond(builder: Builder, node: Node, live: Sequence[int]) -> dict[int, str]:
+def _cond(builder: Builder, node: Node) -> dict[Tensor, str]:
+    cond, live = Cond(node), [y for y in node.outputs if y in builder.flat.live]
+
     def branch(body: Subgraph) -> onnx.GraphProto:
         inner = builder.body()
         write_nodes(inner, body.nodes)
-        return inner.fill(onnx.GraphProto(), [], [inner.result(body.results[i]) for i in live])
+        outputs = [inner.result(body.results[y.position]) for y in live]
+        return inner.fill(onnx.GraphProto(), [], outputs)
 
-    first, second = map(branch, node.subgraphs)
-    names = builder.node("If", node.inputs[:1], len(live), then_branch=first, else_branch=second)
+    first, second = map(branch, cond.branches)
+    names = builder.node("If", [cond.predicate], len(live), then_branch=first, else_branch=second)
     return dict(zip(live, names, strict=True))
 
 
-def _while_loop(builder: Builder, node: Node, live: Sequence[int]) -> dict[int, str]:
-    (body,), inner = node.subgraphs, builder.body()
-    carried = [i for i, x in enumerate(body.parameters) if x in builder.flat.live]
+def _while_loop(builder: Builder, node: Node) -> dict[Tensor, str]:
+    loop, inner = WhileLoop(node), builder.body()
+    carries = [carry for carry in loop.carries if carry.parameter in builder.flat.live]
     inputs = [inner.spare_input(INT64), inner.spare_input(BOOL)]
-    inputs += [inner.declare(body.parameters[i]) for i in carried]
-    write_nodes(inner, body.nodes)
-    outputs = [inner.result(body.results[i]) for i in (ops.GOES_ON, *carried)]
-    operands = ["", *(node.inputs[i] for i in (ops.GOES_ON, *carried))]
+    inputs += [inner.declare(carry.parameter) for carry in carries]
+    write_nodes(inner, loop.body.nodes)
+    outputs = [inner.result(carry.next) for carry in (loop.condition, *carries)]
+    operands = ["", *(carry.initial for carry in (loop.condition, *carries))]
     graph = inner.fill(onnx.GraphProto(), inputs, outputs)
-    return dict(zip(carried, builder.node("Loop", operands, len(carried), body=graph), strict=True))
+    names = builder.node("Loop", operands, len(carries), body=graph)
+    return {carry.output: name for carry, name in zip(carries, names, strict=True)}
 
 
-def _scan(builder: Builder, node: Node, live: Sequence[int]) -> dict[int, str]:
+def _scan(builder: Builder, node: Node) -> dict[Tensor, str]:
     """As a Loop, since a Scan needs a sequence and cannot be empty. A bound equals the length."""
-    (body,), attrs, inner = node.subgraphs, symbolic_attrs(node), builder.body()
-    used = [i for i, x in enumerate(body.parameters) if x in builder.flat.live]
-    carried = [i for i in used if i < attrs["carries"]]
-    stacked = [i for i in live if i >= attrs["carries"]]
-    length = builder.size(attrs["length"][0])
+    scan, inner, live = Scan(node), builder.body(), builder.flat.live
+    carries = [carry for carry in scan.carries if carry.parameter in live]
+    stacks = [stack for stack in scan.stacks if stack.output in live]
+    length = builder.size(scan.length)
     inputs = [inner.spare_input(INT64), inner.spare_input(BOOL)]
-    inputs += [inner.declare(body.parameters[i]) for i in carried]
+    inputs += [inner.declare(carry.parameter) for carry in carries]
     row = inputs[0].name
-    if attrs["reverse"]:
+    if scan.reverse:
         row = inner("Sub", builder("Sub", length, 1), row)
-    for i in used[len(carried) :]:
-        inner.values[body.parameters[i]] = inner("Gather", node.inputs[i], row)
-    write_nodes(inner, body.nodes)
+    for sequence in scan.sequences:
+        if sequence.parameter in live:
+            inner.values[sequence.parameter] = inner("Gather", sequence.source, row)
+    write_nodes(inner, scan.body.nodes)
     outputs = [inner.result(inputs[1].name, like=np.True_)]
-    outputs += [inner.result(body.results[i]) for i in (*carried, *stacked)]
-    operands = [length, np.True_, *(node.inputs[i] for i in carried)]
+    outputs += [inner.result(carry.next) for carry in carries]
+    outputs += [inner.result(stack.row) for stack in stacks]
+    operands = [length, np.True_, *(carry.initial for carry in carries)]
     graph = inner.fill(onnx.GraphProto(), inputs, outputs)
-    results = builder.node("Loop", operands, len(outputs) - 1, body=graph)
-    names = dict(zip((*carried, *stacked), results, strict=True))
-    if not (attrs["bounded"] or (isinstance(length, int) and length)):
-        # Only other loops of the same length read the carries that the trips began with.
-        rows = {i: body.results[i] for i in stacked if i < len(body.results) - attrs["carries"]}
-        names |= {i: _with_rows_like(builder, names[i], length, row) for i, row in rows.items()}
-    if attrs["reverse"]:
-        names |= {i: WRITERS["flip"](builder, names[i], axis=(0,)) for i in stacked}
+    ys = [*(carry.output for carry in carries), *(stack.output for stack in stacks)]
+    names = dict(zip(ys, builder.node("Loop", operands, len(ys), body=graph), strict=True))
+    if scan.bound is None and not (isinstance(length, int) and length):
+        # The history needs no shape, since only other loops of the same length read it.
+        for stack in scan.own_stacks:
+            if stack.output in live:
+                name = names[stack.output]
+                names[stack.output] = _with_rows_like(builder, name, length, stack.row)
+    if scan.reverse:
+        names |= {s.output: WRITERS["flip"](builder, names[s.output], axis=(0,)) for s in stacks}
     return names
 
 

@@ -21,6 +21,7 @@ from tensorplay.registry.declare import expand_node
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.op import BUILT_IN
 from tensorplay.registry.table import op_of
+from tensorplay.registry.views import Scan
 
 _STRUCTURE = {PLACEHOLDER, VARIABLE, PARAMETER, ops.COND, ops.SCAN, ops.WHILE_LOOP}
 _EFFECTS = {ops.ASSIGN, GROUP, ops.ADD_TO_GRAD, ops.ZERO_GRAD}
@@ -114,7 +115,13 @@ def _needs(values: Needs, aliases: dict[Tensor, Tensor], x: Tensor) -> Iterable[
     """Sizes are values like any other, and a tensor must be computed to be measured."""
     if x in aliases:
         return [aliases[x]]
-    return x.node.inputs if x.node.op == DIMENSION_SIZE else [*values(x), *split_inputs(x.node)[1]]
+    node = x.node
+    if node.op == DIMENSION_SIZE:
+        return node.inputs
+    if not node.subgraphs:
+        return [*values(x), *split_inputs(node)[1]]
+    length = Scan(node).length if node.op == ops.SCAN else None
+    return [*values(x), length] if isinstance(length, Tensor) else values(x)
 
 
 def _rebuild(node: Node, inputs: list[Tensor], is_final: bool = False) -> Sequence[Tensor]:
