@@ -1,11 +1,16 @@
 """How time and memory grow with a graph, and the time to a first gradient beside the peers'.
 
 Each graph is built, differentiated, saved, loaded and run in a new process with no disk cache. The
-exit status is 1 if ten times the nodes cost more than 15 times the time or the memory, or if with
---peers the first gradient of a chain of 10,000 nodes comes less than 5 times sooner than theirs.
+exit status is 1 if ten times the nodes cost more than 15 times the time or the memory, if ten times
+the captures or carries of a body make a derivative or a vmap take more than 15 times as long to
+build or to run first, or if with --peers the first gradient of a chain of 10,000 nodes comes less
+than 5 times sooner than theirs.
 """
 
 import argparse
+import functools
+import gc
+import itertools
 import json
 import os
 import subprocess
@@ -58,6 +63,95 @@ def life_cycle(name, count):
     marks["run"] = time.perf_counter()
     seconds = dict(zip(list(marks)[1:], np.diff(list(marks.values())), strict=True))
     return seconds, peak_bytes() - before
+
+
+def with_captures(tp, values, weights):
+    """A step of one carry that reads every weight."""
+    return [functools.reduce(lambda x, w: tp.sin(x * w), weights, values[0])]
+
+
+def with_carries(tp, values, weights):
+    """A step in which each carry passes to the next, so a change takes many steps to reach all."""
+    return [tp.sin(x * w) for x, w in zip([values[-1], *values], weights, strict=False)]
+
+
+def in_scan(tp, step, values):
+    return tp.scan(lambda values, _: (step(values), None), values, length=3)[0]
+
+
+def in_while_loop(tp, step, values):
+    return tp.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, step(s[1])), (0, values))[1]
+
+
+def in_cond(tp, step, values):
+    return tp.cond(tp.Variable(1.0) > 0, step, list, values)
+
+
+def in_checkpoint(tp, step, values):
+    return tp.checkpoint(step)(values)
+
+
+BODY_WIDTH = 1600
+STEPS = {"captures": with_captures, "carries": with_carries}
+BODIES = {
+    "scan": in_scan,
+    "while_loop": in_while_loop,
+    "cond": in_cond,
+    "checkpoint": in_checkpoint,
+}
+TRANSFORMS = ("reverse", "forward", "vmap")
+
+
+def body_seconds(body, step, transform, count, runs):
+    """The CPU seconds to build a transform of a wide body and, if it `runs`, to run it once."""
+    import tensorplay as tp
+
+    gc.collect()
+    with tp.Graph() as graph:
+        x = tp.Variable(START)
+        weights = [tp.Variable(START) for _ in range(count)]
+
+        def function(x):
+            values = [x, *weights[1:]] if step == "carries" else [x]
+            return tp.add_n(BODIES[body](tp, lambda v: STEPS[step](tp, v, weights), values))
+
+        y, xs = function(x), [x, *weights]
+        start = time.process_time()
+        if transform == "reverse":
+            results = tp.gradients(y, xs)
+        elif transform == "forward":
+            results = tp.jvp(y, xs, xs)
+        else:
+            results = [tp.vmap(function)(tp.stack([x, x]))]
+        built = time.process_time()
+    if not runs:
+        return [built - start]
+    tp.Session(graph).run(results)
+    return [built - start, time.process_time() - built]
+
+
+def body_costs(body, step, runs):
+    """For each transform, the seconds with a tenth of the width and with all of it."""
+    body_seconds(body, step, "reverse", 2, runs)  # The first use loads modules.
+    return {
+        transform: [
+            np.min([body_seconds(body, step, transform, count, runs) for _ in range(2)], 0).tolist()
+            for count in (BODY_WIDTH // 10, BODY_WIDTH)
+        ]
+        for transform in TRANSFORMS
+    }
+
+
+def body_growth(runs):
+    ratios = []
+    for body, step in itertools.product(BODIES, STEPS):
+        for transform, (few, many) in in_new_process(body_costs, body, step, runs).items():
+            line = f"{body:<11}{BODY_WIDTH:,} {step:<9}{transform:<8}"
+            for stage, small, large in zip(("build", "first run"), few, many, strict=False):
+                ratios.append(large / small)
+                line += f"{stage:>11}{large:>6.2f} s,{ratios[-1]:>5.1f} times a tenth"
+            print(line, flush=True)
+    return max(ratios) <= 15
 
 
 def with_tensorplay():
@@ -128,7 +222,10 @@ def beside_peers(python):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("graphs", nargs="*", default=list(GRAPHS), help="chain, fan, or none")
+    parser.add_argument(
+        "graphs", nargs="*", default=[*GRAPHS, "bodies"], help="chain, fan, bodies, or none"
+    )
+    parser.add_argument("--run-bodies", action="store_true", help="also time their first runs")
     parser.add_argument(
         "--peers",
         nargs="?",
@@ -141,7 +238,11 @@ def main():
     if options.call:
         print(json.dumps(globals()[options.call[0]](*options.call[1:])))
         return 0
-    met = [growth(name) for name in options.graphs if name != "none"]
+    met = [
+        body_growth(options.run_bodies) if name == "bodies" else growth(name)
+        for name in options.graphs
+        if name != "none"
+    ]
     met += [beside_peers(options.peers)] if options.peers else []
     return int(not all(met))
 

@@ -37,6 +37,10 @@ from tensorplay.registry.op import GradientRule, Kind
 from tensorplay.registry.request import Request, current_request
 from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 
+# How many of a checkpoint's incoming gradients its recomputation waits for. The wait only saves
+# memory, and it takes an edge from each awaited gradient to each input of the body.
+_MOST_AWAITED = 8
+
 
 def sweep(
     seeds: Iterable[tuple[Tensor, Cotangent]],
@@ -185,7 +189,8 @@ def _through_expansion(
 
 def _recomputed(node: Node, grads: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs and outputs of a checkpoint's body, built again to run once `grads` exist."""
-    after = [ops.stop_gradient(grad) for grad in grads]
+    newest = sorted(grads, key=lambda grad: grad.node.serial)[-_MOST_AWAITED:]
+    after = [ops.stop_gradient(grad) for grad in newest]
 
     def rebuild(inner: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         outputs = copy_node(inner, inputs)
