@@ -15,7 +15,8 @@ from tensorplay.onnx.errors import MISSING_OP, UnsupportedError
 from tensorplay.onnx.types import MAX_MESSAGE_BYTES
 from tensorplay.onnx.writers.builder import OPSET, Builder, Names
 from tensorplay.onnx.writers.control_flow import write_nodes
-from tensorplay.onnx.writers.flattening import Flat, flat_copy, obstacle_of
+from tensorplay.onnx.writers.flat_graph import FlatGraph
+from tensorplay.onnx.writers.flattening import flat_copy, obstacle_of
 from tensorplay.session import Session
 
 # The first in which a tensor has metadata.
@@ -99,7 +100,7 @@ def _checked(x: Any) -> Tensor:
     return x
 
 
-def _require_expressible(flat: Flat) -> None:
+def _require_expressible(flat: FlatGraph) -> None:
     obstacles: dict[str, Node] = {}
     for node in flat.live_nodes():
         if obstacle := obstacle_of(node, flat):
@@ -112,7 +113,7 @@ def _require_expressible(flat: Flat) -> None:
         raise ArgumentError(f"the outputs need {_own_names(unfed)}; add that to the inputs")
 
 
-def _variable_values(flat: Flat, session: Session | None) -> dict[Node, Array]:
+def _variable_values(flat: FlatGraph, session: Session | None) -> dict[Node, Array]:
     nodes = [node for node in flat.live_nodes() if node.op == VARIABLE]
     if not nodes:
         return {}

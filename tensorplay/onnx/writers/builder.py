@@ -6,7 +6,7 @@ import copy
 from collections import ChainMap, Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.types import CODES, MAX_MESSAGE_BYTES, TRAINABLE
-
-if TYPE_CHECKING:
-    from tensorplay.onnx.writers.flattening import Flat
+from tensorplay.onnx.writers.flat_graph import FlatGraph
 
 OPSET = 18
 # Protobuf serialises a node to copy it, so one must fit in a message, with its names.
@@ -58,7 +56,7 @@ class Names:
 class Builder:
     """One graph's nodes. An operand is the name of a value, a written tensor, or a NumPy value."""
 
-    def __init__(self, names: Names, flat: Flat) -> None:
+    def __init__(self, names: Names, flat: FlatGraph) -> None:
         self.flat, self.root = flat, self
         self.values: dict[Tensor, str] = {}
         # What the next values are named after.

@@ -1,7 +1,6 @@
 """A private copy of what the outputs need, in ops that have writers where that can be."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from tensorplay.graph.subgraphs import copy_node, replay, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order, with_bodies
 from tensorplay.onnx.writers import arithmetic, complex_parts, functions, movement, primitives  # noqa: F401
+from tensorplay.onnx.writers.flat_graph import FlatGraph
 from tensorplay.onnx.writers.table import REWRITES, WRITERS
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
@@ -27,23 +27,7 @@ _STRUCTURE = {PLACEHOLDER, VARIABLE, PARAMETER, ops.COND, ops.SCAN, ops.WHILE_LO
 _EFFECTS = {ops.ASSIGN, GROUP, ops.ADD_TO_GRAD, ops.ZERO_GRAD}
 
 
-@dataclass(frozen=True)
-class Flat:
-    """The copy. Each node's `origin` is the user's node."""
-
-    nodes: list[Node]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
-    live: set[Tensor]
-    # Tensors that have the value of an earlier one.
-    aliases: dict[Tensor, Tensor]
-
-    def live_nodes(self) -> list[Node]:
-        """The nodes that are written, those of bodies included."""
-        return [node for node in with_bodies(self.nodes) if not self.live.isdisjoint(node.outputs)]
-
-
-def flat_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Flat:
+def flat_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> FlatGraph:
     """Prune, expand and rewrite."""
     graph = Graph()
     with setting(current_scope, Scope(graph)):
@@ -53,10 +37,10 @@ def flat_copy(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Flat:
         replay(ancestors(outputs, cut=substitution), substitution, _rebuild)
     own_outputs, aliases = [substitution[x] for x in outputs], _aliases(graph.nodes, measured)
     live = set(post_order(own_outputs, partial(_needs, Needs(), aliases)))
-    return Flat(graph.nodes, own_inputs, own_outputs, live, aliases)
+    return FlatGraph(graph.nodes, own_inputs, own_outputs, live, aliases)
 
 
-def obstacle_of(node: Node, flat: Flat) -> str | None:
+def obstacle_of(node: Node, flat: FlatGraph) -> str | None:
     """What ONNX cannot express of a node of the copy, if anything."""
     if node.op in _EFFECTS:
         return f"{node.op}, as a model changes no variable: export the value to assign"
