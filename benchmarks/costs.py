@@ -1,8 +1,9 @@
-"""Time what surrounds the workloads: calls, new sizes, matrix products, row updates and idling.
+"""Time what surrounds the workloads: calls, new sizes, products, row updates, plugins and idling.
 
 The exit status is 1 if a figure falls short of its target.
 """
 
+import argparse
 import functools
 import itertools
 import os
@@ -14,6 +15,7 @@ from measuring import median_seconds, seconds
 
 import tensorplay as tp
 from tensorplay import nn
+from tensorplay.backends.cpu.jit import compile_functions
 
 # Both BLAS and our pool spin for a while after their work, which would slow the other.
 REST_SECONDS = 0.15
@@ -80,15 +82,51 @@ def share_of_blas(side, dtype, form):
     return min(turns[1::2]) / min(turns[::2])
 
 
+HALVE = """
+define i32 @halve(ptr %buffers, ptr %sizes) {
+  %input = load ptr, ptr %buffers
+  %second = getelementptr ptr, ptr %buffers, i64 1
+  %output = load ptr, ptr %second
+  %x = load double, ptr %input
+  %y = fmul double %x, 0.5
+  store double %y, ptr %output
+  ret i32 0
+}
+"""
+
+
+def plugin_call():
+    """Microseconds for a trip of a `scan` that calls a plugin's C kernel."""
+    (kernel,), trips = compile_functions(HALVE, ["halve"]), 100_000
+    halve = tp.registry.declare_op("halve", compute=lambda x: x / 2)
+    tp.registry.register_kernel("halve", device="cpu")(lambda x: kernel.address)
+    xs, ones = tp.placeholder("float64", (trips,)), np.ones(trips)
+    last = tp.scan(lambda carry, x: (halve(carry) + x, ()), np.float64(0), xs)[0]
+    compiled = tp.Session().compile(last, [xs])
+    assert compiled(ones) == 2
+    return 1e6 * median_seconds(lambda: compiled(ones)) / trips
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-products", action="store_true", help="which take most of the time")
+    options = parser.parse_args()
     os.environ["TENSORPLAY_CACHE"] = ""
     reached = []
-    limits = {run_over_compile: 10, fifty_batch_sizes: 5, row_update: 3, idle_share: 0.01}
+    limits = {
+        run_over_compile: 10,
+        fifty_batch_sizes: 5,
+        row_update: 3,
+        plugin_call: 0.1,
+        idle_share: 0.01,
+    }
     for measure, limit in limits.items():
         with tp.Graph():
             figure = measure()
         print(f"{figure:8.3f} (at most {limit}) {measure.__doc__}", flush=True)
         reached.append(figure <= limit)
+    if options.no_products:
+        return int(not all(reached))
     sides = (64, 255, 512, 2048)
     print(f"Speed as a share of NumPy's BLAS (at least 0.85), at sides of {sides}:")
     for dtype, form in itertools.product(("float32", "float64"), ("a", "a.T", "b.T", "batched")):

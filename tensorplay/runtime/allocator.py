@@ -69,7 +69,7 @@ class Allocator:
         return self.in_use + byte_count + max(borrowed, self._borrowed_bytes) <= self.limit
 
     def variable_bytes(self, besides: Container[Tensor | Array]) -> int:
-        """The room that the variables take, but for some."""
+        """The bytes that the variables take, but for some."""
         return sum(own.byte_count for x, own in self._variables.items() if x not in besides)
 
     def replace_arenas(self, sizes: Sequence[int], spare: int) -> None:

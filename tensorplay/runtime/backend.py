@@ -31,7 +31,7 @@ class PlannedKernel:
 class Held(NamedTuple):
     """A buffer in memory."""
 
-    # The node whose value it was made for, or None for a kernel's own room.
+    # The node whose value it was made for, or None for a kernel's scratch memory.
     node: Node | None
     bytes: int
     # "variable", "constant", "feed" or "temporary".

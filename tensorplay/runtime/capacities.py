@@ -1,4 +1,4 @@
-"""How many trips the gradient of each `while_loop` has room for, which only a run can find out."""
+"""How many trips the gradient of each `while_loop` can store, which only a run can find out."""
 
 import weakref
 from collections import OrderedDict
@@ -21,7 +21,7 @@ _MAX_REMEMBERED = 1024
 
 
 class Capacities:
-    """The room that recent runs needed. One kind of run never pays for another's long loops."""
+    """What recent runs needed. One kind of run never pays for another's long loops."""
 
     def __init__(self) -> None:
         self._known: OrderedDict[Hashable, TripCapacity] = OrderedDict()
@@ -33,7 +33,7 @@ class Capacities:
     def fit(
         self, attempt: Callable[[TripCapacity], Result], program: Program, feeds: Sequence[Array]
     ) -> Result:
-        """The result of the first attempt whose room is enough for its loops, and fits in memory.
+        """The result of the first attempt whose capacities suffice and fit in memory.
 
         An attempt that fails has changed nothing, so it is simply made again.
         """

@@ -1,6 +1,6 @@
 """Running programs as generated kernels, on any `Device`.
 
-Work is cached at two levels. A schedule and its kernels serve all feeds of one pattern of sizes; a
+Work is cached at two levels. A plan and its kernels serve all feeds of one pattern of sizes; a
 runner, with buffers placed and arguments bound, serves feeds of exactly one signature.
 """
 

@@ -1,10 +1,10 @@
-"""What the two compiled devices have in common, and the little that each must supply."""
+"""What the two compiled devices have in common, and the little that each must implement."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tensorplay.compiler.codegen.library.table import LIBRARY
+from tensorplay.compiler.codegen.implementations import library_op
 from tensorplay.compiler.frontend.evaluation import compute_failed, compute_node
 from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
@@ -32,7 +32,7 @@ class Region(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A schedule with the sizes of one run, and its buffers placed."""
+    """A plan with the sizes of one run, and its buffers placed."""
 
     program: Program
     plan: ExecutionPlan
@@ -65,7 +65,7 @@ class Layout:
         return {buffer: buffer.feed for buffer in self.byte_counts if buffer.feed is not None}
 
     def bytes_outside_arenas(self, device: str) -> int:
-        """The room on a device that variables, constants and borrowed arrays take."""
+        """The bytes on a device that variables, constants and borrowed arrays take."""
         return sum(
             padded(count)
             for buffer, count in self.byte_counts.items()
@@ -73,7 +73,7 @@ class Layout:
         )
 
     def peak_bytes(self, device: str) -> int:
-        """All the room that the run takes on a device."""
+        """All the memory that the run takes on a device."""
         return sum(self.arena_sizes.get(device, ())) + self.bytes_outside_arenas(device)
 
     def size_arguments(self, launch: Launch) -> list[int]:
@@ -85,8 +85,8 @@ class Layout:
         node, status = self.node(self.plan.checks[record[0] - 1]), record[1]
         if node in self.plugin_kernels:
             error: TensorPlayError = StateError(f"the kernel of {node.op!r} returned {status}")
-        elif node.op in LIBRARY:
-            error = adopt(LIBRARY[node.op].error(status), compute_failed(node))
+        elif (row := library_op(node)) is not None:
+            error = adopt(row.error(status), compute_failed(node))
         else:
             error = ops.failure(node.attrs, record[1:])
         return at_node(error, node)
@@ -130,7 +130,7 @@ class Device(Protocol):
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        """Compile what is new, bind every argument, and return what runs the schedule.
+        """Compile what is new, bind every argument, and return what runs the plan.
 
         With `record`, it runs one step at a time, and calls `record` after each.
         """

@@ -19,7 +19,7 @@ class OpenDevice(NamedTuple):
 
 
 class Drivers(Protocol):
-    """What the back ends supply."""
+    """How the back ends name and open their devices."""
 
     def numbered(self, name: str) -> str:
         """The name with its number, if it is that of an OpenCL device."""
@@ -33,6 +33,7 @@ class DeviceSet(dict[str, OpenDevice]):
 
     def __init__(self, drivers: Drivers, name: str, memory_limit: int | None) -> None:
         self.home, self._drivers = drivers.numbered(name), drivers
+        self.memory_limit = memory_limit
         self._open(self.home, memory_limit)
 
     def __missing__(self, name: str) -> OpenDevice:
@@ -44,6 +45,8 @@ class DeviceSet(dict[str, OpenDevice]):
 
     def name_for(self, node: Node) -> str:
         """Where a node of the user's runs, with its bodies."""
+        if node.device is None and not node.subgraphs:
+            return self.home
         marked = {each.device: each for each in with_bodies([node]) if each.device is not None}
         names = sorted(set(map(self._marked_for, marked.values())))
         if len(names) > 1:

@@ -1,4 +1,4 @@
-"""The feeds that a session supplies by itself: the keys of random draws, and room for loops."""
+"""The feeds that a session adds by itself: the keys of random draws, and loops' capacities."""
 
 import hashlib
 import secrets

@@ -11,16 +11,16 @@ from tensorplay.compiler.codegen.implementations import Placement, place
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.frontend.symbols import symbol_values
-from tensorplay.compiler.pipeline import compile_program
 from tensorplay.compiler.plan.memory import Lifetime, Place, byte_count, lifetimes, place_buffers
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, Role
 from tensorplay.compiler.plan.streaming import streamed
 from tensorplay.graph.dtypes import Array
 from tensorplay.runtime.device import Layout
 from tensorplay.runtime.device_set import DeviceSet
+from tensorplay.runtime.plan_cache import plan_for
 
 # What comes from the host only when it is needed, and whether again for each step. Each way takes
-# less room than the one before, and more time.
+# less memory than the one before, and more time.
 _STREAMS: list[tuple[set[Role], bool]] = [
     (set(), False),
     ({Role.FEED}, False),
@@ -37,7 +37,7 @@ class _Compiled(NamedTuple):
 
 
 class Layouts:
-    """One session's schedules. One serves all feeds with the same pattern of sizes."""
+    """One session's plans. One serves all feeds with the same pattern of sizes."""
 
     def __init__(self, devices: DeviceSet) -> None:
         self._devices = devices
@@ -65,22 +65,23 @@ class Layouts:
         return found
 
     def clear(self) -> None:
-        """Forget every schedule."""
+        """Forget every plan."""
         self._compiled.clear()
 
     def _candidates(self, program: Program, sizes: Sizes) -> Iterator[Layout]:
         devices, known = self._devices, self._compiled.setdefault(program, {})
         placement = place(program, sizes, cache(devices.name_for), devices.target_of)
         key = (sizes.pattern(), placement.key(program))
+        make_plan = partial(plan_for, program, sizes, placement, devices.memory_limit)
         if key not in known:
-            plan = compile_program(program, sizes, placement)
+            plan = make_plan()
             fastest = _runnable(plan, set(), False)
             known[key] = _Compiled(plan, fastest, lifetimes(fastest))
         plan, fastest, alive = known[key]
         values = symbol_values(plan.symbols, program, sizes)
         placed = partial(self._placed, program, sizes, placement, values)
         yield placed(fastest, alive, not fastest.is_split)
-        orders = (plan, compile_program(program, sizes, placement, save_memory_at=values))
+        orders = (plan, make_plan(save_memory_at=values))
         for (roles, each_time), order in itertools.product(_STREAMS, orders):
             lean = _runnable(order, roles, each_time)
             # A borrowed array is alive throughout, where a copy can share its memory.
@@ -124,6 +125,6 @@ class Layouts:
 
 
 def _runnable(plan: ExecutionPlan, roles: set[Role], each_time: bool) -> ExecutionPlan:
-    """The schedule with these roles streamed. One that is split gets its feeds in no other way."""
+    """The plan with these roles streamed. One that is split gets its feeds in no other way."""
     roles = roles | {Role.FEED} if plan.is_split else roles
     return streamed(plan, roles, each_time) if roles else plan

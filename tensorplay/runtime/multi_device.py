@@ -1,4 +1,4 @@
-"""Running a split schedule: each device takes its stretches of steps, with transfers between."""
+"""Running a split plan: each device takes its stretches of steps, with transfers between."""
 
 import itertools
 import time

@@ -8,14 +8,16 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from tensorplay.graph.locks import new_lock
 from tensorplay.runtime.interrupts import uninterrupted
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # What a main thread usually has, and so what compilers are written for.
@@ -33,7 +35,42 @@ def call_compiler(compile_: Callable[[], Result]) -> Result:
         if threading.current_thread() is threading.main_thread():
             with uninterrupted():
                 return compile_()
-        return _on_large_stack(compile_)
+        return _start_on_large_stack(compile_).result()
+
+
+def in_parallel(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`function` of each item, on the caller's thread and up to `threads - 1` new ones.
+
+    For use inside `call_compiler`. Even after an error it waits for the new threads, so whatever
+    protects the caller from a fork or an exit protects them too.
+    """
+    pending, results = deque(range(len(items))), {}
+
+    def take() -> int | None:
+        with suppress(IndexError):
+            return pending.popleft()
+        return None
+
+    def work() -> None:
+        try:
+            while (position := take()) is not None:
+                results[position] = function(items[position])
+        finally:
+            pending.clear()
+
+    others: list[Future[None]] = []
+    try:
+        with suppress(RuntimeError):  # The system may allow no more threads.
+            while len(others) + 1 < min(threads, len(items)):
+                others.append(_start_on_large_stack(work))
+        work()
+    finally:
+        wait(others)
+    for other in others:
+        other.result()
+    return [results[position] for position in range(len(items))]
 
 
 @contextmanager
@@ -56,7 +93,7 @@ def stop_if_exiting() -> None:
         raise SystemExit
 
 
-def _on_large_stack(function: Callable[[], Result]) -> Result:
+def _start_on_large_stack(function: Callable[[], Result]) -> Future[Result]:
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -72,7 +109,7 @@ def _on_large_stack(function: Callable[[], Result]) -> Result:
             threading.Thread(target=run, name="tensorplay-compiler").start()
         finally:
             threading.stack_size(before)
-    return outcome.result()
+    return outcome
 
 
 @atexit.register

@@ -1,4 +1,4 @@
-"""A schedule as a table of commands for runtime.ll, which makes a whole run one native call."""
+"""A plan as a table of commands for runtime.ll, which makes a whole run one native call."""
 
 import math
 from collections import defaultdict

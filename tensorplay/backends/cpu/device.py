@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.backends.cpu import commands
-from tensorplay.backends.cpu.jit import Function, compile_functions, host_target
-from tensorplay.backends.cpu.render import render_module
+from tensorplay.backends.cpu.compiler import CpuCompiler
+from tensorplay.backends.cpu.jit import Function, host_target
 from tensorplay.backends.cpu.runtime import Pool, pool_for, runtime
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import ALIGNMENT
@@ -33,12 +33,7 @@ class _Memory(NamedTuple):
     address: int
 
 
-def _compile(kernels: Sequence[Kernel]) -> list[Function]:
-    named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
-    return compile_functions(render_module(named), list(named))
-
-
-kernel_cache = KernelCache(_compile)
+kernel_cache = KernelCache(CpuCompiler())
 
 
 class CpuDevice:
@@ -69,6 +64,8 @@ class CpuDevice:
         return array
 
     def render(self, kernels: Mapping[str, Kernel]) -> str:
+        from tensorplay.backends.cpu.render import render_module  # Cached code never needs it.
+
         return render_module(kernels)
 
     def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Function]:

@@ -1,11 +1,13 @@
 """From LLVM IR text to code in this process."""
 
+import ctypes
 import itertools
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -13,15 +15,20 @@ import llvmlite.binding as llvm
 from tensorplay.compiler.target import Target
 from tensorplay.runtime.disk_cache import cached
 from tensorplay.runtime.interrupts import uninterrupted
-from tensorplay.runtime.native_calls import call_compiler
+from tensorplay.runtime.native_calls import call_compiler, in_parallel
+
+Item = TypeVar("Item")
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
 _VERSION = "1"
 # A linker keeps some 10 kB of each library that it ever had, until the last of them is freed.
 _LIBRARIES_PER_LINKER = 32
 
+# Held from the start of any work in LLVM until every thread that shares it has finished.
 _lock = threading.RLock()
 _library_numbers = itertools.count()
+# Target machines that no thread is using. One cannot compile two modules at once.
+_idle_machines: list[llvm.TargetMachine] = []
 
 
 class Function(NamedTuple):
@@ -41,39 +48,84 @@ def compile_functions(
     source: str, names: Sequence[str], imports: Mapping[str, int] | None = None
 ) -> list[Function]:
     """The named functions of a module, in which each name of `imports` has that address."""
-    return call_compiler(lambda: _link(source, names, imports or {}))
+    key = [*compiler_identity(), source]
+    image = cached(key, lambda: _in_llvm(lambda: _object_code(source)))
+    return link_functions(image, names, imports)
 
 
-def _link(source: str, names: Sequence[str], imports: Mapping[str, int]) -> list[Function]:
-    with _lock:
-        compiler = [_VERSION, llvmlite.__version__, _machine().triple, _host().name]
-        image = cached([*compiler, *_host().features, source], lambda: _object_code(source))
+def compile_modules(
+    source_of: Callable[[Item], str], items: Sequence[Item], threads: int
+) -> list[bytes]:
+    """The object file of each item's source, made on up to `threads` threads."""
+    return _in_llvm(lambda: in_parallel(lambda x: _object_code(source_of(x)), items, threads))
+
+
+def link_functions(
+    image: bytes, names: Sequence[str], imports: Mapping[str, int] | None = None
+) -> list[Function]:
+    """Load an object file into this process, and give its named functions."""
+
+    def link() -> list[Function]:
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-        for name, address in imports.items():
+        for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         for name in names:
             builder.export_symbol(name)
         number = next(_library_numbers)
         library = builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"library{number}")
-    return [Function(library[name], library) for name in names]
+        return [Function(library[name], library) for name in names]
+
+    return _in_llvm(link)
+
+
+def compiler_identity() -> list[str]:
+    """All that an object file depends on besides its source."""
+    return [_VERSION, llvmlite.__version__, _host().triple, _host().name, *_host().features]
+
+
+def _in_llvm(work: Callable[[], Item]) -> Item:
+    def locked() -> Item:
+        with _lock:
+            return work()
+
+    return call_compiler(locked)
 
 
 def _object_code(source: str) -> bytes:
     """No optimiser runs: the schedules have made every choice already, and it adds only time."""
-    machine, context = _machine(), llvm.create_context()
+    machine, context = _take_machine(), llvm.create_context()
     try:
         with llvm.parse_assembly(source, context) as module:
             module.triple = machine.triple
             module.data_layout = str(machine.target_data)
             module.verify()
-            image = bytes(machine.emit_object(module))
+            image = _emit_object(machine, module)
     except BaseException:
         # A signal's handler may raise before `with` has the module. Python then frees that later,
         # which would crash if its context had gone.
         context.detach()
         raise
     context.close()
+    _idle_machines.append(machine)
     return image
+
+
+def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """`machine.emit_object(module)`, without the one lock that llvmlite holds around every call.
+
+    LLVM needs no lock here, since the machine and the module's context are this thread's alone.
+    """
+    library, name = llvm.ffi.lib, "LLVMPY_TargetMachineEmitToMemory"
+    locked = getattr(library, name)
+    emit = ctypes.CFUNCTYPE(locked.restype, *locked.argtypes)((name, library))
+    with llvm.ffi.OutputString() as error:
+        if not (memory := emit(machine, module, True, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = library.LLVMPY_GetBufferStart(memory), library.LLVMPY_GetBufferSize(memory)
+        return ctypes.string_at(start, size)
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(memory)
 
 
 def processor_name() -> str:
@@ -113,14 +165,21 @@ def _host() -> _Processor:
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
+    _initialise()
     # The default linker maps code and constants apart, and aborts if over 2 GiB come between them.
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 @cache
-def _machine() -> Any:
+def _initialise() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+
+
+def _take_machine() -> llvm.TargetMachine:
+    with suppress(IndexError):
+        return _idle_machines.pop()
+    _initialise()
     return llvm.Target.from_triple(_host().triple).create_target_machine(
         cpu=processor_name(),
         features=",".join(_host().features),

@@ -102,7 +102,7 @@ class _Function:
             self._lines.append(f"{load}, ptr {slot}")
         first, end = (Register(number, kernel.task.dtype) for number in (-1, -2))
         self._constants |= {first.number: "%first", end.number: "%end"}
-        self._loop(Loop(kernel.task, first, end, 1, (), kernel.body))
+        self._loop(Loop(kernel.task, first, end, 1, (), tuple(kernel.body)))
         parameters = "ptr %arguments, ptr noalias align 64 %scratch, i64 %first, i64 %end"
         header = f"define void @{name}({parameters}) nounwind {{\nentry:"
         return "\n  ".join([header, *self._lines, "ret void\n}"])

@@ -1,7 +1,7 @@
 """An OpenCL device as a `Device`."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import pyopencl as cl
@@ -9,7 +9,7 @@ import pyopencl as cl
 from tensorplay.backends.opencl.abilities import Abilities, abilities_of
 from tensorplay.backends.opencl.discovery import choose_device
 from tensorplay.backends.opencl.entries import render_program
-from tensorplay.backends.opencl.programs import Code, build_kernels
+from tensorplay.backends.opencl.programs import Code, OpenClCompiler
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
 from tensorplay.compiler.frontend.program import at_node
@@ -94,4 +94,4 @@ def _context_of(device: Any) -> Any:
 
 @cache
 def _cache_of(context: Any, abilities: Abilities) -> KernelCache[Code]:
-    return KernelCache(partial(build_kernels, context, abilities))
+    return KernelCache(OpenClCompiler(context, abilities))

@@ -25,7 +25,7 @@ _OWN_TASKS = (
 
 
 class Entry(NamedTuple):
-    """How to launch a kernel: a function, the room in its arguments, and a choice within it."""
+    """How to launch a kernel: a function, how many arguments it takes, and a choice within it."""
 
     name: str
     buffer_count: int

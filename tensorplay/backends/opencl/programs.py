@@ -1,8 +1,10 @@
 """Building kernels into OpenCL programs, which are kept on disk."""
 
+import json
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -11,6 +13,7 @@ from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.entries import Entry, entries_of, render_program
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.runtime.disk_cache import cached
+from tensorplay.runtime.kernel_cache import Module
 from tensorplay.runtime.native_calls import call_compiler
 
 
@@ -30,17 +33,41 @@ class Code(NamedTuple):
             return cl.Kernel(self.program, self.entry.name)
 
 
-def build_kernels(context: Any, abilities: Abilities, kernels: Sequence[Kernel]) -> list[Code]:
-    """One program for all the kernels, since each build has a large fixed cost."""
-    named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
-    options = ["-cl-std=CL1.2", "-w"]
-    options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * abilities.rounds_division
-    source = render_program(named, abilities)
-    if abilities.caches_programs:
-        program = call_compiler(lambda: _built(cl.Program(context, source), options))
-    else:
-        program = call_compiler(lambda: _through_disk(context, source, options))
-    return [Code(program, entry, []) for entry in entries_of(named, abilities)]
+@dataclass(frozen=True)
+class OpenClCompiler:
+    """The `KernelCompiler` for a context's device.
+
+    An image is a program's source and its entries. The binary is found by that source: in the
+    driver's own cache if it has one, and else in ours.
+    """
+
+    context: Any
+    abilities: Abilities
+
+    def identity(self) -> Sequence[str]:
+        # Some drivers report the memory that is free now. No source depends on that.
+        lasting = replace(self.abilities, memory_bytes=0, largest_buffer=0)
+        return [*_driver(self.context.devices[0]), repr(lasting)]
+
+    def compile(self, kernels: Sequence[Kernel]) -> list[Module]:
+        """One program for all the kernels, since each build has a large fixed cost."""
+        named = {f"kernel{number}": kernel for number, kernel in enumerate(kernels)}
+        image = [render_program(named, self.abilities), entries_of(named, self.abilities)]
+        return [Module(kernels, json.dumps(image).encode())]
+
+    def load(self, image: bytes, count: int) -> list[Code]:
+        source, entries = json.loads(image)
+        options = ["-cl-std=CL1.2", "-w"]
+        options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * self.abilities.rounds_division
+        if self.abilities.caches_programs:
+            program = call_compiler(lambda: _built(cl.Program(self.context, source), options))
+        else:
+            program = call_compiler(lambda: _through_disk(self.context, source, options))
+        return [Code(program, Entry(*fields), []) for fields in entries]
+
+
+def _driver(device: Any) -> list[str]:
+    return [device.platform.version, device.name, device.version, device.driver_version]
 
 
 def _through_disk(context: Any, source: str, options: list[str]) -> Any:
@@ -50,8 +77,7 @@ def _through_disk(context: Any, source: str, options: list[str]) -> Any:
         fresh.append(_built(cl.Program(context, source), options))
         return bytes(fresh[0].get_info(cl.program_info.BINARIES)[0])
 
-    driver = [device.platform.version, device.name, device.version, device.driver_version]
-    binary = cached([*driver, *options, source], make)
+    binary = cached([*_driver(device), *options, source], make)
     if not fresh:
         with suppress(cl.Error):  # A driver may change its format and not its version.
             return _built(cl.Program(context, [device], [binary]), options)

@@ -80,7 +80,7 @@ class _Body:
     def _some_tasks_for_each_item(self) -> None:
         first, end = (Register(number, self._kernel.task.dtype) for number in (-1, -2))
         self._literals |= {first.number: "first", end.number: "end"}
-        self._loop(Loop(self._kernel.task, first, end, 1, (), self._kernel.body))
+        self._loop(Loop(self._kernel.task, first, end, 1, (), tuple(self._kernel.body)))
 
     def _line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)

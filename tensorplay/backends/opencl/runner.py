@@ -1,4 +1,4 @@
-"""Enqueueing a schedule. Arguments are bound once, and only feeds and fetches cross the bus."""
+"""Enqueueing a plan. Arguments are bound once, and only feeds and fetches cross the bus."""
 
 import operator
 import time
@@ -16,7 +16,6 @@ from tensorplay.backends.opencl.programs import Code
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.loop_ir.lowering import FAILURE
 from tensorplay.compiler.plan.memory import evaluate
 from tensorplay.compiler.plan.steps import (
     Buffer,
@@ -30,6 +29,7 @@ from tensorplay.compiler.plan.steps import (
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.needs import value_inputs
+from tensorplay.registry.ops import MAX_DETAILS
 from tensorplay.runtime.device import Layout, Region
 from tensorplay.runtime.native_calls import delaying_exit
 from tensorplay.runtime.profile import Recorder
@@ -55,7 +55,7 @@ class OpenClRunner:
         code: Mapping[Kernel, Code],
     ) -> None:
         self._queue, self._layout, self._code, self._regions = queue, layout, code, regions
-        self._record = np.zeros(FAILURE.shape, FAILURE.dtype)  # type: ignore[type-var]
+        self._record = np.zeros(1 + MAX_DETAILS, np.int64)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self._failure = Region(cl.Buffer(queue.context, flags, hostbuf=self._record))
         self._feeds = layout.feed_buffers()

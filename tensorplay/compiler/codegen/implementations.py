@@ -7,8 +7,7 @@ has one, and else a call of NumPy on the host.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand
-from tensorplay.compiler.codegen.library.table import LIBRARY
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
 from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.frontend.symbols import Symbols
@@ -47,13 +46,14 @@ def place(
     plugin_nodes: dict[Node, PluginKernel] = {}
     algorithms: dict[Node, str] = {}
     for outermost, node in program.calls:
-        if node.op not in LIBRARY and not kernel_devices(op_of(node)):
+        row = library_op(node)
+        if row is None and not kernel_devices(op_of(node)):
             continue
         device = device_of(user_node(outermost))
         specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in node.inputs)
-        if node.op in LIBRARY:
+        if row is not None:
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
-            name = "empty" if is_empty else LIBRARY[node.op].choose(specs, target_of(device))
+            name = "empty" if is_empty else row.choose(specs, target_of(device))
             algorithms |= {node: name} if name else {}
             continue
         try:
@@ -65,14 +65,23 @@ def place(
     return Placement(device_of, target_of, plugin_nodes, algorithms)
 
 
+def library_op(node: Node) -> LibraryOp | None:
+    """The library's row for a node's op, if it has one."""
+    # The table loads its code generators, which a cached plan of primitives alone never needs.
+    from tensorplay.compiler.codegen.library.table import LIBRARY
+
+    return LIBRARY.get(node.op)
+
+
 def library_call(
     placement: Placement, symbols: Symbols, node: Node, device: str
 ) -> LibraryCall | None:
     """The library's kernels for a node, if `place` chose any."""
-    if (algorithm := placement.algorithms.get(node)) is None:
+    algorithm, row = placement.algorithms.get(node), library_op(node)
+    if algorithm is None or row is None:
         return None
     if algorithm == "empty":
         return LibraryCall(())
     operands = tuple(Operand(symbols.shape(x), x.dtype) for x in node.inputs)
-    build = LIBRARY[node.op].algorithms[algorithm]
+    build = row.algorithms[algorithm]
     return build(*operands, target=placement.target_of(device), **symbols.attrs(node))

@@ -28,7 +28,7 @@ from tensorplay.registry.table import find_op, op_of
 
 
 class ImplicitFeed(NamedTuple):
-    """A feed that the session supplies: for which op, and which stream or loop."""
+    """A feed that the session adds: for which op, and which stream or loop."""
 
     op: str
     number: int
@@ -227,13 +227,13 @@ def _expansion(node: Node, inputs: list[Tensor]) -> tuple[Sequence[Tensor], Sequ
 
 
 def _deciding_sizes(nodes: list[Node]) -> set[Tensor]:
-    """The tensors that planning must evaluate to fill holes."""
+    """The tensors that planning must evaluate to find the dynamic sizes."""
 
     def operands(tensor: Tensor) -> Sequence[Tensor]:
         node = tensor.node
         if node.op in (VARIABLE, PARAMETER, ops.ASSIGN) or node.subgraphs:
             error = ShapeError(
-                "a size cannot depend on a variable or on control flow, since shapes are settled "
+                "a size cannot depend on a variable or on control flow, since shapes are fixed "
                 "before a run; compute it from tp.shape, constants and feeds"
             )
             raise at_node(error, node)

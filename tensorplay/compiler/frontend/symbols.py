@@ -68,7 +68,7 @@ class Symbols:
         self.definitions: dict[str, SymbolDefinition] = {}
         self._same_as: dict[Extent, Extent] = {}
         self._shapes: dict[Tensor, Space] = {}
-        self._holes: dict[Tensor, Extent] = {}
+        self._dynamic_sizes: dict[Tensor, Extent] = {}
         named: dict[Any, Extent] = {}
         for feed in program.feeds:
             self._record(feed, [None] * feed.ndim)
@@ -86,8 +86,8 @@ class Symbols:
         )
 
     def attrs(self, node: Node) -> dict[str, Any]:
-        """The node's attributes with a number or a symbol in each hole."""
-        return fill_holes(node, map(self._hole, split_inputs(node)[1]))
+        """The node's attributes with a number or a symbol for each dynamic size."""
+        return fill_holes(node, map(self._dynamic_size, split_inputs(node)[1]))
 
     def _new(self, tensor: Tensor, axis: int | None = None) -> str:
         symbol, node = f"n{len(self.definitions)}", self._program.numbers[tensor.node]
@@ -108,12 +108,12 @@ class Symbols:
             symbol, other = (second, first) if isinstance(second, str) else (first, second)
             self._same_as[symbol] = other
 
-    def _hole(self, size: Tensor) -> Extent:
+    def _dynamic_size(self, size: Tensor) -> Extent:
         if size.node.op == DIMENSION_SIZE:
             return self.shape(size.node.inputs[0])[size.node.attrs["axis"]]
-        if size not in self._holes:
-            self._holes[size] = self._new(size)
-        return self._representative(self._holes[size])
+        if size not in self._dynamic_sizes:
+            self._dynamic_sizes[size] = self._new(size)
+        return self._representative(self._dynamic_sizes[size])
 
     def _record(self, tensor: Tensor, inferred: Iterable[Extent | None]) -> None:
         def extent(axis: int, found: Extent | None) -> Extent:

@@ -101,7 +101,7 @@ class Kernel:
     arrays: tuple[tuple[int, DType], ...]
     sizes: tuple[Register, ...]
     task: Register
-    body: tuple[Statement, ...]
+    body: Sequence[Statement]
     # (extent, block) pairs, with a task for each block. Their atoms are positions in `sizes`.
     grid: tuple[tuple[Polynomial, int], ...]
     # A rough count of scalar operations, with the same atoms.

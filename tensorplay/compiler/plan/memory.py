@@ -53,7 +53,7 @@ def padded(count: int) -> int:
 
 
 def lifetimes(plan: ExecutionPlan) -> dict[Buffer, Lifetime]:
-    """When each buffer of a schedule is in use. Feeds arrive at moment 0."""
+    """When each buffer of a plan is in use. Feeds arrive at moment 0."""
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
     clock = itertools.count(1)
@@ -98,7 +98,7 @@ def place_buffers(
 
     An arena grows past `largest_arena` only to hold a single buffer.
     """
-    # A small buffer that stays would spoil the hole of a large one, so they have arenas apart.
+    # A small buffer that stays would split a large one's free range, so they have arenas apart.
     threshold = max(sizes.values(), default=0) // 64
     places: dict[Buffer, Place] = {}
     arena_sizes: list[int] = []
@@ -144,34 +144,34 @@ def _events(
 @dataclass
 class _Arena:
     size: int = 0
-    # The free ranges as (start, end), in order, and never adjacent.
-    holes: list[tuple[int, int]] = field(default_factory=list)
+    # As (start, end), in order, and never adjacent.
+    free_ranges: list[tuple[int, int]] = field(default_factory=list)
 
     def take(self, size: int, largest: int) -> int | None:
-        """The offset of the smallest hole that fits, or else of the end, if the arena may grow."""
+        """The offset of the smallest free range that fits, or else of the end, if that may move."""
         if self.size > largest:
             return None
-        fitting = [hole for hole in self.holes if hole[1] - hole[0] >= size]
+        fitting = [free for free in self.free_ranges if free[1] - free[0] >= size]
         if fitting:
-            start, end = min(fitting, key=lambda hole: hole[1] - hole[0])
-            position = self.holes.index((start, end))
-            self.holes[position : position + 1] = [(start + size, end)] * (start + size < end)
+            start, end = min(fitting, key=lambda free: free[1] - free[0])
+            position = self.free_ranges.index((start, end))
+            self.free_ranges[position : position + 1] = [(start + size, end)] * (start + size < end)
             return start
-        ends_free = bool(self.holes) and self.holes[-1][1] == self.size
-        start = self.holes[-1][0] if ends_free else self.size
+        ends_free = bool(self.free_ranges) and self.free_ranges[-1][1] == self.size
+        start = self.free_ranges[-1][0] if ends_free else self.size
         if self.size and start + size > largest:
             return None
         if ends_free:
-            self.holes.pop()
+            self.free_ranges.pop()
         self.size = start + size
         return start
 
     def release(self, start: int, size: int) -> None:
         end = start + size
-        position = bisect.bisect(self.holes, (start, end))
-        if position < len(self.holes) and self.holes[position][0] == end:
-            end = self.holes.pop(position)[1]
-        if position and self.holes[position - 1][1] == start:
+        position = bisect.bisect(self.free_ranges, (start, end))
+        if position < len(self.free_ranges) and self.free_ranges[position][0] == end:
+            end = self.free_ranges.pop(position)[1]
+        if position and self.free_ranges[position - 1][1] == start:
             position -= 1
-            start = self.holes.pop(position)[0]
-        self.holes.insert(position, (start, end))
+            start = self.free_ranges.pop(position)[0]
+        self.free_ranges.insert(position, (start, end))

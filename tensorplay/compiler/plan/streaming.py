@@ -23,7 +23,7 @@ Same = TypeVar("Same", bound=Step)
 
 
 def streamed(plan: ExecutionPlan, roles: Collection[Role], each_time: bool) -> ExecutionPlan:
-    """The schedule with the buffers of these roles replaced by temporaries that transfers fill.
+    """The plan with the buffers of these roles replaced by temporaries that transfers fill.
 
     Each comes just before its first step, or with `each_time`, before every step that reads it.
     A loop is one step, and so is the commit.
