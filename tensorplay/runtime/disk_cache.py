@@ -63,25 +63,26 @@ def load(key: str) -> bytes | None:
     return contents
 
 
-def store(key: str, contents: bytes) -> None:
-    """Write an entry if that is possible, unless it would evict most others of its folder."""
+def store(key: str, contents: bytes) -> bool:
+    """Write an entry, and tell whether that was done. One that would evict most others is not."""
     if 2 * len(contents) > _FOLDER_BYTES or (folder := _private_folder(key)) is None:
-        return
+        return False
     # No wait for the disk is needed: the checksum finds what a power cut has torn.
     temporary = f"{folder}/.{key}.{secrets.token_hex(8)}.tmp"
-    with suppress(OSError):
-        try:
-            with open(temporary, "xb") as stream:
-                stream.writelines([_checksum(key, contents), contents])
-            os.replace(temporary, f"{folder}/{key}.code")
-        except BaseException:
-            os.unlink(temporary)
-            raise
+    try:
+        with open(temporary, "xb") as stream:
+            stream.writelines([_checksum(key, contents), contents])
+        os.replace(temporary, f"{folder}/{key}.code")
         added = _blocks(_CHECKSUM_BYTES + len(contents))
         total = _add_to_tally(folder, added)
         # A new tally knows nothing of the entries that were there before it.
         if total == added or total * _BLOCK_BYTES > _FOLDER_BYTES:
             _evict(folder)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(temporary)
+        return False
+    return True
 
 
 def _checksum(key: str, contents: bytes) -> bytes:

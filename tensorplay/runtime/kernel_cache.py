@@ -97,6 +97,6 @@ def _module_holding(kernel_key: str) -> tuple[list[str], bytes] | None:
 
 def _store_module(members: Sequence[str], image: bytes) -> None:
     module_key = disk_cache.key_for(["module", *members])
-    disk_cache.store(module_key, " ".join(members).encode() + b"\n" + image)
-    for kernel_key in members:
-        disk_cache.store(kernel_key, module_key.encode())
+    if disk_cache.store(module_key, " ".join(members).encode() + b"\n" + image):
+        for kernel_key in members:
+            disk_cache.store(kernel_key, module_key.encode())

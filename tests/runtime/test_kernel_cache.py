@@ -53,6 +53,7 @@ def test_bits_do_not_depend_on_the_threads_that_compile(start_again, monkeypatch
         names.add(threading.current_thread().name)
         return real(source)
 
+    tp.Session()  # The first one compiles the interpreter.
     monkeypatch.setattr(jit, "_object_code", noted)
     for threads in (1, 4):
         start_again()

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 from tensorplay.compiler.target import Target
 from tensorplay.runtime.disk_cache import cached
 from tensorplay.runtime.interrupts import uninterrupted
+from tensorplay.runtime.machine import available_threads
 from tensorplay.runtime.native_calls import call_compiler, in_parallel
 
 Item = TypeVar("Item")
@@ -45,11 +46,21 @@ class _Processor(NamedTuple):
 
 
 def compile_functions(
-    source: str, names: Sequence[str], imports: Mapping[str, int] | None = None
+    source: str,
+    names: Sequence[str],
+    imports: Mapping[str, int] | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> list[Function]:
-    """The named functions of a module, in which each name of `imports` has that address."""
-    key = [*compiler_identity(), source]
-    image = cached(key, lambda: _in_llvm(lambda: _object_code(source)))
+    """The named functions of a module, in which each name of `imports` has that address.
+
+    If the module is not in the disk cache, `meanwhile` is called while LLVM compiles it.
+    """
+
+    def make() -> bytes:
+        jobs = [lambda: _object_code(source), *([meanwhile] if meanwhile else [])]
+        return cast(bytes, in_parallel(lambda job: job(), jobs, available_threads())[0])
+
+    image = cached([*compiler_identity(), source], lambda: _in_llvm(make))
     return link_functions(image, names, imports)
 
 

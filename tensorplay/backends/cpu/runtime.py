@@ -1,10 +1,11 @@
 """Loading runtime.ll, and making the thread pools that it works with."""
 
 import ctypes
+import importlib
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
@@ -46,7 +47,9 @@ def runtime() -> Runtime:
         declare_pause=f"declare void @{pause}({parameters})",
         pause=f"call void @{pause}({arguments})",
     )
-    run, work = compile_functions(source, ["run", "work"])
+    # If even this is not cached, no plan is, and the compiler's passes are about to be needed.
+    load_passes = partial(importlib.import_module, "tensorplay.compiler.pipeline")
+    run, work = compile_functions(source, ["run", "work"], meanwhile=load_passes)
     # Workers are still inside this code when the interpreter exits, so it must never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(run.library))
     types = (ctypes.c_void_p, ctypes.c_int64)

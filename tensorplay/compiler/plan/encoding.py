@@ -29,9 +29,9 @@ from tensorplay.compiler.plan.steps import (
     Transfer,
 )
 
-_CLASSES = (Buffer, Launch, HostCall, PluginCall, RoutineCall, LoopStep, Transfer, Role)
+_CLASSES = (Buffer, Launch, HostCall, PluginCall, RoutineCall, LoopStep, Transfer)
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {kind.__name__: kind for kind in _CLASSES}
-_CONSTRUCTORS["dtype"] = np.dtype
+_CONSTRUCTORS |= {"dtype": np.dtype, "Role": Role}
 
 
 def encode_plan(plan: ExecutionPlan) -> str:
