@@ -217,7 +217,7 @@ def test_a_full_disk_loses_nothing(graph, tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORPLAY_CACHE", str(tmp_path / "cache"))
 
     def with_room_for_half_a_file():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))  # Less than the smallest plan.
         session.run(v.assign_add(1))
         compile_and_run_something_new()
         for path, save in savers.items():
