@@ -1,14 +1,19 @@
 import os
 import signal
+from contextvars import ContextVar
 from dataclasses import replace
 
 import pytest
 from support import COMPILED_DEVICES, DEVICES
 
 import tensorplay as tp
+from tensorplay.compiler import pipeline
+from tensorplay.compiler.verification import verify
 
 # Tests compile what they run, and leave nothing in the user's cache.
 os.environ["TENSORPLAY_CACHE"] = ""
+# The verifiers follow every pass. As the default and not a setting, that holds in new threads too.
+pipeline._observers = ContextVar("observers", default=(verify,))
 
 
 NO_OPENCL = "no OpenCL device works; `.venv/bin/tensorplay devices` says why, and how to get one"
@@ -58,6 +63,12 @@ def gpu(pose):
     """The OpenCL device, with the schedule for GPUs."""
     pose(is_processor=False)
     return "opencl"
+
+
+@pytest.fixture
+def unverified(monkeypatch):
+    """No verifier runs, so that a planted fault gets as far as the check that is under test."""
+    monkeypatch.setattr(pipeline, "_observers", ContextVar("observers", default=()))
 
 
 @pytest.fixture

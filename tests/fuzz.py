@@ -1,5 +1,7 @@
 """Compare a device with the reference on the random graphs of a range of seeds.
 
+The compiler's verifiers run after every pass.
+
 python tests/fuzz.py 0 20000
 python tests/fuzz.py 0 1000 --device opencl --schedule gpu
 python tests/fuzz.py 0 5000 --files
@@ -22,6 +24,9 @@ from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.files import check_mutant
 
+from tensorplay.compiler.pipeline import observing
+from tensorplay.compiler.verification import verify
+
 _MISMATCH = "mismatched"
 _SEEDS_PER_REPORT = 250
 _GRAPHS_PER_PROGRAM = 12
@@ -31,7 +36,8 @@ def check_range(seeds, options, results):
     """Send each seed's verdict. It runs in a child, which a fault in a kernel may kill."""
     os.environ["TENSORPLAY_CACHE"] = ""
     warnings.simplefilter("ignore")
-    with opencl_schedule(options.schedule) if options.schedule else nullcontext():
+    schedule = opencl_schedule(options.schedule) if options.schedule else nullcontext()
+    with observing(verify), schedule:
         for position, seed in enumerate(seeds):
             if options.device != "cpu" and position % _GRAPHS_PER_PROGRAM == 0:
                 batch = seeds[position : position + _GRAPHS_PER_PROGRAM]

@@ -31,7 +31,14 @@ def open_backend(name: str, threads: int | None, memory_limit: int | None) -> Ba
         return ReferenceBackend(memory_limit)
     from tensorplay.runtime.compiled import CompiledBackend
 
-    return CompiledBackend(DeviceSet(_Drivers(threads), name, memory_limit))
+    return CompiledBackend(open_devices(name, threads, memory_limit))
+
+
+def open_devices(
+    name: str, threads: int | None = None, memory_limit: int | None = None
+) -> DeviceSet:
+    """A compiled device, with the means to open those that nodes are marked for."""
+    return DeviceSet(_Drivers(threads), name, memory_limit)
 
 
 @dataclass(frozen=True)

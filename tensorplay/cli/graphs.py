@@ -11,6 +11,7 @@ from tensorplay import inspect
 from tensorplay.graph.atomic import as_path, write_atomically
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import Graph
+from tensorplay.inspect.stages import stage_listing
 
 FORMATS: dict[str, Callable[..., str]] = {
     "html": inspect.to_html,
@@ -35,6 +36,13 @@ def print_summary(
         print(found.plan.source)
     else:
         print(json.dumps(found.as_dict(), indent=2) if form == "json" else found)
+
+
+def print_stage(
+    file: str, fetches: Sequence[str], sizes: Sequence[str], device: str, stage: str
+) -> None:
+    """One stage of the compiler, for the run that the summary describes."""
+    print(stage_listing(_load(file), stage, fetches or None, dict(map(_size, sizes)), device))
 
 
 def write_view(file: str, output: str | None, form: str | None) -> None:

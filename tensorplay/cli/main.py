@@ -14,6 +14,7 @@ from tensorplay.cli import check, demo, devices, graphs, ops
 from tensorplay.graph.errors import TensorPlayError, UnknownNameError
 from tensorplay.graph.text import printable
 from tensorplay.inspect.catalogue import STATUSES
+from tensorplay.inspect.stages import STAGES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -88,11 +89,14 @@ def _command(
     return parser
 
 
-def _add_forms(parser: argparse.ArgumentParser, **purposes: str) -> None:
+def _add_forms(
+    parser: argparse.ArgumentParser, **purposes: str
+) -> argparse._MutuallyExclusiveGroup:
     group = parser.add_mutually_exclusive_group()
     for form, purpose in purposes.items():
         group.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=purpose)
     parser.set_defaults(form="text")
+    return group
 
 
 def _add_demo(commands: Any) -> None:
@@ -160,15 +164,26 @@ def _add_inspect(commands: Any) -> None:
         metavar="[NAME=]N",
         action="append",
         default=[],
-        help="what unknown dimensions, or a named one, are taken to be (default: 1)",
+        help="the size of unknown dimensions, or of a named one (default: 1; 2 with --stage)",
     )
     parser.add_argument(
         "--device", metavar="D", default="cpu", help="what to plan for (default: cpu)"
     )
-    _add_forms(parser, json="print JSON", source="print the run's generated LLVM IR or OpenCL C")
-    parser.set_defaults(
-        command=lambda o: graphs.print_summary(o.file, o.fetch, o.size, o.device, o.form)
+    forms = _add_forms(
+        parser, json="print JSON", source="print the run's generated LLVM IR or OpenCL C"
     )
+    forms.add_argument(
+        "--stage",
+        metavar="NAME",
+        choices=STAGES,
+        help=f"print the run at a stage of the compiler: {', '.join(STAGES)}",
+    )
+    parser.set_defaults(command=_inspect)
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    show = graphs.print_stage if options.stage else graphs.print_summary
+    show(options.file, options.fetch, options.size, options.device, options.stage or options.form)
 
 
 def _add_view(commands: Any) -> None:

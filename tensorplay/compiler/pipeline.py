@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar
 from tensorplay.compiler.codegen.implementations import Placement, library_call
 from tensorplay.compiler.codegen.schedules import generate_kernels
 from tensorplay.compiler.frontend.program import Program
+from tensorplay.compiler.frontend.sized_program import SizedProgram
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.frontend.symbols import Symbols
 from tensorplay.compiler.fusion.blocks import fuse
@@ -38,7 +39,7 @@ def compile_program(
     symbols. The kernels are the same in any order, and so are the results' bits.
     """
     _stage("program", program)
-    symbols = _stage("symbols", Symbols(program, sizes))
+    symbols = _stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
     library = partial(library_call, placement, symbols)
     context = Context(program, symbols, placement.device_of, placement.plugin_nodes, library)
     block = _stage("tensor", lower(context))

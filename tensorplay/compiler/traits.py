@@ -77,6 +77,14 @@ class Traits:
     keeps_sizes: bool = False
     # The function of C's math library that computes it, by its name for float64.
     c_function: str | None = None
+    # An elementwise op whose result is bool, whatever its operands are.
+    is_predicate: bool = False
+    # The elementwise op with which a reduction or a cumulative op takes in one more element.
+    combiner: str | None = None
+    # It can fail the run, and then leaves its number in the failure record.
+    can_fail: bool = False
+    # The host has its contents, so each device gets them from there and not from another device.
+    is_on_host: bool = False
 
 
 def _rows(names: str, traits: Traits) -> dict[str, Traits]:
@@ -85,6 +93,7 @@ def _rows(names: str, traits: Traits) -> dict[str, Traits]:
 
 _MAP = Traits(Pattern.ELEMENTWISE, flops=1, keeps_sizes=True)
 _CHEAP = replace(_MAP, is_cheap=True)
+_COMPARISON = replace(_CHEAP, is_predicate=True)
 _VIEW = Traits(Pattern.VIEW, is_partwise=True)
 _REDUCTION = Traits(Pattern.REDUCTION, flops=1, is_stored=True)
 _CUMULATIVE = Traits(Pattern.CUMULATIVE, flops=1, is_stored=True)
@@ -97,8 +106,9 @@ _C_NAMES = """acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf 
 TRAITS: dict[str, Traits] = {
     **_rows("add subtract negative where", replace(_CHEAP, is_partwise=True)),
     **_rows("multiply cast maximum minimum bitwise_and bitwise_or bitwise_invert", _CHEAP),
-    **_rows("equal not_equal less less_equal greater greater_equal", _CHEAP),
-    **_rows("divide floor_divide remainder abs sign isnan isinf isfinite signbit", _MAP),
+    **_rows("equal not_equal less less_equal greater greater_equal", _COMPARISON),
+    **_rows("isnan isinf isfinite signbit", replace(_MAP, is_predicate=True)),
+    **_rows("divide floor_divide remainder abs sign", _MAP),
     **_rows("bitwise_xor bitwise_left_shift bitwise_right_shift", _MAP),
     **{name: replace(_MAP, c_function=name) for name in _C_NAMES.split()},
     "gammaln": replace(_MAP, c_function="lgamma"),
@@ -114,11 +124,14 @@ TRAITS: dict[str, Traits] = {
     "concat": Traits(Pattern.CONCATENATION, permutes=True, pads=True, is_partwise=True),
     "gather": Traits(Pattern.GATHER, is_partwise=True),
     **_rows("scatter_add scatter_set", _SCATTER),
-    "sum": replace(_REDUCTION, is_partwise=True),
-    **_rows("prod max min", _REDUCTION),
+    "sum": replace(_REDUCTION, combiner="add", is_partwise=True),
+    "prod": replace(_REDUCTION, combiner="multiply"),
+    "max": replace(_REDUCTION, combiner="maximum"),
+    "min": replace(_REDUCTION, combiner="minimum"),
     "sum_to_shape": Traits(None, is_partwise=True, keeps_sizes=True),
-    "cumulative_sum": replace(_CUMULATIVE, is_partwise=True),
-    **_rows("cumulative_prod linear_recurrence", _CUMULATIVE),
+    "cumulative_sum": replace(_CUMULATIVE, combiner="add", is_partwise=True),
+    "cumulative_prod": replace(_CUMULATIVE, combiner="multiply"),
+    "linear_recurrence": _CUMULATIVE,
     "matmul": Traits(Pattern.CONTRACTION, flops=2, is_stored=True, permutes=True),
     # Ops that lowering takes apart.
     **_rows("identity stop_gradient", Traits(None, Lowering.ALIAS)),
@@ -126,7 +139,7 @@ TRAITS: dict[str, Traits] = {
     **_rows("placeholder parameter", Traits(None, Lowering.ARGUMENT)),
     **_rows("cond scan while_loop", Traits(None, Lowering.CONTROL_FLOW)),
     "variable": Traits(None, Lowering.VARIABLE),
-    "constant": Traits(Pattern.STORED, Lowering.CONSTANT),
+    "constant": Traits(Pattern.STORED, Lowering.CONSTANT, is_on_host=True),
     "dimension_size": Traits(None, Lowering.SIZE),
     "group": Traits(None, Lowering.GROUP),
     "require": Traits(None, Lowering.CHECK),
@@ -135,11 +148,13 @@ TRAITS: dict[str, Traits] = {
     **_rows("checkpoint stream_key loop_capacity add_to_grad zero_grad", Traits(None, None)),
     # The tensor IR's own. A state is a variable or a loop's carry, and a capture is a value of the
     # block around a loop's body. Scratch and the failure record are only ever a formula's buffers.
-    **_rows("feed state capture scratch failure", Traits(Pattern.STORED, None)),
+    **_rows("state capture scratch failure", Traits(Pattern.STORED, None)),
+    "feed": Traits(Pattern.STORED, None, is_on_host=True),
     **_rows("fill size", Traits(Pattern.GENERATED, None)),
     "copy": Traits(Pattern.ELEMENTWISE, None, is_stored=True),
-    "check": Traits(Pattern.CHECK, None, is_stored=True, permutes=True),
-    **_rows("host_call kernel_call plugin_call loop transfer", _CALL),
+    "check": Traits(Pattern.CHECK, None, is_stored=True, permutes=True, can_fail=True),
+    **_rows("host_call kernel_call loop transfer", _CALL),
+    "plugin_call": replace(_CALL, can_fail=True),
     "output": Traits(Pattern.RESULT, None, is_stored=True),
 }
 
@@ -155,6 +170,13 @@ def traits_of(op: str) -> Traits:
         ) from None
 
 
+def combiner_of(op: str) -> str:
+    """The `combiner` of an op that has one."""
+    combiner = TRAITS[op].combiner
+    assert combiner is not None
+    return combiner
+
+
 def _ops_with(pattern: Pattern) -> frozenset[str]:
     return frozenset(op for op, traits in TRAITS.items() if traits.pattern is pattern)
 
@@ -166,4 +188,5 @@ REDUCTIONS = _ops_with(Pattern.REDUCTION)
 CUMULATIVES = _ops_with(Pattern.CUMULATIVE)
 SCATTERS = _ops_with(Pattern.SCATTER)
 CONTRACTIONS = _ops_with(Pattern.CONTRACTION)
+CHECKS = _ops_with(Pattern.CHECK)
 CALLS = _ops_with(Pattern.CALL)

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.nesting import flatten
@@ -24,6 +25,14 @@ from tensorplay.session import Session
 
 _ROWS = 12
 _ON_STATE = (GROUP, ops.ASSIGN, ops.ADD_TO_GRAD, ops.ZERO_GRAD)
+
+
+class SampleRun(NamedTuple):
+    """A run with made-up feeds, and its plan."""
+
+    fetches: list[Tensor]
+    feeds: dict[Tensor, Array]
+    plan: Plan
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,7 +118,7 @@ def summary(
     nodes = nodes_of(graph)
     everything = list(placed(nodes))
     variables = [node for node in nodes if node.op == VARIABLE]
-    plan, note = _planned(graph, fetches, _checked_sizes(sizes, nodes), device)
+    run, note = sample_run(graph, fetches, sizes, device)
     return Summary(
         ops=_counted(item.node.op for item in everything),
         scopes=_counted(_scope((*item.path, item.node.name)[0]) for item in everything),
@@ -117,7 +126,7 @@ def summary(
         placeholders=[node for node in nodes if node.op == PLACEHOLDER],
         variables=variables,
         parameters=sum(node.attrs["value"].size for node in variables if node.attrs["trainable"]),
-        plan=plan,
+        plan=None if run is None else run.plan,
         note=note,
     )
 
@@ -145,9 +154,11 @@ def _checked_sizes(sizes: Any, nodes: Sequence[Node]) -> dict[Any, int]:
     return given
 
 
-def _planned(
-    graph: Graph, fetches: Any, sizes: dict[Any, int], device: str
-) -> tuple[Plan | None, str]:
+def sample_run(
+    graph: Graph, fetches: Any, sizes: int | Mapping[Any, int], device: str
+) -> tuple[SampleRun | None, str]:
+    """The run that `summary` describes, and what it assumes; or None, and why there is none."""
+    sizes = _checked_sizes(sizes, nodes_of(graph))
     session = Session(graph, device)
     if fetches is not None:
         tensors = [graph[key] if isinstance(key, str) else key for key in flatten(fetches)[0]]
@@ -173,7 +184,7 @@ def _own_outputs(node: Node) -> Sequence[Tensor]:
 
 def _plan(
     session: Session, fetches: list[Any], sizes: dict[Any, int], what: str
-) -> tuple[Plan, str]:
+) -> tuple[SampleRun, str]:
     behind = ancestors(x for x in fetches if isinstance(x, Tensor))
     feeds = {}
     assumed: dict[str | None, int] = {}
@@ -186,7 +197,7 @@ def _plan(
         assumed |= unknown
     taken = ", ".join(f"{name or 'None'} = {size}" for name, size in assumed.items())
     note = f"One run of {what} on {session.device}{', with ' * bool(taken)}{taken}"
-    return session.plan(fetches, feeds), note
+    return SampleRun(fetches, feeds, session.plan(fetches, feeds)), note
 
 
 def _plan_sections(plan: Plan) -> list[str]:

@@ -81,7 +81,7 @@ def test_two_runs_must_have_the_same_bits(other):
 
 
 @pytest.fixture
-def plant(monkeypatch):
+def plant(monkeypatch, unverified):
     """Patches the compiler, and keeps what it then makes from other tests."""
     kernels_for.cache_clear()
     yield monkeypatch

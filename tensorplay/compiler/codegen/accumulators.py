@@ -7,16 +7,7 @@ from tensorplay.compiler.kernel_ir.arithmetic import elementwise
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.formula import Term
 from tensorplay.compiler.tensor_ir.simplify import identity_of
-from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
-
-_STEP = {
-    "sum": "add",
-    "prod": "multiply",
-    "max": "maximum",
-    "min": "minimum",
-    "cumulative_sum": "add",
-    "cumulative_prod": "multiply",
-}
+from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS, combiner_of
 
 
 class Accumulators:
@@ -96,7 +87,7 @@ class Accumulators:
         return self._writer.code.literal(1 if term.op == "cumulative_prod" else -0.0, term.dtype)
 
     def _combine(self, term: Term, total: Number, value: Number) -> Number:
-        return self._apply(_STEP[term.op], total, value)
+        return self._apply(combiner_of(term.op), total, value)
 
     def _apply(self, op: str, *operands: Number) -> Number:
         return elementwise(op, list(operands), operands[0].dtype, self._writer.target)

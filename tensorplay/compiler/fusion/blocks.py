@@ -6,13 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorplay.compiler.fusion.grouping import (
-    FusionGroup,
-    form_groups,
-    kept_values,
-    prerequisites,
-    roots_of,
-)
+from tensorplay.compiler.fusion.grouping import FusionGroup, form_groups, kept_values, roots_of
 from tensorplay.compiler.fusion.merging import merge_groups
 from tensorplay.compiler.fusion.ordering import can_overwrite, commit_groups, order_groups
 from tensorplay.compiler.tensor_ir.values import Block, Value
@@ -51,7 +45,7 @@ class FusedBlock:
 def fuse(block: Block, save_memory_at: Mapping[str, int] | None = None) -> FusedBlock:
     """Form groups, merge them, order them, and find what can be computed in place."""
     roots = roots_of(block)
-    values = list(post_order(roots, prerequisites))
+    values = list(post_order(roots, lambda value: value.prerequisites))
     kept = kept_values(block, values)
     graph = merge_groups(form_groups(values, kept), values, set(block.assignments.values()))
     readers = Counter(value for group in graph.position for value in group.reads)

@@ -20,7 +20,6 @@ from tensorplay.compiler.traits import (
     Pattern,
     traits_of,
 )
-from tensorplay.graph.traversal import post_order
 
 # Caps on a group as it takes in its producers. They keep compile time linear in the graph, the
 # depth of an expression bounded, and a kernel's arguments within OpenCL's 1024 bytes.
@@ -65,9 +64,8 @@ def roots_of(block: Block) -> list[Value]:
     Running sums come first, each step where its term was built. So a term is computed just before
     it is added, and the sums that one branch feeds advance together.
     """
-    needed = [*block.effects, *block.outputs, *block.assignments.values()]
-    steps = [value for value in post_order(needed, prerequisites) if value.op == "accumulate"]
-    return [*sorted(steps, key=_term_age), *needed]
+    steps = [value for value in block.live_values() if value.op == "accumulate"]
+    return [*sorted(steps, key=_term_age), *block.roots()]
 
 
 def _term_age(step: Value) -> int:
@@ -76,15 +74,11 @@ def _term_age(step: Value) -> int:
     return step.node.inputs[-1].node.serial
 
 
-def prerequisites(value: Value) -> Sequence[Value]:
-    """What must be computed before `value`."""
-    return value.after + value.inputs
-
-
 def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
     """The values that something other than a kernel reads from memory, or that one waits for."""
-    kept = {*block.effects, *block.outputs, *block.assignments.values()}
-    return kept.union(*(prerequisites(v) if v.op in CALLS else v.after for v in values))
+    return set(block.roots()).union(
+        *(v.prerequisites if v.op in CALLS else v.after for v in values)
+    )
 
 
 def form_groups(values: Sequence[Value], kept: set[Value]) -> list[FusionGroup]:

@@ -8,6 +8,7 @@ from tensorplay.compiler.fusion.grouping import FusionGroup, evaluation_space
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import (
     CALLS,
+    CHECKS,
     CONTRACTIONS,
     CUMULATIVES,
     REDUCTIONS,
@@ -20,7 +21,7 @@ _LARGEST_UNRELATED = 1000
 # The most groups that one check for a cycle may visit. Past it, the groups stay apart.
 _MAX_SEARCH = 128
 
-_SOLITARY = CALLS | CUMULATIVES | SCATTERS | {"check"}
+_SOLITARY = CALLS | CUMULATIVES | SCATTERS | CHECKS
 
 
 class GroupGraph:

@@ -24,7 +24,7 @@ from tensorplay.graph.dtypes import BOOL, INT64, DType
 # In the builder's polynomials an atom is an int64 register, or this: a vector's own lane numbers.
 LANE = -1
 
-_COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Number, Any], Number]:
@@ -173,7 +173,7 @@ class Builder:
     def apply(self, op: str, *operands: Number, detail: Any = None) -> Number:
         """A lane-wise instruction. Scalars among vectors are repeated in every lane."""
         lanes = max(operand.lanes for operand in operands)
-        dtype = BOOL if op in _COMPARISONS else operands[-1].dtype
+        dtype = BOOL if op in COMPARISONS else operands[-1].dtype
         return self.emit(op, dtype, lanes, *(x.splat(lanes) for x in operands), detail=detail)
 
     def literal(self, number: Any, dtype: DType = INT64) -> Number:

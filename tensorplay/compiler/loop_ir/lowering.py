@@ -14,6 +14,7 @@ from tensorplay.compiler.traits import (
     CUMULATIVES,
     REDUCTIONS,
     SCATTERS,
+    traits_of,
 )
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.registry.ops import MAX_DETAILS
@@ -151,7 +152,9 @@ class _FormulaLowering:
                 x, self._indirect(x.shape, indices, index[:rank], mask) + index[rank:], mask
             )
         result, *others = operands = [self.broadcast_at(x, index, mask) for x in value.inputs]
-        if op not in ("copy", "broadcast_to", "add_n", "accumulate"):
+        if op in ("copy", "broadcast_to"):
+            return result
+        if not traits_of(op).is_variadic:
             return terms.add(op, value.dtype, *operands)
         for other in others:
             result = terms.add("add", value.dtype, result, other)

@@ -9,7 +9,7 @@ from tensorplay.compiler.fusion.grouping import FusionGroup
 from tensorplay.compiler.loop_ir.builder import BoundFormula
 from tensorplay.compiler.loop_ir.lowering import lower_copies, lower_group
 from tensorplay.compiler.tensor_ir.values import Value
-from tensorplay.compiler.traits import CALLS, SCATTERS
+from tensorplay.compiler.traits import CALLS, SCATTERS, traits_of
 from tensorplay.registry.ops import MAX_OPERANDS
 
 
@@ -45,7 +45,7 @@ def to_loop_nests(top: FusedBlock) -> LoopNests:
     nests = LoopNests()
     for fused in top.with_bodies():
         for group in (*fused.groups, *fused.commit):
-            if group.anchor.op in ("check", "plugin_call"):
+            if traits_of(group.anchor.op).can_fail:
                 nests.checks[group.anchor] = len(nests.checks) + 1
             if group.anchor.op not in CALLS:
                 nests.of[group] = _of_group(fused, group, nests.checks.get(group.anchor, 0))

@@ -46,6 +46,16 @@ class Polynomial:
         """The value, given each atom's."""
         return sum(math.prod(map(meaning, monomial)) * factor for monomial, factor in self.terms)
 
+    def text(self, name: Callable[[int], str]) -> str:
+        """The polynomial as a formula, such as `4*i0 + i1 - 1`, given each atom's name."""
+        parts = []
+        for monomial, factor in sorted(self.terms, key=lambda term: not term[0]):
+            number = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+            parts.append(
+                f"{'-' if factor < 0 else '+'} {'*'.join([*number, *map(name, monomial)])}"
+            )
+        return " ".join(parts).removeprefix("+ ") or "0"
+
     def __add__(self, other: Polynomial | int) -> Polynomial:
         return _collected(self.terms + polynomial(other).terms)
 

@@ -12,7 +12,7 @@ from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, memory_la
 from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.simplify import simplify
 from tensorplay.compiler.tensor_ir.values import Block, Value
-from tensorplay.compiler.traits import GENERATED, STORED_SOURCES
+from tensorplay.compiler.traits import GENERATED, STORED_SOURCES, traits_of
 from tensorplay.graph.dtypes import BOOL, DType
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
@@ -140,7 +140,7 @@ class BlockBuilder:
         if value.op in GENERATED:
             return self._regenerated(value)
         key = (value, emit.device)
-        if key not in self._brought and value.op in ("feed", "constant"):
+        if key not in self._brought and traits_of(value.op).is_on_host:
             self._brought[key] = replace(value, device=emit.device)
         elif key not in self._brought:
             call = emit.distinct("transfer", [value], (), BOOL)

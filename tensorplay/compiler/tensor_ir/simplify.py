@@ -17,6 +17,7 @@ from tensorplay.compiler.traits import (
     REDUCTIONS,
     SCATTERS,
     VIEWS,
+    combiner_of,
     traits_of,
 )
 from tensorplay.graph.dtypes import DType, extremes
@@ -29,7 +30,7 @@ Rule = Callable[[Emitter, Value], Value | None]
 
 def simplify(emit: Emitter, value: Value) -> Value | None:
     """Something simpler that equals `value`, or None."""
-    if value.op in ("fill", "size"):
+    if value.op == "fill":
         return None
     if 0 in value.shape:
         return emit.fill(0, value.dtype, value.shape)
@@ -42,7 +43,8 @@ def simplify(emit: Emitter, value: Value) -> Value | None:
 def identity_of(reduction: str, dtype: DType) -> Any:
     """The reduction of no elements."""
     lowest, highest = extremes(dtype)
-    return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[reduction]
+    identities = {"add": 0, "multiply": 1, "maximum": lowest, "minimum": highest}
+    return identities[combiner_of(reduction)]
 
 
 def _number(value: Value) -> Any:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.graph.dtypes import DType
 from tensorplay.graph.node import Node
+from tensorplay.graph.traversal import post_order
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -32,6 +34,11 @@ class Value:
     # Where it is computed and stored. Only a "transfer" has an input that is elsewhere.
     device: str = ""
 
+    @property
+    def prerequisites(self) -> tuple[Value, ...]:
+        """What must be computed before it."""
+        return self.after + self.inputs
+
     def __repr__(self) -> str:
         return f"<{self.op}#{self.serial} {self.dtype}{self.shape}>"
 
@@ -46,6 +53,14 @@ class Block:
     # Values that are computed whether or not anything reads them.
     effects: list[Value] = field(default_factory=list)
 
+    def roots(self) -> list[Value]:
+        """What the block must compute. Whatever these do not need is dead code."""
+        return [*self.effects, *self.outputs, *self.assignments.values()]
+
+    def live_values(self) -> Iterator[Value]:
+        """The states that it assigns, and its live values, each after its prerequisites."""
+        return post_order([*self.assignments, *self.roots()], lambda value: value.prerequisites)
+
 
 @dataclass(frozen=True, eq=False)
 class Loop:
@@ -57,3 +72,9 @@ class Loop:
     states: dict[Value, Value | None] = field(default_factory=dict)
     # The outer value of each of the bodies' captures.
     captures: dict[Value, Value] = field(default_factory=dict)
+
+
+def static_count(shape: Space) -> int | None:
+    """The number of elements, or None if the shape has a symbol."""
+    numbers = [extent for extent in shape if isinstance(extent, int)]
+    return math.prod(numbers) if len(numbers) == len(shape) else None

@@ -1,0 +1,33 @@
+"""Which of its buffers a kernel loads from, and which it stores to."""
+
+import weakref
+from typing import NamedTuple
+
+from tensorplay.compiler.kernel_ir.instructions import Kernel, Load, Loop, Store
+
+
+class Accesses(NamedTuple):
+    """Positions among a kernel's buffers. Its own arrays are left out."""
+
+    loaded: frozenset[int]
+    stored: frozenset[int]
+
+
+_known: weakref.WeakKeyDictionary[Kernel, Accesses] = weakref.WeakKeyDictionary()
+
+
+def accesses_of(kernel: Kernel) -> Accesses:
+    """What the kernel's statements touch, whether or not they run."""
+    if kernel not in _known:
+        loaded, stored, pending = set(), set(), list(kernel.body)
+        while pending:
+            statement = pending.pop()
+            if isinstance(statement, Loop):
+                pending += statement.body
+            elif isinstance(statement, Load):
+                loaded.add(statement.buffer)
+            elif isinstance(statement, Store):
+                stored.add(statement.buffer)
+        buffers = frozenset(range(len(kernel.buffers)))
+        _known[kernel] = Accesses(buffers & loaded, buffers & stored)
+    return _known[kernel]
