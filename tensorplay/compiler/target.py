@@ -1,4 +1,4 @@
-"""What schedules need to know of a device."""
+"""What code generation needs to know of a device."""
 
 from dataclasses import dataclass
 
@@ -10,13 +10,13 @@ class Target:
     # 0 where each work-item is scalar, as on a GPU.
     vector_bytes: int
     vector_registers: int
-    # How many tasks keep the device busy. Long reductions are split towards this, so it must not
-    # follow the thread count: their bits would.
+    # How many tasks keep the device busy. A long reduction is split into about this many parts,
+    # which decides how it rounds, so the number must not depend on the thread count.
     parallel_tasks: int
     # Whether the device brings vector versions of exp, log and their kin.
     has_vector_maths: bool
     has_fused_multiply_add: bool
-    # The most work-items that can share a task, and the bytes of memory that they then share.
+    # The most work-items in a work-group, and the bytes of local memory that they share.
     largest_work_group: int = 1
     local_bytes: int = 0
     has_float64: bool = True
@@ -25,5 +25,5 @@ class Target:
 
     @property
     def has_vectors(self) -> bool:
-        """Whether kernels spell out vectors, or else are for a GPU's work-groups."""
+        """Whether kernels use explicit SIMD vectors. If not, they use a GPU's work-groups."""
         return self.vector_bytes > 0

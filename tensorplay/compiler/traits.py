@@ -46,6 +46,7 @@ class Lowering(Enum):
     VARIABLE = "variable"
     CONSTANT = "constant"
     SIZE = "size"
+    # The `group` op, which only makes its operands run.
     GROUP = "group"
     CHECK = "check"
     BARRIER = "barrier"
@@ -63,7 +64,7 @@ class Traits:
     # Arithmetic for each point of its loop nest; with `is_variadic`, for each further operand.
     flops: int = 0
     is_variadic: bool = False
-    # Quick and exact, so that it may be computed again in each reader, to the same bits.
+    # Quick and exact, so it may be rematerialised: computed again in each reader, to the same bits.
     is_cheap: bool = False
     # Its result is always stored, and never computed inside a reader.
     is_stored: bool = False

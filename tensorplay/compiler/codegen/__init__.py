@@ -1,1 +1,4 @@
-"""Schedules, which turn a formula into kernel IR: tasks, loop order, tiles and vectors."""
+"""From a formula to kernel IR.
+
+A schedule is the loop structure that is chosen for a kernel: tasks, loop order, tiling and vectors.
+"""

@@ -1,4 +1,4 @@
-"""Combining values along serial axes: reductions, and running sums and products."""
+"""Combining values along serial axes: reductions, and cumulative sums and products."""
 
 from collections.abc import Sequence
 

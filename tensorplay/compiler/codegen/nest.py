@@ -1,5 +1,8 @@
-"""The schedule for everything but matrix products: tasks over the parallel axes, loops over the
-serial ones, and vectors along whichever axis memory runs."""
+"""The schedule for everything but matrix products.
+
+Tasks divide the parallel axes, loops run over the serial ones, and the axis with the most
+contiguous loads is vectorised.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,7 +32,7 @@ _SMALLEST_PART = 512
 
 
 class Split(NamedTuple):
-    """A serial axis shared out among tasks: the parallel axis `parts` says which share is whose."""
+    """A serial axis that is divided among tasks. The parallel axis `parts` numbers the shares."""
 
     serial: Axis
     parts: Axis
@@ -109,17 +112,17 @@ class Nest:
         ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
         point = Point({axis.term: start for axis, (start, _) in ranges.items()})
         if vector is not None and vector in ranges:
-            writer.walk(point, vector, ranges[vector], self._lanes, self._line)
+            writer.walk(point, vector, ranges[vector], self._lanes, self._at_point)
         else:
-            self._line(point, ())
+            self._at_point(point, ())
         return writer.finish(len(writer.formula.needed()))
 
-    def _line(self, point: Point, _: State) -> None:
-        """All the serial points behind one parallel point, and then the stores of their result."""
+    def _at_point(self, point: Point, _: State) -> None:
+        """For one point of the parallel axes: the serial loops, and then the epilogue."""
         state = self._serial_loops(point, self._accumulators.initial(self._in_blocks), self._serial)
-        self._conclude(point, self._accumulators.results(state, self._serial_lanes > 1))
+        self._epilogue(point, self._accumulators.results(state, self._serial_lanes > 1))
 
-    def _conclude(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
+    def _epilogue(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
         writes = [write for write in self._writer.formula.writes if write.is_final]
         Evaluation(self._writer, point, results).write(writes)
 
@@ -169,10 +172,10 @@ class Nest:
 
 
 class _ScatterByRows(Nest):
-    """A task takes several vectors of each row, in one visit.
+    """A compensated scatter, in which a task updates several vectors of a row at a time.
 
-    Rows are far apart, and a long body keeps the processor from fetching many of them at once. So
-    the time goes by the number of visits.
+    Each visit to a row is a cache miss, and the loop's body is too long for the processor to
+    overlap many misses. So the time is proportional to the number of visits.
     """
 
     def build(self) -> Kernel:
@@ -183,7 +186,7 @@ class _ScatterByRows(Nest):
         blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
         ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
         self._columns = ranges[vector]
-        self._line(Point({axis.term: start for axis, (start, _) in ranges.items()}), ())
+        self._at_point(Point({axis.term: start for axis, (start, _) in ranges.items()}), ())
         return writer.finish(len(writer.formula.needed()))
 
     def _visit(self, point: Point, state: State) -> State:

@@ -58,13 +58,13 @@ def generate_kernels(
 
 @lru_cache(maxsize=2048)
 def kernels_for(formula: Formula, target: Target) -> Kernels:
-    """The kernels that compute `formula`. Equal formulas get the very same ones."""
+    """The kernels that compute `formula`. Equal formulas get the same objects."""
     schedules = _FOR_VECTORS if target.has_vectors else _FOR_GPUS
     is_product = _is_product(formula)
     formula = collapsed(formula, keep_last=2 * is_product)
     parts = (schedules.product_parts if is_product else schedules.nest_parts)(formula, target)
     if parts > 1:
-        return _in_two_stages(formula, parts, target, schedules)
+        return _split_reduction(formula, parts, target, schedules)
     return Kernels(((schedules.product if is_product else schedules.nest)(formula, target, None),))
 
 
@@ -72,7 +72,9 @@ def _is_product(formula: Formula) -> bool:
     return any(term.op in CONTRACTIONS for term in formula.terms)
 
 
-def _in_two_stages(formula: Formula, count: int, target: Target, schedules: _Schedules) -> Kernels:
+def _split_reduction(
+    formula: Formula, count: int, target: Target, schedules: _Schedules
+) -> Kernels:
     """A kernel that reduces `count` parts into scratch, and one that combines them."""
     parallel = [axis for axis in formula.axes if not axis.is_serial]
     parts = Axis(len(formula.terms), polynomial(count))

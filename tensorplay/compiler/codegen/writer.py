@@ -25,7 +25,7 @@ Visit: TypeAlias = Callable[["Point", State], State | None]
 
 @dataclass(frozen=True)
 class Point:
-    """A point of the formula's space, or with several lanes, a run of them along one axis."""
+    """A point of the formula's space, or with several lanes, consecutive ones along an axis."""
 
     coordinates: Mapping[int, Polynomial] = field(default_factory=dict)
     lanes: int = 1

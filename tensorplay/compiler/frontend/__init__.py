@@ -1,1 +1,1 @@
-"""From the user's graph to a program: pruning, inlining, shapes and symbolic sizes."""
+"""From the user's graph to a program: pruning, inlining, liveness, and shape inference."""

@@ -13,7 +13,7 @@ from tensorplay.registry import ops
 
 
 def join_accumulations(nodes: Sequence[Node], substitution: Substitution, rebuild: Rebuild) -> None:
-    """Build one assignment for each accumulator that `nodes` change, and make it the stand-in."""
+    """Replace all the changes that `nodes` make to one `.grad` variable by one assignment."""
     changes: dict[Tensor, list[Node]] = defaultdict(list)
     for node in nodes:
         if node.op in (ops.ADD_TO_GRAD, ops.ZERO_GRAD):

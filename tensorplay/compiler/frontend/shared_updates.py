@@ -1,4 +1,7 @@
-"""Assignments that may meet in one run, as those of two steps to one layer's statistics do."""
+"""Joining several assignments to one variable, which a run would otherwise refuse.
+
+Two training steps that share a layer both update its running statistics, for example.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -25,7 +28,7 @@ class SharedUpdate(Tensor):
         raise NotImplementedError
 
     def _blank_twin(self) -> Tensor:
-        """What it knows of its graph does not hold for a module's copy."""
+        """A module's copy gets a plain tensor, since this one refers to the original's nodes."""
         return object.__new__(Tensor)
 
 
@@ -35,7 +38,7 @@ def replay_joined(nodes: Sequence[Node], substitution: Substitution, rebuild: Re
     if stand_ins:
         before = ancestors(stand_ins.values(), cut=substitution)
         waiting = _computed_from(stand_ins, nodes)
-        # An update that is computed from another is not its equal, and is reported as a conflict.
+        # An update that depends on another cannot be joined with it, and is reported as a conflict.
         if waiting.isdisjoint(before):
             # The user's nodes keep their order, which is that of their effects.
             replay([*(n for n in nodes if n not in waiting), *before], substitution, rebuild)

@@ -1,4 +1,4 @@
-"""Fusing a block and the bodies of its loops: the groups in order, and what is stored."""
+"""Fusing a block and the bodies of its loops: the fusion groups in order, and what is stored."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tensorplay.compiler.fusion.grouping import FusionGroup, form_groups, kept_values, roots_of
+from tensorplay.compiler.fusion.grouping import FusionGroup, form_groups, live_out_values, roots_of
 from tensorplay.compiler.fusion.merging import merge_groups
 from tensorplay.compiler.fusion.ordering import can_overwrite, commit_groups, order_groups
 from tensorplay.compiler.tensor_ir.values import Block, Value
@@ -16,7 +16,7 @@ from tensorplay.graph.traversal import post_order
 
 @dataclass(frozen=True, eq=False)
 class FusedBlock:
-    """A block as groups."""
+    """A block as fusion groups."""
 
     block: Block
     # In the order in which they run.
@@ -46,29 +46,29 @@ def fuse(block: Block, save_memory_at: Mapping[str, int] | None = None) -> Fused
     """Form groups, merge them, order them, and find what can be computed in place."""
     roots = roots_of(block)
     values = list(post_order(roots, lambda value: value.prerequisites))
-    kept = kept_values(block, values)
-    graph = merge_groups(form_groups(values, kept), values, set(block.assignments.values()))
+    live_out = live_out_values(block, values)
+    graph = merge_groups(form_groups(values, live_out), values, set(block.assignments.values()))
     readers = Counter(value for group in graph.position for value in group.reads)
-    stored = kept | set(readers)
+    stored = live_out | set(readers)
     commit, in_place = commit_groups(graph, block.assignments)
     groups = order_groups(graph, roots, stored, set(commit), save_memory_at)
     copies = [(new, state) for state, new in block.assignments.items() if new not in in_place]
-    overwrites = in_place | _reused_buffers(groups, readers, stored, kept)
+    overwrites = in_place | _reused_buffers(groups, readers, stored, live_out)
     loops = (group.anchor.attrs["loop"] for group in groups if group.anchor.op == "loop")
     bodies = {body: fuse(body, save_memory_at) for loop in loops for body, _ in loop.bodies}
     return FusedBlock(block, groups, commit, copies, stored, overwrites, bodies)
 
 
 def _reused_buffers(
-    groups: Sequence[FusionGroup], readers: Counter[Value], stored: set[Value], kept: set[Value]
+    groups: Sequence[FusionGroup], readers: Counter[Value], stored: set[Value], live_out: set[Value]
 ) -> dict[Value, Value]:
-    """Let new values take the buffers of those that their group is the last to read."""
+    """Liveness: a new value takes the buffer of one that is dead once its group has read it."""
     overwrites = {}
     for group in groups:
         readers.subtract(list(group.reads))
         if group.anchor.op in CALLS:
             continue
-        dead = (value for value in group.reads if not readers[value] and value not in kept)
+        dead = (value for value in group.reads if not readers[value] and value not in live_out)
         free = [value for value in dead if value.op not in STORED_SOURCES]
         for new in filter(stored.__contains__, group.members):
             old = next((old for old in free if can_overwrite(group, old, new)), None)

@@ -1,4 +1,4 @@
-"""Deciding which values are stored. The others are computed inside the kernel that reads them."""
+"""Producer-consumer fusion: a value is either stored, or inlined into the kernels that read it."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ from tensorplay.compiler.traits import (
 # depth of an expression bounded, and a kernel's arguments within OpenCL's 1024 bytes.
 _MAX_INLINED = 64
 _MAX_READS = 20
-# The most operations that are repeated in every reader to avoid storing a value.
-_MAX_REPEATED = 8
+# The most operations that are rematerialised in every reader to avoid storing a value.
+_MAX_REMATERIALISED = 8
+# The same for the views around a sliding window.
 _MAX_VIEWS = 24
-# The same for a value that reads stored ones, and the fewest elements at which that pays.
+# The same for a broadcast of stored values, and the fewest elements at which that pays.
 _MAX_BROADCAST = 4
 _SMALLEST_BROADCAST = 2**15
 
@@ -40,11 +41,12 @@ class FusionGroup:
     # The value that sets the group's loops: a reduction or the like if there is one.
     anchor: Value
     members: list[Value]
-    # How each stored value is read: at the flat position of a point of some space, which is then
-    # listed, or in another way, which is listed as None.
+    # The access patterns of each value that it loads. An iteration space stands for an aligned
+    # access, where its nth point loads the value's nth element. None stands for any other.
     reads: dict[Value, set[Space | None]] = field(default_factory=dict)
+    # How many operations it has.
     weight: int = 1
-    # Its members, and the arithmetic that is computed inside them.
+    # Its members, and the values that are inlined into them alone.
     computed: list[Value] = field(default_factory=list)
     # Values that it waits for without reading them.
     after: set[Value] = field(default_factory=set)
@@ -52,8 +54,8 @@ class FusionGroup:
 
 class _Use(NamedTuple):
     group: FusionGroup
-    # The space at whose flat position the value is read, or a token for some other route.
-    route: Space | int
+    # The iteration space of an aligned access, or a number that identifies any other pattern.
+    access: Space | int
     # Whether an element may be read many times.
     repeats: bool
 
@@ -61,8 +63,9 @@ class _Use(NamedTuple):
 def roots_of(block: Block) -> list[Value]:
     """What the block must compute, in the order that needs least memory.
 
-    Running sums come first, each step where its term was built. So a term is computed just before
-    it is added, and the sums that one branch feeds advance together.
+    The in-place additions of `accumulate_n` come first, in the order in which their terms were
+    built. So each term is computed just before it is added, and is freed at once, even if it goes
+    into several sums.
     """
     steps = [value for value in block.live_values() if value.op == "accumulate"]
     return [*sorted(steps, key=_term_age), *block.roots()]
@@ -74,53 +77,53 @@ def _term_age(step: Value) -> int:
     return step.node.inputs[-1].node.serial
 
 
-def kept_values(block: Block, values: Iterable[Value]) -> set[Value]:
-    """The values that something other than a kernel reads from memory, or that one waits for."""
+def live_out_values(block: Block, values: Iterable[Value]) -> set[Value]:
+    """The values that must be in memory: results, the operands of calls, and those waited for."""
     return set(block.roots()).union(
         *(v.prerequisites if v.op in CALLS else v.after for v in values)
     )
 
 
-def form_groups(values: Sequence[Value], kept: set[Value]) -> list[FusionGroup]:
+def form_groups(values: Sequence[Value], live_out: set[Value]) -> list[FusionGroup]:
     """A group for each value that must be stored, in the topological order of `values`."""
-    repeatable = _repeatable(values, kept)
+    rematerialised = _rematerialised(values, live_out)
     uses: dict[Value, dict[_Use, None]] = defaultdict(dict)
     pending_reads: dict[FusionGroup, set[Value]] = defaultdict(set)
-    routes: dict[Hashable, int] = {}
+    accesses: dict[Hashable, int] = {}
     outputs: dict[Value, list[Value]] = defaultdict(list)
     groups = []
     for value in reversed(values):
         own = list(uses.pop(value, ()))
-        if value not in repeatable and not _can_inline(value, own, kept, pending_reads):
+        if value not in rematerialised and not _can_inline(value, own, live_out, pending_reads):
             for use in own:
-                aligned = None if isinstance(use.route, int) else use.route
+                aligned = None if isinstance(use.access, int) else use.access
                 use.group.reads.setdefault(value, set()).add(aligned)
             if value.op == "output":
                 outputs[value.inputs[0]].append(value)
             if value.op == "output" or value.op in STORED_SOURCES:
                 continue
             groups.append(FusionGroup(value, [value, *outputs.pop(value, ())]))
-            own = [_Use(groups[-1], evaluation_space(value), False)]
+            own = [_Use(groups[-1], iteration_space(value), False)]
         for use in own:
             use.group.weight += value.op not in GENERATED
             use.group.after.update(value.after)
-            if value not in repeatable:
+            if value not in rematerialised:
                 use.group.computed.append(value)
             pending_reads[use.group].discard(value)
             for position, operand in enumerate(value.inputs):
-                uses[operand][_passed_on(use, value, position, routes)] = None
+                uses[operand][_use_of_operand(use, value, position, accesses)] = None
                 if operand.op not in GENERATED:
                     pending_reads[use.group].add(operand)
     return groups[::-1]
 
 
-def evaluation_space(value: Value) -> Space:
-    """The space in which a stored value's kernel reads its first input."""
+def iteration_space(value: Value) -> Space:
+    """What a value's kernel loops over: a reduction's operand, or else the value itself."""
     return squeezed((value.inputs[0] if value.op in REDUCTIONS else value).shape)
 
 
-def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
-    """Views, and cheap functions of small values or none: every reader computes them itself."""
+def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]:
+    """What every reader computes again: views, and cheap functions of small values or of none."""
     windowed = _read_through_windows(values)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
@@ -132,14 +135,14 @@ def _repeatable(values: Sequence[Value], kept: set[Value]) -> set[Value]:
         total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
         # Padding is tested once as it is stored, and not for every tap of every window.
         is_view = value.op in VIEWS and not (value.op == "pad" and value in windowed)
-        limit = _MAX_VIEWS if value in windowed else _MAX_REPEATED
-        if (is_generated or is_view) and total <= limit and value not in kept:
+        limit = _MAX_VIEWS if value in windowed else _MAX_REMATERIALISED
+        if (is_generated or is_view) and total <= limit and value not in live_out:
             cost[value] = total
             if is_generated:
                 generated.add(value)
         if (
             total <= _MAX_BROADCAST
-            and value not in kept
+            and value not in live_out
             and _is_cheap_broadcast(value, broadcasts, generated)
         ):
             cost[value] = total
@@ -174,17 +177,20 @@ def _read_through_windows(values: Sequence[Value]) -> set[Value]:
 
 
 def _can_inline(
-    value: Value, uses: list[_Use], kept: set[Value], pending_reads: dict[FusionGroup, set[Value]]
+    value: Value,
+    uses: list[_Use],
+    live_out: set[Value],
+    pending_reads: dict[FusionGroup, set[Value]],
 ) -> bool:
     is_stored = traits_of(value.op).is_stored or value.op in STORED_SOURCES
-    if is_stored or value in kept or len(uses) != 1:
+    if is_stored or value in live_out or len(uses) != 1:
         return False
     ((group, _, repeats),) = uses
     reads = len(pending_reads[group]) + len(value.inputs)
     return not repeats and group.weight < _MAX_INLINED and reads <= _MAX_READS
 
 
-def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, int]) -> _Use:
+def _use_of_operand(use: _Use, reader: Value, position: int, accesses: dict[Hashable, int]) -> _Use:
     """The use of one of `reader`'s inputs that follows from a use of `reader`."""
     op, operand = reader.op, reader.inputs[position]
     if op == "reshape" or op in REDUCTIONS or (op in SCATTERS and position == 0):
@@ -193,9 +199,9 @@ def _passed_on(use: _Use, reader: Value, position: int, routes: dict[Hashable, i
     is_pointwise = not (traits.permutes or (traits.pattern is Pattern.GATHER and position == 0))
     if is_pointwise and len(squeezed(operand.shape)) == len(squeezed(reader.shape)):
         return use
-    route = routes.setdefault((use.route, reader, position), len(routes))
+    access = accesses.setdefault((use.access, reader, position), len(accesses))
     space = reader.inputs[1].shape if op in SCATTERS else reader.shape
     # A pad or a concatenation computes its operand, masked, at the other positions too.
     allowance = 2 if traits.pads else 1
     repeats = op in CONTRACTIONS or nominal_count(space) > allowance * nominal_count(operand.shape)
-    return _Use(use.group, route, use.repeats or repeats)
+    return _Use(use.group, access, use.repeats or repeats)

@@ -1,10 +1,14 @@
-"""Joining groups that loop over the same space, so that they share loads and intermediates."""
+"""Merging fusion groups that have the same iteration space.
+
+Siblings then share their loads (horizontal fusion), and a reduction or a matrix product computes
+its consumers as an epilogue.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
-from tensorplay.compiler.fusion.grouping import FusionGroup, evaluation_space
+from tensorplay.compiler.fusion.grouping import FusionGroup, iteration_space
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import (
     CALLS,
@@ -17,15 +21,16 @@ from tensorplay.compiler.traits import (
 
 _MAX_WEIGHT = 192
 _MAX_BUFFERS = 32
+# Reductions of up to this many elements merge even if they share no operand.
 _LARGEST_UNRELATED = 1000
 # The most groups that one check for a cycle may visit. Past it, the groups stay apart.
 _MAX_SEARCH = 128
 
-_SOLITARY = CALLS | CUMULATIVES | SCATTERS | CHECKS
+_NEVER_MERGED = CALLS | CUMULATIVES | SCATTERS | CHECKS
 
 
-class GroupGraph:
-    """Groups, which of them must run before which, and an order that respects that."""
+class FusionGraph:
+    """The dependency graph of fusion groups, with a topological order that merging maintains."""
 
     def __init__(self, groups: Sequence[FusionGroup]) -> None:
         self.owner = {member: group for group in groups for member in group.members}
@@ -49,7 +54,7 @@ class GroupGraph:
         leaders = self._between(late, early, self.before, lambda p: p > self.position[early])
         if followers is None or leaders is None:
             return False
-        # As in Pearce and Kelly's method, only the groups found change places, among themselves.
+        # Pearce and Kelly's incremental topological sort: only the groups found are reordered.
         places = sorted(self.position[item] for item in (*leaders, early, late, *followers))
         del places[len(leaders)], self.position[other]
         self.position.update(zip([*leaders, group, *followers], places, strict=True))
@@ -87,52 +92,52 @@ class GroupGraph:
 
 def merge_groups(
     groups: Sequence[FusionGroup], values: Sequence[Value], final: set[Value]
-) -> GroupGraph:
-    """Merge each group with its producers and siblings where it can. `final` are states' values."""
-    graph = GroupGraph(groups)
-    stage = _stages(values)
-    # The latest groups to read each value, apart for those that compute a state's next value: a
-    # state is written in place only by a kernel that nothing follows.
+) -> FusionGraph:
+    """Merge each group with its producers and siblings. `final` are the states' next values."""
+    graph = FusionGraph(groups)
+    step = _accumulation_steps(values)
+    # The anchors of the groups that read each value. Those that compute a state's next value are
+    # listed separately, since only a kernel that nothing follows can write a state in place.
     readers: dict[tuple[Value | None, bool], list[Value]] = defaultdict(list)
     for group in groups:
         anchor = group.anchor
         aligned = [value for value, spaces in group.reads.items() if spaces != {None}]
         producers = graph.in_order({graph.owner[v] for v in aligned if v in graph.owner})[::-1]
         # Scalars cost only their launch, so all of them are siblings.
-        shared = [*aligned, *([] if evaluation_space(anchor) else [None])]
+        shared = [*aligned, *([] if iteration_space(anchor) else [None])]
         siblings = [readers[value, anchor in final] for value in shared]
         neighbours = [producer.anchor for producer in producers]
         for neighbour in neighbours + [reader for known in siblings for reader in known[-2:]]:
             own, other = graph.owner[anchor], graph.owner[neighbour]
-            if own is not other and stage[anchor] == stage[neighbour] and _fit(other, own):
+            if own is not other and step[anchor] == step[neighbour] and _can_merge(other, own):
                 graph.merge(other, own)
         for known in siblings:
             known.append(anchor)
     return graph
 
 
-def _stages(values: Sequence[Value]) -> dict[Value, int]:
-    """The step of a running sum that each value belongs with. Groups of two steps never merge.
+def _accumulation_steps(values: Sequence[Value]) -> dict[Value, int]:
+    """Which addition of an `accumulate_n` each value belongs to. Groups of two never merge.
 
-    That is the step that first needs the value, or if none does, the latest that it reads from.
+    That is the addition that first needs the value, or else the latest that it depends on.
     """
     steps = sum(value.op == "accumulate" for value in values)
-    stage: dict[Value, int] = {}
+    step: dict[Value, int] = {}
     taken = 0
     for value in values:
-        stage[value] = (
-            taken if taken < steps else max(map(stage.__getitem__, value.inputs), default=0)
+        step[value] = (
+            taken if taken < steps else max(map(step.__getitem__, value.inputs), default=0)
         )
         taken += value.op == "accumulate"
-    return stage
+    return step
 
 
 def _is_map(group: FusionGroup) -> bool:
     return group.anchor.op not in REDUCTIONS and group.anchor.op not in CONTRACTIONS
 
 
-def _fit(first: FusionGroup, second: FusionGroup) -> bool:
-    if first.anchor.op in _SOLITARY or second.anchor.op in _SOLITARY:
+def _can_merge(first: FusionGroup, second: FusionGroup) -> bool:
+    if first.anchor.op in _NEVER_MERGED or second.anchor.op in _NEVER_MERGED:
         return False
     if first.anchor.device != second.anchor.device:
         return False
@@ -145,13 +150,13 @@ def _fit(first: FusionGroup, second: FusionGroup) -> bool:
 def _share_loops(first: FusionGroup, second: FusionGroup) -> bool:
     if _is_map(first) or _is_map(second):
         plain, other = (first, second) if _is_map(first) else (second, first)
-        spaces = (squeezed(other.anchor.shape), evaluation_space(other.anchor))
+        spaces = (squeezed(other.anchor.shape), iteration_space(other.anchor))
         return squeezed(plain.anchor.shape) in spaces
     are_reductions = first.anchor.op in REDUCTIONS and second.anchor.op in REDUCTIONS
     if not are_reductions or _loops(first.anchor) != _loops(second.anchor):
         return False
-    # Large reductions that share nothing would only need all their operands at once.
-    is_small = nominal_count(evaluation_space(first.anchor)) <= _LARGEST_UNRELATED
+    # Large reductions that share nothing would, if merged, need all their operands at once.
+    is_small = nominal_count(iteration_space(first.anchor)) <= _LARGEST_UNRELATED
     own, others = ({*group.reads, *group.members} for group in (first, second))
     return is_small or not own.isdisjoint(others)
 

@@ -1,11 +1,11 @@
-"""The order in which a block's groups run, chosen for low memory."""
+"""The order in which a block's fusion groups run, chosen for low memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from tensorplay.compiler.frontend.symbols import nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup
-from tensorplay.compiler.fusion.merging import GroupGraph
+from tensorplay.compiler.fusion.merging import FusionGraph
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import CALLS
 from tensorplay.graph.traversal import post_order
@@ -17,11 +17,11 @@ def can_overwrite(group: FusionGroup, old: Value, new: Value) -> bool:
 
 
 def commit_groups(
-    graph: GroupGraph, assignments: dict[Value, Value]
+    graph: FusionGraph, assignments: dict[Value, Value]
 ) -> tuple[list[FusionGroup], dict[Value, Value]]:
     """The groups that run last, in order, and the state that each new value overwrites there.
 
-    A group qualifies if nothing follows it. It overwrites a state once no other group that is still
+    A group qualifies if no other needs it. It overwrites a state once no other group that is still
     to run reads that state. Where groups wait for each other, one runs earlier, into a temporary.
     """
     waiting: dict[FusionGroup, dict[Value, Value]] = defaultdict(dict)
@@ -46,7 +46,7 @@ def commit_groups(
 
 
 def order_groups(
-    graph: GroupGraph,
+    graph: FusionGraph,
     roots: Iterable[Value],
     stored: Collection[Value],
     last: Collection[FusionGroup],
@@ -75,8 +75,8 @@ def order_groups(
     starts = [graph.owner[root] for root in roots if root in graph.owner]
     arrange: Callable[[Iterable[FusionGroup]], list[FusionGroup]] = graph.in_order
     if symbols is not None:
-        arrange = _hungriest_first(graph, result_bytes, lambda group: byte_total(group.reads))
-        # Running sums keep their places: that is what makes them advance together.
+        arrange = _sethi_ullman_order(graph, result_bytes, lambda group: byte_total(group.reads))
+        # The additions of `accumulate_n` stay first and in their order; `roots_of` says why.
         sums = [g for g in starts if any(member.op == "accumulate" for member in g.members)]
         starts = [*sums, *arrange(starts)]
     for needed in post_order(starts, lambda group: arrange(graph.before[group])):
@@ -99,12 +99,12 @@ def order_groups(
     return list(done)
 
 
-def _hungriest_first(
-    graph: GroupGraph,
+def _sethi_ullman_order(
+    graph: FusionGraph,
     result_bytes: Callable[[FusionGroup], int],
     read_bytes: Callable[[FusionGroup], int],
 ) -> Callable[[Iterable[FusionGroup]], list[FusionGroup]]:
-    """Sethi and Ullman's order: first what takes most room on the way, for the least that stays."""
+    """A sort that puts first the group whose peak memory most exceeds the size of its results."""
     peak: dict[FusionGroup, int] = {}
 
     def arrange(groups: Iterable[FusionGroup]) -> list[FusionGroup]:

@@ -137,7 +137,7 @@ class Number:
 
 
 class Builder:
-    """The statements of one kernel. An operation that is already in scope is not repeated."""
+    """The statements of one kernel. An operation that is in scope is reused (CSE)."""
 
     def __init__(self, buffers: Sequence[DType]) -> None:
         self.body: list[Statement] = []
@@ -187,7 +187,7 @@ class Builder:
         return self.emit("vector", scalars[0].dtype, len(scalars), *scalars)
 
     def evaluate(self, index: Polynomial, lanes: int = 1) -> Number:
-        """A polynomial's value. Older registers come first, so that loops can share their part."""
+        """A polynomial's value. Older registers come first, so CSE finds loop-invariant parts."""
 
         def factor(number: int) -> Number:
             if number == LANE:
@@ -302,7 +302,7 @@ class Builder:
         self.loop(ZERO, condition.convert(INT64).index, 1, (), lambda *_: act(), 1)
 
     def barrier(self) -> None:
-        """Wait for the rest of the group. All its items must come here equally often."""
+        """Wait for the rest of the work-group. All its items must come here equally often."""
         self.body.append(Barrier())
 
     def _has_vector_atoms(self, index: Polynomial) -> bool:

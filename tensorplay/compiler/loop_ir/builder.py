@@ -1,4 +1,4 @@
-"""Collecting a formula's terms, and the index arithmetic that movement needs."""
+"""Collecting a formula's terms, and the index arithmetic that views need."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ Index = tuple[Polynomial, ...]
 
 
 class BoundFormula(NamedTuple):
-    """A formula, and what its buffers and sizes are in one place of a plan."""
+    """A formula, and the values and symbols that are its arguments in one launch."""
 
     formula: Formula
     values: tuple[Value, ...]
@@ -22,7 +22,7 @@ class BoundFormula(NamedTuple):
 
 
 class FormulaBuilder:
-    """A formula under construction. Equal terms are one term."""
+    """A formula under construction. Equal terms are one term (CSE)."""
 
     def __init__(self) -> None:
         self.axes: list[Axis] = []
@@ -114,7 +114,7 @@ class FormulaBuilder:
         flattened again, so reading a reshaped buffer in order divides nothing.
         """
         if len(shape) > 1 and self._quotients.intersection(position.atoms):
-            # Or else coefficients would multiply with each reshape of a chain, until they overflow.
+            # Expanded, its coefficients would grow with each reshape of a chain, and overflow.
             position = atom(self.add("opaque", INT64, self.index(position)))
         extents = list(map(self.extent, shape))
         leading = [self.quotient(position, product(extents[i + 1 :])) for i in range(len(shape))]

@@ -1,4 +1,4 @@
-"""What a kernel computes, as a function of a point of its space, before any loop is chosen.
+"""What a kernel computes, as a function of a point of its iteration space, before scheduling.
 
 A formula names no buffer and no symbol, only their positions. So equal formulas mean equal code,
 and one kernel serves them all.
@@ -92,10 +92,11 @@ class Formula:
         loads = [self.terms[n] for n in self.needed(roots) if self.terms[n].op == "load"]
         return sum(load.detail.address.stride(axis.term) == ONE for load in loads)
 
-    def stretches(self, axis: Axis, root: int) -> tuple[list[int], int]:
-        """The quotients of `axis` by numbers behind `root`, and for how many steps all stay equal.
+    def segments(self, axis: Axis, root: int) -> tuple[list[int], int]:
+        """The terms `axis // constant` that `root` depends on, and the length of a segment.
 
-        Without any, that is 0.
+        They arise where an axis is a reshape of several. A segment is a range of the axis in which
+        none of them changes. If there are none, the length is 0.
         """
         divisors = {}
         for number in self.needed([root]):
@@ -106,17 +107,17 @@ class Formula:
         return list(divisors), math.gcd(*divisors.values())
 
     def product(self) -> int:
-        """The "matmul" term. The last three axes are its rows, its columns and its shared axis."""
+        """The "matmul" term. The last three axes are its rows, columns and contracted axis."""
         return next(number for number in self.needed() if self.terms[number].op in CONTRACTIONS)
 
     def runs_along(self, operand: int, axis: Axis) -> bool:
-        """Whether a product's operand is more contiguous along `axis` than along the shared one."""
+        """Whether a product's operand is more contiguous along `axis` than the contracted axis."""
 
-        def ease(axis: Axis) -> tuple[int, float]:
-            _, length = self.stretches(axis, operand)
+        def contiguity(axis: Axis) -> tuple[int, float]:
+            _, length = self.segments(axis, operand)
             return self.contiguous_loads(axis, [operand]), length or math.inf
 
-        return ease(axis) > ease(self.axes[-1])
+        return contiguity(axis) > contiguity(self.axes[-1])
 
 
 def dependencies(term: Term) -> list[int]:
@@ -132,7 +133,7 @@ def nominal(extent: Polynomial) -> int:
 
 
 def collapsed(formula: Formula, keep_last: int = 0) -> Formula:
-    """The formula with neighbouring axes made one wherever every address runs straight across.
+    """Loop collapsing: neighbouring axes become one if every address is contiguous across them.
 
     The inner axis takes the extent of both, and the outer one is gone: its coordinate is 0.
     """

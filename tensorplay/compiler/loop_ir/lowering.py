@@ -1,4 +1,4 @@
-"""A group as a formula. Each value is a function of its index; movement only rewrites indices."""
+"""A fusion group as a formula. Each value is a function of its index; views rewrite the index."""
 
 from collections.abc import Callable, Sequence
 
@@ -26,7 +26,7 @@ FAILURE = Value("failure", (), (1 + MAX_DETAILS,), INT64, {}, None, -1)
 def lower_group(
     group: FusionGroup, written: Sequence[Value], check_number: int
 ) -> list[BoundFormula]:
-    """The formulas of a group's kernels. A scatter's first one copies its operand."""
+    """The formulas of a fusion group's kernels. A scatter's first one copies its operand."""
     anchor = group.anchor
     if anchor.op in SCATTERS:
         copy = _FormulaLowering(group).copy([(anchor.inputs[0], anchor)])
@@ -51,7 +51,7 @@ class _FormulaLowering:
         self._known: dict[tuple[Value, Polynomial, int | None], int] = {}
 
     def at(self, value: Value, index: Index, mask: int | None = None) -> int:
-        """The term for one element of `value`. Where the mask is false the index may be wild."""
+        """The term for one element of `value`. Where the mask is false the index may be invalid."""
         if value in self._members:
             return self._members[value]
         if value in self._group.reads:
@@ -215,7 +215,7 @@ class _FormulaLowering:
 
 
 def _loops(anchor: Value) -> tuple[Space, Sequence[int]]:
-    """The space of a group's kernel, and which of its axes are serial."""
+    """The space of a fusion group's kernel, and which of its axes are serial."""
     if anchor.op in REDUCTIONS:
         return anchor.inputs[0].shape, anchor.attrs["axis"]
     if anchor.op in CUMULATIVES:

@@ -1,4 +1,4 @@
-"""The loop nests of a whole program: a formula for each kernel that its groups need."""
+"""The loop nests of a whole program: a formula for each kernel that its fusion groups need."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ class LoopNest:
 
 @dataclass(frozen=True, eq=False)
 class LoopNests:
-    """The nests of each group that is not a call, and of each block's final copies."""
+    """The nests of each fusion group that is not a call, and of each block's final copies."""
 
     of: dict[FusionGroup | FusedBlock, list[LoopNest]] = field(default_factory=dict)
     # What can fail a run, with the number from 1 that it then leaves in the failure record.

@@ -26,11 +26,11 @@ class Operands(Protocol):
 
 
 @dataclass(frozen=True)
-class _Sharing:
-    """Which updates go to the same place. Each of these has an element for each update.
+class _Collisions:
+    """Scratch for finding which updates go to the same row. Both have an element for each update.
 
-    Finding that out takes a number for each row of the table. Kernels borrow the first element of
-    the rows that are updated and then put it back, so nothing grows with the table.
+    The search marks each updated row with the number of its first update. A mark is written over
+    the row's first element, which is restored afterwards, so no memory grows with the table.
     """
 
     # What the update's mark overwrote.
@@ -48,10 +48,12 @@ def scatter_formulas(scatter: Value, new: Callable[[], Operands]) -> list[BoundF
         errors = _scratch(scatter, scatter.shape, scatter.dtype)
         return [_zeroed(errors), _compensated(scatter, new(), errors, None)]
     shape = _positions(scatter)
-    sharing = _Sharing(_scratch(scatter, shape, scatter.dtype), _scratch(scatter, shape, INT64))
+    collisions = _Collisions(
+        _scratch(scatter, shape, scatter.dtype), _scratch(scatter, shape, INT64)
+    )
     errors = _scratch(scatter, scatter.inputs[1].shape, scatter.dtype)
-    search = [step(scatter, new(), sharing) for step in (_marked, _marks_read, _unmarked)]
-    return [*search, _zeroed(errors), _compensated(scatter, new(), errors, sharing.firsts)]
+    search = [step(scatter, new(), collisions) for step in (_marked, _marks_read, _unmarked)]
+    return [*search, _zeroed(errors), _compensated(scatter, new(), errors, collisions.firsts)]
 
 
 def _positions(scatter: Value) -> Space:
@@ -91,52 +93,56 @@ def _compensated(
 ) -> BoundFormula:
     """Kahan's sum. With `firsts`, a place keeps its error in the row of its first update.
 
-    Each error is taken off the next update. Summed apart, errors would stall as the total does.
+    Each error is subtracted from the next update. A separate sum of the errors would itself lose
+    digits as it grew.
     """
     terms, dtype = operands.terms, scatter.dtype
     position, column, place, value = _each_update(scatter, operands)
-    home = place
+    error_index = place
     if firsts is not None:
-        home = terms.unflat(atom(terms.load(firsts, position)), firsts.shape) + column
+        error_index = terms.unflat(atom(terms.load(firsts, position)), firsts.shape) + column
     old = terms.load(scatter, place)
-    step = terms.add("subtract", dtype, value, terms.load(errors, home))
+    step = terms.add("subtract", dtype, value, terms.load(errors, error_index))
     total = terms.add("add", dtype, old, step)
     excess = terms.add("subtract", dtype, terms.add("subtract", dtype, total, old), step)
     # Beside an infinite total the excess is NaN, which must not reach the total.
     is_finite = terms.add("isfinite", BOOL, excess)
     error = terms.add("where", dtype, is_finite, excess, terms.literal(0, dtype))
     return terms.finish(
-        [Write(terms.access(scatter, place), total), Write(terms.access(errors, home), error)]
+        [
+            Write(terms.access(scatter, place), total),
+            Write(terms.access(errors, error_index), error),
+        ]
     )
 
 
-def _marked(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
-    """Write each update's number at its place. Going backwards, it is the first that stays."""
+def _marked(scatter: Value, operands: Operands, collisions: _Collisions) -> BoundFormula:
+    """Mark each update's row with its number, from last to first, so that the first's stays."""
     terms, shape = operands.terms, _positions(scatter)
     point = terms.loop_over(shape, serial=range(len(shape)))
     position = tuple(terms.extent(n) - 1 - i for n, i in zip(shape, point, strict=True))
-    corner = _corner(scatter, operands, position)
+    start = _row_start(scatter, operands, position)
     number = terms.add("cast", scatter.dtype, terms.index(terms.flat(position, shape)))
-    save = Write(terms.access(sharing.saved, position), terms.load(scatter, corner))
-    return terms.finish([Write(terms.access(scatter, corner), number), save])
+    save = Write(terms.access(collisions.saved, position), terms.load(scatter, start))
+    return terms.finish([Write(terms.access(scatter, start), number), save])
 
 
-def _marks_read(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
+def _marks_read(scatter: Value, operands: Operands, collisions: _Collisions) -> BoundFormula:
     terms = operands.terms
     position = terms.loop_over(_positions(scatter))
-    first = terms.add("cast", INT64, terms.load(scatter, _corner(scatter, operands, position)))
-    return terms.finish([Write(terms.access(sharing.firsts, position), first)])
+    first = terms.add("cast", INT64, terms.load(scatter, _row_start(scatter, operands, position)))
+    return terms.finish([Write(terms.access(collisions.firsts, position), first)])
 
 
-def _unmarked(scatter: Value, operands: Operands, sharing: _Sharing) -> BoundFormula:
+def _unmarked(scatter: Value, operands: Operands, collisions: _Collisions) -> BoundFormula:
     """Undo the marks, in the opposite order."""
     terms, shape = operands.terms, _positions(scatter)
     position = terms.loop_over(shape, serial=range(len(shape)))
-    corner = terms.access(scatter, _corner(scatter, operands, position))
-    return terms.finish([Write(corner, terms.load(sharing.saved, position))])
+    start = terms.access(scatter, _row_start(scatter, operands, position))
+    return terms.finish([Write(start, terms.load(collisions.saved, position))])
 
 
-def _corner(scatter: Value, operands: Operands, position: Index) -> Index:
+def _row_start(scatter: Value, operands: Operands, position: Index) -> Index:
     """The first element of the row that an update goes to."""
     row = operands.place(position)
     return row + (ZERO,) * (len(scatter.shape) - len(row))

@@ -19,7 +19,7 @@ from tensorplay.graph.tensor import Tensor
 
 
 class KernelCall(Protocol):
-    """Whole kernels that compute a node. Later stages know what is in them."""
+    """The library's kernels for a node. Only code generation and the planner look inside."""
 
     @property
     def status(self) -> Space | None:
@@ -50,13 +50,13 @@ class BlockBuilder:
         self.block = Block()
         # The outer block's value for each capture.
         self.captures: dict[Value, Value] = {}
-        # The results of what the emitter does not merge by itself: calls, checks and constants.
+        # The CSE table for what the emitter cannot compare by itself: calls, checks and constants.
         self.known: dict[Hashable, Sequence[Value]] = {}
-        # The latest check or ordered call. Each waits for the one before, and other calls for all.
+        # The latest check or ordered call. Later checks, loops and users' code wait for it.
         self.latest_effect: tuple[Value, ...] = ()
         self._lowered: dict[Tensor, Lowered] = {}
         self._variables: dict[Tensor, Value] = {}
-        self._brought: dict[tuple[Value, str], Value] = {}
+        self._imported: dict[tuple[Value, str], Value] = {}
         self._assigned: set[Value] = set()
         if outer is not None:  # A body runs whole on the device of the node that holds it.
             self.emit.node, self.emit.device = outer.emit.node, outer.emit.device
@@ -88,10 +88,10 @@ class BlockBuilder:
             self.define(tensor, self.capture(self.outer.packed(tensor)))
         value = self._lowered[tensor]
         if isinstance(value, Value):
-            return self.here(value)
+            return self.on_device(value)
         if value.packed is not None and value.packed.device != self.emit.device:
-            return unpack(self.emit, self.here(value.packed), tensor.dtype)
-        return Pair(self.here(value.real), self.here(value.imag), value.packed)
+            return unpack(self.emit, self.on_device(value.packed), tensor.dtype)
+        return Pair(self.on_device(value.real), self.on_device(value.imag), value.packed)
 
     def packed(self, tensor: Tensor) -> Value:
         """`lowered`, laid out as it is in memory."""
@@ -127,12 +127,14 @@ class BlockBuilder:
         if outer.op in GENERATED:
             return self._regenerated(outer)
         key = (outer, self.emit.device)
-        if key not in self._brought:
-            inner = self._brought[key] = self.emit.distinct("capture", (), outer.shape, outer.dtype)
+        if key not in self._imported:
+            inner = self._imported[key] = self.emit.distinct(
+                "capture", (), outer.shape, outer.dtype
+            )
             self.captures[inner] = outer
-        return self._brought[key]
+        return self._imported[key]
 
-    def here(self, value: Value) -> Value:
+    def on_device(self, value: Value) -> Value:
         """`value` on the current device. Feeds and constants go straight from the host to each."""
         emit = self.emit
         if value.device == emit.device:
@@ -140,12 +142,12 @@ class BlockBuilder:
         if value.op in GENERATED:
             return self._regenerated(value)
         key = (value, emit.device)
-        if key not in self._brought and traits_of(value.op).is_on_host:
-            self._brought[key] = replace(value, device=emit.device)
-        elif key not in self._brought:
+        if key not in self._imported and traits_of(value.op).is_on_host:
+            self._imported[key] = replace(value, device=emit.device)
+        elif key not in self._imported:
             call = emit.distinct("transfer", [value], (), BOOL)
-            self._brought[key] = emit.distinct("output", [call], value.shape, value.dtype)
-        return self._brought[key]
+            self._imported[key] = emit.distinct("output", [call], value.shape, value.dtype)
+        return self._imported[key]
 
     def in_order(self, effect: Value) -> None:
         """Run `effect` whether or not it is read, and before any later one."""
@@ -153,5 +155,5 @@ class BlockBuilder:
         self.block.effects.append(effect)
 
     def _regenerated(self, generated: Value) -> Value:
-        """A value without inputs is made anew wherever it is needed, and never moved."""
+        """A value without inputs is made again where it is needed, and not captured or moved."""
         return self.emit.make(generated.op, (), generated.shape, generated.dtype, **generated.attrs)

@@ -10,7 +10,7 @@ from tensorplay.graph.node import Node
 
 
 def lower_check(build: BlockBuilder, node: Node, holds: Value, details: Sequence[Value]) -> None:
-    """Add a check. Its error gets the largest value that each detail has where it fails."""
+    """Add a check. `details` fill in its message, each by its largest value where it fails."""
     key = (holds, tuple(details), fingerprint(node.attrs))
     if key in build.known or 0 in holds.shape or (holds.op == "fill" and holds.attrs["value"]):
         return

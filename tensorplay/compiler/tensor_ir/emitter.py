@@ -1,4 +1,4 @@
-"""Making values. Each is simplified as it is made, and merged with an equal one if there is one."""
+"""Making values, with simplification and common subexpression elimination (CSE) on the way."""
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
@@ -25,7 +25,7 @@ class Emitter:
     def make(
         self, op: str, inputs: Sequence[Value], shape: Space, dtype: DType, /, **attrs: Any
     ) -> Value:
-        """A value equal to `op(*inputs)`."""
+        """A value equal to `op(*inputs)`: an existing one (CSE), or else a simplified new one."""
         key = (op, tuple(inputs), shape, dtype, fingerprint(attrs) if attrs else (), self.device)
         value = self._known.get(key)
         if value is None:
@@ -43,7 +43,7 @@ class Emitter:
         /,
         **attrs: Any,
     ) -> Value:
-        """A new value, which nothing is merged with."""
+        """A new value, which is exempt from CSE and from simplification."""
         serial = next(self._serials)
         return Value(
             op, tuple(inputs), shape, dtype, attrs, self.node, serial, tuple(after), self.device
@@ -69,7 +69,7 @@ class Emitter:
         return self.make(op, inputs, shape, inputs[-1].dtype if dtype is None else dtype)
 
     def view(self, op: str, x: Value, shape: Space, **attrs: Any) -> Value:
-        """A movement of x."""
+        """A view of x, such as a reshape or a slice."""
         return self.make(op, [x], shape, x.dtype, **attrs)
 
     def reduce(self, op: str, x: Value, axes: Sequence[int], shape: Space) -> Value:

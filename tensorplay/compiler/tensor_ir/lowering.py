@@ -19,7 +19,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
 
-# Constants up to this size are merged by content; comparing larger ones costs more than it saves.
+# CSE compares constants up to this size by content. For larger ones that does not pay.
 _SMALL_CONSTANT_BYTES = 4096
 
 
@@ -94,7 +94,7 @@ def _constant(build: BlockBuilder, node: Node) -> None:
     key = fingerprint(array) if array.nbytes <= _SMALL_CONSTANT_BYTES else id(array)
     if key not in build.known:
         build.known[key] = [build.source("constant", tensor)]
-    build.bind(tensor, unpack(emit, build.here(build.known[key][0]), tensor.dtype))
+    build.bind(tensor, unpack(emit, build.on_device(build.known[key][0]), tensor.dtype))
 
 
 def _size(build: BlockBuilder, node: Node) -> None:
@@ -116,7 +116,7 @@ def _require(build: BlockBuilder, node: Node) -> None:
 
 
 def _barrier(build: BlockBuilder, node: Node) -> None:
-    """A view of the first operand, which is merged with nothing and waits for the others."""
+    """A view of the first operand, which is exempt from CSE and waits for the others."""
     x, *others = _operands(build, node)
     parts = (part for y in others for part in (y[:2] if isinstance(y, Pair) else [y]))
     after = [part for part in parts if part.op not in GENERATED]

@@ -1,6 +1,7 @@
-"""Folding and simplification. No rule reorders a float sum or moves a NaN or an infinity.
+"""Constant folding and algebraic simplification.
 
-Afterwards no kernel reads or writes an empty tensor, and none has more than MAX_OPERANDS operands.
+No rule reorders a float sum, or changes where a NaN or an infinity appears. Afterwards no kernel
+reads or writes an empty tensor, and no value has more than MAX_OPERANDS operands.
 """
 
 import math
@@ -52,7 +53,7 @@ def _number(value: Value) -> Any:
     return value.attrs["value"] if value.op == "fill" else None
 
 
-def _as(emit: Emitter, x: Value, value: Value) -> Value:
+def _broadcast_like(emit: Emitter, x: Value, value: Value) -> Value:
     return emit.view("broadcast_to", x, value.shape)
 
 
@@ -115,7 +116,7 @@ def _cast(emit: Emitter, value: Value) -> Value | None:
 def _multiply(emit: Emitter, value: Value) -> Value | None:
     for x, other in (value.inputs, value.inputs[::-1]):
         if _number(other) == 1:
-            return _as(emit, x, value)
+            return _broadcast_like(emit, x, value)
     return None
 
 
@@ -126,21 +127,21 @@ def _divide(emit: Emitter, value: Value) -> Value | None:
     fraction, exponent = math.frexp(divisor)
     if abs(fraction) != 0.5 or abs(exponent) > 100:  # Only a power of two has an exact reciprocal.
         return None
-    return _as(emit, emit.map("multiply", x, emit.fill(1 / divisor, x.dtype)), value)
+    return _broadcast_like(emit, emit.map("multiply", x, emit.fill(1 / divisor, x.dtype)), value)
 
 
 def _pow(emit: Emitter, value: Value) -> Value | None:
     x, exponent = value.inputs[0], _number(value.inputs[1])
     result = emit.fill(1, x.dtype)
     if exponent == -1 and x.dtype.kind == "f":
-        return _as(emit, emit.map("divide", result, x), value)
+        return _broadcast_like(emit, emit.map("divide", result, x), value)
     if exponent == 0.5:  # As NumPy does.
-        return _as(emit, emit.map("sqrt", x), value)
+        return _broadcast_like(emit, emit.map("sqrt", x), value)
     if exponent not in (0, 1, 2, 3, 4):
         return None
     for _ in range(int(exponent)):
         result = emit.map("multiply", result, x)
-    return _as(emit, result, value)
+    return _broadcast_like(emit, result, value)
 
 
 def _abs(emit: Emitter, value: Value) -> Value | None:
@@ -150,14 +151,18 @@ def _abs(emit: Emitter, value: Value) -> Value | None:
 
 def _where(emit: Emitter, value: Value) -> Value | None:
     condition, a, b = value.inputs
-    return None if _number(condition) is None else _as(emit, a if _number(condition) else b, value)
+    return (
+        None
+        if _number(condition) is None
+        else _broadcast_like(emit, a if _number(condition) else b, value)
+    )
 
 
 def _logical(emit: Emitter, value: Value) -> Value | None:
     for x, other in (value.inputs, value.inputs[::-1]):
         if value.dtype.kind == "b" and _number(other) is not None:
             is_neutral = _number(other) == (value.op == "bitwise_and")
-            return _as(emit, x if is_neutral else other, value)
+            return _broadcast_like(emit, x if is_neutral else other, value)
     return None
 
 

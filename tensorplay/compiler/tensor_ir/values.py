@@ -1,4 +1,4 @@
-"""The compiler's own form of a computation: real, single-valued primitives on symbolic shapes."""
+"""The tensor IR, in SSA form: real primitives with one result each, on symbolic shapes."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Block:
 class Loop:
     """What a "loop" value runs."""
 
-    # Each block and its number of trips. A value is read before each trip, and may be a state.
+    # Each body and its trip count. A count that is a state is read again before each trip.
     bodies: list[tuple[Block, Extent | Value]] = field(default_factory=list)
     # Each state's first value in the outer block, or None if the trips write all of it.
     states: dict[Value, Value | None] = field(default_factory=dict)

@@ -1,4 +1,9 @@
-"""How a matrix product is cut into pieces that fit a processor's registers and caches."""
+"""Tiling a matrix product, so that its pieces fit a processor's registers and caches.
+
+A block is the part of the result that one task computes. A tile is the part of a block that is held
+in registers, and a panel is a range of the block's columns. A slab is a range of the
+contracted axis.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,12 +14,12 @@ from tensorplay.compiler.target import Target
 # A panel of the right operand stays in the first-level cache, and the other arrays in the second.
 _SLAB_DEPTH, _PANEL_BYTES = 256, 16 * 1024
 # A block's rows, and the bytes in each. A shallow product spends much of its time on the result and
-# on what is fused with it, and long rows let the processor prefetch those.
+# on its epilogue, and long rows let the processor prefetch those.
 _DEEP_BLOCK = (144, 512)
 _SHALLOW_BLOCK = (72, 2048)
 # With every side this long, operands come from memory, and a larger block packs them less often.
 _HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
-# Up to this many bytes of multiply-adds, sharing a product costs more than it saves.
+# Up to this many bytes of multiply-adds, a second task costs more than it saves.
 _SMALLEST_SHARED = 2**21
 
 
@@ -31,7 +36,7 @@ class Blocking(NamedTuple):
 
 
 def blocking_for(formula: Formula, target: Target) -> Blocking:
-    """The pieces of a formula whose last axes are a product's rows, columns and shared axis."""
+    """The pieces of a formula whose last axes are a product's rows, columns and contracted axis."""
     *batch, rows, columns, depth = formula.axes
     itemsize = formula.terms[formula.product()].dtype.itemsize
     lanes = target.vector_bytes // itemsize

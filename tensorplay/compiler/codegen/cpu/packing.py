@@ -1,6 +1,6 @@
-"""Copying part of a product's operand into a contiguous array.
+"""Packing: copying part of a product's operand into a contiguous array.
 
-This is also where fused producers and any strides are dealt with.
+The operand's fused producers (the prologue) are computed on the way, and strides are resolved.
 """
 
 import math
@@ -14,7 +14,7 @@ from tensorplay.compiler.loop_ir.formula import Axis, Formula
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom
 
 # Shorter runs of contiguous elements are gathered as quickly as they are copied.
-_SHORTEST_STRETCH = 3
+_SHORTEST_SEGMENT = 3
 
 
 class Span(NamedTuple):
@@ -40,9 +40,9 @@ class Packer:
     array: int
 
     def lines(self, point: Point, outer: Span, inner: Span, lanes: int) -> None:
-        """In vectors along `inner`."""
+        """Pack a line at a time, with vectors along `inner`."""
         writer, code = self.writer, self.writer.code
-        _, stretch = writer.formula.stretches(inner.axis, self.term)
+        _, segment = writer.formula.segments(inner.axis, self.term)
 
         def line(position: Polynomial, _: State) -> None:
             origin = (position - outer.start) * outer.stride - inner.start * inner.stride
@@ -52,8 +52,8 @@ class Packer:
                 code.store(self.array, index, self._value(at), lanes)
 
             source = self._on_line(point, outer, position)
-            if stretch >= _SHORTEST_STRETCH and inner.stride == 1:
-                self._stretches(source, origin, inner, lanes)
+            if segment >= _SHORTEST_SEGMENT and inner.stride == 1:
+                self._segments(source, origin, inner, lanes)
             else:
                 bounds = (inner.start, inner.stop)
                 writer.walk(source, inner.axis, bounds, lanes, store, (), inner.padded)
@@ -61,7 +61,7 @@ class Packer:
         code.loop(outer.start, outer.padded or outer.stop, 1, (), line)
 
     def squares(self, point: Point, outer: Span, inner: Span, lanes: int) -> None:
-        """Loading vectors along `inner` and storing them along `outer`, transposed in registers."""
+        """Pack by loading vectors along `inner`, and transposing them in registers."""
         code = self.writer.code
 
         def band(first: Polynomial, _: State) -> None:
@@ -77,16 +77,16 @@ class Packer:
         code.loop(outer.start, outer.padded or outer.stop, lanes, (), band)
 
     def strips(self, point: Point, outer: Span, inner: Span, width: int, pitch: int) -> None:
-        """With each `width` elements of `inner` in a strip of their own, `pitch` after the last.
+        """Pack each `width` elements of `inner` as a strip. Strips are `pitch` elements apart.
 
         A store runs on into the strip's next line, which is written later.
         """
         code, extent = self.writer.code, self.writer.extent(inner.axis)
         lanes = 1 << (width - 1).bit_length()
         count = code.quotient(inner.stop - inner.start + (width - 1), width)
-        # Those whose vectors end inside the axis.
-        room = extent - inner.start + width
-        whole = code.smaller(count, code.quotient(room - code.smaller(room, ZERO + lanes), width))
+        # The strips whose vectors end inside the axis need no mask.
+        reach = extent - inner.start + width
+        whole = code.smaller(count, code.quotient(reach - code.smaller(reach, ZERO + lanes), width))
 
         def line(position: Polynomial, _: State) -> None:
             def store(strip: Polynomial, is_partial: bool) -> None:
@@ -111,19 +111,19 @@ class Packer:
             position = self.writer.code.smaller(position, span.stop - 1)
         return point.at(span.axis, position)
 
-    def _stretches(self, point: Point, origin: Polynomial, span: Span, lanes: int) -> None:
+    def _segments(self, point: Point, origin: Polynomial, span: Span, lanes: int) -> None:
         """One line of an operand whose axis was merged from several, as a convolution's are.
 
-        Within a stretch the outer coordinates are the same in all lanes, so loads are contiguous.
+        Within a segment the outer coordinates are the same in all lanes, so loads are contiguous.
         """
         writer, code, axis = self.writer, self.writer.code, span.axis
-        quotients, length = writer.formula.stretches(axis, self.term)
-        # Part of a stretch is one too, and pieces that tile the span need no masks.
+        quotients, length = writer.formula.segments(axis, self.term)
+        # Part of a segment is one too, and pieces that tile the span need no masks.
         piece = math.gcd(length, span.block, axis.extent.constant or 1)
         is_aligned = piece % lanes == 0
         length = piece if is_aligned else length
 
-        def stretch(first: Polynomial, _: State) -> None:
+        def segment(first: Polynomial, _: State) -> None:
             shared = Evaluation(writer, point.at(axis, first))
             known = [(number, shared.value(number)) for number in quotients]
 
@@ -139,7 +139,7 @@ class Packer:
                 writer.walk(point, axis, (start, stop), lanes, store, (), stop)
 
         start = span.start if is_aligned else code.quotient(span.start, length) * length
-        code.loop(start, span.stop, length, (), stretch)
+        code.loop(start, span.stop, length, (), segment)
         if span.padded is not None:
             zero = code.literal(0, writer.formula.terms[self.term].dtype)
             code.loop(
@@ -149,7 +149,7 @@ class Packer:
 
 def is_plain_along(formula: Formula, term: int, axis: Axis) -> bool:
     """Whether vectors of a term along an axis come from whole loads."""
-    quotients, _ = formula.stretches(axis, term)
+    quotients, _ = formula.segments(axis, term)
     return formula.contiguous_loads(axis, [term]) > 0 and not quotients
 
 

@@ -1,8 +1,9 @@
-"""The schedule for matrix products on processors with vector registers.
+"""The tiled schedule for matrix products on processors with vector registers.
 
-A task owns a block of the result. For each slab of the shared axis it packs its operands, the right
-one a panel at a time, and accumulates small tiles in registers. A strip is one tile high. Fused
-consumers run on the finished block while it is cached, or on each strip if that is already whole.
+A task computes a block of the result; blocking.py defines the terms. For each slab it packs its
+operands, the right one a panel at a time, and accumulates tiles in registers. A strip is a row of
+tiles. The epilogue (the fused consumers) runs on the finished block while that is in the cache, or
+on each strip if one slab and one panel complete it.
 """
 
 from typing import NamedTuple
@@ -25,23 +26,23 @@ from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom
 from tensorplay.compiler.target import Target
 
-# An operand is not packed if its steps along the shared axis are at most this many bytes apart.
+# An operand is not packed if its steps along the contracted axis are at most this many bytes apart.
 _COMPACT_STEP = 256
 
 
 class _Slab(NamedTuple):
-    """A task's block, and a range of the shared axis."""
+    """A task's block, and a range of the contracted axis."""
 
     point: Point
     rows: Range
     columns: Range
     depth: Range
-    # How many steps of the shared axis the block has summed before.
+    # How many steps of the contracted axis the block has summed before.
     done: Polynomial
 
 
 def tiled_product(formula: Formula, target: Target, parts: Axis | None = None) -> Kernel:
-    """The kernel for a formula whose last axes are a product's rows, columns and shared axis.
+    """The kernel for a formula whose last axes are a product's rows, columns and contracted axis.
 
     With `parts`, one of the other axes, each of its points sums over its own share of the last.
     """
@@ -66,9 +67,9 @@ class _Tiles:
         length, self.strip_stride, self.row_stride, self.depth_stride = self._left_layout()
         self.left = Packer(writer, left, code.array(length, dtype))
         self.right = Packer(writer, right, code.array(cut.slab * cut.panel_columns, dtype))
-        # Part of a row would not do: the processor prefetches only long runs.
-        self.consumes_strips = self.has_one_slab and cut.panel_columns == cut.block_columns
-        height = cut.tile_rows if self.consumes_strips else cut.block_rows
+        # An epilogue over part of a row would be slow, since only long rows are prefetched.
+        self.has_strip_epilogue = self.has_one_slab and cut.panel_columns == cut.block_columns
+        height = cut.tile_rows if self.has_strip_epilogue else cut.block_rows
         self.result = code.array(height * cut.block_columns, dtype)
 
     def build(self, parts: Axis | None) -> Kernel:
@@ -93,8 +94,8 @@ class _Tiles:
             self._slab(_Slab(point, rows, columns, (first, last), first - start))
 
         self.code.loop(start, stop, cut.slab, (), slab)
-        if not self.consumes_strips:
-            self._consumers(point, rows, columns)
+        if not self.has_strip_epilogue:
+            self._epilogue(point, rows, columns)
         return writer.finish(operations_per_point=1)
 
     def _is_compact(self, operand: int, edge: Axis, width: int) -> bool:
@@ -107,7 +108,7 @@ class _Tiles:
         if term.op != "load" or term.detail.mask is not None:
             return False
         address = term.detail.address
-        # A merged axis leaves a zero behind.
+        # The coordinate of an axis that was collapsed is an index term that equals 0.
         if any(
             terms[n].op not in ("axis", "size") and terms[n].detail != ZERO for n in address.atoms
         ):
@@ -119,8 +120,8 @@ class _Tiles:
     def _left_layout(self) -> tuple[int, int, int, int]:
         """The packed left block's length, and its strides by strip, by row and along the depth.
 
-        It is packed the way that its source runs. An odd count of vectors between its lines
-        spreads them over the cache's sets.
+        It is packed in the order in which its source is contiguous. With an odd count of vectors
+        between its lines, those fall into different sets of the cache.
         """
         cut = self.cut
         if self.packs_strips:
@@ -174,7 +175,7 @@ class _Tiles:
     def _strip(self, slab: _Slab, strip: Polynomial, panel: Range) -> None:
         """The tiles across one panel."""
         writer, code, cut = self.writer, self.code, self.cut
-        top = ZERO if self.consumes_strips else strip * cut.tile_rows
+        top = ZERO if self.has_strip_epilogue else strip * cut.tile_rows
 
         def tile(column: Polynomial, _: State) -> None:
             corner = top * cut.block_columns + column - slab.columns[0] + atom(LANE)
@@ -188,10 +189,10 @@ class _Tiles:
                 code.store(self.result, index, total, cut.lanes)
 
         code.loop(*panel, cut.tile_columns, (), tile)
-        if self.consumes_strips:
+        if self.has_strip_epilogue:
             first = slab.rows[0] + strip * cut.tile_rows
             rows = (first, writer.block_end(first, cut.tile_rows, writer.extent(self.rows)))
-            self._consumers(slab.point, rows, slab.columns)
+            self._epilogue(slab.point, rows, slab.columns)
 
     def _tile(
         self, slab: _Slab, strip: Polynomial, column: Polynomial, in_panel: Polynomial
@@ -225,7 +226,7 @@ class _Tiles:
         zeros = [code.literal(0, self.dtype).splat(lanes)] * (cut.tile_rows * len(offsets))
         return code.loop(ZERO, stop - start, 1, zeros, step, usual_length=cut.slab)
 
-    def _consumers(self, point: Point, rows: Range, columns: Range) -> None:
+    def _epilogue(self, point: Point, rows: Range, columns: Range) -> None:
         writer, cut = self.writer, self.cut
         lanes = min(lanes_for(writer.formula, self.columns.extent, writer.target), cut.tile_columns)
 

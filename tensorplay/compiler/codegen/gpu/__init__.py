@@ -1,1 +1,1 @@
-"""Schedules for work-groups."""
+"""Schedules for GPUs, where a task may be a work-group with local memory."""

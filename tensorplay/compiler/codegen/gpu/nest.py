@@ -20,7 +20,7 @@ from tensorplay.compiler.target import Target
 from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 from tensorplay.graph.dtypes import BOOL, INT64
 
-# Hardware runs at least this many items in step, so a smaller group leaves some idle.
+# Hardware runs at least this many items in step, so a smaller work-group leaves some idle.
 _WARP = 32
 # How many totals one item combines between two barriers.
 _FAN_IN = 8
@@ -33,7 +33,7 @@ _MOST_OWNERS = 1024
 def gpu_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
     """The kernel for a formula."""
     if (work_group := _work_group_size(formula, target)) > 1:
-        return _SharedReduction(formula, target, split, work_group).build()
+        return _WorkGroupReduction(formula, target, split, work_group).build()
     if (owners := _owner_count(formula, target)) > 1:
         return _OwnedScatter(_with_owners(formula, owners), target).build()
     return Nest(formula, target, split).build()
@@ -50,7 +50,7 @@ def gpu_parts(formula: Formula, target: Target) -> int:
     return wanted if length is None else min(wanted, length // (work_group * _SMALLEST_SHARE))
 
 
-class _SharedReduction(Nest):
+class _WorkGroupReduction(Nest):
     """A work-group for each result. Its items take turns along the last serial axis, and then
     combine their totals in local memory, in a tree that is the same in every run."""
 
@@ -64,7 +64,7 @@ class _SharedReduction(Nest):
             lambda i, now: self._visit(point.at(axis, i), now),
         )
 
-    def _conclude(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
+    def _epilogue(self, point: Point, results: Sequence[tuple[int, Number]]) -> None:
         code, item, width = self._writer.code, self._writer.item, self._writer.work_group
         numbers, totals = zip(*results, strict=True)
         arrays = [code.array(width, total.dtype) for total in totals]
@@ -80,7 +80,7 @@ class _SharedReduction(Nest):
             if remaining > 1:
                 share(totals)
             else:
-                Nest._conclude(self, point, list(zip(numbers, totals, strict=True)))
+                Nest._epilogue(self, point, list(zip(numbers, totals, strict=True)))
 
         share(totals)
         while width > 1:
@@ -124,8 +124,8 @@ def _work_group_size(formula: Formula, target: Target) -> int:
     )
     if length < _WARP or runs_across:
         return 1
-    room = target.local_bytes // (8 * reductions)
-    return _power_of_two_within(min(max(length // 4, _WARP), target.largest_work_group, room))
+    fitting = target.local_bytes // (8 * reductions)
+    return _power_of_two_within(min(max(length // 4, _WARP), target.largest_work_group, fitting))
 
 
 def _owner_count(formula: Formula, target: Target) -> int:

@@ -1,9 +1,10 @@
-"""A GPU's schedule for matrix products.
+"""A GPU's tiled schedule for matrix products.
 
-A square work-group owns a tile of the result. For each slab of the shared axis its items evaluate
-the operands into local memory, fused producers included, and then each accumulates its own small
-grid of results in registers. An item's rows and columns lie a group's side apart, so neighbouring
-items read different banks and write neighbouring elements. Fused consumers run on the registers.
+A square work-group owns a tile of the result. For each slab (a range of the contracted axis) its
+items evaluate the operands into local memory, fused producers included, and then each accumulates
+its own small grid of results in registers. An item's rows and columns lie a work-group's side
+apart, so neighbouring items read different banks and write neighbouring elements. The epilogue (the
+fused consumers) runs on the registers.
 """
 
 import math
@@ -42,7 +43,7 @@ class _Edge(NamedTuple):
 
 
 def gpu_product(formula: Formula, target: Target, parts: Axis | None = None) -> Kernel:
-    """The kernel for a formula whose last axes are a product's rows, columns and shared axis.
+    """The kernel for a formula whose last axes are a product's rows, columns and contracted axis.
 
     With `parts`, one of the other axes, each of its points sums over its own share of the last.
     """
@@ -91,7 +92,7 @@ class _WorkGroupTiles:
         down = code.quotient(item, side)
 
         def edge(axis: Axis, operand: int, place: Polynomial) -> _Edge:
-            # An odd pitch spreads a column of the array over the banks.
+            # With an odd pitch, the elements of a column fall into different banks.
             pitch = side * counts[axis] | 1
             array = code.array(_SLAB * pitch, self.dtype)
             return _Edge(axis, operand, ranges[axis][0], place, counts[axis], array, pitch)
@@ -114,7 +115,7 @@ class _WorkGroupTiles:
             return [total + addend for total, addend in zip(totals, part, strict=True)]
 
         totals = code.loop(start, stop, _BLOCK, zeros, block)
-        code.loop(ZERO, polynomial(len(totals)), 1, totals, self._consume)
+        code.loop(ZERO, polynomial(len(totals)), 1, totals, self._epilogue)
         return self.writer.finish(operations_per_point=1)
 
     def _slab(self, first: Polynomial, totals: State) -> State:
@@ -126,7 +127,7 @@ class _WorkGroupTiles:
         return totals
 
     def _stage(self, edge: _Edge, first: Polynomial) -> None:
-        """Evaluate an operand's part of a slab, with the items side by side the way it runs."""
+        """Evaluate an operand's part of a slab, with the items along its contiguous axis."""
         writer, code, length = self.writer, self.code, self.side * edge.results
         runs_along_edge = writer.formula.runs_along(edge.operand, edge.axis)
         depth = writer.extent(self.depth)
@@ -160,8 +161,8 @@ class _WorkGroupTiles:
         pairs = ((a, b) for a in left for b in right)
         return [a.fma(b, total) for (a, b), total in zip(pairs, totals, strict=True)]
 
-    def _consume(self, number: Polynomial, totals: State) -> State:
-        """Finish the first total, and move the rest up: registers cannot be indexed."""
+    def _epilogue(self, number: Polynomial, totals: State) -> State:
+        """Finish the first total, and rotate the rest: registers cannot be indexed."""
         writer, code, at = self.writer, self.code, self.point
         row = code.quotient(number, self.edges[1].results)
         is_inside = []

@@ -1,1 +1,1 @@
-"""Whole kernels, written by hand, for ops that are not one loop nest."""
+"""Whole kernels, written with the builder, for ops that are not one loop nest."""

@@ -1,4 +1,4 @@
-"""Writing a kernel by hand, over matrices of real or complex numbers."""
+"""Writing a library kernel over matrices of real or complex numbers."""
 
 from __future__ import annotations
 
