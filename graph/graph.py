@@ -231,10 +231,12 @@ def append_node(
     name: str | None = None,
     outputs: Sequence[Tensor] | None = None,
     model: Node | None = None,
+    declaration: object = None,
 ) -> Node:
     """Add a node, which stands for `model` if there is one.
 
-    `outputs` supplies blank instances, for subclasses of Tensor.
+    `outputs` supplies blank instances, for subclasses of Tensor. `declaration` is the registry's
+    record of the op; a copy of `model` keeps the one that `model` has.
     """
     if graph._finalized:
         raise StateError("the graph is finalized; build every node before graph.finalize()")
@@ -242,6 +244,8 @@ def append_node(
     for tensor in inputs:
         if tensor._node.graph is not graph:
             require_visible(tensor, graph)
+    if model is not None and model.op == op:
+        declaration = declaration or model._declaration
     scope = current_scope.get()
     model = model or scope.model
     located = scope.origin or model
@@ -262,6 +266,7 @@ def append_node(
             graph=graph,
             serial=next(_serials),
             origin=scope.origin,
+            _declaration=declaration,
         )
         for position, (tensor, spec) in enumerate(zip(tensors, specs, strict=True)):
             tensor._attach(node, position, spec)

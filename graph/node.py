@@ -40,6 +40,9 @@ class Node:
     serial: int
     # In a session's private copy of a graph, the user's node that this one stands for.
     origin: Node | None
+    # The registry's record of the op, since `op` may name another by now. The library's own nodes
+    # may do without.
+    _declaration: object = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return getattr, (self.outputs[0], "node")

@@ -39,6 +39,11 @@ def user_package() -> str:
     return _package_of(_user_frame().f_globals.get("__name__"))
 
 
+def user_module() -> str:
+    """The name of the module of `user_source`. In a notebook that is "__main__" for every cell."""
+    return str(_user_frame().f_globals.get("__name__"))
+
+
 def definition_of(function: Any) -> Source | None:
     """Where a function was written, looking through decorators and `partial`."""
     function = inspect.unwrap(getattr(function, "func", function))

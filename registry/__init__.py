@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 from tensorplay.registry import ops as _built_in_ops  # noqa: F401 (importing declares them)
 from tensorplay.registry.aggregations import register_aggregation
-from tensorplay.registry.declare import declare_op, get_op
+from tensorplay.registry.declare import declare_op
 from tensorplay.registry.kernels import register_kernel
+from tensorplay.registry.lookup import get_op
 from tensorplay.registry.op import sample
 from tensorplay.registry.table import (
     override_gradient,

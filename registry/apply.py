@@ -11,7 +11,7 @@ from tensorplay.graph.errors import ArgumentTypeError, adopt
 from tensorplay.graph.graph import append_node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import frozen, make_holes
+from tensorplay.registry.attributes import frozen, make_holes, with_defaults
 from tensorplay.registry.op import Op, Promotion
 from tensorplay.registry.promotion import is_weak, to_common_type
 from tensorplay.registry.table import find_op
@@ -27,9 +27,12 @@ def apply_op(
     inputs = promote_operands(operands, op.promote)
     attrs, sizes = make_holes(op, attrs)
     attrs = {key: frozen(value) for key, value in attrs.items()}
+    attrs = with_defaults(op, len(inputs), attrs)
     inferred = infer_outputs(op, [tensor.spec for tensor in inputs], attrs)
     specs = inferred if isinstance(inferred, tuple) else (inferred,)
-    node = append_node(current_graph(), op.name, inputs + sizes, specs, attrs, name=name)
+    node = append_node(
+        current_graph(), op.name, inputs + sizes, specs, attrs, name=name, declaration=op
+    )
     return node.outputs if isinstance(inferred, tuple) else node.outputs[0]
 
 

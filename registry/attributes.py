@@ -45,6 +45,13 @@ def frozen(value: Any) -> Any:
     )
 
 
+def with_defaults(op: Op, count: int, attrs: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a node with `count` operands: `attrs`, and the defaults of the others."""
+    if not op.defaults:
+        return attrs
+    return attrs | {key: value for key, value in op.defaults_for(count).items() if key not in attrs}
+
+
 def make_holes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[Tensor]]:
     """`attrs` with a hole for each size that is a tensor, and those tensors."""
     result = dict(attrs)

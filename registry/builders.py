@@ -7,12 +7,14 @@ So they all claim this module, and a model with `nn.relu` or a user's op in it c
 from collections.abc import Callable
 
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.table import has_op as _has_op
+from tensorplay.registry.table import saved_op as _saved_op
 
-BY_NAME: dict[str, Callable[..., Tensor]] = {}
+# By `Op.declaration`. A name in lower case would hide the op of that name.
+BUILDERS: dict[str, Callable[..., Tensor]] = {}
 
 
 def __getattr__(name: str) -> Callable[..., Tensor]:
-    if name.startswith("_") or not _has_op(name):
+    op = None if name.startswith("_") else _saved_op(name.replace(":", "."), None)
+    if op is None:
         raise AttributeError(f"there is no op named {name!r}; declare it, or install its plugin")
-    return BY_NAME[name]
+    return BUILDERS[op.declaration]

@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
+from inspect import Parameter, Signature
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, TensorPlayError
+from tensorplay.graph.errors import ArgumentTypeError, TensorPlayError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
-from tensorplay.graph.source import module_source, user_source
+from tensorplay.graph.source import module_source, user_module, user_source
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import builders
 from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
+from tensorplay.registry.functions import defaults_of, shielded, signature_of, stated_signature
 from tensorplay.registry.misuse import advise_keywords, check_arguments
 from tensorplay.registry.op import (
     BUILT_IN,
+    Default,
     Draw,
     GradientRule,
     Kind,
@@ -28,18 +31,21 @@ from tensorplay.registry.op import (
     Promotion,
     Sample,
 )
-from tensorplay.registry.plugins import current_provider, load_plugins
+from tensorplay.registry.parameters import Attribute, declared_signature
+from tensorplay.registry.plugins import LIBRARY, current_provider, is_plugin, load_plugins
 from tensorplay.registry.promotion import keep_types, promoted
 from tensorplay.registry.table import (
-    LIBRARY,
-    add_op,
+    add_built_in,
+    add_declared,
     checked_callable,
-    find_op,
+    newest,
     op_of,
     set_gradient,
 )
 
 Builder: TypeAlias = Callable[..., Tensor]
+
+_NAME = Parameter("name", Parameter.KEYWORD_ONLY, default=None)
 
 
 def declare_op(
@@ -58,10 +64,12 @@ def declare_op(
     Parameters
     ----------
     name
-        In snake case, and not yet taken.
+        In snake case, and not yet taken. Declaring it again from the same module, as when a
+        notebook cell is rerun, gives a new op with no rule or kernel. Existing nodes keep theirs.
     compute
         `compute(*arrays, **attrs)` in NumPy. It must be pure, and its inputs are read-only.
-        Without `expand` it runs on the host, on every device.
+        Without `expand` or a kernel it runs on the host, on every device. The defaults of its
+        parameters, and of those of `infer` and `expand`, are among a node's attributes.
     infer
         `infer(*specs, **attrs)` gives a `TensorSpec`, or a tuple of them. It is called when the
         node is built, where a dimension may be None or a name, and again with the sizes of a run.
@@ -90,89 +98,129 @@ def declare_op(
     for what, function in functions.items():
         if function is not None:
             checked_callable(function, what)
-    kind = Kind.ELEMENTWISE if elementwise else Kind.OPAQUE
-    return built_in(
-        name,
-        kind,
+    meanings = [function for function in (expand, compute) if function is not None]
+    defaults = defaults_of(meanings, infer)
+    required = tuple(signature_of(f) for f in (meanings[0], infer) if f is not None)
+    compute, expand, infer = (f and shielded(f, defaults) for f in (compute, expand, infer))
+    op = Op(
+        name=name,
+        kind=Kind.ELEMENTWISE if elementwise else Kind.OPAQUE,
+        infer=infer or _default_type_rule(expand),
+        signature=stated_signature(meanings[0]),
+        required_signatures=required,
+        defaults=defaults,
+        source=user_source(),
         compute=compute,
-        infer=infer,
         expand=expand,
+        promote=keep_types,
         ordered=ordered,
-        on_host=True,
-        provider=current_provider(),
+        primitive=False,
         samples=samples,
         kinks=kinks,
+        provider=current_provider(),
+        module=user_module(),
+        from_plugin=is_plugin(),
     )
+    return _builder(add_declared(op), None)
 
 
 def built_in(
     name: str,
     kind: Kind,
     *,
+    operands: str = "x",
+    attrs: Mapping[str, Attribute] | None = None,
     compute: Callable[..., Any] | None = None,
     infer: Callable[..., Any] | None = None,
     expand: Callable[..., Any] | None = None,
     gradient: GradientRule | NoGradient | None = None,
     samples: Callable[[Draw], Iterable[Sample]] | None = None,
     promote: Promotion = keep_types,
-    size_attrs: tuple[str, ...] = (),
     ordered: bool = False,
     on_host: bool = False,
     doc: str | None = None,
-    provider: str = BUILT_IN,
     kinks: str | None = None,
 ) -> Builder:
-    """Declare an op with all that the library's own have. See `Op` for the fields."""
+    """Declare one of the library's own ops. See `Op` for the fields.
+
+    `operands` names them, as in "x *indices". Unless `name` is reserved, the op's nodes have
+    "tensorplay.name" as their op, and the compiler's tables know it by that.
+    """
+    attrs = attrs or {}
+    signature = declared_signature(operands, attrs)
     op = Op(
         name=name,
         kind=kind,
-        infer=infer or (partial(_infer_from_expansion, expand) if expand else broadcast_spec),
+        infer=infer or _default_type_rule(expand),
+        signature=signature,
+        required_signatures=(signature,),
+        defaults={
+            k: Default(a.default) for k, a in attrs.items() if a.default is not Parameter.empty
+        },
+        source=module_source(),
         compute=compute,
         expand=expand,
         promote=promote,
-        size_attrs=size_attrs,
         ordered=ordered,
         primitive=expand is None and not on_host,
         samples=samples,
-        source=module_source() if provider == BUILT_IN else user_source(),
         kinks=kinks,
-        provider=provider,
+        attributes=attrs,
     )
-    add_op(op)
+    op = add_built_in(op)
     if gradient is not None:
-        set_gradient(name, gradient, LIBRARY)
-    builder = builders.BY_NAME[name] = _builder(op, doc)
-    return builder
+        set_gradient(op.name, gradient, LIBRARY)
+    return _builder(op, doc)
 
 
-def get_op(name: str) -> Callable[..., Any]:
-    """The function `(*inputs, name=None, **attrs)` that builds a plugin's op, or a declared one."""
-    op = find_op(name)
-    if op.provider == BUILT_IN:
-        raise ArgumentError(f"{name!r} is built in; use the array function that builds it")
-    return builders.BY_NAME[name]
+def _default_type_rule(expand: Callable[..., Any] | None) -> Callable[..., Any]:
+    return partial(_infer_from_expansion, expand) if expand else broadcast_spec
 
 
 def _builder(op: Op, doc: str | None) -> Builder:
-    # Arguments that do not fit mostly make the type rule fail, and are looked at only then. These
-    # ops would not fail before a run, so each new form of a call of theirs is checked at once.
-    fails_late = op.expand is None and (op.provider != BUILT_IN or op.infer is broadcast_spec)
-    check_once = lru_cache(maxsize=64)(partial(check_arguments, op)) if fails_late else None
+    # Each new form of a call is checked at once. A user's expansion is left to refuse by itself.
+    checks_first = op.provider == BUILT_IN or op.expand is None
+    check_once = lru_cache(maxsize=64)(partial(check_arguments, op))
 
     def build(*operands: Any, name: str | None = None, **attrs: Any) -> Any:
-        if check_once is not None:
-            check_once(len(operands), tuple(attrs))
+        keywords = _keywords(op, len(operands), attrs) if op.defaults else tuple(attrs)
+        if checks_first:
+            check_once(len(operands), keywords)
         try:
-            return apply_op(op, operands, attrs, name)
+            return apply_op(newest(op), operands, attrs, name)
         except TensorPlayError as error:
-            check_arguments(op, len(operands), attrs)
+            check_once(len(operands), keywords)
             advise_keywords(error, op, (i for i, x in enumerate(operands) if _is_plain(x)))
             raise
 
-    build.__name__ = build.__qualname__ = op.name
+    build.__name__, build.__qualname__ = op.bare_name, _pickled_name(op)
     build.__module__ = builders.__name__
-    build.__doc__ = doc or f"Build a {op.name!r} node."
-    return builds_nodes(build)
+    build.__doc__ = doc or f"Build a {op.bare_name!r} node."
+    vars(build).update(__signature__=_with_name(op.signature), _op=op)
+    builder = builders.BUILDERS[op.declaration] = builds_nodes(build)
+    return builder
+
+
+def _keywords(op: Op, count: int, attrs: Mapping[str, object]) -> tuple[str, ...]:
+    """Those that do more than repeat a default, as a rule's `op(grad, **node.attrs)` does."""
+    optional = op.defaults_for(count)
+    return tuple(k for k, v in attrs.items() if not (k in optional and op.defaults[k].matches(v)))
+
+
+def _pickled_name(op: Op) -> str:
+    """With the provider if others may have the bare name. Pickle would split it at a dot."""
+    may_be_shared = op.from_plugin or op.name != op.bare_name
+    return f"{op.provider}.{op.bare_name}".replace(".", ":") if may_be_shared else op.name
+
+
+def _with_name(signature: Signature) -> Signature:
+    """A builder's signature. Annotations are left out, since it takes tensors and not arrays."""
+    own = [
+        p if p.annotation is p.empty else p.replace(annotation=p.empty)
+        for p in signature.parameters.values()
+        if p.name != _NAME.name
+    ]
+    return Signature(sorted([*own, _NAME], key=lambda p: p.kind))
 
 
 def _is_plain(operand: object) -> bool:

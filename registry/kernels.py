@@ -5,25 +5,21 @@ import ctypes
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, adopt
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.shapes import TensorSpec
+from tensorplay.registry.functions import tolerant
 from tensorplay.registry.op import BUILT_IN, Op
-from tensorplay.registry.plugins import current_holder, load_plugins, revertible
-from tensorplay.registry.table import checked_callable, find_op
+from tensorplay.registry.plugins import Registration, load_plugins, registration
+from tensorplay.registry.table import checked_callable, find_op, register, registered
 
 # From a TensorSpec for each input, and the attributes, to a kernel or None.
 Factory: TypeAlias = Callable[..., object]
 Function = TypeVar("Function", bound=Factory)
 
 DEVICES = ("cpu", "opencl")
-
-
-class _Registration(NamedTuple):
-    factory: Factory
-    holder: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +29,6 @@ class PluginKernel:
     function: object
     # That of a kernel for `cpu`.
     address: int = 0
-
-
-# By op and device, as in "scale on cpu".
-_factories: dict[str, _Registration] = revertible({})
 
 
 def register_kernel(name: str, *, device: str) -> Callable[[Function], Function]:
@@ -67,6 +59,7 @@ def register_kernel(name: str, *, device: str) -> Callable[[Function], Function]
     Notes
     -----
     Inputs are read-only. Outputs are uninitialised, and alias nothing. Calls may be concurrent.
+    Registering again from the same module replaces the kernel for the nodes built afterwards.
     """
     op = find_op(name)
     if op.provider == BUILT_IN:
@@ -74,13 +67,15 @@ def register_kernel(name: str, *, device: str) -> Callable[[Function], Function]
     if device not in DEVICES:
         raise ArgumentError(f"a kernel's device must be one of {DEVICES}, not {device!r}")
 
-    def register(factory: Function) -> Function:
-        new = _Registration(checked_callable(factory, "a kernel's factory"), current_holder())
-        if (first := _factories.setdefault(f"{op.name} on {device}", new)) is not new:
-            raise ArgumentError(f"the op {name!r} has a kernel on {device}, from {first.holder}")
+    def refusal(old: Registration[Factory]) -> str:
+        return f"the op {name!r} has a kernel on {device}, from {old.holder}"
+
+    def decorator(factory: Function) -> Function:
+        checked = checked_callable(factory, "a kernel's factory")
+        register(op, device, registration(tolerant(checked, op.defaults)), refusal)
         return factory
 
-    return register
+    return decorator
 
 
 def kernel_devices(op: Op) -> list[str]:
@@ -88,26 +83,23 @@ def kernel_devices(op: Op) -> list[str]:
     if op.provider == BUILT_IN:
         return []
     load_plugins()
-    return [device for device in DEVICES if f"{op.name} on {device}" in _factories]
+    return [device for device in DEVICES if registered(op, device)]
 
 
 def kernel_for(
     op: Op, device: str, specs: Sequence[TensorSpec], attrs: Mapping[str, object]
 ) -> PluginKernel | None:
     """The op's kernel for these inputs, or None. A factory may compile, so its answers are kept."""
-    if device not in kernel_devices(op):
+    if device not in kernel_devices(op) or (found := registered(op, device)) is None:
         return None
-    factory = _factories[f"{op.name} on {device}"].factory
-    return _answer(
-        _Question(op.name, device, id(factory), tuple(specs), fingerprint(attrs), factory, attrs)
-    )
+    return _answer(_Question(op, device, tuple(specs), fingerprint(attrs), found.value, attrs))
 
 
 @dataclass(frozen=True)
 class _Question:
-    op: str
+    # One revision of an op has one factory for a device.
+    op: Op
     device: str
-    factory_identity: int
     specs: tuple[TensorSpec, ...]
     attrs_key: Hashable
     factory: Factory = field(compare=False)
@@ -116,7 +108,7 @@ class _Question:
 
 @lru_cache(maxsize=1024)
 def _answer(question: _Question) -> PluginKernel | None:
-    subject = f"the {question.device} kernel of {question.op!r}"
+    subject = f"the {question.device} kernel of {question.op.name!r}"
     try:
         function = question.factory(*question.specs, **question.attrs)
     except Exception as error:

@@ -9,26 +9,33 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from tensorplay.graph.errors import UnknownNameError
 from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import setting
-from tensorplay.graph.source import Source, user_package, user_source
+from tensorplay.graph.source import Source, user_module, user_package, user_source
 
 ENTRY_POINT_GROUP = "tensorplay.plugins"
 
-Table = TypeVar("Table", bound=dict[str, Any])
+Table = TypeVar("Table", bound=dict[Any, Any])
+Value = TypeVar("Value")
+
+# Who holds the names of the library's own ops, rules and methods.
+LIBRARY = "TensorPlay"
 
 _lock = new_lock()
-_tables: list[dict[str, Any]] = []
+_tables: list[dict[Any, Any]] = []
 # The entry points that are still to load, once they have been looked for.
 _waiting: list[list[Any]] = []
+# The top-level packages of all entry points.
+_packages: set[str] = set()
 _loading: ContextVar[str | None] = ContextVar("loading", default=None)
 
 
 def revertible(table: Table) -> Table:
-    """`table`, from which what a failing plugin added is taken out again."""
+    """`table`, in which what a failing plugin changed is undone. Its values must be immutable."""
     _tables.append(table)
     return table
 
@@ -43,9 +50,34 @@ def holder(provider: str, source: Source) -> str:
     return f"{provider!r} (at {source})"
 
 
-def current_holder() -> str:
-    """`holder` for what is being registered now."""
-    return holder(current_provider(), user_source())
+@dataclass(frozen=True)
+class Registration(Generic[Value]):
+    """A rule, a kernel, an aggregation method or a converter, and who registered it."""
+
+    value: Value
+    holder: str = LIBRARY
+    provider: str | None = None
+    module: str | None = None
+
+    def may_be_replaced(self) -> bool:
+        """Whether what is being registered now may take its place."""
+        return is_same_module(self.provider, self.module)
+
+
+def registration(value: Value) -> Registration[Value]:
+    """`value`, as registered by the caller."""
+    provider = current_provider()
+    return Registration(value, holder(provider, user_source()), provider, user_module())
+
+
+def is_same_module(provider: str | None, module: str | None) -> bool:
+    """Whether the caller is that module again. Two plugins that share a helper module are not."""
+    return module == user_module() and _loading.get() in (None, provider)
+
+
+def is_plugin() -> bool:
+    """Whether the caller is a plugin: one that is loading, or that the program has imported."""
+    return is_loading() or user_package() in _packages
 
 
 def is_loading() -> bool:
@@ -60,10 +92,11 @@ def load_plugins() -> None:
     with _lock:
         if not _waiting:
             _waiting.append(_entry_points())
+            _packages.update(_module_of(entry).partition(".")[0] for entry in _waiting[0])
         (waiting,) = _waiting
         for entry in list(waiting):
             # A plugin that is being imported may have got here before defining its function.
-            if entry in waiting and not _is_being_imported(entry.value.partition(":")[0].strip()):
+            if entry in waiting and not _is_being_imported(_module_of(entry)):
                 waiting.remove(entry)
                 _load(entry)
 
@@ -78,6 +111,10 @@ def _entry_points() -> list[Any]:
         warnings.warn_explicit(message, RuntimeWarning, *user_source())
         return []
     return sorted(found, key=lambda entry: (entry.name, entry.value))
+
+
+def _module_of(entry: Any) -> str:
+    return entry.value.partition(":")[0].strip()
 
 
 def _is_being_imported(module: str) -> bool:
@@ -103,13 +140,14 @@ def _load(entry: Any) -> None:
 
 @contextmanager
 def _all_or_nothing() -> Iterator[None]:
-    before = [set(table) for table in _tables]
+    before = [dict(table) for table in _tables]
     try:
         yield
     except BaseException:
         # A table that the plugin's imports made was empty before.
-        before += [set()] * (len(_tables) - len(before))
-        for table, names in zip(_tables, before, strict=True):
-            for name in set(table) - names:
-                del table[name]
+        before += [{}] * (len(_tables) - len(before))
+        for table, entries in zip(_tables, before, strict=True):
+            table.update(entries)
+            for key in table.keys() - entries.keys():
+                del table[key]
         raise

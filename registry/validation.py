@@ -5,38 +5,24 @@ that. So beside the type rule, everything that a builder would have guaranteed i
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from inspect import Parameter
 from typing import Any
-
-import numpy as np
 
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.errors import ArgumentError
-from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph
-from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec, is_known, may_broadcast_to, may_match
+from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph
+from tensorplay.graph.shapes import TensorSpec, is_known, may_broadcast_to, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, infer_outputs
 from tensorplay.registry.attributes import split_inputs
-from tensorplay.registry.examples import drawing
-from tensorplay.registry.op import BUILT_IN, Kind, Op
-from tensorplay.registry.table import find_op, op_of
+from tensorplay.registry.op import BUILT_IN, Op
+from tensorplay.registry.parameters import has_kind, is_count, positional
+from tensorplay.registry.table import op_of
 
 _INDEX = TensorSpec((), INT64)
 _PREDICATE = TensorSpec((), BOOL)
 _BODY_COUNTS = {ops.COND: 2, ops.SCAN: 1, ops.WHILE_LOOP: 1, ops.CHECKPOINT: 1}
-
-# Attributes like those of the ops that have no samples to show theirs.
-_ATTRIBUTES: dict[str, dict[str, Any]] = {
-    PLACEHOLDER: {"shape": (), "dtype": BOOL},
-    VARIABLE: {"value": np.zeros(0), "trainable": True},
-    ops.STREAM_KEY: {"stream": 0},
-    ops.LOOP_CAPACITY: {"loop": 0},
-    ops.WHILE_LOOP: {"carries": 0, "loop": 0},
-    ops.SCAN: {"carries": 0, "length": (), "reverse": True, "bounded": True},
-    ops.CUSTOM_GRADIENT: {"ends": (), "backward": print, "function": "", "defined_at": ""},
-    "differentiated_once": {"function": ""},
-}
 
 
 def validate_node(node: Node) -> None:
@@ -50,6 +36,8 @@ def validate_node(node: Node) -> None:
     are_sizes = all(x.ndim == 0 and x.dtype.kind in "iu" for x in sizes)
     _need(are_sizes and len(sizes) == holes, "each unknown size needs a scalar integer input")
     _need(op.name == GROUP or all(x.node.op != GROUP for x in node.inputs), "an input has no value")
+    if op.provider == BUILT_IN:
+        _check_count(op, len(operands))
     if op.name != PARAMETER:
         _check_outputs(op, node, operands)
     if op.provider == BUILT_IN:
@@ -62,17 +50,13 @@ def validate_backward(node: Node, backward: ops.Backward) -> None:
     grads = [y for y in node.outputs if y.dtype.kind in "fc"]
     body, positions, (first, end, _) = *backward, node.attrs["ends"]
     _need(_alike(body.parameters, [*node.inputs, *grads]), "its gradient takes other arguments")
-    are_arguments = all(_is_count(i) and first <= i < end for i in positions)
+    are_arguments = all(is_count(i) and first <= i < end for i in positions)
     _need(are_arguments and len(positions) == len(body.results), "its gradient has other results")
 
 
 def _need(condition: Any, problem: str) -> None:
     if not condition:
         raise ArgumentError(problem)
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value <= MAX_ELEMENTS
 
 
 def _alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
@@ -86,36 +70,21 @@ def _match(first: Sequence[TensorSpec], second: Sequence[TensorSpec]) -> bool:
     )
 
 
-@cache
-def _model(name: str) -> tuple[set[int], Mapping[str, Any]]:
-    """The numbers of operands that the op's samples have, and the attributes of one."""
-    samples = find_op(name).samples
-    cases = list(samples(drawing(np.random.default_rng(0), "float64"))) if samples else []
-    attrs = cases[0].attrs if cases else _ATTRIBUTES.get(name, {})
-    return {len(case.inputs) for case in cases}, attrs
-
-
 def _check_attributes(op: Op, attrs: Mapping[str, Any]) -> None:
-    model = {**_model(op.name)[1], **({"allow_empty": True} if op.name in ("max", "min") else {})}
-    if not model.keys() - {"allow_empty"} <= attrs.keys() <= model.keys():
-        raise ArgumentError(f"its attributes must be {sorted(model)}, not {sorted(attrs)}")
-    for key, value in attrs.items():
-        may_be_unknown = key in op.size_attrs or op.name == PLACEHOLDER
-        if not _is_like(value, model[key], may_be_unknown):
-            raise ArgumentError(f"its attribute {key!r} cannot be {value!r}")
+    if attrs.keys() != op.attributes.keys():
+        raise ArgumentError(f"its attributes must be {sorted(op.attributes)}, not {sorted(attrs)}")
+    for key, attribute in op.attributes.items():
+        if not attribute.accepts(attrs[key]):
+            raise ArgumentError(
+                f"its attribute {key!r} cannot be {attrs[key]!r}; "
+                f"it must be {attribute.description}"
+            )
 
 
-def _is_like(value: Any, model: Any, may_be_unknown: bool) -> bool:
-    if isinstance(model, tuple):
-        return isinstance(value, tuple) and all(
-            _is_count(item) or (may_be_unknown and isinstance(item, str | None)) for item in value
-        )
-    if type(model) is int:
-        return _is_count(value)
-    kinds = (np.dtype, np.ndarray, bool, float, str)
-    return next(
-        (isinstance(value, kind) for kind in kinds if isinstance(model, kind)), callable(value)
-    )
+def _check_count(op: Op, count: int) -> None:
+    named = len(positional(op.signature))
+    is_variadic = has_kind(op.signature, Parameter.VAR_POSITIONAL)
+    _need(count >= named if is_variadic else count == named, f"it cannot have {count} inputs")
 
 
 def _check_outputs(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
@@ -133,10 +102,7 @@ def _check_outputs(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
 
 
 def _check_operands(op: Op, node: Node, operands: Sequence[Tensor]) -> None:
-    arities, types = _model(op.name)[0], [x.dtype for x in operands]
-    is_fixed = op.kind in (Kind.ELEMENTWISE, Kind.SOURCE, Kind.MATRIX, Kind.CUMULATIVE)
-    if is_fixed and len(arities) <= 1:
-        _need({len(operands)} == (arities or {0}), f"it cannot have {len(operands)} inputs")
+    types = [x.dtype for x in operands]
     _need(not types or list(op.promote(types)) == types, "its inputs' types are not promoted")
     if "axis" in node.attrs:
         axis = node.attrs["axis"]

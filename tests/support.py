@@ -39,6 +39,11 @@ def unique(name):
     return f"{name}_{next(_op_numbers)}"
 
 
+def from_another_module(function, *arguments, **options):
+    """Call `function` from this module, which is not the one that a test registers things from."""
+    return function(*arguments, **options)
+
+
 def here():
     """The caller's file and line, as messages write them."""
     frame = inspect.currentframe().f_back

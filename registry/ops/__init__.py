@@ -1,6 +1,6 @@
 """The built-in ops, one file for each family.
 
-These builders are strict: axes are counted from the front, and attributes have no defaults.
+These builders are strict: axes are counted from the front, and few attributes have defaults.
 `tensorplay.arrays` puts NumPy's conveniences on top.
 """
 

@@ -153,6 +153,7 @@ def _clip_derivative(g: Tensor, x: Tensor, low: Tensor, high: Tensor, y: Tensor)
 clip: Builder = built_in(
     "clip",
     Kind.ELEMENTWISE,
+    operands="x low high",
     # `np.clip` is documented as this, but may pass over a complex NaN.
     compute=lambda x, low, high: np.minimum(np.maximum(x, low), high),
     expand=lambda x, low, high: minimum(maximum(x, low), high),
@@ -197,6 +198,7 @@ def _sum_of_terms(name: str, **fields: Any) -> Builder:
     return built_in(
         name,
         Kind.ELEMENTWISE,
+        operands="*terms",
         infer=_infer_terms,
         promote=to_common_type,
         gradient=lambda node, grad: [grad] * len(node.inputs),

@@ -9,6 +9,7 @@ from tensorplay.graph.subgraphs import call_in_place
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
+from tensorplay.registry.parameters import COUNTS, FUNCTION, TEXT
 from tensorplay.registry.request import current_request
 
 BARRIER = "barrier"
@@ -16,13 +17,14 @@ CHECKPOINT = "checkpoint"
 CUSTOM_GRADIENT = "custom_gradient"
 
 # Its one body has no parameters. The sweep builds that again instead of reading its values.
-built_in(CHECKPOINT, Kind.CALL, infer=lambda results: tuple(results))
+built_in(CHECKPOINT, Kind.CALL, operands="", infer=lambda results: tuple(results))
 
 # `barrier(x, *others)` is x. What reads it waits for the others, and is not merged with what reads
 # x itself.
 barrier: Builder = built_in(
     BARRIER,
     Kind.MOVEMENT,
+    operands="x *others",
     compute=lambda x, *others: x,
     infer=lambda x, *others: x,
     gradient=lambda node, grad: [grad, *[None] * (len(node.inputs) - 1)],
@@ -90,7 +92,15 @@ def _values(*inputs: Any, ends: Sequence[int], **_: Any) -> tuple[Any, ...]:
 
 
 # `backward()` gives its `Backward`. `function` and `defined_at` say whose gradient that is.
-built_in(CUSTOM_GRADIENT, Kind.OPAQUE, infer=_values, expand=_values, gradient=_custom_gradient)
+built_in(
+    CUSTOM_GRADIENT,
+    Kind.OPAQUE,
+    operands="*inputs",
+    attrs={"ends": COUNTS, "backward": FUNCTION, "function": TEXT, "defined_at": TEXT},
+    infer=_values,
+    expand=_values,
+    gradient=_custom_gradient,
+)
 
 
 def _refuse(node: Node, grad: Tensor) -> list[Tensor]:
@@ -104,6 +114,8 @@ def _refuse(node: Node, grad: Tensor) -> list[Tensor]:
 differentiated_once: Builder = built_in(
     "differentiated_once",
     Kind.OPAQUE,
+    operands="x *others",
+    attrs={"function": TEXT},
     infer=lambda x, *others, function: x,
     expand=lambda x, *others, function: x,
     gradient=_refuse,

@@ -9,6 +9,7 @@ from tensorplay.graph.shapes import TensorSpec
 from tensorplay.registry import mpi
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import GradientRule, Kind, sample
+from tensorplay.registry.parameters import COUNT
 
 
 def _summable(x: TensorSpec, **_: Any) -> TensorSpec:
@@ -27,6 +28,7 @@ def _collective(
     return built_in(
         name,
         Kind.OPAQUE,
+        attrs=dict.fromkeys(attrs, COUNT),
         compute=compute,
         infer=infer,
         gradient=gradient,

@@ -56,6 +56,7 @@ def _gradient(node: Node, grad: Tensor) -> list[Tensor]:
 matmul: Builder = built_in(
     "matmul",
     Kind.CONTRACTION,
+    operands="a b",
     compute=_matmul,
     infer=_infer,
     promote=to_common_type,

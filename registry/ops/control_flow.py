@@ -12,6 +12,7 @@ from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal, may_match
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient
+from tensorplay.registry.parameters import COUNT, FLAG, SIZES
 from tensorplay.registry.views import Cond, Scan, WhileLoop
 
 COND = Cond.OP
@@ -30,7 +31,7 @@ def _infer_cond(predicate: TensorSpec, *, results: Sequence[TensorSpec]) -> tupl
 
 
 # Its only operand is the predicate. The bodies, for true and for false, have no parameters.
-built_in(COND, Kind.STRUCTURED, infer=_infer_cond)
+built_in(COND, Kind.STRUCTURED, operands="predicate", infer=_infer_cond)
 
 
 def _infer_carries(
@@ -46,13 +47,21 @@ def _infer_carries(
 
 
 # Its operands are the first carries, and the body gives the next. `loop` numbers it in its graph.
-built_in(WHILE_LOOP, Kind.STRUCTURED, infer=_infer_carries)
+built_in(
+    WHILE_LOOP,
+    Kind.STRUCTURED,
+    operands="*init",
+    attrs={"carries": COUNT, "loop": COUNT},
+    infer=_infer_carries,
+)
 
 # For how many iterations of the while_loop `loop` its gradient has storage. The session feeds it,
 # and runs again with a larger value if that was too few.
 loop_capacity: Builder = built_in(
     LOOP_CAPACITY,
     Kind.SOURCE,
+    operands="",
+    attrs={"loop": COUNT},
     infer=lambda loop: TensorSpec((), INT64),
     gradient=NoGradient("it is a size"),
 )
@@ -78,4 +87,10 @@ def _infer_scan(
 # Operands: the first carries, then the sequences. The body takes the carries and a row of each
 # sequence, and gives the next carries and a row of each further output. A bounded scan has a last
 # operand, the number of rows to visit; the other rows of its outputs are undefined.
-built_in(SCAN, Kind.STRUCTURED, infer=_infer_scan, size_attrs=("length",))
+built_in(
+    SCAN,
+    Kind.STRUCTURED,
+    operands="*operands",
+    attrs={"carries": COUNT, "length": SIZES, "reverse": FLAG, "bounded": FLAG},
+    infer=_infer_scan,
+)

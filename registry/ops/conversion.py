@@ -13,6 +13,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import Derivative, rule, samples_of
+from tensorplay.registry.parameters import DTYPE
 from tensorplay.registry.promotion import to_inexact_type
 
 
@@ -37,6 +38,7 @@ def _cast_samples(draw: Draw) -> list[Sample]:
 cast: Builder = built_in(
     "cast",
     Kind.ELEMENTWISE,
+    attrs={"dtype": DTYPE},
     compute=_cast,
     infer=lambda x, dtype: TensorSpec(x.shape, dtype),
     # The sweep converts every term to the type of the input that it is for.
@@ -95,6 +97,7 @@ def _infer_complex(re: TensorSpec, im: TensorSpec) -> TensorSpec:
 complex: Builder = built_in(
     "complex",
     Kind.ELEMENTWISE,
+    operands="re im",
     compute=_complex,
     infer=_infer_complex,
     promote=to_inexact_type,

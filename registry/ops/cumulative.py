@@ -12,6 +12,8 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, Sample, sample
+from tensorplay.registry.ops.elementwise import operands_of
+from tensorplay.registry.parameters import COUNT
 from tensorplay.registry.promotion import to_common_type
 
 
@@ -35,6 +37,8 @@ def _declare(name: str, compute: Callable[..., Any], gradient: GradientRule, ari
     return built_in(
         name,
         Kind.CUMULATIVE,
+        operands=operands_of(arity),
+        attrs={"axis": COUNT},
         compute=compute,
         infer=_infer,
         promote=to_common_type,

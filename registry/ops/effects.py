@@ -19,6 +19,7 @@ from tensorplay.graph.shapes import TensorSpec, may_match
 from tensorplay.registry.apply import GROUP
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
+from tensorplay.registry.parameters import TEXT
 
 ASSIGN = "assign"
 REQUIRE = "require"
@@ -48,6 +49,7 @@ def _infer_assign(variable: TensorSpec, value: TensorSpec) -> TensorSpec:
 assign: Builder = built_in(
     ASSIGN,
     Kind.EFFECT,
+    operands="variable value",
     compute=lambda value: value,  # The old value is not read.
     infer=_infer_assign,
     gradient=lambda node, grad: [None, grad],
@@ -56,24 +58,26 @@ assign: Builder = built_in(
 built_in(
     GROUP,
     Kind.EFFECT,
+    operands="*inputs",
     compute=lambda *inputs: np.True_,
     infer=lambda *inputs: TensorSpec((), BOOL),
     gradient=NoGradient("it has no value"),
 )
 
 
-def _on_accumulator(name: str) -> Builder:
+def _on_accumulator(name: str, operands: str) -> Builder:
     """An op whose first input is a variable's `.grad`. A run joins them into one assignment."""
     return built_in(
         name,
         Kind.EFFECT,
+        operands=operands,
         infer=lambda accumulator, *term: accumulator,
         gradient=NoGradient("it only changes a variable's .grad"),
     )
 
 
-add_to_grad: Builder = _on_accumulator(ADD_TO_GRAD)
-zero_grad: Builder = _on_accumulator(ZERO_GRAD)
+add_to_grad: Builder = _on_accumulator(ADD_TO_GRAD, "accumulator term")
+zero_grad: Builder = _on_accumulator(ZERO_GRAD, "accumulator")
 
 
 def failure(attrs: Mapping[str, Any], details: Iterable[int]) -> TensorPlayError:
@@ -99,6 +103,8 @@ def _require(x: Array, holds: Array, *details: Array, **attrs: Any) -> Array:
 require: Builder = built_in(
     REQUIRE,
     Kind.EFFECT,
+    operands="x holds *details",
+    attrs={"error": TEXT, "message": TEXT},
     compute=_require,
     infer=lambda x, holds, *details, error, message: x,
     gradient=lambda node, grad: [grad, *[None] * (len(node.inputs) - 1)],

@@ -51,6 +51,7 @@ def from_ufunc(
     return built_in(
         name,
         Kind.ELEMENTWISE,
+        operands=operands_of(ufunc.nin),
         compute=compute or ufunc,
         infer=infer,
         expand=expand,
@@ -60,6 +61,11 @@ def from_ufunc(
         doc=doc,
         kinks=kinks,
     )
+
+
+def operands_of(arity: int) -> str:
+    """The names of the operands of an elementwise op that takes one or two."""
+    return "x" if arity == 1 else "a b"
 
 
 def rule(derivative: Derivative) -> GradientRule:

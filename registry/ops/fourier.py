@@ -7,6 +7,7 @@ from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import TensorSpec, as_axis
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
+from tensorplay.registry.parameters import COUNT, FLAG
 from tensorplay.registry.promotion import to_linear_algebra_type
 
 
@@ -26,6 +27,7 @@ def _infer(x: TensorSpec, axis: int, inverse: bool) -> TensorSpec:
 fft: Builder = built_in(
     "fft",
     Kind.OPAQUE,
+    attrs={"axis": COUNT, "inverse": FLAG},
     compute=_transform,
     infer=_infer,
     promote=lambda types: [np.result_type(*to_linear_algebra_type(types), 1j)],

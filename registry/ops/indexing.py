@@ -21,6 +21,7 @@ from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
+from tensorplay.registry.parameters import FLAG, TEXT
 
 # A float32 loop over this many terms is within 2e-4 at the very worst, and usually 1e-6.
 _LONGEST_PLAIN_SUM = 4096
@@ -55,6 +56,8 @@ def _expand_check(indices: Tensor, size: Tensor, what: str, wrap: bool) -> Tenso
 check_indices: Builder = built_in(
     "check_indices",
     Kind.EFFECT,
+    operands="indices size",
+    attrs={"what": TEXT, "wrap": FLAG},
     expand=_expand_check,
     promote=lambda types: [np.dtype(types[0]), INT64],
     gradient=DISCRETE,
@@ -96,6 +99,7 @@ def _gather_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
 gather: Builder = built_in(
     "gather",
     Kind.INDEXING,
+    operands="x *indices",
     compute=lambda x, *indices: x[_clamped(x, indices)],
     infer=_infer_gather,
     gradient=_gather_gradient,
@@ -126,6 +130,7 @@ def _scatter(
     return built_in(
         name,
         Kind.INDEXING,
+        operands="x updates *indices",
         compute=compute,
         infer=_infer_scatter,
         promote=_updates_follow,

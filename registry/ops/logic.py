@@ -41,6 +41,7 @@ def _infer_where(condition: TensorSpec, a: TensorSpec, b: TensorSpec) -> TensorS
 where: Builder = built_in(
     "where",
     Kind.ELEMENTWISE,
+    operands="condition a b",
     compute=np.where,
     infer=_infer_where,
     promote=condition_first,

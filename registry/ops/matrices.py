@@ -15,9 +15,11 @@ from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.promotion import to_linear_algebra_type
 
 
-def matrix_op(name: str, **fields: Any) -> Callable[..., Any]:
+def matrix_op(name: str, operands: str = "a", **fields: Any) -> Callable[..., Any]:
     """Declare a host op on floating-point matrices."""
-    return built_in(name, Kind.MATRIX, promote=to_linear_algebra_type, on_host=True, **fields)
+    return built_in(
+        name, Kind.MATRIX, operands=operands, promote=to_linear_algebra_type, on_host=True, **fields
+    )
 
 
 def matrix_spec(a: TensorSpec) -> TensorSpec:

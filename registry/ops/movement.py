@@ -25,6 +25,7 @@ from tensorplay.registry.attributes import Size, symbolic_attrs
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
 from tensorplay.registry.ops.elementwise import samples_of
+from tensorplay.registry.parameters import COUNT, COUNTS, SIZES, TEXT
 from tensorplay.registry.promotion import to_common_type
 
 # The most inputs that one kernel joins or adds.
@@ -59,9 +60,9 @@ def _infer_ensure_shape(x: TensorSpec, shape: Shape, what: str) -> TensorSpec:
 ensure_shape: Builder = built_in(
     "ensure_shape",
     Kind.MOVEMENT,
+    attrs={"shape": SIZES, "what": TEXT},
     compute=lambda x, shape, what: x,
     infer=_infer_ensure_shape,
-    size_attrs=("shape",),
     gradient=lambda node, grad: [grad],
     samples=lambda draw: [sample(draw(*s), shape=s, what="x") for s in [(2, 3), (), (0, 3)]],
 )
@@ -84,9 +85,9 @@ def _infer_reshape(x: TensorSpec, shape: Shape) -> TensorSpec:
 reshape: Builder = built_in(
     "reshape",
     Kind.MOVEMENT,
+    attrs={"shape": SIZES},
     compute=lambda x, shape: x.reshape(shape),
     infer=_infer_reshape,
-    size_attrs=("shape",),
     gradient=lambda node, grad: [reshape(grad, shape=ops.shape_of(node.inputs[0]))],
     samples=lambda draw: [
         sample(draw(2, 3, 4), shape=(4, 6)),
@@ -105,9 +106,9 @@ def _infer_broadcast_to(x: TensorSpec, shape: Shape) -> TensorSpec:
 broadcast_to: Builder = built_in(
     "broadcast_to",
     Kind.MOVEMENT,
+    attrs={"shape": SIZES},
     compute=np.broadcast_to,
     infer=_infer_broadcast_to,
-    size_attrs=("shape",),
     gradient=lambda node, grad: [ops.sum_like(grad, node.inputs[0])],
     samples=lambda draw: [
         sample(draw(3, 1), shape=(2, 3, 4)),
@@ -126,6 +127,7 @@ def _infer_permute_dims(x: TensorSpec, axes: tuple[int, ...]) -> TensorSpec:
 permute_dims: Builder = built_in(
     "permute_dims",
     Kind.MOVEMENT,
+    attrs={"axes": COUNTS},
     compute=np.transpose,
     infer=_infer_permute_dims,
     gradient=lambda node, grad: [permute_dims(grad, axes=np.argsort(node.attrs["axes"]).tolist())],
@@ -145,6 +147,7 @@ def _infer_flip(x: TensorSpec, axis: tuple[int, ...]) -> TensorSpec:
 flip: Builder = built_in(
     "flip",
     Kind.MOVEMENT,
+    attrs={"axis": COUNTS},
     compute=np.flip,
     infer=_infer_flip,
     gradient=lambda node, grad: [flip(grad, **node.attrs)],
@@ -190,13 +193,15 @@ def _same_window(node: Node) -> dict[str, Any]:
     return symbolic_attrs(node) | {"shape": ops.shape_of(node.inputs[0])}
 
 
+_WINDOW = {"starts": SIZES, "steps": COUNTS, "shape": SIZES}
+
 # The window of `shape` elements at `starts`, `steps` apart.
 slice: Builder = built_in(
     "slice",
     Kind.MOVEMENT,
+    attrs=_WINDOW,
     compute=lambda x, starts, steps, shape: x[_window(shape, starts, steps)],
     infer=_infer_slice,
-    size_attrs=("starts", "shape"),
     gradient=lambda node, grad: [pad(grad, **_same_window(node))],
     samples=lambda draw: [
         sample(draw(5, 21), starts=(1, 2), steps=(2, 1), shape=(2, 18)),
@@ -209,9 +214,9 @@ slice: Builder = built_in(
 pad: Builder = built_in(
     "pad",
     Kind.MOVEMENT,
+    attrs=_WINDOW,
     compute=_pad,
     infer=_infer_pad,
-    size_attrs=("starts", "shape"),
     gradient=lambda node, grad: [slice(grad, **_same_window(node))],
     samples=lambda draw: [
         sample(draw(2, 18), starts=(1, 2), steps=(2, 1), shape=(5, 21)),
@@ -267,6 +272,8 @@ def _concat_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 concat: Builder = built_in(
     "concat",
     Kind.MOVEMENT,
+    operands="*parts",
+    attrs={"axis": COUNT},
     compute=lambda *parts, axis: np.concatenate(parts, axis),
     infer=_infer_concat,
     promote=to_common_type,

@@ -12,6 +12,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import rule, samples_of
+from tensorplay.registry.parameters import COUNT, FLOAT
 from tensorplay.registry.promotion import to_real_float_type
 
 relu: Builder = built_in(
@@ -69,6 +70,7 @@ def _axis_samples(draw: Draw) -> list[Sample]:
 softmax: Builder = built_in(
     "softmax",
     Kind.LINEWISE,
+    attrs={"axis": COUNT},
     expand=_expand_softmax,
     promote=to_real_float_type,
     gradient=lambda node, g: [node.outputs[0] * (g - _summed(node, g * node.outputs[0]))],
@@ -77,6 +79,7 @@ softmax: Builder = built_in(
 log_softmax: Builder = built_in(
     "log_softmax",
     Kind.LINEWISE,
+    attrs={"axis": COUNT},
     expand=_expand_log_softmax,
     promote=to_real_float_type,
     gradient=lambda node, g: [g - softmax(*node.inputs, **node.attrs) * _summed(node, g)],
@@ -103,6 +106,7 @@ def _standardize_gradient(node: Node, g: Tensor) -> list[Tensor]:
 standardize: Builder = built_in(
     "standardize",
     Kind.LINEWISE,
+    attrs={"axis": COUNT, "eps": FLOAT},
     expand=lambda x, axis, eps: ops.multiply(*_centred(x, axis, eps)),
     promote=to_real_float_type,
     gradient=_standardize_gradient,
@@ -114,6 +118,7 @@ MOVING_AVERAGE = "moving_average"
 moving_average: Builder = built_in(
     MOVING_AVERAGE,
     Kind.OPAQUE,
+    operands="x variable value rate",
     infer=lambda x, variable, value, rate: x,
     expand=lambda x, variable, value, rate: x,
     samples=lambda draw: [sample(draw(2, 3), draw(3), draw(3), draw())],
@@ -155,6 +160,7 @@ def _logits_and_labels(types: Sequence[OperandType]) -> list[DType]:
 cross_entropy: Builder = built_in(
     "cross_entropy",
     Kind.OPAQUE,
+    operands="logits labels",
     expand=_expand_cross_entropy,
     promote=_logits_and_labels,
     gradient=_cross_entropy_gradient,

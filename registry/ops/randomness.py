@@ -9,6 +9,7 @@ from tensorplay.registry.apply import as_type
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
+from tensorplay.registry.parameters import COUNT
 
 STREAM_KEY = "stream_key"
 UINT64: DType = np.dtype("uint64")
@@ -17,6 +18,8 @@ UINT64: DType = np.dtype("uint64")
 stream_key: Builder = built_in(
     STREAM_KEY,
     Kind.SOURCE,
+    operands="",
+    attrs={"stream": COUNT},
     infer=lambda stream: TensorSpec((), UINT64),
     gradient=NoGradient("it is random bits"),
 )
@@ -33,6 +36,7 @@ def _split_mix(key: Tensor, position: Tensor) -> Tensor:
 random_bits: Builder = built_in(
     "random_bits",
     Kind.ELEMENTWISE,
+    operands="key position",
     expand=_split_mix,
     gradient=DISCRETE,
     samples=lambda draw: [

@@ -15,9 +15,12 @@ from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE, TIES
+from tensorplay.registry.parameters import COUNTS, FLAG, SIZES
 from tensorplay.registry.promotion import to_inexact_type, to_real_float_type
 
 Axes = tuple[int, ...]
+
+_ATTRS = {"axis": COUNTS, "keepdims": FLAG}
 
 
 def _infer(x: TensorSpec, axis: Axes, keepdims: bool) -> TensorSpec:
@@ -70,6 +73,7 @@ def accurate_sum(x: Array, axis: Axes, keepdims: bool) -> Any:
 sum: Builder = built_in(
     "sum",
     Kind.REDUCTION,
+    attrs=_ATTRS,
     compute=accurate_sum,
     infer=_infer,
     gradient=lambda node, grad: [spread(node, grad)],
@@ -93,9 +97,9 @@ def _infer_sum_to_shape(x: TensorSpec, shape: Shape) -> TensorSpec:
 sum_to_shape: Builder = built_in(
     "sum_to_shape",
     Kind.MOVEMENT,
+    attrs={"shape": SIZES},
     compute=lambda x, shape: accurate_sum(x, broadcast_axes(x.shape, shape), True).reshape(shape),
     infer=_infer_sum_to_shape,
-    size_attrs=("shape",),
     gradient=lambda node, g: [ops.broadcast_to(g, shape=ops.shape_of(node.inputs[0]))],
     samples=lambda draw: [
         sample(draw(2, 3, 4), shape=(3, 1)),
@@ -133,6 +137,7 @@ def _prod_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 prod: Builder = built_in(
     "prod",
     Kind.REDUCTION,
+    attrs=_ATTRS,
     compute=lambda x, axis, keepdims: np.prod(x, axis, x.dtype, keepdims=keepdims),
     infer=_infer,
     gradient=_prod_gradient,
@@ -161,6 +166,7 @@ def _extreme(name: str, function: Callable[..., Any], end: int) -> Builder:
     return built_in(
         name,
         Kind.REDUCTION,
+        attrs=_ATTRS | {"allow_empty": FLAG.with_default(False)},
         compute=compute,
         infer=_infer_extreme,
         gradient=_extreme_gradient,
@@ -177,6 +183,7 @@ def _quantifier(name: str, extreme: Builder) -> Builder:
     return built_in(
         name,
         Kind.REDUCTION,
+        attrs=_ATTRS,
         compute=getattr(np, name),
         expand=partial(extreme, allow_empty=True),
         promote=lambda types: [BOOL],
@@ -200,6 +207,7 @@ def _position_of(name: str, extreme: Builder) -> Builder:
     return built_in(
         name,
         Kind.REDUCTION,
+        attrs=_ATTRS,
         compute=lambda x, axis, keepdims: getattr(np, name)(x, *axis, keepdims=keepdims),
         expand=expand,
         gradient=DISCRETE,
@@ -220,6 +228,7 @@ def count_along(x: Tensor, axis: Axes) -> Any:
 mean: Builder = built_in(
     "mean",
     Kind.REDUCTION,
+    attrs=_ATTRS,
     expand=lambda x, axis, keepdims: sum(x, axis=axis, keepdims=keepdims) / count_along(x, axis),
     promote=to_inexact_type,
     samples=_samples_with_empty_axis,
@@ -254,6 +263,7 @@ def _logsumexp_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 logsumexp: Builder = built_in(
     "logsumexp",
     Kind.REDUCTION,
+    attrs=_ATTRS,
     infer=_infer,
     expand=_expand_logsumexp,
     promote=to_real_float_type,

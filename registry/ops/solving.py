@@ -30,6 +30,7 @@ from tensorplay.registry.ops.matrices import (
     well_conditioned,
     with_nan_passing,
 )
+from tensorplay.registry.parameters import FLAG
 
 
 def _infer_solution(a: TensorSpec, b: TensorSpec, **_: Any) -> TensorSpec:
@@ -50,6 +51,7 @@ def _solve_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 
 solve: Builder = matrix_op(
     "solve",
+    operands="a b",
     compute=np.linalg.solve,
     infer=_infer_solution,
     gradient=_solve_gradient,
@@ -79,6 +81,8 @@ def _triangular_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 
 solve_triangular: Builder = matrix_op(
     "solve_triangular",
+    operands="a b",
+    attrs={"lower": FLAG, "unit_diagonal": FLAG},
     compute=_solve_triangular,
     infer=_infer_solution,
     gradient=_triangular_gradient,
@@ -113,6 +117,7 @@ def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
 # The second input is the fraction of the largest singular value below which the others count as 0.
 pinv: Builder = matrix_op(
     "pinv",
+    operands="a cutoff",
     compute=with_nan_passing(lambda a, cutoff: np.linalg.pinv(a, cutoff.real)),
     infer=lambda a, _: TensorSpec((*matrix_spec(a).shape[:-2], *a.shape[:-3:-1]), a.dtype),
     gradient=_pinv_gradient,
@@ -159,6 +164,7 @@ def _cofactors_samples(draw: Draw) -> list[Sample]:
 # `cofactors(a, *directions)` is the gradient of `det`, differentiated along each direction.
 cofactors: Builder = matrix_op(
     "cofactors",
+    operands="a *directions",
     compute=cofactor_derivative,
     infer=_infer_cofactors,
     gradient=_cofactors_gradient,

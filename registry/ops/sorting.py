@@ -17,6 +17,7 @@ from tensorplay.registry.attributes import Size
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
+from tensorplay.registry.parameters import TEXT
 from tensorplay.registry.promotion import to_common_type
 from tensorplay.registry.views import build_scan, trace_step
 
@@ -123,6 +124,8 @@ def _searchsorted(table: Array, values: Array, side: str) -> Array:
 searchsorted: Builder = built_in(
     "searchsorted",
     Kind.OPAQUE,
+    operands="table values",
+    attrs={"side": TEXT},
     compute=_searchsorted,
     infer=_infer_searchsorted,
     expand=_expand_searchsorted,

@@ -14,6 +14,7 @@ from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.attributes import DIMENSION_SIZE, Size
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
+from tensorplay.registry.parameters import ARRAY, COUNT, DTYPE, FLAG, SHAPE, SIZES
 
 _NO_INPUTS = NoGradient("it has no inputs")
 
@@ -22,12 +23,28 @@ def _infer_from_value(value: Any, **_: Any) -> TensorSpec:
     return TensorSpec(value.shape, value.dtype)
 
 
-placeholder: Builder = built_in(PLACEHOLDER, Kind.SOURCE, infer=TensorSpec, gradient=_NO_INPUTS)
-built_in(PARAMETER, Kind.SOURCE, infer=TensorSpec, gradient=_NO_INPUTS)
-built_in(VARIABLE, Kind.SOURCE, infer=_infer_from_value, gradient=_NO_INPUTS)
+placeholder: Builder = built_in(
+    PLACEHOLDER,
+    Kind.SOURCE,
+    operands="",
+    attrs={"shape": SHAPE, "dtype": DTYPE},
+    infer=TensorSpec,
+    gradient=_NO_INPUTS,
+)
+built_in(PARAMETER, Kind.SOURCE, operands="", infer=TensorSpec, gradient=_NO_INPUTS)
+built_in(
+    VARIABLE,
+    Kind.SOURCE,
+    operands="",
+    attrs={"value": ARRAY, "trainable": FLAG},
+    infer=_infer_from_value,
+    gradient=_NO_INPUTS,
+)
 built_in(
     CONSTANT,
     Kind.SOURCE,
+    operands="",
+    attrs={"value": ARRAY},
     compute=lambda value: value,
     infer=_infer_from_value,
     gradient=_NO_INPUTS,
@@ -37,9 +54,10 @@ built_in(
 iota: Builder = built_in(
     "iota",
     Kind.SOURCE,
+    operands="",
+    attrs={"shape": SIZES},
     compute=lambda shape: np.arange(np.prod(shape, dtype=INT64)).reshape(shape),
     infer=lambda shape: TensorSpec(shape, INT64),
-    size_attrs=("shape",),
     gradient=NoGradient("it counts positions"),
     samples=lambda draw: [sample(shape=shape) for shape in [(37,), (2, 3), (), (0,)]],
 )
@@ -47,6 +65,7 @@ iota: Builder = built_in(
 dimension_size: Builder = built_in(
     DIMENSION_SIZE,
     Kind.SOURCE,
+    attrs={"axis": COUNT},
     compute=lambda x, axis: np.int64(x.shape[axis]),
     infer=lambda x, axis: TensorSpec((), INT64),
     gradient=NoGradient("it reads a shape, not values"),

@@ -17,9 +17,11 @@ from tensorplay.registry.ops.elementwise import (
     WITHIN_ONE,
     Derivative,
     Interval,
+    operands_of,
     rule,
     samples_of,
 )
+from tensorplay.registry.parameters import COUNT
 from tensorplay.registry.promotion import to_real_float_type
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -48,6 +50,7 @@ def _special(
     return built_in(
         name,
         Kind.ELEMENTWISE,
+        operands=operands_of(arity),
         compute=compute or _from_scipy(name),
         expand=expand,
         promote=to_real_float_type,
@@ -148,6 +151,7 @@ digamma: Builder = _special(
 polygamma: Builder = built_in(
     "polygamma",
     Kind.ELEMENTWISE,
+    attrs={"order": COUNT},
     compute=lambda x, order: _from_scipy("polygamma")(order, x.astype("float64")).astype(x.dtype),
     promote=to_real_float_type,
     gradient=lambda node, g: [g * polygamma(*node.inputs, order=node.attrs["order"] + 1)],

@@ -17,6 +17,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.attributes import Size, symbolic_attrs
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
+from tensorplay.registry.parameters import COUNT, COUNTS, SIZES
 from tensorplay.registry.promotion import to_inexact_type
 
 
@@ -62,15 +63,17 @@ def _skew_samples(draw: Draw, is_slice: bool) -> list[Sample]:
     ]
 
 
+_SKEW = {"axis": COUNT, "step": COUNT, "dilation": COUNT, "length": SIZES}
+
 # Over `axis` and the next: y[i, k] = x[i * step + k * dilation, k], for `length` values of i.
 skew_slice: Builder = built_in(
     "skew_slice",
     Kind.MOVEMENT,
+    attrs=_SKEW,
     compute=lambda x, axis, step, dilation, length: x[
         _places(axis, length[0], x.shape[axis + 1], step, dilation)
     ],
     infer=lambda x, **attrs: _infer_skew(x, is_slice=True, **attrs),
-    size_attrs=("length",),
     gradient=lambda node, grad: [skew_pad(grad, **_back(node))],
     samples=lambda draw: _skew_samples(draw, is_slice=True),
 )
@@ -78,9 +81,9 @@ skew_slice: Builder = built_in(
 skew_pad: Builder = built_in(
     "skew_pad",
     Kind.MOVEMENT,
+    attrs=_SKEW,
     compute=_skew_pad,
     infer=lambda x, **attrs: _infer_skew(x, is_slice=False, **attrs),
-    size_attrs=("length",),
     gradient=lambda node, grad: [skew_slice(grad, **_back(node))],
     samples=lambda draw: _skew_samples(draw, is_slice=False),
 )
@@ -251,6 +254,8 @@ def _conv_samples(draw: Draw) -> list[Sample]:
 conv2d: Builder = built_in(
     "conv2d",
     Kind.OPAQUE,
+    operands="x kernel",
+    attrs={"stride": COUNTS, "padding": COUNTS, "dilation": COUNTS, "groups": COUNT},
     infer=_infer_conv,
     expand=_expand_conv,
     promote=to_inexact_type,

@@ -36,7 +36,8 @@ class ValueNumbering:
         node = tensor.node
         # By identity, since `==` on tensors builds a node.
         inputs = tuple(id(self._first[x]) for x in node.inputs)
-        return node.op, tensor.position, tensor.spec, inputs, node.no_grad, fingerprint(node.attrs)
+        attrs = fingerprint(node.attrs)
+        return op_of(node), tensor.position, tensor.spec, inputs, node.no_grad, attrs
 
 
 def _is_unique(tensor: Tensor) -> bool:

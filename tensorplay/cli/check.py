@@ -6,6 +6,7 @@ from tensorplay.cli.ops import known_provider, resolve
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.text import printable
 from tensorplay.registry.table import all_ops
+from tensorplay.testing.checks import KERNEL_CHECKS
 from tensorplay.testing.conformance import run_checks
 
 
@@ -23,7 +24,10 @@ def check_ops(names: Sequence[str], provider: str | None, devices: Sequence[str]
         failed += bool(failures)
         verdict = "FAILED" if failures else "ok" if passed else "not checked"
         print(f"{op.name}: {verdict}, {passed} checks passed", flush=True)
-        for each in outcomes if names else failures:
+        untried = [
+            e for e in outcomes if e.status == "skipped" and e.check in KERNEL_CHECKS.values()
+        ]
+        for each in outcomes if names else failures + untried:
             detail = "\n      ".join(map(printable, each.detail.splitlines()))
             print(f"  {each.status:<8}{each.check}{': ' * bool(detail)}{detail}")
     print(f"{failed} of {len(chosen)} ops failed")

@@ -42,7 +42,9 @@ def resolve(name: str) -> Op:
     for candidate in (name, getattr(function, "__name__", None)):
         if candidate is not None and has_op(candidate):
             return find_op(candidate)
-    close = [op for op in all_ops() if name and op.name.startswith(name)]
+    close = [
+        op for op in all_ops() if name and name in (op.name[: len(name)], op.bare_name[: len(name)])
+    ]
     if len(close) == 1:
         return close[0]
     advice = (
@@ -69,6 +71,7 @@ def reference_page(found: Sequence[Entry]) -> str:
             entry.status == "missing" and "No gradient is registered.",
             entry.kinks and f"Without a derivative: {entry.kinks}.",
             entry.devices != "generated kernels" and f"Runs as {entry.devices}.",
+            entry.kernels and f"Its own kernels come first on {' and '.join(entry.kernels)}.",
         ]
         formulas = "\n".join(f"{label} {text}" for label, text in _formulas(entry))
         sections += [f"## {entry.name}", f"```text\n{formulas}\n```", " ".join(filter(None, notes))]  # type: ignore[arg-type]
@@ -97,6 +100,7 @@ def _formulas(entry: Entry) -> list[tuple[str, str]]:
 def _rows(entry: Entry) -> list[tuple[str, ...]]:
     lines = [f"{label} {text}" for label, text in _formulas(entry)]
     lines += [f"({entry.reason})"] * bool(entry.reason)
+    lines += [f"(kernels on {', '.join(entry.kernels)})"] * bool(entry.kernels)
     cells = [
         line if len(line) <= _LONGEST_CELL else line[: _LONGEST_CELL - 3] + "..." for line in lines
     ]
@@ -114,6 +118,8 @@ def _details(entry: Entry) -> str:
         *(("" if i else "backward", f"{label} {text}") for i, (label, text) in enumerate(backward)),
         *[("at kinks", entry.kinks or "no convention is declared; the formula holds")]
         * bool(backward),
+        *[("kernels", f"{', '.join(entry.kernels)}; calls that they decline run as below")]
+        * bool(entry.kernels),
         ("devices", f"cpu, opencl: {entry.devices}; reference: NumPy"),
         ("provider", entry.provider),
         ("declared at", str(entry.source)),

@@ -23,7 +23,9 @@ from tensorplay.graph.source import Source, user_source
 from tensorplay.graph.subgraphs import captures_of
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.table import find_op, has_op
+from tensorplay.registry.attributes import with_defaults
+from tensorplay.registry.op import Op
+from tensorplay.registry.table import all_ops, saved_op
 from tensorplay.registry.validation import validate_backward, validate_node
 
 Item = TypeVar("Item")
@@ -37,13 +39,19 @@ def load_graph(path: Any) -> Graph:
     """The graph in a file."""
     path = as_path(path)
     with _speaking_of(repr(str(path))):
-        return _read(*unsealed(path), {})
+        return _read(*unsealed(path), {}, {})
 
 
-def graph_from_bytes(content: bytes, outputs: Mapping[str, Tensor]) -> Graph:
-    """The graph in a file's bytes. `outputs` has objects to become top-level tensors, by name."""
+def graph_from_bytes(
+    content: bytes, outputs: Mapping[str, Tensor], kept: Mapping[int, Op]
+) -> Graph:
+    """The graph in a file's bytes.
+
+    `outputs` has objects to become top-level tensors, by name. `kept` has the ops of the nodes that
+    are not to be looked up by name, by number.
+    """
     with _speaking_of("the pickled graph"):
-        return _read(*unsealed_bytes(content), outputs)
+        return _read(*unsealed_bytes(content), outputs, kept)
 
 
 @contextmanager
@@ -55,11 +63,10 @@ def _speaking_of(subject: str) -> Iterator[None]:
         raise
 
 
-def _read(text: bytes, data: bytes, outputs: Mapping[str, Tensor]) -> Graph:
-    reader = _Reader(data, outputs)
+def _read(text: bytes, data: bytes, outputs: Mapping[str, Tensor], kept: Mapping[int, Op]) -> Graph:
+    reader = _Reader(data, outputs, kept)
     try:
         description = _typed(json.loads(text), dict)
-        _require_ops(_typed(description["ops"], dict))
         graph = reader.graph(description)
     except FileFormatError:
         raise
@@ -70,25 +77,30 @@ def _read(text: bytes, data: bytes, outputs: Mapping[str, Tensor]) -> Graph:
             else str(error.args[0] if isinstance(error, TensorPlayError) else error)
         )
         raise FileFormatError(f"is not a valid graph: {reader.place}{reason[:300]}") from error
-    _warn_of_other_providers(description["ops"])
+    _warn_of_other_providers(description["ops"], reader.ops)
     return graph
 
 
-def _require_ops(providers: dict[str, Any]) -> None:
-    missing = [
-        f"{name!r} from {provider!r}" for name, provider in providers.items() if not has_op(name)
-    ]
+def _saved_ops(providers: dict[str, Any]) -> dict[str, Op]:
+    found = {name: saved_op(name, _typed(provider, str)) for name, provider in providers.items()}
+    missing = [_missing(name, providers[name]) for name, op in found.items() if op is None]
     if missing:
         raise MissingOpError(
             f"needs ops that are not registered: {', '.join(missing[:20])}; install the plugin "
             "that provides them, or declare them before loading"
         )
+    return {name: op for name, op in found.items() if op is not None}
 
 
-def _warn_of_other_providers(providers: dict[str, Any]) -> None:
+def _missing(name: str, provider: str) -> str:
+    others = [repr(op.name) for op in all_ops() if op.bare_name == name.rpartition(".")[2]]
+    return f"{name!r} from {provider!r}" + f" (which is not {' or '.join(others)})" * bool(others)
+
+
+def _warn_of_other_providers(providers: dict[str, Any], found: Mapping[str, Op]) -> None:
     for name, saved in providers.items():
         # A script's own ops may have moved into a module. In a worker, a script has another name.
-        if saved not in ("__main__", "__mp_main__", present := find_op(name).provider):
+        if saved not in ("__main__", "__mp_main__", present := found[name].provider):
             message = f"the graph was saved with {name!r} from {saved!r}, and now from {present!r}"
             warnings.warn_explicit(message, UserWarning, *user_source())
 
@@ -106,9 +118,12 @@ def _at(items: Sequence[Item], position: Any) -> Item:
 
 
 class _Reader:
-    def __init__(self, data: bytes, outputs: Mapping[str, Tensor]) -> None:
+    def __init__(self, data: bytes, outputs: Mapping[str, Tensor], kept: Mapping[int, Op]) -> None:
         # What is being read, for messages.
         self.place = ""
+        # By their names in the file.
+        self.ops: dict[str, Op] = {}
+        self._kept = kept
         self._decode = Decoder(data)
         self._root, self._outputs = Graph(), outputs
         self._files: list[str] = []
@@ -118,6 +133,7 @@ class _Reader:
         self._customs: list[tuple[Node, int]] = []
 
     def graph(self, description: dict[str, Any]) -> Graph:
+        self.ops = _saved_ops(_typed(description["ops"], dict))
         self._files = [_typed(file, str) for file in _typed(description["files"], list)]
         records = _typed(description["custom_gradients"], list)
         self._backwards = [partial(_backward, self._gradients, i) for i in range(len(records))]
@@ -150,6 +166,7 @@ class _Reader:
         model = self._detached(record)
         if model.name in graph:
             raise ValueError("the name is taken")
+        op = self._op(model.op)
         attrs = {
             key: self._decode(value) for key, value in _typed(record.get("attrs", {}), dict).items()
         }
@@ -165,13 +182,14 @@ class _Reader:
         with setting(current_scope, Scope(graph, device=device, model=model)):
             node = append_node(
                 graph,
-                model.op,
+                op.name,
                 inputs,
                 specs,
-                attrs,
+                with_defaults(op, len(inputs), attrs),
                 subgraphs=bodies,
                 name=model.name,
                 outputs=outputs,
+                declaration=op,
             )
         validate_node(node)
         if model.op == ops.ASSIGN and isinstance(update := outputs[0], StatisticUpdate):
@@ -183,6 +201,13 @@ class _Reader:
         if kind := _NUMBERED.get(model.op):  # Nodes that are built later must get other numbers.
             self._root._counts[kind] = max(self._root._counts[kind], attrs[kind])
         return node
+
+    def _op(self, name: str) -> Op:
+        """That of the next node."""
+        op = self._kept.get(len(self._nodes)) or self.ops.get(name) or saved_op(name, None)
+        if op is None:
+            raise ValueError(f"there is no op named {name!r}")
+        return op
 
     def _blank(self, record: dict[str, Any], graph: Graph, position: int) -> Tensor:
         name = f"{record['name']}:{position}" if position else record["name"]

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from tensorplay.graph.subgraphs import explicit_inputs
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
+from tensorplay.registry.op import Op
 from tensorplay.registry.table import op_of
 
 # A custom gradient as it was traced, or why it is not saved.
@@ -29,11 +31,24 @@ _DEEPEST_GRADIENT = 6
 
 def save_graph(graph: Graph, path: Any) -> None:
     """Write the graph to one file."""
-    write_atomically(as_path(path), graph_pieces(graph))
+    pieces, used = graph_pieces(graph)
+    warn_of_merged_declarations((op.name, op.declaration) for op in used)
+    write_atomically(as_path(path), pieces)
 
 
-def graph_pieces(graph: Graph) -> Iterator[bytes]:
-    """The bytes of the graph's file, in order."""
+def warn_of_merged_declarations(declarations: Iterable[tuple[str, str]]) -> None:
+    """Warn if a name is paired with several declarations, which a file cannot keep apart."""
+    counts = Counter(name for name, _ in set(declarations))
+    for name in sorted(name for name, count in counts.items() if count > 1):
+        message = (
+            f"the graph has nodes from several declarations of {name!r}, and once it is loaded "
+            "they will all use the one that is in force; build it again in a new tp.Graph()"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_source())
+
+
+def graph_pieces(graph: Graph) -> tuple[Iterator[bytes], list[Op]]:
+    """The bytes of the graph's file, in order, and the op of each node by its number there."""
     if graph.parent is not None:
         raise ArgumentError("a body cannot be saved by itself; save the graph around it")
     if _depth(graph.nodes) > MAX_DEPTH:
@@ -46,7 +61,7 @@ def graph_pieces(graph: Graph) -> Iterator[bytes]:
     text = json.dumps(description, separators=(",", ":")).encode()
     if len(text) > MAX_TEXT_BYTES:
         raise ArgumentError("the graph's nodes take more than the limit of 1 GiB to describe")
-    return sealed(text, writer.encode.data)
+    return sealed(text, writer.encode.data), writer.ops
 
 
 def _depth(nodes: Iterable[Node]) -> int:
@@ -81,10 +96,10 @@ class _Writer:
 
     def __init__(self, traced: _Traced) -> None:
         self.encode = Encoder()
+        self.ops: list[Op] = []
         self._traced = traced
         self._gradients = {backward: number for number, backward in enumerate(traced)}
         self._numbers: dict[Node, int] = {}
-        self._count = 0
         self._files: dict[str, int] = {}
         self._providers: dict[str, str] = {}
 
@@ -126,8 +141,8 @@ class _Writer:
             record["gradient_of"] = (
                 self._numbers[forward] if is_written else self._identity(forward)
             )
-        self._numbers[node] = self._count
-        self._count += 1
+        self._numbers[node] = len(self.ops)
+        self.ops.append(op_of(node))
         return record
 
     def _identity(self, node: Node) -> dict[str, Any]:

@@ -21,13 +21,15 @@ from tensorplay.graph.source import Source
 from tensorplay.graph.subgraphs import trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, with_bodies
-from tensorplay.inspect.formulas import call_text, formula, shown_attributes
+from tensorplay.inspect.formulas import attribute_text, call_text, formula, shown_attributes
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.examples import examples_of, generator, parameter_names
+from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.op import BUILT_IN, Kind, NoGradient, Op
+from tensorplay.registry.parameters import has_kind, positional
 from tensorplay.registry.table import all_ops, effective_gradient, op_of
 
 STATUSES = ("differentiable", "non-differentiable", "missing")
@@ -58,6 +60,8 @@ class Entry:
     devices: str
     provider: str
     source: Source
+    # The kinds of device on which it has a kernel from `register_kernel`, which comes first.
+    kernels: tuple[str, ...] = ()
 
 
 def entries(status: str | None = None, provider: str | None = None) -> list[Entry]:
@@ -89,7 +93,7 @@ def entry_of(op: Op) -> Entry:
         try:
             node = _example(op)
             names = _input_names(op, node)
-            inputs, attributes = list(names.values()), list(shown_attributes(node))
+            inputs, attributes = list(names.values()), _attribute_names(op, node)
             forward, is_on_host = _forward(node, names), _has_host_nodes(node)
             backward = _backward(node, names) if status == "differentiable" else []
         except Exception as error:
@@ -108,6 +112,7 @@ def entry_of(op: Op) -> Entry:
         devices="NumPy on the host" if is_on_host else "generated kernels",
         provider=op.provider,
         source=op.source,
+        kernels=tuple(kernel_devices(op)),
     )
 
 
@@ -173,10 +178,14 @@ def _example(op: Op) -> Node:
 
 
 def _is_variadic(op: Op) -> bool:
-    return (
-        op.name in ("add_n", "accumulate", "accumulate_n", "concat", "group")
-        or op.kind is Kind.INDEXING
-    )
+    return op.provider == BUILT_IN and has_kind(op.signature, inspect.Parameter.VAR_POSITIONAL)
+
+
+def _attribute_names(op: Op, node: Node) -> list[str]:
+    """Those that the example shows, and the optional ones with their defaults."""
+    optional = op.defaults_for(len(node.inputs))
+    required = [key for key in shown_attributes(node) if key not in optional]
+    return required + [f"{key}={attribute_text(value)}" for key, value in optional.items()]
 
 
 def _input_names(op: Op, node: Node) -> dict[Tensor, str]:
@@ -187,6 +196,7 @@ def _input_names(op: Op, node: Node) -> dict[Tensor, str]:
     candidates = [
         _NAMES.get(op.name, "").split(),
         parameter_names(derivative)[1:-1] if op.provider == BUILT_IN else [],
+        [p.name for p in positional(op.signature) if op.provider == BUILT_IN],
         *([name for name in parameter_names(f) if name not in node.attrs] for f in functions),
         ["x"] if len(inputs) == 1 else list("abcdef"),
         [f"x{position}" for position in range(len(inputs))],

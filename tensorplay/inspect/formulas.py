@@ -13,6 +13,7 @@ from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.attributes import DIMENSION_SIZE, split_inputs, symbolic_attrs
+from tensorplay.registry.table import op_of
 
 # Python's precedence, from the loosest.
 _COMPARISON, _OR, _XOR, _AND, _SHIFT, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = range(10)
@@ -81,8 +82,13 @@ def call_text(node: Node, names: Mapping[Tensor, str]) -> str:
 
 
 def shown_attributes(node: Node) -> dict[str, Any]:
-    """The node's attributes, without the machinery of a custom gradient."""
-    attrs = symbolic_attrs(node)
+    """The node's attributes, without defaults and without the machinery of a custom gradient."""
+    defaults = op_of(node).defaults
+    attrs = {
+        key: value
+        for key, value in symbolic_attrs(node).items()
+        if not (key in defaults and defaults[key].matches(value))
+    }
     return {"function": attrs["function"]} if node.op == ops.CUSTOM_GRADIENT else attrs
 
 

@@ -19,7 +19,8 @@ from tensorplay.graph.source import Source
 from tensorplay.graph.text import printable
 from tensorplay.inspect.catalogue import entry_of
 from tensorplay.inspect.nodes import COLOURS, node_text, nodes_of, placed, role_of, specs_text
-from tensorplay.registry.table import find_op
+from tensorplay.registry.op import Op
+from tensorplay.registry.table import op_of
 
 _SCRIPTS = ("tree.js", "layout.js", "drawing.js", "panel.js", "main.js")
 _LONGEST_FORMULA = 600
@@ -61,11 +62,13 @@ def _page_data(graph: Graph) -> dict[str, Any]:
     loaded = {
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     }
+    rules = {op: number for number, op in enumerate(dict.fromkeys(map(op_of, numbers)))}
     nodes = [
         {
             "name": printable(node.name),
             "path": list(map(printable, path)),
             "op": node.op,
+            "rule": rules[op_of(node)],
             "role": role_of(node),
             "shape": printable(specs_text(node)),
             "formula": printable(node_text(node)[:_LONGEST_FORMULA]),
@@ -81,7 +84,7 @@ def _page_data(graph: Graph) -> dict[str, Any]:
     return {
         "nodes": nodes,
         "sources": [[printable(str(source)), _line_text(source, loaded)] for source in sources],
-        "rules": {op: _rule(op) for op in dict.fromkeys(node.op for node in numbers)},
+        "rules": list(map(_rule, rules)),
         "colours": COLOURS,
     }
 
@@ -92,8 +95,8 @@ def _line_text(source: Source, loaded: set[Any]) -> str:
     return linecache.getline(source.file, source.line).strip() if is_own else ""
 
 
-def _rule(name: str) -> list[str]:
-    entry = entry_of(find_op(name))
+def _rule(op: Op) -> list[str]:
+    entry = entry_of(op)
     if entry.status != "differentiable":
         return [f"none: {entry.reason or 'no rule is registered'}"]
     terms = (f"for {x}: {text}" for x, text in zip(entry.inputs, entry.backward, strict=True))

@@ -4,8 +4,15 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
-from tensorplay.registry.plugins import current_holder, load_plugins, revertible
-from tensorplay.registry.table import LIBRARY, checked_callable
+from tensorplay.registry import reserved
+from tensorplay.registry.plugins import (
+    LIBRARY,
+    Registration,
+    load_plugins,
+    registration,
+    revertible,
+)
+from tensorplay.registry.table import checked_callable
 
 # `(operation, *inputs)` to a tensor, or to a list with one for each output.
 Converter: TypeAlias = Callable[..., Any]
@@ -15,7 +22,7 @@ Function = TypeVar("Function", bound=Converter)
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
 
 BUILT_IN: dict[str, Converter] = {}
-_registered: dict[str, tuple[Converter, str]] = revertible({})
+_registered: dict[str, Registration[Converter]] = revertible({})
 
 
 def plain_domain(domain: str) -> str:
@@ -32,7 +39,8 @@ def register_converter(op_type: str, domain: str = "") -> Callable[[Function], F
     """A decorator that makes `converter(operation, *inputs)` build the ONNX op `op_type`.
 
     It gets a `tp.onnx.Operation` and a tensor for each input, or None for one that is left out.
-    It returns a tensor, or a list with one for each output.
+    It returns a tensor, or a list with one for each output. Registering again from the same module
+    replaces the converter.
     """
     if not (isinstance(op_type, str) and isinstance(domain, str)):
         raise ArgumentTypeError(f"expected an op type and a domain, not {op_type!r}, {domain!r}")
@@ -40,10 +48,11 @@ def register_converter(op_type: str, domain: str = "") -> Callable[[Function], F
 
     def register(converter: Function) -> Function:
         load_plugins()
-        if name in BUILT_IN or name in _registered:
-            holder = LIBRARY if name in BUILT_IN else _registered[name][1]
+        old = _registered.get(name)
+        if name in reserved.ONNX_CONVERTERS or (old and not old.may_be_replaced()):
+            holder = old.holder if old else LIBRARY
             raise ArgumentError(f"the ONNX op {name!r} has a converter already, from {holder}")
-        _registered[name] = checked_callable(converter, "a converter"), current_holder()
+        _registered[name] = registration(checked_callable(converter, "a converter"))
         return converter
 
     return register
@@ -62,4 +71,10 @@ def converts(*op_types: str) -> Callable[[Function], Function]:
 def registered_converter(name: str) -> Converter | None:
     """The converter that a plugin or the user gave the op with this full name."""
     load_plugins()
-    return _registered[name][0] if name in _registered else None
+    return _registered[name].value if name in _registered else None
+
+
+def find_converter(name: str) -> Converter | None:
+    """The converter for the op with this full name. A user's wins over a later built-in."""
+    own = None if name in reserved.ONNX_CONVERTERS else registered_converter(name)
+    return own or BUILT_IN.get(name)

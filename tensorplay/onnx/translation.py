@@ -20,7 +20,7 @@ from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
 from tensorplay.onnx.files import read_array
 from tensorplay.onnx.operation import Knowledge, Operation, TensorList
-from tensorplay.onnx.table import BUILT_IN, full_name, registered_converter
+from tensorplay.onnx.table import find_converter, full_name
 from tensorplay.onnx.types import TRAINABLE
 from tensorplay.registry.apply import constant_node
 
@@ -116,7 +116,7 @@ class Translator:
         if schema is not None:
             definitions.check_node(schema, node, inputs)
             defaults = definitions.default_attributes(schema)
-        converter = BUILT_IN.get(name) or registered_converter(name)
+        converter = find_converter(name)
         if converter is None:
             if cause := survey.lack_of(node, opset):
                 raise UnsupportedError(f"there is no converter for {name}", cause)

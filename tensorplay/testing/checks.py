@@ -11,13 +11,14 @@ from tensorplay.autograd.batching.vmap import vmap
 from tensorplay.autograd.forward import jvp
 from tensorplay.autograd.gradcheck import gradcheck, gradgradcheck
 from tensorplay.graph.dtypes import Array, is_inexact
-from tensorplay.graph.errors import ForwardModeError, GradientNotRegisteredError
+from tensorplay.graph.errors import DeviceError, ForwardModeError, GradientNotRegisteredError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.inspect.catalogue import status_of
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.examples import examples_of, generator
+from tensorplay.registry.kernels import DEVICES, kernel_devices, kernel_for
 from tensorplay.registry.op import Kind, Op, Sample
 from tensorplay.session import Session
 
@@ -107,18 +108,23 @@ def _computes(subject: Subject) -> None:
             _require_close(subject.values(case), first, "two runs differ", ulps=0)
 
 
-def _in_single_precision(subject: Subject) -> None:
+def _narrowed(case: Sample) -> Sample:
+    """The sample in single precision."""
     narrow = {"float64": "float32", "complex128": "complex64"}
-    for inputs, attrs in subject.samples[:1]:
-        arrays = [np.asarray(x, narrow.get(np.asarray(x).dtype.name)) for x in inputs]
+    arrays = (np.asarray(x, narrow.get(np.asarray(x).dtype.name)) for x in case.inputs)
+    return Sample(tuple(arrays), case.attrs)
+
+
+def _in_single_precision(subject: Subject) -> None:
+    for arrays, attrs in map(_narrowed, subject.samples[:1]):
         try:
             subject.outputs(*arrays, attrs=attrs)
         except TypeError:
             raise NotApplicable("its type rule refuses that") from None
-        expected = subject.values(Sample(tuple(arrays), attrs))
+        expected = subject.values(Sample(arrays, attrs))
         for device in subject.devices:
             _require_close(
-                subject.values(Sample(tuple(arrays), attrs), device),
+                subject.values(Sample(arrays, attrs), device),
                 expected,
                 f"{device} and NumPy differ",
                 inputs=arrays,
@@ -135,6 +141,29 @@ def _on_devices(subject: Subject, unknown_sizes: bool) -> None:
                 f"{device} and NumPy differ",
                 inputs=case.inputs,
             )
+
+
+def _kernel_agrees(subject: Subject, device: str) -> None:
+    """Many kernels take only one precision, so each sample is offered in both."""
+    try:
+        Session(device=device).close()
+    except DeviceError as error:
+        raise NotApplicable(f"its device is absent: {error.args[0]}") from None
+    cases = [*subject.samples, *map(_narrowed, subject.samples)]
+    accepted = [case for case in cases if _has_kernel(subject, case, device)]
+    if not accepted:
+        raise NotApplicable("it declined every sample; declare samples= that it accepts")
+    what = f"the kernel and {'expand' if subject.op.compute is None else 'compute'} differ"
+    for case in accepted:
+        _require_close(subject.values(case, device), subject.values(case), what, inputs=case.inputs)
+
+
+def _has_kernel(subject: Subject, case: Sample, device: str) -> bool:
+    try:
+        node = subject.outputs(*_feeds(case.inputs), attrs=case.attrs)[0].node
+    except TypeError:  # The type rule refuses this precision.
+        return False
+    return kernel_for(subject.op, device, [x.spec for x in node.inputs], node.attrs) is not None
 
 
 def _expansion_agrees(subject: Subject) -> None:
@@ -256,3 +285,12 @@ CHECKS: dict[str, Callable[[Subject], None]] = {
     "forward mode": _forward_mode,
     "vmap": _batches,
 }
+KERNEL_CHECKS = {device: f"kernel on {device}" for device in DEVICES}
+
+
+def checks_for(op: Op) -> dict[str, Callable[[Subject], None]]:
+    """The checks of every op, and one for each kernel that this one has."""
+    return CHECKS | {
+        KERNEL_CHECKS[device]: partial(_kernel_agrees, device=device)
+        for device in kernel_devices(op)
+    }

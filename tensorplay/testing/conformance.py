@@ -10,10 +10,11 @@ from tensorplay.autograd.traced import scratch
 from tensorplay.graph.errors import ShapeError, TensorPlayError
 from tensorplay.graph.modes import anomalies_detected, setting
 from tensorplay.registry.examples import examples_of, generator
+from tensorplay.registry.lookup import built_by
 from tensorplay.registry.op import BUILT_IN, Op, Sample
 from tensorplay.registry.table import find_op
 from tensorplay.session import Session
-from tensorplay.testing.checks import CHECKS, NotApplicable, Subject
+from tensorplay.testing.checks import NotApplicable, Subject, checks_for
 
 
 class ConformanceError(TensorPlayError, AssertionError):
@@ -33,10 +34,11 @@ class Outcome:
 def check_op(op: Any, *, devices: Sequence[str] = ("cpu",)) -> list[Outcome]:
     """Check an op, given by its name or its builder, on its samples. It suits a pytest test.
 
-    It raises `ConformanceError` with every check that failed, and else returns the outcomes.
+    It raises `ConformanceError` with every check that failed, and else returns the outcomes. Each
+    kernel is compared with `compute` on its own device, whatever `devices` lists.
     """
     __tracebackhide__ = True
-    found = find_op(getattr(op, "__name__", op))
+    found = built_by(op) or find_op(getattr(op, "__name__", op))
     outcomes = list(run_checks(found, devices if isinstance(devices, list | tuple) else [devices]))
     failures = [f"- {each.check}: {each.detail}" for each in outcomes if each.status == "failed"]
     if failures:
@@ -59,7 +61,7 @@ def run_checks(op: Op, devices: Sequence[Any]) -> Iterator[Outcome]:
     except Exception as error:
         yield Outcome("samples", "failed", _message(error))
         return
-    for name, check in CHECKS.items():
+    for name, check in checks_for(op).items():
         try:
             with scratch(), setting(anomalies_detected, False):
                 check(subject)

@@ -51,7 +51,7 @@ def test_formulas_read_like_mathematics():
 def test_a_printed_formula_evaluates_to_the_gradient(op):
     found, (arrays, attrs) = entry(op.name), examples_of(op, generator(op))[0]
     inputs = list(map(tp.constant, arrays))
-    y = getattr(ops, op.name)(*inputs, **attrs)
+    y = getattr(ops, op.bare_name)(*inputs, **attrs)
     g = tp.constant(np.full(y.shape, 0.7), y.dtype)
     names = vars(ops) | dict(zip(found.inputs, inputs, strict=True))
     names |= {"y": y, "g": g, "pi": np.pi, "inf": np.inf}

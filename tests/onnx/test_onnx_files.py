@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_support import outputs_of, parsed
-from support import ROOT, unique
+from support import ROOT, from_another_module, unique
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -225,7 +225,7 @@ def test_a_registered_converter():
     assert [y.tolist() for y in outputs_of(loaded, {"x": [[1, 2]]}, "reference")] == [[3], [[2, 4]]]
     for taken, holder in [(("Both", domain), __file__), (("Relu", "ai.onnx"), "TensorPlay")]:
         with pytest.raises(ValueError, match=f"has a converter already, from .*{holder}"):
-            tp.onnx.register_converter(*taken)(print)
+            from_another_module(tp.onnx.register_converter(*taken), print)
 
 
 def python(script, folder):

@@ -45,10 +45,9 @@ def test_every_function(path):
     function, x = PUBLIC[path], tp.ones((2, 2))
     parameters = inspect.signature(function).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
-    is_op = [p.name for p in parameters] == ["operands", "name", "attrs"]
-    operands = [x] * (len(required) or is_op)
+    operands = [x] * len(required)
     assert "bogus" in assert_names(lambda: function(*operands, bogus=1), function.__name__)
-    if is_op or all(p.kind is not p.VAR_POSITIONAL for p in parameters):
+    if all(p.kind is not p.VAR_POSITIONAL for p in parameters):
         assert_names(lambda: function(*[x] * 20), function.__name__)
     if operands:
         assert_names(function, function.__name__)

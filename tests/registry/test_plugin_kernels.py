@@ -4,10 +4,13 @@ import ctypes
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, here, run, unique
+from support import Feeds, assert_same, from_another_module, here, run, unique
 
 import tensorplay as tp
+from tensorplay.backends.opencl import discovery
+from tensorplay.cli.main import main
 from tensorplay.registry import declare_op, register_kernel
+from tensorplay.registry.table import find_op
 
 C_FUNCTION = ctypes.CFUNCTYPE(
     ctypes.c_int32, ctypes.POINTER(ctypes.c_void_p), ctypes.POINTER(ctypes.c_int64)
@@ -184,3 +187,73 @@ def test_registration_refuses_built_in_ops_and_unknown_devices():
         register_kernel(name, device="cuda")
     with pytest.raises(TypeError, match="must be a function"):
         register_kernel(name, device="cpu")(3)
+
+
+def multiplying(device, factor, accepts=lambda x: True):
+    """A factory whose kernels multiply by `factor`."""
+
+    def kernel(x, out):
+        out[...] = x * factor
+
+    return lambda x: on_arrays(device, kernel, *[(x.ndim, x.dtype)] * 2) if accepts(x) else None
+
+
+def doubling_op(device, factory, meaning="expand"):
+    name = unique("double")
+    declare_op(name, **{meaning: lambda x: x * 2})
+    tp.registry.register_gradient(name)(lambda node, g: [g * 2])
+    register_kernel(name, device=device)(factory)
+    return name
+
+
+def test_a_kernel_is_replaced_only_for_later_nodes(compiled_device):
+    name, feeds = doubling_op(compiled_device, multiplying(compiled_device, 5)), Feeds()
+    build, x = tp.registry.get_op(name), feeds(1.0)
+    old = build(x)
+    assert run(old, feeds, compiled_device) == 5
+    register_kernel(name, device=compiled_device)(multiplying(compiled_device, 7))
+    new = build(x)
+    with pytest.raises(ValueError, match=f"has a kernel on {compiled_device}, from .*{__file__}"):
+        from_another_module(register_kernel(name, device=compiled_device), print)
+    without = declare_op(name, expand=lambda x: x * 2)(x)
+    assert run([old, new, without], feeds, compiled_device) == [5, 7, 2]
+
+
+def test_a_factory_gets_the_defaults_that_it_takes():
+    seen = []
+    build = declare_op(name := unique("scale"), compute=lambda x, factor=2, unused=0: x * factor)
+    register_kernel(name, device="cpu")(lambda x, *, factor: seen.append(factor))
+    feeds = Feeds()
+    assert (run(build(feeds(1.0)), feeds), seen) == (2, [2])
+
+
+def test_the_catalogue_lists_kernels(capsys):
+    name = doubling_op("opencl", multiplying("opencl", 2))
+    (entry,) = (e for e in tp.registry.catalogue(provider=__name__) if e.name == name)
+    assert entry.kernels == ("opencl",)
+    assert main(["ops", name]) == main(["ops", "--provider", __name__]) == 0
+    output = capsys.readouterr().out
+    assert "opencl; calls that they decline" in output and "(kernels on opencl)" in output
+
+
+@pytest.mark.parametrize(("meaning", "dtype"), [("compute", "float64"), ("expand", "float32")])
+def test_the_checks_compare_a_kernel_on_its_own_device(meaning, dtype, compiled_device):
+    def checked(factor):
+        factory = multiplying(compiled_device, factor, lambda x: x.dtype == dtype and x.ndim == 1)
+        return tp.testing.check_op(doubling_op(compiled_device, factory, meaning), devices=[])
+
+    check = f"kernel on {compiled_device}"
+    assert {each.check: each.status for each in checked(2)}[check] == "passed"
+    with pytest.raises(AssertionError, match=f"- {check}: the kernel and {meaning} differ"):
+        checked(2.001)
+
+
+def test_the_checks_say_which_kernels_they_could_not_try(monkeypatch, capsys):
+    monkeypatch.setattr(discovery, "all_devices", list)
+    monkeypatch.setattr("tensorplay.cli.check.all_ops", lambda: [find_op(name)])
+    name = doubling_op("cpu", lambda x: None)
+    register_kernel(name, device="opencl")(multiplying("opencl", 2))
+    assert main(["check", "--device", "reference"]) == 0
+    output = capsys.readouterr().out
+    assert "skipped kernel on cpu: it declined every sample" in output
+    assert "skipped kernel on opencl: its device is absent" in output

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, evaluate, gradient_of, run, unique
+from support import Feeds, assert_same, evaluate, from_another_module, gradient_of, run, unique
 
 import tensorplay as tp
 from tensorplay.registry import (
@@ -101,7 +101,7 @@ def test_the_three_states():
     register_non_differentiable(name, reason="piecewise constant")
     assert run(tp.gradients(bucket(x) * x, x)) == [1]
     with pytest.raises(ValueError, match="non-differentiable already"):
-        register_gradient(name)(lambda node, g: [g])
+        from_another_module(register_gradient(name), lambda node, g: [g])
 
 
 def test_a_rule_may_call_gradients():

@@ -21,7 +21,8 @@ def lower_call(build: BlockBuilder, node: Node) -> None:
     # A complex value is stored as a real one, so equal inputs need not mean equal tensors.
     types = tuple((x.dtype, x.ndim) for x in (*value_inputs(node), *node.outputs))
     attrs = fingerprint(build.symbols.attrs(node))
-    key = node if op_of(node).ordered else (node.op, inputs, types, attrs, build.emit.device)
+    op = op_of(node)  # Not its name, which two declarations may share.
+    key = node if op.ordered else (op, inputs, types, attrs, build.emit.device)
     if key not in build.known:
         build.known[key] = _call(build, node, inputs)
     for output, value in zip(node.outputs, build.known[key], strict=True):

@@ -44,7 +44,7 @@ function showNode(node, go) {
   write("p", place.split(/[\\/]/).slice(-2).join("/")).title = place;
   if (line) write("p", line, "code");
   write("h3", "Gradient rule of the op");
-  for (const text of data.rules[node.op]) write("p", text, "code");
+  for (const text of data.rules[node.rule]) write("p", text, "code");
   const purpose = node.role === "aggregation" ? "Sums the gradient terms of" : "Part of the gradient of";
   writeLinks(purpose, node.forward === null ? [] : [nodes[node.forward]], go);
   writeLinks("Its gradient nodes", node.gradients, go);
