@@ -69,7 +69,9 @@ def test_the_example_plugin_is_used(site, opencl):
 
 def test_the_example_plugin_is_listed_and_passes_its_checks(site):
     listed = python(site, "-m", "tensorplay", "ops", "--provider", PROVIDER, "--json").stdout
-    bessel, bucket, softsign = json.loads(listed)
+    bessel, bucket, smooth, softsign = json.loads(listed)
+    assert (smooth["kernels"], softsign["kernels"]) == (["cpu", "opencl"], [])
+    assert smooth["signature"] == "smooth(x, *, decay=0.5)"
     assert bessel["backward"] == ["g * (bessel_j(x, order=0) - bessel_j(x, order=2)) / 2"]
     assert (bucket["status"], bucket["reason"]) == (
         "non-differentiable",
@@ -80,8 +82,30 @@ def test_the_example_plugin_is_listed_and_passes_its_checks(site):
         "generated kernels",
     )
     assert (
-        "0 of 3 ops failed"
+        "0 of 4 ops failed"
         in python(site, "-m", "tensorplay", "check", "--provider", PROVIDER).stdout
+    )
+
+
+@pytest.mark.parametrize("name", ["cpu", "opencl"])
+def test_the_example_plugins_kernels(site, name, request):
+    if name == "opencl":
+        request.getfixturevalue("opencl")
+    script(
+        site,
+        f"""
+        import scipy.signal
+        smooth, session = tp.registry.get_op("smooth"), tp.Session(device={name!r})
+        values = np.random.default_rng(0).normal(size=(4, 3, 9)).astype("float32")
+        x = tp.placeholder("float32", (None, 3, None))
+        _, y = tp.scan(lambda _, row: ((), smooth(row + 1) * 2), (), x)
+        fetches = [y, *tp.gradients(y, x)]
+        assert session.plan(fetches, {{x: values}}).host_nodes == []
+        found, slope = session.run(fetches, {{x: values}})
+        expected = 2 * scipy.signal.lfilter([1], [1, -0.5], values + 1)
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+        np.testing.assert_allclose(slope[2, 1], 4 * (1 - 0.5 ** np.arange(9, 0, -1)), atol=1e-5)
+        """,
     )
 
 
@@ -120,7 +144,8 @@ def add_plugin(site, name, source):
         ("import no_such_module", "no_such_module"),
         ("tp.registry.register_gradient('mean')(print)", "built-in op 'mean'"),
         ("raise SystemExit(3)", "SystemExit"),
-        ("tp.registry.declare_op('first', compute=np.sin)", "taken by 'a_good'"),
+        ("tp.registry.declare_op('sin', compute=np.sin)", "taken by TensorPlay"),
+        ("tp.registry.declare_op('first', compute=np.sin); 1 / 0", "ZeroDivisionError"),
     ],
 )
 def test_a_failing_plugin_warns_once_and_leaves_nothing(tmp_path, failure, reason):
@@ -156,6 +181,59 @@ def test_a_failing_plugin_warns_once_and_leaves_nothing(tmp_path, failure, reaso
         1,
         True,
         True,
+    )
+
+
+SHARER = """
+    def register():
+        tp.registry.declare_op("shared", compute=lambda x: x * FACTOR)
+        # At any time, a bare name in a plugin means its own op.
+        tp.registry.register_gradient("shared")(lambda node, g: [tp.registry.get_op("shared")(g)])
+"""
+
+
+def test_a_name_that_two_plugins_share_is_qualified(tmp_path):
+    add_plugin(tmp_path, "twice", SHARER.replace("FACTOR", "2"))
+    script(
+        tmp_path,
+        """
+        import pickle
+        y = tp.registry.get_op("shared")(1.0, name="y")
+        assert y.node.op == "shared"
+        y.graph.save("alone.tpg")
+        open("builder.pickle", "wb").write(pickle.dumps(tp.registry.get_op("shared")))
+        """,
+    )
+    add_plugin(tmp_path, "thrice", SHARER.replace("FACTOR", "3"))
+    script(
+        tmp_path,
+        """
+        import pickle, pytest
+        names, x = ["twice.shared", "thrice.shared"], tp.constant(1.0)
+        builders = list(map(tp.registry.get_op, names))
+        ys = [build(x, name=f"y{i}") for i, build in enumerate(builders)]
+        assert [y.node.op for y in ys] == names
+        assert tp.Session().run([*ys, *(tp.gradients(y, x)[0] for y in ys)]) == [2, 3, 2, 3]
+        assert [pickle.loads(pickle.dumps(build)) for build in builders] == builders
+        assert pickle.load(open("builder.pickle", "rb")) is builders[0]
+        assert [e.name for e in tp.registry.catalogue(provider="twice")] == names[:1]
+        with pytest.raises(KeyError, match="'thrice.shared' or 'twice.shared'"):
+            tp.registry.get_op("shared")
+        tp.testing.check_op(builders[0], devices=["reference"])
+        alone = tp.Graph.load("alone.tpg")
+        assert (alone["y"].node.op, tp.Session(alone, "reference").run("y")) == (names[0], 2)
+        x.graph.save("both.tpg")
+        assert tp.Session(tp.Graph.load("both.tpg"), "reference").run(["y0", "y1"]) == [2, 3]
+        """,
+    )
+    shutil.rmtree(tmp_path / "twice-1.dist-info")
+    script(
+        tmp_path,
+        """
+        import pytest
+        with pytest.warns(UserWarning, match="from 'twice', and now from 'thrice'"):
+            assert tp.Session(tp.Graph.load("alone.tpg"), "reference").run("y") == 3
+        """,
     )
 
 
