@@ -179,7 +179,7 @@ def eye(
 
 
 def _is_listed(count: int, dtype: Any) -> bool:
-    """Whether to list a float32 range here: it is spaced in float64, which some devices lack."""
+    """Whether a float32 range is made a constant. It needs float64, which some devices lack."""
     return 0 <= count <= 2**20 and dtype is not None and as_dtype(dtype) == FLOAT32
 
 

@@ -42,7 +42,7 @@ def interp(
     lower = ops.maximum(upper - 1, 0)
     start, end, first, last = xp[lower], xp[upper], fp[lower], fp[upper]
     line = first + (x - start) / (end - start) * (last - first)
-    # A piece that has no width or an infinite end has no line, only its ends.
+    # An interval of zero width or with an infinite end has no slope, so an end's value is used.
     ends = ops.where(x == end, last, ops.where(x == start, first, first + last))
     inside = ops.where(ops.isnan(line) & ~ops.isnan(x), ends, line)
     inside = ops.where(x > xp[-1], fp[-1] if right is None else right, inside)

@@ -23,7 +23,7 @@ from tensorplay.registry.table import find_op
 from tensorplay.registry.views import Cond, Loop, build_cond, loop_view, trace_step
 
 State = dict[Tensor, Tensor]
-# For each statistic, the top-level nodes that move it: `moving_average`s, or bodies that hold them.
+# For each statistic, the top-level nodes that update it: `moving_average`s, perhaps in a body.
 _Calls = Mapping[Tensor, frozenset[Node]]
 
 
@@ -51,7 +51,7 @@ def statistic_updates(roots: Sequence[Tensor], besides: Container[Tensor] = ()) 
 
 
 def are_calls_of(variable: Tensor, nodes: Iterable[Node]) -> bool:
-    """Whether each of the nodes is at the top level, and moves the statistic."""
+    """Whether each of the nodes is at the top level, and updates the statistic."""
     return all(n.graph.parent is None and variable in set(_statistics([n])) for n in nodes)
 
 

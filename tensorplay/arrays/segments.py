@@ -1,4 +1,4 @@
-"""Reductions over groups of rows."""
+"""Segment reductions: one result for all the rows that share a segment number."""
 
 from typing import Any
 

@@ -98,7 +98,7 @@ class NamespaceInfo:
 def _refusal(name: str, instead: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise ArgumentTypeError(
-            f"{name} would give a shape that depends on values, and a graph's shapes are settled "
+            f"{name} would give a shape that depends on values, and a graph's shapes are fixed "
             f"before it runs; {instead}"
         )
 

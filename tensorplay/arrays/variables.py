@@ -49,7 +49,7 @@ class Variable(Tensor):
     def _unsettle_name(self) -> None:
         self._folder = current_scope.get().prefix
 
-    def _settle_name(self) -> None:
+    def _finalize_name(self) -> None:
         self._folder = None
 
     @property
@@ -65,7 +65,7 @@ class Variable(Tensor):
         """
         if not is_inexact(self.dtype):
             return None
-        self._settle_name()
+        self._finalize_name()
         name = f"{self.name}/grad"
         with self.graph._lock, setting(current_scope, Scope(self.graph, device=self.device)):
             held = self.graph._find(name)
@@ -145,7 +145,7 @@ def group(*fetches: Any, name: str | None = None) -> Tensor:
 
 
 def grouped(members: Sequence[Any], name: str | None, kind: type[Group]) -> Group:
-    """A group whose tensor is of the class `kind`."""
+    """Like `group`, but the result is an instance of the Tensor subclass `kind`."""
     for member in members:
         if not isinstance(member, Tensor):
             raise ArgumentTypeError(f"only tensors can be grouped, not {member!r}")

@@ -24,7 +24,7 @@ def checkpoint(fn: Callable[..., Any]) -> Callable[..., Any]:
     @wrapping(fn, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         body, structure = trace_nested(lambda: mapped(as_tensor, fn(*args, **kwargs)), [])
-        with setting(grad_enabled, True):  # The body's nodes have their own modes.
+        with setting(grad_enabled, True):  # Each node in the body records `no_grad` itself.
             outputs = body.results and control_node(ops.CHECKPOINT, [], [body])
         return unflatten(structure, outputs)
 

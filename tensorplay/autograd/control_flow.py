@@ -31,7 +31,7 @@ from tensorplay.registry.views import (
 def _pull_back(
     seeds: Iterable[tuple[Tensor, Tensor]], xs: Sequence[Tensor], request: Request
 ) -> list[Tensor | None]:
-    # Each new node belongs to a node of the body, which says more than the loop would.
+    # Attribute each new node to the body's node that it differentiates, and not to the loop.
     with changed_scope(gradient_of=None, prefix=""):
         cotangents = [(y, Cotangent(seed)) for y, seed in seeds]
         return values_of(sweep(cotangents, xs, request.aggregate, set(xs)))

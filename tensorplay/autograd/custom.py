@@ -56,7 +56,7 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: 
 
     `owner` is the same for every call of one function, which shows if its gradient calls it.
     """
-    # Copies tell an argument apart from the same tensor closed over.
+    # Copies distinguish an argument from the same tensor when `fn` also closes over it.
     own = [mapped(lambda x: ops.identity(x) if is_array(x) else x, item) for item in args]
     arguments = [x for x in flatten(own)[0] if isinstance(x, Tensor)]
     graph, start = current_graph(), len(current_graph())
@@ -95,15 +95,15 @@ def custom_node(
     inputs: ops.CustomInputs, backward: Callable[[], ops.Backward], function: str, defined_at: str
 ) -> Sequence[Tensor]:
     """The outputs of a new custom_gradient node."""
-    flat = [x for group in inputs for x in group]
+    flat = [x for part in inputs for x in part]
     ends = tuple(sum(map(len, inputs[:count])) for count in (1, 2, 3))
     attrs = {"ends": ends, "backward": backward, "function": function, "defined_at": defined_at}
     specs = [value.spec for value in inputs.values]
     return append_node(current_graph(), ops.CUSTOM_GRADIENT, flat, specs, attrs).outputs
 
 
-def later_here() -> Callable[[Callable[[], ops.Backward]], Callable[[], ops.Backward]]:
-    """A decorator for a function that will trace a gradient as if it stood at this point."""
+def in_current_scope() -> Callable[[Callable[[], ops.Backward]], Callable[[], ops.Backward]]:
+    """A decorator that makes a function run in the present scope, whenever it is called."""
     scope = current_scope.get()._replace(graph=current_graph(), model=None)
 
     def decorate(make: Callable[[], ops.Backward]) -> Callable[[], ops.Backward]:
@@ -117,10 +117,10 @@ def later_here() -> Callable[[Callable[[], ops.Backward]], Callable[[], ops.Back
 
 
 def _deferred(inputs: ops.CustomInputs, terms: Terms, record: Call) -> Callable[[], ops.Backward]:
-    flat = [x for group in inputs for x in group]
+    flat = [x for part in inputs for x in part]
     grad_specs = [y.spec for y in inputs.values if is_inexact(y.dtype)]
 
-    @later_here()
+    @in_current_scope()
     def backward() -> ops.Backward:
         found: dict[int, Tensor] = {}
 
@@ -150,7 +150,7 @@ def _by_role(
     outer = [x for x in (*(x for node in inner for x in node.inputs), *values) if x not in made]
     useful = leading_to(values, inner) - set(arguments)
     closed_over = list(dict.fromkeys(x for x in outer if x in useful))
-    # What stands at the top level is the same in every copy of the node, and needs no place.
+    # A top-level tensor is the same in every copy of the node, so it need not be an input.
     in_bodies = (x for x in (*outer, *others, *current_scope.get().trips) if x.graph.parent)
     taken = {*values, *arguments, *closed_over}
     saved = [x for x in dict.fromkeys([*made, *in_bodies]) if x not in taken]

@@ -66,7 +66,7 @@ def differentiates(function: Callable[Parameters, Result]) -> Callable[Parameter
 
 
 def _unused(nodes: list[Node], results: list[Tensor]) -> list[Node]:
-    """The terms that rules made and nobody wanted. A node on a line of the user's own stays."""
+    """The dead nodes that gradient rules built. Those built by a line of the user's are kept."""
     if not nodes:
         return []
     line = user_source()

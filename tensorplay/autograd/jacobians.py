@@ -33,7 +33,7 @@ from tensorplay.registry.apply import as_type
 from tensorplay.registry.attributes import Size
 
 _MODES = (None, "forward", "reverse")
-# What the choice of a mode takes an unknown dimension of y to be.
+# The size assumed for an unknown dimension of y when choosing forward or reverse mode.
 _TYPICAL_SIZE = 64
 # Rows of a Hessian that exist at once for its diagonal: enough to fill vectors and tiles.
 _DIAGONAL_CHUNK = 16

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensorplay.autograd.reach import Change, Plain, Reach, Tie, as_plain
+from tensorplay.autograd.reach import Certainty, Change, Plain, Reach, as_plain
 from tensorplay.autograd.value_numbering import ValueNumbering
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.node import Node, Subgraph
@@ -50,7 +50,8 @@ class Call:
 
 def traced_as_called(call: Call, trace: Callable[[], Subgraph]) -> tuple[Subgraph, Substitution]:
     """The gradient's body, and what it should have read for tensors that have the same value."""
-    changes = call.reach.changes()  # Before, since a gradient may clear what it has read.
+    # Compare before tracing, since a gradient may clear what it has read.
+    changes = call.reach.changes()
     body = trace()
     read, meant = set(body.captures), Substitution()
     for change in changes:
@@ -71,14 +72,15 @@ def traced_as_called(call: Call, trace: Callable[[], Subgraph]) -> tuple[Subgrap
 
 def _is_misread(call: Call, change: Change, read: Collection[Tensor]) -> bool:
     """Whether the gradient seems to have taken a tensor from the changed place."""
-    _, place, tie, old, new = change
+    _, place, certainty, old, new = change
     if not (isinstance(new, Tensor) and new in read):
         return False
     if isinstance(old, Plain):
         return _later_call(call, new) is not None
-    if tie is Tie.UNNAMED or place.key in call.reach.assigned:
+    if certainty is Certainty.UNNAMED or place.key in call.reach.assigned:
         return new not in call.reach.tensors
-    if place.kind == "item" and new in call.roles:  # Its own has moved up in a queue.
+    # The call's own tensor has only moved to another position, as in a queue.
+    if place.kind == "item" and new in call.roles:
         return False
     return old not in read or not call.reach.tensors.get(new)
 
@@ -123,8 +125,8 @@ def _later_call(call: Call, x: Tensor) -> Call | None:
 
 def _is_constant(call: Call, change: Change, read: Collection[Tensor]) -> bool:
     """Whether the change is in something that leaves no trace in the body when it is read."""
-    _, place, tie, old, new = change
-    if tie is not Tie.NAMED or place.key in call.reach.assigned:
+    _, place, certainty, old, new = change
+    if certainty is not Certainty.NAMED or place.key in call.reach.assigned:
         return False
     if isinstance(old, Plain):
         return old != as_plain(None)  # What was None has only been given its first value.
@@ -136,7 +138,7 @@ def _is_constant(call: Call, change: Change, read: Collection[Tensor]) -> bool:
 def _warn_of_constants(call: Call, changes: Sequence[Change]) -> None:
     if not changes:
         return
-    # What the gradient changes itself, such as a count of its calls, is its own affair.
+    # Ignore what the gradient itself changes, such as a count of its calls.
     after = {change.path: change.new for change in call.reach.changes()}
     paths = [each.path for each in changes if _is_same(after.get(each.path), each.new)]
     if paths:

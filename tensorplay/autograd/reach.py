@@ -30,14 +30,14 @@ _ALLOWANCE = 2000
 _SKIPS_PER_OBJECT = 32
 # An object of up to this many parts is looked through before it is opened.
 _SMALL = 64
-# A larger array is told from another by this many of its elements, evenly spread.
+# A larger array is told from another by this many of its elements, evenly spaced.
 _SAMPLE_SIZE = 4096
 _SCALARS = (int, float, complex, str, type(None), np.generic)
 # What these hold as arguments counts as named, since a parameter takes each.
 _ARGUMENTS = frozenset({"__defaults__", "__kwdefaults__", "args", "keywords"})
 
 
-class Tie(IntEnum):
+class Certainty(IntEnum):
     """How surely the code reads a place. That of a path is the weakest along it."""
 
     UNNAMED = 0
@@ -55,7 +55,7 @@ class Plain:
 
 class _Edge(NamedTuple):
     place: Place
-    tie: Tie
+    certainty: Certainty
     # A number stands for the holder that has it.
     target: Tensor | Plain | int
 
@@ -65,7 +65,7 @@ class Change(NamedTuple):
 
     path: str
     place: Place
-    tie: Tie
+    certainty: Certainty
     old: Tensor | Plain
     # None for anything that is neither.
     new: Tensor | Plain | None
@@ -76,31 +76,33 @@ class Reach:
     """What could be reached from some roots at one time."""
 
     roots: Sequence[object]
-    # Each with its surest tie.
-    tensors: Mapping[Tensor, Tie]
+    # Each with the highest certainty of any path to it.
+    tensors: Mapping[Tensor, Certainty]
     # The attributes that the code reads, and the attributes and variables that it assigns.
     attributes: frozenset[Hashable]
     assigned: frozenset[Hashable]
     edges: Mapping[int, Sequence[_Edge]]
 
     def changes(self) -> list[Change]:
-        """Take the same paths again."""
+        """Follow the recorded paths again, and report the places whose contents differ."""
         found: list[Change] = []
-        pending: deque[tuple[int, object, Tie, _Path]] = deque([(0, self.roots, Tie.NAMED, None)])
-        seen: dict[tuple[int, int, Tie], object] = {}
+        pending: deque[tuple[int, object, Certainty, _Path]] = deque(
+            [(0, self.roots, Certainty.NAMED, None)]
+        )
+        seen: dict[tuple[int, int, Certainty], object] = {}
         while pending:
-            number, holder, tie_so_far, path = pending.popleft()
-            for place, tie, old in self.edges.get(number, ()):
-                item, tie = places.read(holder, place), min(tie, tie_so_far)
+            number, holder, so_far, path = pending.popleft()
+            for place, certainty, old in self.edges.get(number, ()):
+                item, certainty = places.read(holder, place), min(certainty, so_far)
                 if item is old or item is ABSENT:
                     continue
                 if not isinstance(old, int):
                     new = item if isinstance(item, Tensor) else as_plain(item)
                     if not (isinstance(old, Plain) and isinstance(new, Plain) and old == new):
-                        found.append(Change(_text((path, place)), place, tie, old, new))
-                elif (old, id(item), tie) not in seen:
-                    seen[old, id(item), tie] = item
-                    pending.append((old, item, tie, (path, place)))
+                        found.append(Change(_text((path, place)), place, certainty, old, new))
+                elif (old, id(item), certainty) not in seen:
+                    seen[old, id(item), certainty] = item
+                    pending.append((old, item, certainty, (path, place)))
         return found
 
 
@@ -147,19 +149,19 @@ class _Code:
         self.texts: dict[str, None] = {}
         self.subscripts: defaultdict[Hashable, dict[int, None]] = defaultdict(dict)
         self.assigned: set[str] = set()
-        self._home: str | None = None
+        self._users_package: str | None = None
 
     def is_users(self, module: object) -> bool:
         """Whether a module is the program's, or in the package of the first function found."""
         package = str(module).partition(".")[0]
         return package != "tensorplay" and (
-            package == self._home or not places.is_installed(package)
+            package == self._users_package or not places.is_installed(package)
         )
 
     def add(self, function: FunctionType) -> None:
         module = function.__globals__.get("__name__")
-        if self._home is None and not _is_ours(module):
-            self._home = str(module).partition(".")[0]
+        if self._users_package is None and not _is_ours(module):
+            self._users_package = str(module).partition(".")[0]
         if function.__code__ in self.known or not self.is_users(module):
             return
         self.known.add(function.__code__)
@@ -174,20 +176,20 @@ class _Code:
 class _Holder(NamedTuple):
     number: int
     value: object
-    tie: Tie
+    certainty: Certainty
     # The place that it was found in, and the attributes that lead to that.
     place: Place
     trail: tuple[Hashable, ...]
 
 
-_Entry: TypeAlias = tuple[Place, Tie, object]
+_Entry: TypeAlias = tuple[Place, Certainty, object]
 
 
 class _Search:
-    """Making one follows all that is named."""
+    """A search from some roots. The constructor follows every place that the code names."""
 
     def __init__(self, roots: Sequence[object], code: _Code) -> None:
-        self.tensors: dict[Tensor, Tie] = {}
+        self.tensors: dict[Tensor, Certainty] = {}
         self._code, self._allowance = code, _ALLOWANCE
         self._edges: list[list[_Edge]] = [[]]
         # The holders are kept, so that no other object takes the identity of one.
@@ -196,8 +198,8 @@ class _Search:
         self._postponed: list[tuple[int, int, int, _Holder, Iterable[_Entry]]] = []
         self._order = itertools.count()
         self._root_ids = set(map(id, roots))
-        top = _Holder(0, roots, Tie.NAMED, Place("item", 0), ())
-        self._take(top, ((Place("item", i), Tie.NAMED, root) for i, root in enumerate(roots)))
+        top = _Holder(0, roots, Certainty.NAMED, Place("item", 0), ())
+        self._take(top, ((Place("item", i), Certainty.NAMED, root) for i, root in enumerate(roots)))
         self._follow_names()
 
     def spend_allowance(self) -> None:
@@ -231,26 +233,34 @@ class _Search:
 
     def _take(self, holder: _Holder, entries: Iterable[_Entry]) -> None:
         edges = self._edges[holder.number]
-        for place, own_tie, item in entries:
-            tie = min(own_tie, holder.tie)
+        for place, own, item in entries:
+            certainty = min(own, holder.certainty)
             if item is ABSENT:
                 continue
             if isinstance(item, Tensor):
-                self.tensors[item] = max(tie, self.tensors.get(item, tie))
-                edges.append(_Edge(place, own_tie, item))
-            elif tie is Tie.NAMED and place.kind != "part" and (plain := as_plain(item)):
-                edges.append(_Edge(place, own_tie, plain))
-            elif tie is Tie.NAMED or id(item) in self._seen or self._is_worth_opening(item):
-                found = self._seen.get(id(item)) or self._add(item, tie, place, holder)
-                edges.append(_Edge(place, own_tie, found.number))
+                self.tensors[item] = max(certainty, self.tensors.get(item, certainty))
+                edges.append(_Edge(place, own, item))
+            elif (
+                certainty is Certainty.NAMED and place.kind != "part" and (plain := as_plain(item))
+            ):
+                edges.append(_Edge(place, own, plain))
+            elif (
+                certainty is Certainty.NAMED
+                or id(item) in self._seen
+                or self._is_worth_opening(item)
+            ):
+                found = self._seen.get(id(item)) or self._add(item, certainty, place, holder)
+                edges.append(_Edge(place, own, found.number))
                 # These go by the name of the place, and one container may be in several.
-                if tie and place.key in self._code.subscripts:
+                if certainty and place.key in self._code.subscripts:
                     keys = [Place("item", key) for key in self._code.subscripts[place.key]]
-                    self._take(found, ((k, Tie.NAMED, places.read(item, k)) for k in keys))
+                    self._take(found, ((k, Certainty.NAMED, places.read(item, k)) for k in keys))
 
-    def _add(self, item: object, tie: Tie, place: Place, parent: _Holder) -> _Holder:
+    def _add(self, item: object, certainty: Certainty, place: Place, parent: _Holder) -> _Holder:
         trail = (*parent.trail, place.key) if place.kind == "attribute" else parent.trail
-        found = self._seen[id(item)] = _Holder(len(self._edges), item, tie, place, trail[-16:])
+        found = self._seen[id(item)] = _Holder(
+            len(self._edges), item, certainty, place, trail[-16:]
+        )
         self._edges.append([])
         self._pending.append(found)
         return found
@@ -273,9 +283,11 @@ class _Search:
         self._allowance -= len(inside)
         return False
 
-    def _postpone(self, holder: _Holder, tie: Tie, size: int, entries: Iterable[_Entry]) -> None:
+    def _postpone(
+        self, holder: _Holder, certainty: Certainty, size: int, entries: Iterable[_Entry]
+    ) -> None:
         if size:
-            rank = -min(tie, holder.tie), size, next(self._order)
+            rank = -min(certainty, holder.certainty), size, next(self._order)
             heapq.heappush(self._postponed, (*rank, holder, entries))
 
     def _follow_names(self) -> None:
@@ -286,14 +298,14 @@ class _Search:
             if isinstance(holder.value, FunctionType):
                 self._open_function(holder, holder.value)
             if parts := places.parts_of(holder.value):
-                self._take(holder, ((place, Tie.NAMED, part) for place, part in parts))
+                self._take(holder, ((place, Certainty.NAMED, part) for place, part in parts))
             if base := places.container_type(holder.value):
                 self._open_container(holder, base)
             if base is not type(holder.value):
                 self._open_attributes(holder)
 
     def _open_function(self, holder: _Holder, function: FunctionType) -> None:
-        if holder.tie:
+        if holder.certainty:
             self._code.add(function)
         module, scope = function.__globals__.get("__name__"), function.__globals__
         cells = places.cells_of(function)
@@ -308,11 +320,11 @@ class _Search:
         value, names = holder.value, self._code.attributes
         if isinstance(value, ModuleType | type):
             module = vars(value).get("__name__" if isinstance(value, ModuleType) else "__module__")
-            if holder.tie and self._code.is_users(module):
+            if holder.certainty and self._code.is_users(module):
                 self._open_namespaces(holder, places.classes_of(value), [vars(value)])
             return
         own = places.own_attributes(value)
-        if holder.tie:
+        if holder.certainty:
             self._open_namespaces(holder, places.classes_of(value), [], hidden=own)
         if len(own) > _ALLOWANCE:
             kept = itertools.chain(names, itertools.islice(own, _ALLOWANCE))
@@ -334,7 +346,9 @@ class _Search:
             return
         names = [*self._code.attributes, *["__call__"] * (id(holder.value) in self._root_ids)]
         found = {k: space[k] for space in reversed(spaces) for k in names if k in space}
-        entries = ((Place("attribute", k), Tie.NAMED, found[k]) for k in found if k not in hidden)
+        entries = (
+            (Place("attribute", k), Certainty.NAMED, found[k]) for k in found if k not in hidden
+        )
         self._take(holder, entries)
 
     def _divide(
@@ -343,13 +357,13 @@ class _Search:
         """Follow the named places now, and the others later."""
         now, later = [], []
         for place, item in held.items():
-            if holder.tie and place.key in named:
-                now.append((place, Tie.NAMED, item))
+            if holder.certainty and place.key in named:
+                now.append((place, Certainty.NAMED, item))
             elif gc.is_tracked(item):
                 is_read = place.kind == "attribute" and place.key in self._code.attributes
-                later.append((place, Tie.NAMED if is_read else Tie.UNNAMED, item))
+                later.append((place, Certainty.NAMED if is_read else Certainty.UNNAMED, item))
         self._take(holder, now)
-        surest = max((tie for _, tie, _ in later), default=Tie.UNNAMED)
+        surest = max((certainty for _, certainty, _ in later), default=Certainty.UNNAMED)
         self._postpone(holder, surest, len(later), later)
 
     def _open_container(self, holder: _Holder, base: type) -> None:
@@ -357,17 +371,21 @@ class _Search:
         length, keys, items = places.contents_of(value, base)
         if holder.place.kind == "part" and holder.place.key in _ARGUMENTS:
             pairs = zip(keys, items, strict=True)
-            self._take(holder, [(Place("item", key), Tie.NAMED, item) for key, item in pairs])
+            self._take(holder, [(Place("item", key), Certainty.NAMED, item) for key, item in pairs])
             return
-        tie = Tie.LISTED
-        if base is dict and holder.tie:
+        certainty = Certainty.LISTED
+        if base is dict and holder.certainty:
             named = (Place("item", key) for key in code.texts)
-            self._take(holder, [(place, Tie.NAMED, places.read(value, place)) for place in named])
+            self._take(
+                holder, [(place, Certainty.NAMED, places.read(value, place)) for place in named]
+            )
             if "values" not in code.attributes and "items" not in code.attributes:
-                tie = Tie.UNNAMED
-        self._postpone(holder, tie, length, self._tracked_items(value, base, tie))
+                certainty = Certainty.UNNAMED
+        self._postpone(holder, certainty, length, self._tracked_items(value, base, certainty))
 
-    def _tracked_items(self, container: object, base: type, tie: Tie) -> Iterator[_Entry]:
+    def _tracked_items(
+        self, container: object, base: type, certainty: Certainty
+    ) -> Iterator[_Entry]:
         """What the collector does not track holds no tensor, and is passed over at C's speed."""
         length, keys, items = places.contents_of(container, base)
         listed = list(itertools.islice(items, self._allowance * _SKIPS_PER_OBJECT))
@@ -375,7 +393,7 @@ class _Search:
         tracked = list(itertools.islice(pairs, _ALLOWANCE))
         self._allowance -= min(length, len(listed)) // _SKIPS_PER_OBJECT
         for key, item in tracked:
-            yield Place("member" if base in (set, frozenset) else "item", key), tie, item
+            yield Place("member" if base in (set, frozenset) else "item", key), certainty, item
 
 
 def _is_ours(module: object) -> bool:

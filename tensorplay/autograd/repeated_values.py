@@ -45,9 +45,9 @@ def undefined_at_ties(
     if not used:
         return cotangents
     try:
-        # Built aside, so that nothing is left of a search that finds nothing.
+        # Traced in a scratch body, so that a search that finds nothing adds no nodes.
         probe = trace(lambda: _is_sloping(node, used, nodes, sweep), [])
-    except (GradientNotRegisteredError, StateError):  # Something there has no second derivative.
+    except (GradientNotRegisteredError, StateError):  # An op on the path has no second derivative.
         return cotangents
     if not probe.results:
         return cotangents

@@ -48,7 +48,7 @@ def sweep(
     aggregate: Aggregation,
     stops: Collection[Tensor] = (),
 ) -> list[Cotangent | None]:
-    """The cotangent of each x, or None if no seed reaches it. Nothing passes behind a stop."""
+    """The cotangent of each x, or None if no seed reaches it. Gradients do not pass `stops`."""
     terms: dict[Tensor, list[Cotangent]] = defaultdict(list)
     for y, seed in seeds:
         terms[y].append(seed)
@@ -102,7 +102,7 @@ def _through_correction(
 
 
 def copies_of(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Copies keep a sweep's inputs apart, where one is given twice or computed from another."""
+    """An identity of each, so that inputs that repeat or depend on each other stay independent."""
     return [ops.identity(tensor) for tensor in tensors]
 
 

@@ -33,7 +33,7 @@ class Switch:
 
 
 class Immediate(Switch):
-    """A switch that is thrown as it is made, and stays so unless it is entered or decorates."""
+    """Sets the mode when constructed. As a context manager or decorator, it restores it later."""
 
     def __init__(self, mode: ContextVar[bool], value: bool) -> None:
         super().__init__(mode, value)

@@ -35,7 +35,7 @@ _ADDITIVE = frozenset(
 
 
 def transposed(node: Node, tangents: Tangents, used: Sequence[bool]) -> Tangents:
-    """The tangents of the node's used outputs. The rule's own nodes are built aside."""
+    """The tangents of the node's used outputs. The rule is traced in a scratch body."""
     body, structure = trace_nested(lambda: _transposed(node, tangents, used), [])
     results: Tangents = unflatten(structure, call_in_place(body))
     return results

@@ -37,7 +37,9 @@ def find_anomaly(
     """The first event that spoils a fetch or an assignment, if NumPy meets one."""
     run = _TracingRun(program, Sizes(program, feeds), variables)
     fed = zip(program.feeds, feeds, strict=True)
-    values = run.execute(None, {x: run.brought(x.node, array, is_fed=True) for x, array in fed})
+    values = run.execute(
+        None, {x: run.marked_input(x.node, array, is_fed=True) for x, array in fed}
+    )
     reached = {f"the assignment to {v.name!r}": new for v, new in program.assignments.items()}
     reached |= {f"the fetch {user_node(y.node).name!r}": y for y in program.fetches}
     firsts = {what: _events(values[y])[:1] for what, y in reached.items()}
@@ -67,7 +69,7 @@ class _TracingRun(Run):
 
     def compute(self, node: Node, values: Values) -> list[Array]:
         if node.op in (VARIABLE, CONSTANT):
-            return [self.brought(node, super().compute(node, values)[0])]
+            return [self.marked_input(node, super().compute(node, values)[0])]
         marked = {x: values[x] for x in value_inputs(node)}
         inputs = {x: _plain(array) for x, array in marked.items()}
         outputs = self._plainly(node, inputs)
@@ -84,7 +86,7 @@ class _TracingRun(Run):
             events = [np.where(event < 0, number, event) for event in events]
         return list(map(_marked, outputs, events))
 
-    def brought(self, node: Node, array: Array, is_fed: bool = False) -> Array:
+    def marked_input(self, node: Node, array: Array, is_fed: bool = False) -> Array:
         """A value from outside the run, marked."""
         is_finite = np.isfinite(array)
         if is_finite.all():

@@ -88,5 +88,5 @@ def _power_norm(x: Tensor, axes: Sequence[int], order: float) -> Tensor:
         total = arrays.sum((sizes / scale) ** order, axes, keepdims=True)
         return ops.where(decisive <= 0, 0, scale * total ** (1 / order))
     total = arrays.sum(arrays.real((x / scale) * arrays.conj(x / scale)), axes, keepdims=True)
-    # In this form a sweep knows it for a norm, whose even powers are smooth at 0.
+    # Autograd recognises this form as a norm, and keeps its even powers smooth at 0.
     return scale * ops.where(total == 0, 0, ops.sqrt(total))

@@ -100,7 +100,8 @@ def orthogonal(shape: Any, gain: float = 1) -> Array:
     """As (fan in, out), a matrix with orthonormal columns, or rows if those are fewer."""
     rows, columns = fans(shape)[0], _sizes(shape)[-1]
     q, r = np.linalg.qr(_generator().normal(size=(max(rows, columns), min(rows, columns))))
-    q = q * np.sign(np.diagonal(r))  # Or else the factorisation's own signs would bias it.
+    # Without this, the sign convention of QR would bias the distribution.
+    q = q * np.sign(np.diagonal(r))
     return np.asarray(gain * (q if rows >= columns else q.T), FLOAT32).reshape(_sizes(shape))
 
 

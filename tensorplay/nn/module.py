@@ -50,7 +50,7 @@ class Module(metaclass=_NamesVariables):
     """Variables and other modules, held as attributes, and a `forward` that builds with them.
 
     They may be in lists, tuples and dicts. A variable without a name of its own is named by its
-    path, like `blocks.0.weight`; that is settled once a module that holds it has been called.
+    path, like `blocks.0.weight`; that is fixed once a module that holds it has been called.
     """
 
     _training: bool | Tensor = True
@@ -64,7 +64,7 @@ class Module(metaclass=_NamesVariables):
     def __call__(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
         """`forward`. `training`, a bool or a bool tensor, is every module's mode in this call."""
         is_outermost = not _is_inside.get()
-        home = self._home() if is_outermost else nullcontext()
+        home = self._graph_for_call() if is_outermost else nullcontext()
         mode = _mode.get() if training is None else as_mode(training)
         if _takes_training(self.forward, len(args)):
             kwargs["training"] = self._training if mode is None else mode
@@ -72,7 +72,7 @@ class Module(metaclass=_NamesVariables):
         with home, scope, setting(_is_inside, True), setting(_mode, mode):
             result = builds_nodes(self.forward)(*args, **kwargs)
         if is_outermost:  # `forward` may have made more parts.
-            self._settle_names()
+            self._finalize_names()
         return result
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -171,15 +171,15 @@ class Module(metaclass=_NamesVariables):
             else:
                 part._name_by(path.replace(":", "_"))
 
-    def _settle_names(self) -> None:
+    def _finalize_names(self) -> None:
         if not self._label:
             self._name_parts()
         for variable in self.variables():
-            variable._settle_name()
+            variable._finalize_name()
 
-    def _home(self) -> Any:
-        """Settle the variables' names, and give the graph to build in if none is chosen."""
-        self._settle_names()
+    def _graph_for_call(self) -> Any:
+        """Finalize the variables' names, and return their graph unless another is current."""
+        self._finalize_names()
         variables = self.variables()
         return variables[0].graph if variables and not current_scope.get().graph else nullcontext()
 

@@ -29,17 +29,18 @@ class _Cell(Module):
 
     def forward(self, x: Any, state: Any = None) -> Any:
         """The next state, from (batch, features) and a state that is by default zeros."""
-        driven = self._driven(as_input(x))
-        return self._next(driven, self._zeros(driven) if state is None else mapped(as_input, state))
+        projected = self._input_projection(as_input(x))
+        state = self._zeros(projected) if state is None else mapped(as_input, state)
+        return self._next(projected, state)
 
-    def _driven(self, x: Tensor) -> Tensor:
+    def _input_projection(self, x: Tensor) -> Tensor:
         """The input's part of the gates. For a whole sequence it is one large product."""
         return linear(x, self.weight_ih, self.bias_ih)
 
-    def _zeros(self, driven: Tensor) -> Any:
-        return ops.filled((*ops.shape_of(driven)[:-1], self.hidden_size), 0, driven.dtype)
+    def _zeros(self, projected: Tensor) -> Any:
+        return ops.filled((*ops.shape_of(projected)[:-1], self.hidden_size), 0, projected.dtype)
 
-    def _next(self, driven: Tensor, state: Any) -> Any:
+    def _next(self, projected: Tensor, state: Any) -> Any:
         raise NotImplementedError
 
 
@@ -48,8 +49,8 @@ class GRUCell(_Cell):
 
     _gates = 3
 
-    def _next(self, driven: Tensor, state: Tensor) -> Tensor:
-        given = arrays.split(driven, 3, axis=-1)
+    def _next(self, projected: Tensor, state: Tensor) -> Tensor:
+        given = arrays.split(projected, 3, axis=-1)
         own = arrays.split(linear(state, self.weight_hh, self.bias_hh), 3, axis=-1)
         reset, update = ops.sigmoid(given[0] + own[0]), ops.sigmoid(given[1] + own[1])
         candidate = ops.tanh(given[2] + reset * own[2])
@@ -61,15 +62,15 @@ class LSTMCell(_Cell):
 
     _gates = 4
 
-    def _zeros(self, driven: Tensor) -> Any:
-        return (super()._zeros(driven),) * 2
+    def _zeros(self, projected: Tensor) -> Any:
+        return (super()._zeros(projected),) * 2
 
-    def _next(self, driven: Tensor, state: Any) -> tuple[Tensor, Tensor]:
+    def _next(self, projected: Tensor, state: Any) -> tuple[Tensor, Tensor]:
         hidden, cell = _pair(state)
-        gates = driven + linear(hidden, self.weight_hh, self.bias_hh)
-        entering, staying, candidate, leaving = arrays.split(gates, 4, axis=-1)
-        cell = ops.sigmoid(staying) * cell + ops.sigmoid(entering) * ops.tanh(candidate)
-        return ops.sigmoid(leaving) * ops.tanh(cell), cell
+        gates = projected + linear(hidden, self.weight_hh, self.bias_hh)
+        input_gate, forget_gate, candidate, output_gate = arrays.split(gates, 4, axis=-1)
+        cell = ops.sigmoid(forget_gate) * cell + ops.sigmoid(input_gate) * ops.tanh(candidate)
+        return ops.sigmoid(output_gate) * ops.tanh(cell), cell
 
 
 class _Recurrent(Module):
@@ -103,7 +104,7 @@ class _Recurrent(Module):
         if x.ndim != 3:
             raise ShapeError(f"expected (batch, time, features), not shape {x.shape}")
         x, lasts = x.swapaxes(0, 1), []
-        is_real = None if lengths is None else _within(as_tensor(lengths), x)
+        is_real = None if lengths is None else _length_mask(as_tensor(lengths), x)
         for first in range(0, len(self.cells), self.directions):
             outputs = []
             for number in range(first, first + self.directions):
@@ -134,7 +135,7 @@ def _pair(state: Any) -> Any:
     return state
 
 
-def _within(lengths: Tensor, x: Tensor) -> Tensor:
+def _length_mask(lengths: Tensor, x: Tensor) -> Tensor:
     """Which of x's (time, batch) places count, with an axis for the features."""
     if lengths.dtype.kind not in "iu":
         raise ArgumentTypeError(f"lengths must be integers, not {lengths.dtype}")
@@ -169,6 +170,7 @@ def _run(
         return unflatten(structure, kept), ops.where(counts, parts[0], 0)
 
     # Padding may be anything, and a NaN there would reach the weights' gradients.
-    driven = cell._driven(x if is_real is None else ops.where(is_real, x, 0))
-    zeros = cell._zeros(ops.filled(ops.shape_of(driven)[1:], 0, driven.dtype))
-    return arrays.scan(step, zeros if start is None else start, (driven, is_real), reverse=reverse)
+    projected = cell._input_projection(x if is_real is None else ops.where(is_real, x, 0))
+    zeros = cell._zeros(ops.filled(ops.shape_of(projected)[1:], 0, projected.dtype))
+    initial = zeros if start is None else start
+    return arrays.scan(step, initial, (projected, is_real), reverse=reverse)

@@ -14,7 +14,7 @@ from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.onnx.dependency import onnx
-from tensorplay.onnx.errors import UnsettledError, UnsupportedError
+from tensorplay.onnx.errors import NotStaticError, UnsupportedError
 from tensorplay.onnx.files import read_model
 from tensorplay.onnx.loading import Model, build, fed_inputs
 from tensorplay.onnx.survey import require_supported
@@ -56,14 +56,14 @@ class BackendRep(onnx.backend.base.BackendRep):
         self._needs_shapes, self._deciding = False, set[str]()
         try:
             self._variant({})
-        except UnsettledError:
+        except NotStaticError:
             self._needs_shapes = True
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or by name, for inputs in a list or in a dict by name."""
         arrays = self._arrays(inputs)
         with self._lock:
-            model, session = self._settled(arrays)
+            model, session = self._specialised(arrays)
             feeds = {x: arrays[name] for name, x in model.inputs.items()}
             fetches = [model.outputs[value.name] for value in self._model.graph.output]
             return self._results(*session.run(fetches, feeds))
@@ -78,11 +78,11 @@ class BackendRep(onnx.backend.base.BackendRep):
             raise ArgumentError(f"expected the inputs {self._names}, not {list(inputs)}")
         return {name: as_array(x, dtype_of(self._types[name])) for name, x in inputs.items()}
 
-    def _settled(self, arrays: Mapping[str, Array]) -> tuple[Model, Session]:
+    def _specialised(self, arrays: Mapping[str, Array]) -> tuple[Model, Session]:
         while True:
             try:
                 return self._variant(arrays)
-            except UnsettledError as error:
+            except NotStaticError as error:
                 if self._needs_shapes and self._deciding.issuperset(error.inputs):
                     raise
                 self._needs_shapes = True

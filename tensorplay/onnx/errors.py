@@ -22,10 +22,10 @@ class UnsupportedError(TensorPlayError, NotImplementedError, ValueError):
         self.cause = cause
 
 
-class UnsettledError(UnsupportedError):
-    """Something that a graph settles when it is built depends on the model's inputs."""
+class NotStaticError(UnsupportedError):
+    """A value or a shape that must be static depends on the model's inputs."""
 
     def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
         super().__init__(message, VARYING_SHAPE)
-        # Those whose values it depends on. It may depend on the shapes of any.
+        # The inputs whose values it depends on. It may also depend on any input's shape.
         self.inputs = tuple(inputs)

@@ -24,7 +24,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.onnx.definitions import opsets_of
 from tensorplay.onnx.dependency import onnx
-from tensorplay.onnx.errors import MISSING_TYPE, UnsettledError, UnsupportedError
+from tensorplay.onnx.errors import MISSING_TYPE, NotStaticError, UnsupportedError
 from tensorplay.onnx.files import read_model
 from tensorplay.onnx.merged_weights import warn_of_merged_weights
 from tensorplay.onnx.survey import require_supported
@@ -144,7 +144,7 @@ def _placeholders(
             _require_fit(name, as_shape(shapes[name]), shape)
             shape = as_shape(shapes[name])
         if shape is None:
-            raise UnsettledError(f"the input {name!r} has no rank; give its shape with shapes=")
+            raise NotStaticError(f"the input {name!r} has no rank; give its shape with shapes=")
         inputs[name] = placeholder(dtype_of(value.type.tensor_type.elem_type), shape)
     return inputs
 
@@ -174,14 +174,14 @@ def _output(name: str, x: Any) -> Tensor:
 
 def _name_nodes(graph: Graph, named: Iterable[tuple[str, Tensor]]) -> None:
     """Give nodes the names of their values. The first claim holds, and automatic names give way."""
-    settled: set[Node] = set()
+    claimed: set[Node] = set()
     for name, x in named:
-        if x.node in settled or x.position:
+        if x.node in claimed or x.position:
             continue
         wanted = plain_name(name)
-        if wanted in graph and (holder := graph[wanted].node) not in settled:
+        if wanted in graph and (holder := graph[wanted].node) not in claimed:
             graph._rename(holder, f"{wanted}_")
         graph._rename(x.node, wanted)
-        settled.add(x.node)
+        claimed.add(x.node)
         if isinstance(x, Variable):
-            x._settle_name()
+            x._finalize_name()

@@ -9,7 +9,7 @@ from tensorplay.graph.errors import FileFormatError
 from tensorplay.graph.node import PARAMETER, VARIABLE
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order
-from tensorplay.onnx.errors import UnsettledError, UnsupportedError
+from tensorplay.onnx.errors import NotStaticError, UnsupportedError
 from tensorplay.onnx.folding import Folder
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.needs import Needs, value_inputs
@@ -67,8 +67,8 @@ class Operation:
             raise self.unsettled(f"the length of {what}", shape_of=x)
         behind = computed_from(each for each in entries if isinstance(each, Tensor))
         if any(each.node.op in (PARAMETER, VARIABLE) or each.node.subgraphs for each in behind):
-            raise UnsettledError(
-                f"{what} depends on weights or on control flow, and shapes are settled first",
+            raise NotStaticError(
+                f"{what} depends on weights or on control flow, and shapes are fixed before a run",
                 self._inputs_behind([x]),
             )
         return [entry if isinstance(entry, Tensor) else entry.item() for entry in entries]
@@ -94,14 +94,14 @@ class Operation:
 
     def unsettled(
         self, what: str, *values: Tensor, shape_of: Tensor | None = None
-    ) -> UnsettledError:
+    ) -> NotStaticError:
         """The error for when `what`, which depends on values or on a shape, is not known now."""
         nodes = ancestors([] if shape_of is None else [shape_of])
         inputs = self._inputs_behind([*values, *(x for n in nodes for x in split_inputs(n)[1])])
         advice = "if it follows from the inputs' shapes, give those with shapes="
         if inputs:
             advice = f"give the value of {', '.join(map(repr, inputs))} with constants="
-        return UnsettledError(f"{what} must be known when the model loads; {advice}", inputs)
+        return NotStaticError(f"{what} must be known when the model loads; {advice}", inputs)
 
     def _inputs_behind(self, values: Sequence[Tensor]) -> list[str]:
         names = self._knowledge.input_names

@@ -32,7 +32,7 @@ Functions: TypeAlias = dict[tuple[str, str], onnx.FunctionProto]
 _SHAPED_BY_VALUES = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 _HEADINGS = {
     MISSING_TYPE: "types that no tensor here has",
-    VARYING_SHAPE: "ops whose shapes depend on values, where shapes are settled before a run",
+    VARYING_SHAPE: "ops whose shapes depend on values, where shapes are fixed before a run",
     MISSING_OP: "ops without a converter, which tp.onnx.register_converter adds",
     OTHER_OPSET: f"ops as they are only outside opsets {OLDEST_OPSET} to {NEWEST_OPSET}, to which "
     "onnx.version_converter may bring the model",

@@ -153,7 +153,8 @@ class Optimizer(Trainer):
                 assignments += [variable.assign(new) for variable, new in changes.items()]
             return grouped(assignments, name, Step)
         except BaseException:
-            self._slots = earlier  # The graph takes the new ones back too.
+            # The graph drops the nodes of a failed call, the new state variables among them.
+            self._slots = earlier
             raise
 
     def _updated(self, grads: dict[Variable, Tensor]) -> Changes:
@@ -173,8 +174,8 @@ class Optimizer(Trainer):
     def _accumulated(self, grads: dict[Variable, Tensor]) -> Changes:
         runs = self._counter(grads, "runs")
         is_due = runs + 1 >= self.accumulate
-        group = frozenset(grads)
-        held = {v: self._slot(v, "total", group=group) for v in grads}
+        variables = frozenset(grads)
+        held = {v: self._slot(v, "total", variables=variables) for v in grads}
         changes, means = {runs: ops.where(is_due, 0, runs + 1)}, {}
         for variable, grad in grads.items():
             with changed_scope(device=variable.device):
@@ -186,17 +187,19 @@ class Optimizer(Trainer):
                 changes[variable] = ops.where(is_due, new, variable)
         return changes
 
-    def _slot(self, variable: Variable, role: str, like: Any = None, group: Any = None) -> Variable:
+    def _slot(
+        self, variable: Variable, role: str, like: Any = None, variables: Any = None
+    ) -> Variable:
         """State that starts as zeros, by default like the variable, and is named after it."""
         like = variable.node.attrs["value"] if like is None else like
         name = f"{variable.name}/{type(self).__name__.lower()}/{role}"
         with changed_scope(device=variable.device):
-            return self._state(variable.graph, (variable, group), name, like)
+            return self._state(variable.graph, (variable, variables), name, like)
 
-    def _counter(self, group: Changes, role: str) -> Variable:
+    def _counter(self, variables: Changes, role: str) -> Variable:
         """A count that steps share only if they update the same variables."""
         name = f"{type(self).__name__.lower()}/{role}"
-        return self._state(next(iter(group)).graph, frozenset(group), name, np.int64(0))
+        return self._state(next(iter(variables)).graph, frozenset(variables), name, np.int64(0))
 
     def _state(self, graph: Graph, owner: Any, name: str, like: Any) -> Variable:
         key = (owner, name.rpartition("/")[2])

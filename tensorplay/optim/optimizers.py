@@ -82,8 +82,8 @@ class Adam(Optimizer):
             """`1 - beta**count`: how much of an average that started at 0 is gradients."""
             return -ops.expm1(scalar(new_count) * ops.log1p(-share))
 
-        spread = ops.sqrt(new_second) * (1 / ops.sqrt(weight(second_rate))) + scalar(self.eps)
-        new = start - rate / weight(first_rate) * new_first / spread
+        denominator = ops.sqrt(new_second) * (1 / ops.sqrt(weight(second_rate))) + scalar(self.eps)
+        new = start - rate / weight(first_rate) * new_first / denominator
         return {variable: new, first: new_first, second: new_second, count: new_count}
 
 

@@ -1,4 +1,7 @@
-"""Running a request on the device. Small runs are mostly this Python, so it makes few calls."""
+"""Running a request on the device.
+
+Most of a small run's time is spent in this Python code, so it makes few function calls.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,12 +42,12 @@ class Executor:
 
     def function(self, request: Request, rebuild: Callable[[list[Any]], Any]) -> Callable[..., Any]:
         """`execute` as a function of positional values, whose results `rebuild` nests."""
-        guard, program, groups = self.guard, request.program, request.groups
+        guard, program, valueless = self.guard, request.program, request.valueless
         latest = Linked()
         latest_forms: list[Any] = []
 
         def compiled(*values: Any) -> Any:
-            """Arrays like the last go straight to their runner."""
+            """The fast path: arrays with the last call's shapes and types reuse its runner."""
             nonlocal latest, latest_forms
             with guard.lock:
                 try:
@@ -64,12 +67,12 @@ class Executor:
                     results = runner(values)
                 finally:
                     guard.is_running = False
-            return rebuild(_with_groups(results, groups) if groups else results)
+            return rebuild(_with_nones(results, valueless) if valueless else results)
 
         return compiled
 
     def _run_checked(self, request: Request, arrays: list[Array]) -> list[Any]:
-        """The device looks at the results before it commits, and NumPy finds what went wrong."""
+        """Run with a check for NaN and infinity. If it fails, a NumPy run finds their origin."""
         with self.guard.lock:
             checked = self.requests.find(request.fetches, request.feeds, True)
             try:
@@ -88,10 +91,10 @@ class Executor:
         run = self.backend.run
         if request.program.implicit_feeds:
             run = partial(self.implicit_feeds.run, run)
-        return _with_groups(self.guard.exclusively(run, request.program, arrays), request.groups)
+        return _with_nones(self.guard.exclusively(run, request.program, arrays), request.valueless)
 
 
-def _with_groups(results: list[Any], positions: list[int]) -> list[Any]:
+def _with_nones(results: list[Any], positions: list[int]) -> list[Any]:
     for position in positions:
         results.insert(position, None)
     return results

@@ -1,4 +1,4 @@
-"""Who may use a session's device."""
+"""Mutual exclusion for a session's device."""
 
 from collections.abc import Callable
 from typing import Any

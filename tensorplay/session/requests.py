@@ -24,8 +24,8 @@ class Request:
     program: Program
     fetches: list[Tensor]
     feeds: list[Tensor]
-    # The positions among the fetches of the groups, which give None.
-    groups: list[int]
+    # The positions of the fetches that only run things, as `tp.group` does. They give None.
+    valueless: list[int]
 
 
 class Requests:
@@ -74,5 +74,5 @@ class Requests:
         with default_float_mode():  # Expansions round their constants.
             inlines, uses_kernels = self._backend.should_inline, self._backend.uses_kernels
             program = make_program(fetches, feeds, inlines, must_be_finite, uses_kernels)
-        groups = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
-        return Request(program, fetches, feeds, groups)
+        valueless = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
+        return Request(program, fetches, feeds, valueless)

@@ -33,7 +33,7 @@ def test_one_graph_serves_any_number_of_trips(graph, device):
             value, slope, count = session.run(fetches, {x: base, n: trips})
             assert_same(value, base**trips, ulps=512)
             assert_same(slope, trips * base ** (trips - 1), ulps=512)
-            assert count == runs  # Making room for a longer loop commits nothing twice.
+            assert count == runs  # Rerunning a longer loop commits nothing twice.
 
 
 def test_a_loop_that_ends_on_its_values(device):

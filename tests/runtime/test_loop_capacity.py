@@ -1,4 +1,4 @@
-"""The room that a while_loop's gradient has, from one run to the next."""
+"""The capacity that a while_loop's gradient has, from one run to the next."""
 
 import numpy as np
 import pytest
@@ -68,7 +68,7 @@ def test_only_the_trips_that_are_made_must_fit(device):
         np.testing.assert_array_equal(session.run(slope, {x: start, trips: 70}), first)
 
 
-def test_the_first_room_need_not_fit(device):
+def test_the_first_capacity_need_not_fit(device):
     x = tp.placeholder("float64", (ROW // 8,))
     slope, feeds = slope_of_loop(x, 2), {x: np.full(x.shape, 0.5)}
     limit = tp.Session(device=device).plan(slope, feeds).peak_bytes - 4 * ROW
@@ -91,7 +91,7 @@ def test_which_runs_are_made_again(ordered, attempts, device, monkeypatch):
     assert found == attempts
 
 
-def test_a_plan_counts_the_room_of_its_own_shapes(device):
+def test_a_plan_counts_the_capacity_of_its_own_shapes(device):
     x, trips = tp.placeholder("float64", (None,)), tp.placeholder("int64", ())
     slope = slope_of_loop(x, trips)
     small, large = ({x: np.ones(size), trips: 100} for size in (100, 1000))
@@ -102,7 +102,7 @@ def test_a_plan_counts_the_room_of_its_own_shapes(device):
         assert session.plan(slope, large).peak_bytes == before
 
 
-def test_an_anomaly_is_traced_with_the_room_that_the_run_found(device):
+def test_an_anomaly_is_traced_with_the_capacity_that_the_run_found(device):
     x = tp.placeholder("float64", ())
     _, y = tp.while_loop(lambda c: c[0] < 20, lambda c: (c[0] + 1, tp.sin(c[1])), (0, x))
     result = tp.log(-tp.gradients(y, [x])[0], name="culprit")

@@ -6,7 +6,7 @@ from tensorplay.autograd.batching.bodies import batch_bodies, row_by_row
 from tensorplay.autograd.batching.rows import Rows, is_batched, with_rows
 from tensorplay.autograd.batching.rules import rule_for
 from tensorplay.autograd.cotangent import Cotangent, or_zeros, values_of
-from tensorplay.autograd.custom import custom_node, later_here
+from tensorplay.autograd.custom import custom_node, in_current_scope
 from tensorplay.autograd.sweep import copies_of, sweep
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
@@ -73,7 +73,7 @@ def _composite(rows: Rows) -> Sequence[Tensor]:
         return values
     if isinstance(gradient, NoGradient):
         return [ops.stop_gradient(value) for value in values]
-    backward = later_here()(lambda: _own_backward(node))
+    backward = in_current_scope()(lambda: _own_backward(node))
     inputs = ops.CustomInputs(_with_rows(values, rows), rows.inputs, [], [])
     return _with_batched_backward(inputs, backward, node.op, str(definition_of(gradient)))
 
@@ -97,7 +97,7 @@ def _own_backward(node: Node) -> ops.Backward:
 
 def _custom(rows: Rows) -> Sequence[Tensor]:
     attrs = rows.node.attrs
-    values, *others = ([rows.outer[x] for x in group] for group in ops.custom_inputs(rows.node))
+    values, *others = ([rows.outer[x] for x in part] for part in ops.custom_inputs(rows.node))
     inputs = ops.CustomInputs(_with_rows(values, rows), *others)
     return _with_batched_backward(inputs, attrs["backward"], attrs["function"], attrs["defined_at"])
 
@@ -110,10 +110,10 @@ def _with_batched_backward(
     inputs: ops.CustomInputs, of_one_row: Callable[[], ops.Backward], function: str, defined_at: str
 ) -> Sequence[Tensor]:
     """Each term has rows. For an input that all rows share, the sweep sums them."""
-    specs = [x.spec for group in inputs for x in group]
+    specs = [x.spec for part in inputs for x in part]
     specs += [y.spec for y in inputs.values if is_inexact(y.dtype)]
 
-    @later_here()
+    @in_current_scope()
     def backward() -> ops.Backward:
         body, positions = of_one_row()
 

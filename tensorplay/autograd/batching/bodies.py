@@ -1,4 +1,4 @@
-"""How a node that holds bodies takes in an axis of rows, and how any node can, by a loop."""
+"""Batching rules for nodes with bodies, and the fallback for any node: a loop over the rows."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
 

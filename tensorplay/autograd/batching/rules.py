@@ -1,4 +1,4 @@
-"""How an op without a body takes in an axis of rows. Most have that from their kind."""
+"""Batching rules for ops without bodies. Most ops get their rule from their kind."""
 
 from collections.abc import Callable, Sequence
 

@@ -31,7 +31,7 @@ _TRIPS = 1024
 
 
 class Fault(Enum):
-    """What is the matter with a node."""
+    """The kind of problem that a node has."""
 
     WRONG = "its rule disagrees with its values"
     CUT = "it passes no gradient, though its values vary"
@@ -48,7 +48,7 @@ class Finding:
     input: int = 0
     by_rule: float = 0
     by_values: float = 0
-    # Their difference, beside the size of the terms that they sum.
+    # Their difference, relative to the size of the terms that they sum.
     error: float = 0
 
 
@@ -73,7 +73,7 @@ def path_between(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> li
 
 
 def findings(ys: Sequence[Tensor], xs: Sequence[Tensor], feeds: Feeds) -> Iterator[Finding]:
-    """What is the matter with each node between the xs and the ys, from the first to the last."""
+    """The problems of the nodes between the xs and the ys, in topological order."""
     path = path_between(ys, xs, feeds)
     read = list(dict.fromkeys(x for node in path for x in operands(node)))
     values, varying = values_of(read, feeds), {*xs, *(y for node in path for y in node.outputs)}
@@ -92,7 +92,7 @@ def _examine(node: Node, ys: list[Tensor], xs: list[Tensor], feeds: Feeds) -> Fi
     finding = _at_point(node, ys, xs, feeds)
     if finding is None or finding.fault not in (Fault.KINK, Fault.NOT_FINITE):
         return finding
-    # A wrong rule is wrong beside the kink too.
+    # A wrong rule also fails near the kink, where a right one passes.
     rng = np.random.default_rng(0)
     shifts = {x: rng.uniform(1e-3, 1e-2, feeds[x].shape) * np.maximum(1, abs(feeds[x])) for x in xs}
     moved = {x: np.asarray(feeds[x] + shift, x.dtype) for x, shift in shifts.items()}

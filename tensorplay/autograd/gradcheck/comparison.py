@@ -80,7 +80,7 @@ def agrees_along_a_direction(problem: Problem, tolerance: Tolerance, with_forwar
         span, direction = problem.inputs.span(number), np.zeros(problem.inputs.size)
         direction[span] = (_random(problem.inputs.size, seed=2) * scale_of(problem))[span]
         found = difference(problem, step * direction, step)
-        # With random signs a sum grows as the root of its squares, so errors are beside that.
+        # With random signs a sum grows as its terms' norm, so errors are relative to that.
         size = np.linalg.norm(gradient * found.direction)
         allowed = tolerance.atol + tolerance.rtol * size / 8 + np.linalg.norm(found.noise * weights)
         if not abs(gradient @ found.direction - weights @ found.central) <= allowed < np.inf:

@@ -170,7 +170,7 @@ def _state(ys: Sequence[Tensor], session: Session | None) -> dict[Tensor, Array]
 
 
 def _warn_if_weak(problem: Problem) -> None:
-    """A check that passes for want of anything to compare must not look like a pass."""
+    """Warn if the check passes only because there is nothing to compare."""
     text = None
     if not any(is_computed_from(y, x) for y in problem.ys for x in problem.xs):
         text = "no output is computed from a differentiated input, so only zeros are compared"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.autograd.custom import later_here
+from tensorplay.autograd.custom import in_current_scope
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import DType, frozen_copy, is_inexact
 from tensorplay.graph.graph import append_node
@@ -91,7 +91,7 @@ def _attribute(value: Any) -> Any:
 
 
 def _backward(narrow: Callable[[], ops.Backward]) -> Callable[[], ops.Backward]:
-    @later_here()
+    @in_current_scope()
     def backward() -> ops.Backward:
         body, positions = narrow()
 

@@ -93,7 +93,8 @@ def scaled_dot_product_attention(
         attends = arrays.any(allowed, axis=-1 if allowed.ndim else None, keepdims=True)
     if allowed is not None:
         if mask is not None or not must_match(query.shape[-2:-1], key.shape[-2:-1]):
-            value = ops.where(_attended(allowed), value, 0)  # A weight of 0 does not hide a NaN.
+            # 0 * NaN is NaN, so a weight of 0 is not enough to mask a key.
+            value = ops.where(_attended(allowed), value, 0)
         lowest = as_type(-np.inf, scores.dtype)
         scores = ops.where(
             allowed, scores, lowest if attends is None else ops.where(attends, lowest, 0)

@@ -56,11 +56,11 @@ def batch_norm(
     axes = tuple(range(x.ndim - 1))
     mean = arrays.mean(x, axis=axes)
     variance, count = arrays.mean(ops.square(x - mean), axis=axes), ops.count_along(x, axes)
-    centre, spread = mean, variance
+    used_mean, used_variance = mean, variance
     if training is not True:
-        centre = ops.where(training, mean, running_mean)
-        spread = ops.where(training, variance, running_var)
-    y = _affine((x - centre) / ops.sqrt(spread + eps), weight, bias)
+        used_mean = ops.where(training, mean, running_mean)
+        used_variance = ops.where(training, variance, running_var)
+    y = _affine((x - used_mean) / ops.sqrt(used_variance + eps), weight, bias)
     if running_mean is None:
         return y
     message = "batch norm needs more than one value of each feature in training"

@@ -25,7 +25,7 @@ _MAX_UNROLLED = 1024
 # No loop is run in loading, so neither shapes= nor constants= would help.
 _COUNTED_BY_A_LOOP = (
     "the loop's shapes depend on its number of trips, which another loop computes, and shapes are "
-    "settled before a run; if this is the gradient of a while_loop, export the loop alone and call "
+    "fixed before a run; if this is the gradient of a while_loop, export the loop alone and call "
     "tp.gradients on the loaded graph, or use graph.save"
 )
 
@@ -77,7 +77,7 @@ def _loop(node: Operation, limit: Any = None, condition: Any = None, *starts: An
 
 
 def _trip(node: Operation, number: Tensor, condition: Any, carries: Sequence[Any]) -> list[Any]:
-    """No trip begins unless the condition holds, so the body is told that it does."""
+    """Build one iteration. Its condition input is true, or the iteration would not run."""
     holds = np.ones([1] * (0 if condition is None else condition.ndim), bool)
     return node.attrs["body"](number, as_tensor(holds), *carries)
 
@@ -107,18 +107,22 @@ def _rolled(node: Operation, limit: Any, condition: Any, starts: list[Tensor]) -
 def _unrolled(
     node: Operation, limit: Any, condition: Any, starts: Sequence[Any], reason: str
 ) -> list[Any]:
-    """A trip at a time, so that shapes may change from one to the next."""
+    """Unroll the loop, so that shapes may change from one iteration to the next."""
 
-    def settled(x: Tensor) -> Any:
+    def static_value(x: Tensor) -> Any:
         if (value := node.known(x)) is not None:
             return value.item()
         if any(each.node.op in (ops.SCAN, ops.WHILE_LOOP) for each in computed_from([x])):
             raise UnsupportedError(_COUNTED_BY_A_LOOP, VARYING_SHAPE)
         raise node.unsettled(f"{reason}\n  so the loop is written out, and its trips", x)
 
-    count, carries, goes_on = math.inf if limit is None else settled(limit), list(starts), condition
+    count, carries, goes_on = (
+        math.inf if limit is None else static_value(limit),
+        list(starts),
+        condition,
+    )
     rows: list[list[Tensor]] = []
-    while len(rows) < count and (condition is None or settled(goes_on)):
+    while len(rows) < count and (condition is None or static_value(goes_on)):
         if len(rows) == _MAX_UNROLLED:
             raise UnsupportedError(f"{reason}\n  in over {_MAX_UNROLLED} trips", VARYING_SHAPE)
         goes_on, *results = _trip(node, as_tensor(len(rows)), condition, carries)

@@ -23,7 +23,7 @@ def _type(node: Operation, name: str, default: DType) -> DType:
     return dtype_of(node.attrs[name]) if node.attrs.get(name) else default
 
 
-def _spread(node: Operation, parameter: Tensor, x: Tensor) -> Tensor:
+def _broadcastable(node: Operation, parameter: Tensor, x: Tensor) -> Tensor:
     """A scale or a zero point for the tensor, for an axis or for blocks, to broadcast against x."""
     if parameter.size == 1:
         return scalar(parameter)
@@ -45,17 +45,17 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 @converts("QuantizeLinear")
 def _quantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     precision = _type(node, "precision", scale.dtype)
-    scaled = as_type(x, precision) / as_type(_spread(node, scale, x), precision)
+    scaled = as_type(x, precision) / as_type(_broadcastable(node, scale, x), precision)
     if zero is None:
         return _rounded(scaled, None, _type(node, "output_dtype", np.dtype("uint8")))
-    return _rounded(scaled, _spread(node, zero, x), zero.dtype)
+    return _rounded(scaled, _broadcastable(node, zero, x), zero.dtype)
 
 
 @converts("DequantizeLinear")
 def _dequantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     dtype = _type(node, "output_dtype", scale.dtype)
-    centred = _centred(x, None if zero is None else _spread(node, zero, x))
-    return as_type(centred, dtype) * as_type(_spread(node, scale, x), dtype)
+    centred = _centred(x, None if zero is None else _broadcastable(node, zero, x))
+    return as_type(centred, dtype) * as_type(_broadcastable(node, scale, x), dtype)
 
 
 def _by_row(parameter: Any) -> Any:

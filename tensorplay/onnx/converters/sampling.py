@@ -120,11 +120,11 @@ def _sources(transform: str, plan: _Resizing, region: Any) -> Tensor:
         return places / plan.scale
     if transform in ("align_corners", _CROP):
         is_single = plan.new_size <= 1
-        spread = places * last / _real(larger(plan.new_size - 1, 1))
+        aligned = places * last / _real(larger(plan.new_size - 1, 1))
         if transform == "align_corners":
-            return spread
+            return aligned
         start, end = map(_real, region)
-        return spread * (end - start) + choose(is_single, (start + end) / 2, start) * last
+        return aligned * (end - start) + choose(is_single, (start + end) / 2, start) * last
     centres = (places + 0.5) / plan.scale
     if transform == "half_pixel_symmetric":
         return centres - 0.5 + _real(plan.size) / 2 * (1 - _real(plan.new_size) / plan.extent)

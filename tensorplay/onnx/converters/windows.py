@@ -167,7 +167,7 @@ def convolve(node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None = 
 
 @converts("ConvTranspose")
 def _conv_transpose(node: Operation, x: Tensor, weights: Tensor, bias: Any = None) -> Tensor:
-    """A convolution of the input spread out, with the kernel turned round."""
+    """A convolution of the dilated input with the flipped kernel."""
     x, groups = _channels_last(x), node.attrs["group"]
     (batch, *sizes, channels), (_, features, *taps) = ops.shape_of(x), ops.shape_of(weights)
     axes = _axes(node, sizes, taps)
@@ -227,7 +227,7 @@ def _average_pool(node: Operation, images: Tensor) -> Tensor:
     x, axes = _pooling(node, images)
     if node.attrs["count_include_pad"]:
         if any(a.rounds_up and a.dilation > 1 for a in axes):
-            # Without dilation PyTorch settles it: what ceil_mode adds does not count.
+            # Without dilation this follows PyTorch: padding from ceil_mode is not counted.
             raise UnsupportedError(
                 "with dilations, ceil_mode and count_include_pad together, the standard's "
                 "reference and ONNX Runtime divide by different counts"

@@ -46,7 +46,8 @@ def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Ten
     result = apply_op(op, wide, attrs)
     if result.dtype == BOOL or op.name == "argsort":
         return result
-    if op.name in ("max", "min") and not is_full:  # That of no elements is the type's own extreme.
+    # The maximum or minimum of no elements is the type's own extreme value.
+    if op.name in ("max", "min") and not is_full:
         result = ops.clip(result, *map(int, extremes(dtype)))
     return as_type(result ^ _SIGN_BIT if is_shifted else result, dtype)
 

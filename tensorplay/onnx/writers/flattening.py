@@ -71,7 +71,7 @@ def _stand_in(x: Tensor, graph: Graph) -> Tensor:
 
 
 def _measured(inputs: Iterable[Tensor]) -> dict[str, Tensor]:
-    """Each named size, read from an input."""
+    """For each named dimension, a tensor that reads its size from an input."""
     return {
         name: ops.dimension_size(x, axis=axis)
         for x in inputs
@@ -88,7 +88,7 @@ def _aliases(nodes: Sequence[Node], measured: dict[str, Tensor]) -> dict[Tensor,
             if size is not None and size.node is not node:
                 aliases[node.outputs[0]] = size
         elif node.op == "less_equal" and node.inputs[1].node.op == ops.LOOP_CAPACITY:
-            # In ONNX a shape may depend on values, so a loop's gradient gets the room it needs.
+            # In ONNX a shape may depend on values, so a loop's capacity is its trip count.
             trips, capacity = node.inputs
             if not trips.ndim and trips.node.serial < capacity.node.serial:
                 aliases[capacity] = trips

@@ -73,7 +73,7 @@ def _pad(x: Tensor, starts: Sequence[Size], steps: Sequence[int], shape: Sequenc
 
 
 def _is_inside(index: Tensor) -> bool:
-    """Whether the index comes straight from its check."""
+    """Whether the index is the output of a bounds check, and so is in range."""
     return index.node.op == ops.REQUIRE and index.node.attrs["error"] == "index"
 
 

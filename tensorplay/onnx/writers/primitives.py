@@ -162,8 +162,9 @@ def _pad(builder: Builder, x: Tensor, starts: Any, steps: Any, shape: Any) -> st
         spare = np.subtract(shape, np.array(x.shape), dtype=INT64)
         before = np.clip(starts, 0, spare)
         return builder("Pad", x, np.concatenate([before, spare - before]))
-    room, first = builder("Sub", builder.vector(shape), builder("Shape", x)), builder.vector(starts)
-    return builder("Pad", x, builder("Concat", first, builder("Sub", room, first), axis=0))
+    padding = builder("Sub", builder.vector(shape), builder("Shape", x))
+    first = builder.vector(starts)
+    return builder("Pad", x, builder("Concat", first, builder("Sub", padding, first), axis=0))
 
 
 @writes("gather")
