@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.errors import ArgumentError
-from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph
+from tensorplay.graph.node import PARAMETER, VARIABLE, Node
 from tensorplay.graph.shapes import TensorSpec, is_known, may_broadcast_to, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -19,6 +19,7 @@ from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.op import BUILT_IN, Op
 from tensorplay.registry.parameters import has_kind, is_count, positional
 from tensorplay.registry.table import op_of
+from tensorplay.registry.views import Scan, WhileLoop, loop_view, row_specs
 
 _INDEX = TensorSpec((), INT64)
 _PREDICATE = TensorSpec((), BOOL)
@@ -146,33 +147,28 @@ def _check_branches(node: Node, operands: Sequence[Tensor]) -> None:
 
 
 def _check_loop(node: Node, operands: Sequence[Tensor]) -> None:
-    (body,), count, specs = node.subgraphs, node.attrs["carries"], [x.spec for x in operands]
-    if node.op == ops.WHILE_LOOP:
-        is_whole = count == len(specs) == len(body.results) and specs[:2] == [_INDEX, _PREDICATE]
-        _need(is_whole, "its carries do not start with a count and a condition")
-    else:
-        _need(not node.attrs["bounded"] or specs[-1:] == [_INDEX], "its bound is not one integer")
-        specs = specs[: len(specs) - node.attrs["bounded"]]
+    loop = loop_view(node)
+    _need(loop.has_whole_layout(), "its inputs, carries and body do not fit each other")
+    carries, initial = loop.carries, [carry.initial for carry in loop.carries]
+    if isinstance(loop, WhileLoop):
+        controls = [loop.counter.initial.spec, loop.condition.initial.spec]
         _need(
-            len(node.attrs["length"]) == 1 and count <= len(specs),
-            "its length or carries are wrong",
+            controls == [_INDEX, _PREDICATE],
+            "its carries do not start with a count and a condition",
         )
+    elif isinstance(loop, Scan):
+        _need(loop.bound is None or loop.bound.spec == _INDEX, "its bound is not one integer")
         _need(
-            _ends_with_carries(body, count), "its body does not give the carries that it began with"
+            all(s.row is carry.parameter for s, carry in zip(loop.history, carries, strict=True)),
+            "its body does not give the carries that it began with",
         )
-    rows = [TensorSpec(spec.shape[1:], spec.dtype) for spec in specs[count:]]
+    rows = row_specs([sequence.source for sequence in loop.sequences])
     _need(
-        _match([x.spec for x in body.parameters], specs[:count] + rows),
+        _alike([carry.parameter for carry in carries], initial)
+        and _match([sequence.parameter.spec for sequence in loop.sequences], rows),
         "its body takes other arguments",
     )
-    _need(_alike(body.results[:count], operands[:count]), "its body changes a carry's type")
-
-
-def _ends_with_carries(body: Subgraph, count: int) -> bool:
-    history = body.results[len(body.results) - count :]
-    return len(body.results) >= 2 * count and list(map(id, history)) == list(
-        map(id, body.parameters[:count])
-    )
+    _need(_alike([carry.next for carry in carries], initial), "its body changes a carry's type")
 
 
 def _check_custom(node: Node, operands: Sequence[Tensor]) -> None:

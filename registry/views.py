@@ -35,7 +35,7 @@ from tensorplay.graph.subgraphs import (
     trace,
 )
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import Size, make_holes
+from tensorplay.registry.attributes import Size, make_holes, split_inputs
 from tensorplay.registry.table import find_op
 
 Item = TypeVar("Item")
@@ -155,6 +155,13 @@ class Loop(_View, ABC):
         """The stacks that the loop was asked for: all but a scan's `history`."""
         return self.stacks
 
+    @abstractmethod
+    def has_whole_layout(self) -> bool:
+        """Whether the node has every input, parameter and result that its attributes imply.
+
+        The other members assume it, and a node from a file may not.
+        """
+
     def call_body(
         self,
         carries: Sequence[Tensor],
@@ -208,6 +215,10 @@ class WhileLoop(Loop):
         """What identifies the loop in its graph. Its copies and derivatives have the same."""
         return int(self.node.attrs["loop"])
 
+    def has_whole_layout(self) -> bool:
+        parts = [split_inputs(self.node)[0], self.body.parameters, self.body.results]
+        return self._carry_count >= 2 and all(len(part) == self._carry_count for part in parts)
+
     def with_body(
         self,
         body: Subgraph,
@@ -251,6 +262,14 @@ class Scan(Loop):
     @property
     def own_stacks(self) -> list[Stack]:
         return self.stacks[: len(self.stacks) - self._carry_count]
+
+    def has_whole_layout(self) -> bool:
+        attrs, body, count = self.node.attrs, self.body, self._carry_count
+        return (
+            len(attrs["length"]) == 1
+            and count <= len(body.parameters) == len(split_inputs(self.node)[0]) - attrs["bounded"]
+            and 2 * count <= len(body.results)
+        )
 
     def with_body(
         self,

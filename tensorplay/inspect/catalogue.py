@@ -31,6 +31,7 @@ from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.op import BUILT_IN, Kind, NoGradient, Op
 from tensorplay.registry.parameters import has_kind, positional
 from tensorplay.registry.table import all_ops, effective_gradient, op_of
+from tensorplay.registry.views import Scan
 
 STATUSES = ("differentiable", "non-differentiable", "missing")
 
@@ -231,8 +232,9 @@ def _has_host_nodes(node: Node) -> bool:
 def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
     suffixes = [str(y.position) * (len(node.outputs) > 1) for y in node.outputs]
     grads = [_symbol(y.shape, y.dtype) if is_inexact(y.dtype) else None for y in node.outputs]
-    if node.op == ops.SCAN:  # Its last outputs are not the user's, and have no gradient.
-        grads[node.attrs["carries"] :] = [None] * node.attrs["carries"]
+    if node.op == ops.SCAN:  # Its history is not the user's, and has no gradient.
+        for stack in Scan(node).history:
+            grads[stack.output.position] = None
     known = dict(names)
     for y, grad, suffix in zip(node.outputs, grads, suffixes, strict=True):
         known |= {y: f"y{suffix}"} | ({} if grad is None else {grad: f"g{suffix}"})
