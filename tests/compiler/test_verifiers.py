@@ -2,11 +2,13 @@
 
 import ast
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fuzzing.cases import random_case
 from support import HOSTILE_NAMES, ROOT
 
 import tensorplay as tp
@@ -25,6 +27,7 @@ from tensorplay.compiler.plan.streaming import streamed
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.verification import verify
 from tensorplay.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from tensorplay.runtime.implicit_feeds import ImplicitFeeds
 
 VECTORS = Target(32, 16, 32, False, True, calls_c=True)
 GPU = Target(0, 0, 2**15, True, True, largest_work_group=64, local_bytes=2**14)
@@ -302,7 +305,7 @@ FAULTS = {
         "transfer inside a loop": lambda c: put(
             step(c, LoopStep), steps=(Transfer(*c.plan.results[:2]),)
         ),
-        "transfers a": lambda c: prepend(c, Transfer(*c.plan.results[:2])),
+        "transfers a": lambda c: prepend(c, Transfer(*c.plan.results[2:4])),
         "no int64 state": lambda c: put(step(c, LoopStep), trips=c.plan.results[0]),
     },
 }
@@ -397,6 +400,23 @@ def test_a_streamed_plan_is_well_formed(each_time):
     plan = streamed(compiled().plan, {Role.FEED, Role.CONSTANT}, each_time)
     assert any(isinstance(each, Transfer) for each in plan.steps)
     verify("plan", plan)
+
+
+@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=pytest.mark.slow)])
+def test_random_graphs_that_are_split_between_two_devices(count):
+    """The fuzzer runs each graph on one device, and so makes no transfers."""
+    rng, transfers = np.random.default_rng(0), 0
+    for case in map(random_case, range(count)):
+        devices = {each: str(rng.choice(["vectors", "gpu"])) for each in case.graph.nodes}
+        feeds = {x: np.asarray(array, x.dtype) for x, array in case.feeds[0].items()}
+        with suppress(tp.TensorPlayError), pipeline.observing(verify):
+            program = make_program([*case.fetches, case.update], list(feeds), lambda _: True)
+            sizes = Sizes(program, [*feeds.values(), *ImplicitFeeds(0).feeds(program)])
+            placement = place(program, sizes, devices.get, {"vectors": VECTORS, "gpu": GPU}.get)
+            plan = pipeline.compile_program(program, sizes, placement)
+            verify("plan", streamed(plan, {Role.FEED, Role.CONSTANT}, each_time=case.seed % 2))
+            transfers += sum(isinstance(each, Transfer) for each in plan.steps)
+    assert transfers > count
 
 
 def test_a_plans_kernels_are_verified_too():

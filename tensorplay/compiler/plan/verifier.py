@@ -27,6 +27,7 @@ from tensorplay.compiler.plan.steps import (
     Transfer,
     buffers_of,
 )
+from tensorplay.compiler.tensor_ir.values import static_count
 from tensorplay.graph.dtypes import INT64
 
 _error = partial(VerificationError, "plan")
@@ -143,7 +144,9 @@ class _DataFlow:
         source, destination = step.source, step.destination
         if is_body:
             raise _error(name, "is a transfer inside a loop")
-        if (source.shape, source.dtype) != (destination.shape, destination.dtype):
+        # A buffer has the shape of its first value, and a later one may be a reshape of that.
+        counts = {static_count(source.shape), static_count(destination.shape)} - {None}
+        if source.dtype != destination.dtype or len(counts) > 1:
             raise _error(name, f"transfers {_described(source)} to {_described(destination)}")
         self.read([source], name)
         self._write([destination], name)
