@@ -193,6 +193,14 @@ def host_pair(feeds, ops):
     return [op(x) for op in ops]
 
 
+def namesakes(feeds, which):
+    builders = [
+        declare_op("declared_twice", compute=partial(np.multiply, k), elementwise=True)
+        for k in (2, 3)
+    ]
+    return host_pair(feeds, [builders[0], builders[which]])
+
+
 def terms(feeds, step):
     x = feeds(row())
     return [tp.accumulate_n([tp.sin(x), tp.cos(x), tp.exp(x)][::step])]
@@ -227,6 +235,7 @@ NEAR_MISSES = {
     "summation": (scatter, 5, 100_000),
     "algorithm": (factorised, 3, 40),
     "declarations": (host_pair, (DOUBLE, DOUBLE), (DOUBLE, TRIPLE), (ORDERED, ORDERED)),
+    "declarations of one name": (namesakes, 0, 1),
     "order of terms": (terms, 1, -1),
 }
 
