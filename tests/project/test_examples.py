@@ -22,7 +22,7 @@ def steps_on_device(monkeypatch):
     def checked(executor, request, arrays):
         if request.program not in seen:
             seen.add(request.program)
-            feeds = [*arrays, *executor.supplies.feeds(request.program)]
+            feeds = [*arrays, *executor.implicit_feeds.feeds(request.program)]
             assert executor.backend.plan(request.program, feeds).host_nodes == []
         return original(executor, request, arrays)
 
