@@ -31,6 +31,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/derivatives.py
 	-$(BIN)/python benchmarks/costs.py
+	-$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/onnx_model.py
 	-.venv-peers/bin/python benchmarks/scale.py --peers
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl

@@ -112,7 +112,7 @@ class OutOfMemoryError(TensorPlayError, MemoryError):
 
 
 class LoopCapacityError(OutOfMemoryError):
-    """A while_loop made more trips than its gradient had room for. The session makes room."""
+    """A while_loop made more trips than its gradient had storage for. The session adds more."""
 
     # The number of trips, and the loop's own number.
     details: tuple[int, ...] = ()

@@ -211,7 +211,7 @@ def next_number(graph: Graph, kind: str) -> int:
     return counts[kind]
 
 
-def require_room(graph: Graph, count: int) -> None:
+def require_capacity(graph: Graph, count: int) -> None:
     """Raise unless the graph may have `count` more nodes."""
     if len(graph._nodes) + count > MAX_NODES:
         raise StateError(
@@ -240,7 +240,7 @@ def append_node(
     """
     if graph._finalized:
         raise StateError("the graph is finalized; build every node before graph.finalize()")
-    require_room(graph, 1)
+    require_capacity(graph, 1)
     for tensor in inputs:
         if tensor._node.graph is not graph:
             require_visible(tensor, graph)

@@ -11,7 +11,7 @@ from tensorplay.graph.errors import ArgumentTypeError, adopt
 from tensorplay.graph.graph import append_node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import frozen, make_holes, with_defaults
+from tensorplay.registry.attributes import frozen, split_dynamic_sizes, with_defaults
 from tensorplay.registry.op import Op, Promotion
 from tensorplay.registry.promotion import is_weak, to_common_type
 from tensorplay.registry.table import find_op
@@ -25,7 +25,7 @@ def apply_op(
 ) -> Any:
     """The output of a new node, or a tuple of them if the type rule gives a tuple."""
     inputs = promote_operands(operands, op.promote)
-    attrs, sizes = make_holes(op, attrs)
+    attrs, sizes = split_dynamic_sizes(op, attrs)
     attrs = {key: frozen(value) for key, value in attrs.items()}
     attrs = with_defaults(op, len(inputs), attrs)
     inferred = infer_outputs(op, [tensor.spec for tensor in inputs], attrs)

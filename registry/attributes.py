@@ -1,8 +1,8 @@
 """Node attributes: plain data, and sizes that only a run can tell.
 
-An op's size attributes are tuples. An entry that is not an int is a hole, and the node has one
-trailing input, a scalar integer, for each hole in order. Planning evaluates those inputs and fills
-the holes, so `compute` and the compiler see plain tuples.
+An op's size attributes are tuples. An entry that is not an int is a dynamic size, and the node has
+one trailing input, a scalar integer, for each of those in order. Planning evaluates these inputs
+and fills in their values, so `compute` and the compiler see plain tuples.
 """
 
 from collections.abc import Iterable, Mapping
@@ -52,8 +52,8 @@ def with_defaults(op: Op, count: int, attrs: dict[str, Any]) -> dict[str, Any]:
     return attrs | {key: value for key, value in op.defaults_for(count).items() if key not in attrs}
 
 
-def make_holes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[Tensor]]:
-    """`attrs` with a hole for each size that is a tensor, and those tensors."""
+def split_dynamic_sizes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[Tensor]]:
+    """`attrs` with a dimension in place of each size that is a tensor, and those tensors."""
     result = dict(attrs)
     tensors: list[Tensor] = []
     for key in op.size_attrs:
@@ -62,8 +62,8 @@ def make_holes(op: Op, attrs: Mapping[str, Any]) -> tuple[dict[str, Any], list[T
     return result, tensors
 
 
-def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
-    """The node's attributes with `sizes`, one for each of its size inputs, in the holes."""
+def fill_dynamic_sizes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
+    """The node's attributes with `sizes`, one for each of its size inputs, filled in."""
     remaining = iter(sizes)
     result = {**node.attrs}
     for key in op_of(node).size_attrs:
@@ -74,18 +74,18 @@ def fill_holes(node: Node, sizes: Iterable[Any]) -> dict[str, Any]:
 
 
 def split_inputs(node: Node) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-    """The inputs that are data, and those that fill holes. Captures are neither."""
+    """The inputs that are data, and those that are dynamic sizes. Captures are neither."""
     inputs = explicit_inputs(node) if node.subgraphs else node.inputs
     keys = op_of(node).size_attrs
     if not keys:
         return inputs, ()
-    holes = sum(not isinstance(size, int) for key in keys for size in node.attrs[key])
-    return inputs[: len(inputs) - holes], inputs[len(inputs) - holes :]
+    count = sum(not isinstance(size, int) for key in keys for size in node.attrs[key])
+    return inputs[: len(inputs) - count], inputs[len(inputs) - count :]
 
 
 def symbolic_attrs(node: Node) -> dict[str, Any]:
-    """The attributes as the node's builder took them: with tensors in place of holes."""
-    return fill_holes(node, split_inputs(node)[1])
+    """The attributes as the node's builder took them: with tensors for dynamic sizes."""
+    return fill_dynamic_sizes(node, split_inputs(node)[1])
 
 
 def _dimension_for(size: Any) -> Dimension:

@@ -33,9 +33,9 @@ def validate_node(node: Node) -> None:
     if op.provider == BUILT_IN:
         _check_attributes(op, node.attrs)
     operands, sizes = split_inputs(node)
-    holes = sum(not isinstance(size, int) for key in op.size_attrs for size in node.attrs[key])
+    count = sum(not isinstance(size, int) for key in op.size_attrs for size in node.attrs[key])
     are_sizes = all(x.ndim == 0 and x.dtype.kind in "iu" for x in sizes)
-    _need(are_sizes and len(sizes) == holes, "each unknown size needs a scalar integer input")
+    _need(are_sizes and len(sizes) == count, "each unknown size needs a scalar integer input")
     _need(op.name == GROUP or all(x.node.op != GROUP for x in node.inputs), "an input has no value")
     if op.provider == BUILT_IN:
         _check_count(op, len(operands))

@@ -35,7 +35,7 @@ from tensorplay.graph.subgraphs import (
     trace,
 )
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import Size, make_holes, split_inputs
+from tensorplay.registry.attributes import Size, split_dynamic_sizes, split_inputs
 from tensorplay.registry.table import find_op
 
 Item = TypeVar("Item")
@@ -360,7 +360,7 @@ def control_node(
     op: str, operands: Sequence[Tensor], bodies: Sequence[Subgraph], **attrs: Any
 ) -> tuple[Tensor, ...]:
     """The outputs of a new node with bodies."""
-    attrs, sizes = make_holes(find_op(op), attrs)
+    attrs, sizes = split_dynamic_sizes(find_op(op), attrs)
     results = [result.spec for body in bodies for result in body.results]
     specs = find_op(op).infer(*(tensor.spec for tensor in operands), results=results, **attrs)
     inputs = [*operands, *sizes, *captures_of(bodies)]

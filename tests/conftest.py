@@ -7,13 +7,13 @@ import pytest
 from support import COMPILED_DEVICES, DEVICES
 
 import tensorplay as tp
-from tensorplay.compiler import pipeline
+from tensorplay.compiler import observers
 from tensorplay.compiler.verification import verify
 
 # Tests compile what they run, and leave nothing in the user's cache.
 os.environ["TENSORPLAY_CACHE"] = ""
 # The verifiers follow every pass. As the default and not a setting, that holds in new threads too.
-pipeline._observers = ContextVar("observers", default=(verify,))
+observers._observers = ContextVar("observers", default=(verify,))
 
 
 NO_OPENCL = "no OpenCL device works; `.venv/bin/tensorplay devices` says why, and how to get one"
@@ -68,7 +68,7 @@ def gpu(pose):
 @pytest.fixture
 def unverified(monkeypatch):
     """No verifier runs, so that a planted fault gets as far as the check that is under test."""
-    monkeypatch.setattr(pipeline, "_observers", ContextVar("observers", default=()))
+    monkeypatch.setattr(observers, "_observers", ContextVar("observers", default=()))
 
 
 @pytest.fixture

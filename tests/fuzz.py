@@ -24,7 +24,7 @@ from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.files import check_mutant
 
-from tensorplay.compiler.pipeline import observing
+from tensorplay.compiler.observers import observing
 from tensorplay.compiler.verification import verify
 
 _MISMATCH = "mismatched"

@@ -93,7 +93,7 @@ def _infer_sum_to_shape(x: TensorSpec, shape: Shape) -> TensorSpec:
     return TensorSpec(shape, x.dtype)
 
 
-# Undoes a broadcast. Which axes it sums is settled by the planner, once it knows which are 1.
+# Undoes a broadcast. Which axes it sums is decided by the planner, once it knows which are 1.
 sum_to_shape: Builder = built_in(
     "sum_to_shape",
     Kind.MOVEMENT,

@@ -21,7 +21,7 @@ from tensorplay.arrays.manipulation import concat, expand_dims, moveaxis, ravel
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
-from tensorplay.graph.graph import require_room
+from tensorplay.graph.graph import require_capacity
 from tensorplay.graph.shapes import as_axis, as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -47,7 +47,7 @@ def _with_rank(x: Any, rank: int) -> Tensor:
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices along an axis of known size."""
     rows = moveaxis(x, axis, 0)
-    require_room(current_graph(), len(rows))
+    require_capacity(current_graph(), len(rows))
     return tuple(rows)
 
 
@@ -81,7 +81,7 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 def _piece_count(sections: Any) -> int:
     if as_integer(sections, "the number of pieces") < 1:
         raise ArgumentError(f"the number of pieces must be at least 1, not {sections}")
-    require_room(current_graph(), sections)
+    require_capacity(current_graph(), sections)
     return int(sections)
 
 
@@ -179,7 +179,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     axis = as_axis(axis, x.ndim)
     if as_integer(n, "the order") < 0:
         raise ArgumentError(f"the order cannot be negative, as {n} is")
-    require_room(current_graph(), n)
+    require_capacity(current_graph(), n)
     edge = [1 if other == axis else ops.size_of(x, other) for other in range(x.ndim)]
     if n and not (prepend is None and append is None):
         parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]

@@ -1,10 +1,7 @@
 """The compiler's passes, in order. docs/architecture.md follows one program through them."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from collections.abc import Mapping
 from functools import partial
-from typing import TypeAlias, TypeVar
 
 from tensorplay.compiler.codegen.implementations import Placement, library_call
 from tensorplay.compiler.codegen.schedules import generate_kernels
@@ -14,17 +11,11 @@ from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.frontend.symbols import Symbols
 from tensorplay.compiler.fusion.blocks import fuse
 from tensorplay.compiler.loop_ir.nests import to_loop_nests
+from tensorplay.compiler.observers import stage
 from tensorplay.compiler.plan.planner import make_plan
 from tensorplay.compiler.plan.steps import ExecutionPlan
 from tensorplay.compiler.tensor_ir.blocks import Context
 from tensorplay.compiler.tensor_ir.lowering import lower
-from tensorplay.graph.modes import setting
-
-Result = TypeVar("Result")
-# It is called with the name of each stage, and what that made.
-Observer: TypeAlias = Callable[[str, object], None]
-
-_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
 def compile_program(
@@ -38,23 +29,12 @@ def compile_program(
     With `save_memory_at`, the kernels' order is searched for little memory at those values of the
     symbols. The kernels are the same in any order, and so are the results' bits.
     """
-    _stage("program", program)
-    symbols = _stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
+    stage("program", program)
+    symbols = stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
     library = partial(library_call, placement, symbols)
     context = Context(program, symbols, placement.device_of, placement.plugin_nodes, library)
-    block = _stage("tensor", lower(context))
-    fused = _stage("fusion", fuse(block, save_memory_at))
-    nests = _stage("loops", to_loop_nests(fused))
-    kernels = _stage("kernels", generate_kernels(nests, placement.target_of))
-    return _stage("plan", make_plan(program, symbols, fused, nests, kernels))
-
-
-def observing(observer: Observer) -> AbstractContextManager[None]:
-    """Show `observer` each stage of what is compiled inside the block."""
-    return setting(_observers, (*_observers.get(), observer))
-
-
-def _stage(name: str, result: Result) -> Result:
-    for observer in _observers.get():
-        observer(name, result)
-    return result
+    block = stage("tensor", lower(context))
+    fused = stage("fusion", fuse(block, save_memory_at))
+    nests = stage("loops", to_loop_nests(fused))
+    kernels = stage("kernels", generate_kernels(nests, placement.target_of))
+    return stage("plan", make_plan(program, symbols, fused, nests, kernels))

@@ -13,7 +13,7 @@ from tensorplay.files.attributes import Decoder, dtype_named
 from tensorplay.files.envelope import unsealed, unsealed_bytes
 from tensorplay.graph.atomic import as_path
 from tensorplay.graph.errors import FileFormatError, MissingOpError, TensorPlayError
-from tensorplay.graph.graph import Graph, append_node, require_room, require_visible
+from tensorplay.graph.graph import Graph, append_node, require_capacity, require_visible
 from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph, detached_node
@@ -153,7 +153,7 @@ class _Reader:
     def _read_nodes(self, records: Any, graph: Graph, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"bodies nest deeper than the limit of {MAX_DEPTH}")
-        require_room(graph, len(_typed(records, list)))
+        require_capacity(graph, len(_typed(records, list)))
         for record in records:
             bodies = [
                 self._body(body, graph, depth + 1)

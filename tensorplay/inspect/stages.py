@@ -11,7 +11,8 @@ from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.fusion.printer import format_fusion
 from tensorplay.compiler.kernel_ir.printer import format_kernel
 from tensorplay.compiler.loop_ir.printer import format_nests
-from tensorplay.compiler.pipeline import compile_program, observing
+from tensorplay.compiler.observers import observing
+from tensorplay.compiler.pipeline import compile_program
 from tensorplay.compiler.plan.printer import format_plan
 from tensorplay.compiler.tensor_ir.printer import format_block
 from tensorplay.graph.dtypes import Array

@@ -1,11 +1,11 @@
 """A program's plan: from the disk cache if it is there, and else from the compiler."""
 
-import sys
 from collections.abc import Mapping
 
 from tensorplay.compiler.codegen.implementations import Placement
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.sizes import Sizes
+from tensorplay.compiler.observers import is_observed
 from tensorplay.compiler.plan.encoding import decode_plan, encode_plan
 from tensorplay.compiler.plan.keys import describe_inputs
 from tensorplay.compiler.plan.steps import ExecutionPlan
@@ -22,7 +22,7 @@ def plan_for(
 ) -> ExecutionPlan:
     """What `compile_program` gives for these arguments."""
     key = None
-    if disk_cache.is_enabled() and not _is_observed() and (version := source_version()):
+    if disk_cache.is_enabled() and not is_observed() and (version := source_version()):
         inputs = describe_inputs(program, sizes, placement, save_memory_at)
         key = inputs and disk_cache.key_for(["plan", version, str(memory_limit), inputs])
     if key and (entry := disk_cache.load(key)):
@@ -34,12 +34,3 @@ def plan_for(
     if key:
         disk_cache.store(key, encode_plan(plan).encode())
     return plan
-
-
-def _is_observed() -> bool:
-    """Whether something waits to see the stages. Nothing can before the pipeline is loaded."""
-    if "tensorplay.compiler.pipeline" not in sys.modules:
-        return False
-    from tensorplay.compiler.pipeline import _observers
-
-    return bool(_observers.get())

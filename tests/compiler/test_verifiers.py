@@ -12,7 +12,7 @@ from fuzzing.cases import random_case
 from support import HOSTILE_NAMES, ROOT
 
 import tensorplay as tp
-from tensorplay.compiler import pipeline
+from tensorplay.compiler import observers, pipeline
 from tensorplay.compiler.codegen.implementations import place
 from tensorplay.compiler.codegen.schedules import Kernels
 from tensorplay.compiler.frontend.program import make_program
@@ -51,7 +51,7 @@ def compiled(target=VECTORS, inlines=True):
     if not inlines:
         return SimpleNamespace(program=program)
     sizes = Sizes(program, [np.ones((5, 4)), np.eye(12), np.arange(3)])
-    with pipeline.observing(stages.__setitem__):
+    with observers.observing(stages.__setitem__):
         pipeline.compile_program(
             program, sizes, place(program, sizes, lambda _: "cpu", lambda _: target)
         )
@@ -409,7 +409,7 @@ def test_random_graphs_that_are_split_between_two_devices(count):
     for case in map(random_case, range(count)):
         devices = {each: str(rng.choice(["vectors", "gpu"])) for each in case.graph.nodes}
         feeds = {x: np.asarray(array, x.dtype) for x, array in case.feeds[0].items()}
-        with suppress(tp.TensorPlayError), pipeline.observing(verify):
+        with suppress(tp.TensorPlayError), observers.observing(verify):
             program = make_program([*case.fetches, case.update], list(feeds), lambda _: True)
             sizes = Sizes(program, [*feeds.values(), *ImplicitFeeds(0).feeds(program)])
             placement = place(program, sizes, devices.get, {"vectors": VECTORS, "gpu": GPU}.get)

@@ -8,7 +8,7 @@ import tensorplay as tp
 from fuzzing.cases import outcome
 from fuzzing.guards import guarded
 from fuzzing.verdicts import judge, require_same_bits
-from tensorplay.compiler.pipeline import observing
+from tensorplay.compiler.observers import observing
 
 
 def check_case(case, device="cpu"):

@@ -11,7 +11,7 @@ from support import HOSTILE_NAMES, ROOT, output_of, unique
 import tensorplay as tp
 from tensorplay.backends.cpu import device as cpu
 from tensorplay.cli.main import main
-from tensorplay.compiler import pipeline
+from tensorplay.compiler import observers
 from tensorplay.compiler.target import Target
 from tensorplay.inspect.stages import STAGES, format_stage
 
@@ -50,7 +50,7 @@ def save_model(name="x"):
 
 def test_the_stages_are_those_of_the_pipeline():
     seen = []
-    with pipeline.observing(lambda stage, _: seen.append(stage)):
+    with observers.observing(lambda stage, _: seen.append(stage)):
         format_stage("plan", [tp.constant(1.0)], {}, "cpu")
     assert seen == list(PRINTED)
 

@@ -17,7 +17,7 @@ from support import ROOT, Feeds, assert_same, here, output_of, run, unique
 
 import tensorplay as tp
 from tensorplay.backends.cpu.jit import compile_functions
-from tensorplay.compiler import pipeline
+from tensorplay.compiler import observers, pipeline
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.steps import Buffer
@@ -66,7 +66,7 @@ def hits(tmp_path, monkeypatch):
 
     monkeypatch.setattr(pipeline, "compile_program", miss)
     monkeypatch.setattr(layouts, "plan_for", plan_for)
-    with setting(pipeline._observers, ()):
+    with setting(observers._observers, ()):
         yield hits
 
 
@@ -386,7 +386,7 @@ def test_damaged_entries_are_misses(damage, hits, tmp_path):
 def test_an_observer_sees_the_stages_of_a_plan_that_is_cached(hits):
     stages = []
     results(edges, (0, 1))
-    with pipeline.observing(lambda name, _: stages.append(name)):
+    with observers.observing(lambda name, _: stages.append(name)):
         results(edges, (0, 1))
     assert hits == [False, False] and "plan" in stages
 

@@ -10,7 +10,7 @@ from tensorplay.graph.subgraphs import Rebuild
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
-from tensorplay.registry.attributes import Size, fill_holes, split_inputs
+from tensorplay.registry.attributes import Size, fill_dynamic_sizes, split_inputs
 from tensorplay.registry.table import op_of
 
 
@@ -55,7 +55,7 @@ class Rows:
     @property
     def attrs(self) -> dict[str, Any]:
         """The attributes, with the stand-in of each dynamic size filled in."""
-        return fill_holes(self.node, self.inputs[len(self.pairs) :])
+        return fill_dynamic_sizes(self.node, self.inputs[len(self.pairs) :])
 
     @cached_property
     def outer(self) -> dict[Tensor, Tensor]:

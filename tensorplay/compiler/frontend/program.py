@@ -26,6 +26,10 @@ from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.needs import Needs, value_inputs
 from tensorplay.registry.table import find_op, op_of
 
+# Constants up to this size are folded or merged by their contents. Of a larger one, the compiler
+# reads only whether it is the very same array as another.
+SMALL_CONSTANT_BYTES = 4096
+
 
 class ImplicitFeed(NamedTuple):
     """A feed that the session adds: for which op, and which stream or loop."""

@@ -16,7 +16,7 @@ from tensorplay.graph.shapes import TensorSpec, is_known, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
 from tensorplay.registry.apply import infer_outputs
-from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
+from tensorplay.registry.attributes import DIMENSION_SIZE, fill_dynamic_sizes, split_inputs
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
 from tensorplay.registry.views import is_loop, loop_view
@@ -113,7 +113,7 @@ class Sizes:
 
     def _infer(self, node: Node) -> None:
         operands, sizes = split_inputs(node)
-        attrs = self._attrs[node] = fill_holes(node, map(self.value, sizes))
+        attrs = self._attrs[node] = fill_dynamic_sizes(node, map(self.value, sizes))
         for body in node.subgraphs:
             shapes = parameter_shapes(node, list(map(self.shape, operands)))
             for parameter, shape in zip(body.parameters, shapes, strict=True):

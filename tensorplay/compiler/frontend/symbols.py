@@ -15,7 +15,7 @@ from tensorplay.compiler.traits import traits_of
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
 from tensorplay.graph.shapes import is_known
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
+from tensorplay.registry.attributes import DIMENSION_SIZE, fill_dynamic_sizes, split_inputs
 from tensorplay.registry.table import op_of
 
 # A number, or a symbol. As a dimension, a symbol stands for 2 or more.
@@ -87,7 +87,7 @@ class Symbols:
 
     def attrs(self, node: Node) -> dict[str, Any]:
         """The node's attributes with a number or a symbol for each dynamic size."""
-        return fill_holes(node, map(self._dynamic_size, split_inputs(node)[1]))
+        return fill_dynamic_sizes(node, map(self._dynamic_size, split_inputs(node)[1]))
 
     def _new(self, tensor: Tensor, axis: int | None = None) -> str:
         symbol, node = f"n{len(self.definitions)}", self._program.numbers[tensor.node]

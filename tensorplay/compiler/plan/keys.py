@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from tensorplay.compiler.codegen.implementations import Placement
-from tensorplay.compiler.frontend.program import Program, is_live, user_node
+from tensorplay.compiler.frontend.program import SMALL_CONSTANT_BYTES, Program, is_live, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import VARIABLE, Node
@@ -20,10 +20,6 @@ from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.table import op_of
-
-# Lowering folds or merges constants up to this size by their contents. Of a larger one it reads
-# only whether it is the very same array as another.
-_SMALL_CONSTANT_BYTES = 4096
 
 
 class _NotPlainDataError(Exception):
@@ -103,7 +99,7 @@ class _Describer:
         attrs = node.attrs
         if node.op == VARIABLE:
             attrs = {**attrs, "value": self._identity(user_node(node).outputs[0])}
-        elif node.op == CONSTANT and attrs["value"].nbytes > _SMALL_CONSTANT_BYTES:
+        elif node.op == CONSTANT and attrs["value"].nbytes > SMALL_CONSTANT_BYTES:
             attrs = {**attrs, "value": self._identity(attrs["value"])}
         return [(name, _exact(value)) for name, value in attrs.items()]
 

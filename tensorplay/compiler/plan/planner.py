@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tensorplay.compiler.codegen.library.calls import KernelStage, LibraryCall
+from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall
 from tensorplay.compiler.codegen.schedules import Kernels
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.symbols import Space, Symbols
@@ -120,7 +120,7 @@ class _Planner:
         library: LibraryCall = call.attrs["kernels"]
         status = [] if library.status is None else [read[len(call.node.outputs)]]
         buffers = (*buffers, *status, *(fresh(*each) for each in library.scratch))
-        return _stages(library, buffers, node, call.device)
+        return _parts(library, buffers, node, call.device)
 
     def _loop(self, fused: FusedBlock, call: Value, results: Sequence[Value]) -> Iterator[LoopStep]:
         loop: Loop = call.attrs["loop"]
@@ -135,12 +135,12 @@ class _Planner:
             yield LoopStep(count, (*steps, *commit), states, call.device)
 
 
-def _stages(
+def _parts(
     library: LibraryCall, buffers: tuple[Buffer, ...], node: int, device: str
 ) -> Iterator[Step]:
-    for stage in library.stages:
-        if isinstance(stage, KernelStage):
-            yield Launch(stage.kernel, buffers, stage.sizes, (node,), (node,), device)
+    for part in library.parts:
+        if isinstance(part, KernelPart):
+            yield Launch(part.kernel, buffers, part.sizes, (node,), (node,), device)
         else:
-            own = tuple(buffers[position] for position in stage.buffers)
-            yield RoutineCall(node, stage.routine, own, stage.sizes, device)
+            own = tuple(buffers[position] for position in part.buffers)
+            yield RoutineCall(node, part.routine, own, part.sizes, device)

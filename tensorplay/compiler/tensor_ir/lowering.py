@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from tensorplay.compiler.frontend.program import is_live, user_node
+from tensorplay.compiler.frontend.program import SMALL_CONSTANT_BYTES, is_live, user_node
 from tensorplay.compiler.tensor_ir.blocks import BlockBuilder, Context
 from tensorplay.compiler.tensor_ir.calls import lower_call
 from tensorplay.compiler.tensor_ir.checks import lower_check
@@ -18,9 +18,6 @@ from tensorplay.graph.node import Node
 from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
-
-# CSE compares constants up to this size by content. For larger ones that does not pay.
-_SMALL_CONSTANT_BYTES = 4096
 
 
 def lower(context: Context) -> Block:
@@ -91,7 +88,7 @@ def _constant(build: BlockBuilder, node: Node) -> None:
         real, imag = (emit.fill(part, dtype, shape) for part in (number.real, number.imag))
         build.bind(tensor, Pair(real, imag) if array.dtype.kind == "c" else real)
         return
-    key = fingerprint(array) if array.nbytes <= _SMALL_CONSTANT_BYTES else id(array)
+    key = fingerprint(array) if array.nbytes <= SMALL_CONSTANT_BYTES else id(array)
     if key not in build.known:
         build.known[key] = [build.source("constant", tensor)]
     build.bind(tensor, unpack(emit, build.on_device(build.known[key][0]), tensor.dtype))

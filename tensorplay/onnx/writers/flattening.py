@@ -16,7 +16,7 @@ from tensorplay.onnx.writers.flat_graph import FlatGraph
 from tensorplay.onnx.writers.table import REWRITES, WRITERS
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP
-from tensorplay.registry.attributes import DIMENSION_SIZE, fill_holes, split_inputs
+from tensorplay.registry.attributes import DIMENSION_SIZE, fill_dynamic_sizes, split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.op import BUILT_IN
@@ -130,7 +130,7 @@ def _replacements(node: Node, inputs: list[Tensor]) -> list[tuple[Callable[[], A
         return [(partial(expand_node, node, inputs), None)]
     if node.subgraphs:
         return []
-    operands, attrs = inputs[:count], fill_holes(node, inputs[count:])
+    operands, attrs = inputs[:count], fill_dynamic_sizes(node, inputs[count:])
     if any(x.dtype.kind == "c" for x in (*operands, *node.outputs)):
         last_op = node.op if node.op in ("complex", "fft") else None
         return [(partial(complex_parts.in_parts, op, operands, attrs), last_op)]

@@ -22,14 +22,14 @@ class Operand(NamedTuple):
     dtype: DType
 
 
-class KernelStage(NamedTuple):
+class KernelPart(NamedTuple):
     """A generated kernel. It gets all the buffers, and the values of these symbols."""
 
     kernel: Kernel
     sizes: tuple[str, ...]
 
 
-class RoutineStage(NamedTuple):
+class RoutinePart(NamedTuple):
     """A C function of the `cpu` back end's, by name. Each size is the product of some extents."""
 
     routine: str
@@ -39,9 +39,9 @@ class RoutineStage(NamedTuple):
 
 @dataclass(frozen=True)
 class LibraryCall:
-    """The stages of one node, and the buffers that they need besides its own."""
+    """The parts of one node, and the buffers that they need besides its own."""
 
-    stages: tuple[KernelStage | RoutineStage, ...]
+    parts: tuple[KernelPart | RoutinePart, ...]
     # The shape of an int64 tensor, which fails the run where it is not 0.
     status: Space | None = None
     scratch: tuple[Operand, ...] = ()

@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, RoutineStage
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, RoutinePart
 from tensorplay.compiler.codegen.library.writer import Element, MatrixKernel, lanes_for_sums
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial
@@ -40,8 +40,8 @@ def _generated(a: Operand, *, target: Target) -> LibraryCall:
     work = _Factorisation(a, target)
     is_finite = work.copy_hermitian_part()
     work.conclude(is_finite, work.factorise())
-    stage = work.kernel.finish(work.side * work.side * (work.side + 16))
-    return LibraryCall((stage,), a.shape[:-2], work.scratch)
+    part = work.kernel.finish(work.side * work.side * (work.side + 16))
+    return LibraryCall((part,), a.shape[:-2], work.scratch)
 
 
 @lru_cache(maxsize=256)
@@ -50,7 +50,7 @@ def _by_lapack(a: Operand, *, target: Target) -> LibraryCall:
     before.copy_hermitian_part()
     after.conclude(after.is_finite(), after.kernel.code.load(_STATUS, after.kernel.position))
     name = "zpotrf" if a.dtype.kind == "c" else "dpotrf"
-    routine = RoutineStage(name, (before.work.buffer, _STATUS), (a.shape[:-2], a.shape[-1:]))
+    routine = RoutinePart(name, (before.work.buffer, _STATUS), (a.shape[:-2], a.shape[-1:]))
     first, last = (each.kernel.finish(each.side * each.side * 8) for each in (before, after))
     return LibraryCall((first, routine, last), a.shape[:-2], before.scratch)
 

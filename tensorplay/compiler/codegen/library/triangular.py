@@ -10,11 +10,11 @@ from functools import lru_cache, partial, reduce
 import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import (
-    KernelStage,
+    KernelPart,
     LibraryCall,
     LibraryOp,
     Operand,
-    RoutineStage,
+    RoutinePart,
 )
 from tensorplay.compiler.codegen.library.writer import (
     Element,
@@ -84,7 +84,7 @@ def _by_blas(
     is_shared = all(extent == 1 for extent in a.shape[:-2])
     flags = [(int(flag),) for flag in (not is_shared, lower, unit_diagonal)]
     sizes = (work.batch, a.shape[-1:], b.shape[-1:], *flags)
-    routine = RoutineStage(f"{_BLAS_LETTERS[a.dtype.name]}trsm", (_TRIANGLE, _SOLUTION), sizes)
+    routine = RoutinePart(f"{_BLAS_LETTERS[a.dtype.name]}trsm", (_TRIANGLE, _SOLUTION), sizes)
     return LibraryCall((work.finish(4), routine), work.status)
 
 
@@ -116,7 +116,7 @@ class _Systems:
         """Store them in the solution."""
         self.solution.put(row, self._columns, value, self._lanes, self._mask)
 
-    def finish(self, cost_per_element: Polynomial | int) -> KernelStage:
+    def finish(self, cost_per_element: Polynomial | int) -> KernelPart:
         """The kernel, in which each system's first task also writes its status."""
         code = self.kernel.code
         if self.status is not None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorplay.compiler.codegen.library.calls import KernelStage, Operand
+from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
@@ -168,7 +168,7 @@ class MatrixKernel:
             added = Number.__add__(*added.halves())
         return Element((total.real - added,))
 
-    def finish(self, cost_per_matrix: Polynomial) -> KernelStage:
+    def finish(self, cost_per_matrix: Polynomial) -> KernelPart:
         """The kernel, with the symbols that it takes."""
         kernel = Kernel(
             buffers=tuple(real_dtype(each.dtype) for each in self._buffers),
@@ -179,7 +179,7 @@ class MatrixKernel:
             grid=self._grid,
             cost=product(self._batch) * cost_per_matrix,
         )
-        return KernelStage(kernel, self._symbols)
+        return KernelPart(kernel, self._symbols)
 
 
 def lanes_along(extent: Extent, dtype: DType, target: Target) -> int:
