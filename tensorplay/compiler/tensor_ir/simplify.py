@@ -175,6 +175,13 @@ def _add_n(emit: Emitter, value: Value) -> Value | None:
     return total
 
 
+def _accumulate(emit: Emitter, value: Value) -> Value | None:
+    if len(value.inputs) <= MAX_OPERANDS:
+        return None
+    *earlier, last = value.inputs
+    return emit.map("accumulate", emit.map("add_n", *earlier), last)
+
+
 def _concat(emit: Emitter, value: Value) -> Value | None:
     return value.inputs[0] if len(value.inputs) == 1 else None
 
@@ -193,6 +200,7 @@ def matmul_as_sum(emit: Emitter, a: Value, b: Value, shape: Space) -> Value:
 
 _RULES: dict[str, Rule] = {
     "abs": _abs,
+    "accumulate": _accumulate,
     "add_n": _add_n,
     "bitwise_and": _logical,
     "bitwise_or": _logical,
