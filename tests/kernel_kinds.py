@@ -74,6 +74,9 @@ KINDS = {
         _definite(2, 27),
         _normal(27, 19),
     ),
+    "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
+    "strips of columns": (lambda x: [tp.sum(x, axis=0), tp.max(x, axis=0)], _normal(230, 291)),
+    "transpose": (lambda x: [x.T + 1], _normal(131, 133)),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }
 

@@ -12,6 +12,7 @@ from tensorplay.compiler.frontend.symbols import Symbols
 from tensorplay.compiler.fusion.blocks import fuse
 from tensorplay.compiler.loop_ir.nests import to_loop_nests
 from tensorplay.compiler.observers import stage
+from tensorplay.compiler.plan.loop_fusion import fuse_loops
 from tensorplay.compiler.plan.planner import make_plan
 from tensorplay.compiler.plan.steps import ExecutionPlan
 from tensorplay.compiler.tensor_ir.blocks import Context
@@ -37,4 +38,5 @@ def compile_program(
     fused = stage("fusion", fuse(block, save_memory_at))
     nests = stage("loops", to_loop_nests(fused))
     kernels = stage("kernels", generate_kernels(nests, placement.target_of))
-    return stage("plan", make_plan(program, symbols, fused, nests, kernels))
+    plan = make_plan(program, symbols, fused, nests, kernels)
+    return stage("plan", fuse_loops(plan, placement.target_of))

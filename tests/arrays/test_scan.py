@@ -106,7 +106,9 @@ def test_size_does_not_grow_with_the_trips():
             tp.gradients(last, x)
             return len(graph), tp.Session().plan(last).peak_bytes
 
-    assert sizes(5) == sizes(50_000)
+    # A long loop also has a record of its progress, of one cache line.
+    (nodes, short), long = sizes(5), sizes(50_000)
+    assert long == sizes(50_000_000) == (nodes, short + 64)
 
 
 def test_a_python_number_takes_the_type_that_the_body_gives_it():

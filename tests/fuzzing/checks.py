@@ -1,6 +1,6 @@
 """The whole check of random graphs on a device."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from unittest import mock
 
@@ -9,14 +9,21 @@ from fuzzing.cases import outcome
 from fuzzing.guards import guarded
 from fuzzing.verdicts import judge, require_same_bits
 from tensorplay.compiler.observers import observing
+from tensorplay.compiler.plan import loop_fusion
 
 
 def check_case(case, device="cpu"):
     """Run a graph with its buffers guarded, and again as they really lie, and judge the results."""
     with guarded(device, at_end=case.seed % 4 != 0):
         results = outcome(case, device, threads=1)
-    require_same_bits(results, outcome(case, device, threads=2))
+    with suspending_loops() if case.seed % 2 and device == "cpu" else nullcontext():
+        require_same_bits(results, outcome(case, device, threads=2))
     return judge(case, results)
+
+
+def suspending_loops(fuel=100):
+    """A context in which loops that are one kernel stop, and are launched again, all the time."""
+    return mock.patch.multiple(loop_fusion, _FUEL_ON_CPUS=fuel, _FUEL_ON_GPUS=fuel)
 
 
 def opencl_schedule(name):

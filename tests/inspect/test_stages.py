@@ -38,10 +38,13 @@ def save_model(name="x"):
         x = tp.placeholder("float32", ("batch", 3), name=name)
         w = tp.Variable(np.eye(40, dtype="float32"), name=f"{name}w")
 
-        def step(total, row):
-            return tp.cond(total > 0, lambda: total + row.sum(), lambda: total), row
+        def largest(a):
+            return tp.linalg.svdvals(a)[0]
 
-        total, _ = tp.scan(step, tp.linalg.det(w), x)
+        def step(total, row):
+            return tp.cond(total > 0, lambda: total + row.sum(), lambda: largest(w * total)), row
+
+        total, _ = tp.scan(step, largest(w), x)
         rows = tp.placeholder("int64", (300,), name="rows")
         tp.identity(tp.linalg.cholesky(w @ w).at[rows].add(total), name="y")
         w.assign(w + tp.random.normal((40, 40)))
@@ -76,7 +79,7 @@ def test_each_kind_of_step_is_shown(command):
         "fusion": [r"\nloop %\d+: loads", "\ncommit:", r"%\d+ over %"],
         "loops": [r"failure\[0\] = 1 if t", r"serial i2 < 40", r"= matmul\("],
         "kernels": [r"\n  array b\d: float32\[", r"= fma\(", r"\n +for r\d+ in range", "next r"],
-        "plan": [r"host det\(m\d+, out m", r"routine dpotrf\(", r"\n  repeat m\d+ times"],
+        "plan": [r"host svd\(m\d+, .*out m", r"routine dpotrf\(", r"\n  repeat m\d+ times"],
         "source": ["define void @kernel0"],
     }
     for stage in STAGES:

@@ -84,6 +84,7 @@ class Commands:
         self._layout, self._code, self._address_of = layout, code, address_of
         self._threads, self._scratch = pool.threads, scratch
         self._words = [FIRST_COMMAND, pool.address, *[0] * (1 + MAX_DETAILS)]
+        self._cost_of_loops = 0
         cost = self._steps(layout.plan.steps)
         # After a long computation, a pending Ctrl-C is raised before the commit and not after it.
         is_long = cost > INTERRUPT_COST and layout.plan.commit
@@ -118,13 +119,17 @@ class Commands:
 
     def _repeat(self, repeat: LoopStep) -> int:
         if isinstance(repeat.trips, Buffer):
-            trips, address = _UNKNOWN_TRIPS, self._address_of(repeat.trips)
+            trips = 1 if repeat.is_branch else _UNKNOWN_TRIPS
+            address = self._address_of(repeat.trips)
         else:
             trips, address = evaluate(repeat.trips, self._layout.symbols), 0
         self._add(_Opcode.BEGIN, 0)
         first = len(self._words)
+        before = self._cost_of_loops
         cost = self._steps(repeat.steps) + _LAUNCH_COST
-        fuel = min(cost, INTERRUPT_COST)
+        # The loops inside it spend fuel for their own trips.
+        fuel = min(cost - (self._cost_of_loops - before), INTERRUPT_COST)
+        self._cost_of_loops = before + trips * cost
         self._words[first - 1] = self._add(_Opcode.END, 0, first, fuel, trips, address)
         return trips * cost
 

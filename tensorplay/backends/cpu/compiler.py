@@ -4,10 +4,10 @@ A module for each kernel would cost too much: LLVM takes some 3 ms to set up for
 starts each on a page of its own, where the small kernels of a loop compete for a few cache sets.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tensorplay.backends.cpu import jit
-from tensorplay.compiler.kernel_ir.instructions import Kernel, Loop, Statement
+from tensorplay.compiler.kernel_ir.instructions import Kernel, each_statement
 from tensorplay.runtime.kernel_cache import Module
 from tensorplay.runtime.machine import available_threads
 
@@ -29,10 +29,13 @@ class CpuCompiler:
         from tensorplay.backends.cpu.render import render_module  # Cached code never needs it.
 
         def source(group: Sequence[Kernel]) -> str:
-            return render_module(dict(zip(_names(len(group)), group, strict=True)))
+            text = render_module(dict(zip(_names(len(group)), group, strict=True)))
+            return jit.OPTIMISE * group[0].is_whole_loop + text
 
         threads = min(available_threads(), _MOST_THREADS)
-        groups = _balanced(kernels, _MODULES_PER_THREAD * threads if threads > 1 else 1)
+        most = _MODULES_PER_THREAD * threads if threads > 1 else 1
+        kinds = ([k for k in kernels if k.is_whole_loop is each] for each in (True, False))
+        groups = [group for alike in kinds if alike for group in _balanced(alike, most)]
         return list(map(Module, groups, jit.compile_modules(source, groups, threads)))
 
     def load(self, image: bytes, count: int) -> list[jit.Function]:
@@ -45,7 +48,7 @@ def _names(count: int) -> list[str]:
 
 def _balanced(kernels: Sequence[Kernel], most: int) -> list[list[Kernel]]:
     """Up to `most` groups of about equal length, the one with the longest kernel first."""
-    lengths = {kernel: _length(kernel.body) for kernel in kernels}
+    lengths = {kernel: sum(1 for _ in each_statement(kernel.body)) for kernel in kernels}
     count = max(min(sum(lengths.values()) // _SMALLEST_MODULE, len(kernels), most), 1)
     groups: list[list[Kernel]] = [[] for _ in range(count)]
     totals = [0] * count
@@ -54,7 +57,3 @@ def _balanced(kernels: Sequence[Kernel], most: int) -> list[list[Kernel]]:
         groups[shortest].append(kernel)
         totals[shortest] += lengths[kernel]
     return groups
-
-
-def _length(body: Iterable[Statement]) -> int:
-    return 1 + sum(_length(each.body) if isinstance(each, Loop) else 1 for each in body)

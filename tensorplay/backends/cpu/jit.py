@@ -22,6 +22,9 @@ Item = TypeVar("Item")
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
 _VERSION = "1"
+# A module that starts with this line is optimised. For others that would only add time, since the
+# schedules have made every choice already.
+OPTIMISE = "; optimise\n"
 # A linker keeps some 10 kB of each library that it ever had, until the last of them is freed.
 _LIBRARIES_PER_LINKER = 32
 
@@ -103,13 +106,14 @@ def _in_llvm(work: Callable[[], Item]) -> Item:
 
 
 def _object_code(source: str) -> bytes:
-    """No optimiser runs: the schedules have made every choice already, and it adds only time."""
     machine, context = _take_machine(), llvm.create_context()
     try:
         with llvm.parse_assembly(source, context) as module:
             module.triple = machine.triple
             module.data_layout = str(machine.target_data)
             module.verify()
+            if source.startswith(OPTIMISE):
+                _optimise(machine, module)
             image = _emit_object(machine, module)
     except BaseException:
         # A signal's handler may raise before `with` has the module. Python then frees that later,
@@ -119,6 +123,16 @@ def _object_code(source: str) -> bytes:
     context.close()
     _idle_machines.append(machine)
     return image
+
+
+def _optimise(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> None:
+    """Put private arrays in registers, and unroll short loops. No floating-point result changes."""
+    with (
+        llvm.create_pipeline_tuning_options(speed_level=1) as options,
+        llvm.create_pass_builder(machine, options) as builder,
+        builder.getModulePassManager() as passes,
+    ):
+        passes.run(module, builder)
 
 
 def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:

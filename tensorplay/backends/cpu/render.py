@@ -88,13 +88,19 @@ class _Function:
         self._constants: dict[int, str] = {}
         # The registers whose values LLVM can work out as it compiles.
         self._foldable: set[int] = set()
+        # For a constant mask whose first lanes are true and the rest false, how many are true.
+        self._prefixes: dict[Register | None, int] = {}
         self._numbers = itertools.count()
         self._block = "entry"
 
     def render(self, name: str) -> str:
         kernel = self._kernel
         for position, offset in enumerate(kernel.scratch_offsets[:-1], start=len(kernel.buffers)):
-            self._lines.append(f"%b{position} = getelementptr i8, ptr %scratch, i64 {offset}")
+            length, dtype = kernel.arrays[position - len(kernel.buffers)]
+            place = f"getelementptr i8, ptr %scratch, i64 {offset}"
+            if not kernel.is_in_scratch(position):
+                place = f"alloca [{length} x {_type(_BYTE if dtype == BOOL else dtype)}]"
+            self._lines.append(f"%b{position} = {place}")
         arguments = [f"%b{position} = load ptr" for position in range(len(kernel.buffers))]
         arguments += [f"{self._name(size)} = load i64" for size in kernel.sizes]
         for position, load in enumerate(arguments):
@@ -149,6 +155,8 @@ class _Function:
         phis = len(self._lines)
         self._lines.append("")
         goes_on = self._temporary(f"icmp slt i64 {counter}, {self._name(loop.stop)}")
+        if loop.goes_on is not None:
+            goes_on = self._temporary(f"and i1 {goes_on}, {self._name(loop.goes_on)}")
         branch = f"br i1 {goes_on}, label %{label}.body, label %{label}.end"
         if loop.usual_trips:
             # LLVM takes all loops for equally long, and would spill a long one's sums for the sake
@@ -185,7 +193,12 @@ class _Function:
         (pointer, stored), lanes = self._address(load.buffer, load.position), load.result.lanes
         kind = _type(stored, lanes)
         expression = f"load {kind}, ptr {pointer}, align {stored.itemsize}"
-        if load.mask is not None:
+        if count := self._prefixes.get(load.mask):
+            short = f"<{count} x {_type(stored)}>"
+            part = self._temporary(f"load {short}, ptr {pointer}, align {stored.itemsize}")
+            picked = (min(lane, count) for lane in range(lanes))
+            expression = _shuffle(f"{short} {part}", picked, f"{short} zeroinitializer")
+        elif load.mask is not None:
             arguments = [("ptr", pointer), ("i32", "1"), self._load_mask(load.mask)]
             name = f"llvm.masked.load.{_suffix(stored, lanes)}.p0"
             expression = self._call(name, kind, [*arguments, (kind, "zeroinitializer")])
@@ -212,8 +225,11 @@ class _Function:
         kind, value = _type(stored, lanes), self._name(store.value)
         if store.value.dtype == BOOL:
             value = self._temporary(f"zext {self._typed(store.value)} to {kind}")
+        if count := self._prefixes.get(store.mask):  # Some processors store slowly under a mask.
+            value = self._temporary(_shuffle(f"{kind} {value}", range(count)))
+            kind = f"<{count} x {_type(stored)}>"
         plain = f"store {kind} {value}, ptr {pointer}, align {stored.itemsize}"
-        if store.mask is None:
+        if store.mask is None or count:
             self._lines.append(plain)
         elif lanes == 1:
             label = f"store{next(self._numbers)}"
@@ -230,6 +246,9 @@ class _Function:
         if op == "literal":
             return _literal(result.dtype, detail)
         if op in ("splat", "vector") and all(x.number in self._constants for x in operands):
+            lanes = "".join(map(self._name, operands))
+            if op == "vector" and result.dtype == BOOL and "01" not in lanes:
+                self._prefixes[result] = lanes.count("1")
             return (
                 f"<{', '.join(list(map(self._typed, operands)) * (result.lanes // len(operands)))}>"
             )

@@ -56,6 +56,10 @@ class _Body:
             self._some_tasks_for_each_item()
         return self._lines
 
+    def _is_global(self, buffer: int) -> bool:
+        is_array = buffer >= len(self._kernel.buffers)
+        return not is_array or (self._has_scratch and self._kernel.is_in_scratch(buffer))
+
     def _declare_global(self, buffer: int, address: str) -> None:
         pointer = f"__global {_stored_type(self._kernel.element_type(buffer))} *"
         self._line(f"{pointer}b{buffer} = ({pointer})({address});")
@@ -63,12 +67,13 @@ class _Body:
     def _declare_arrays(self) -> None:
         kernel, first = self._kernel, len(self._kernel.buffers)
         for i, (length, dtype) in enumerate(kernel.arrays):
-            if self._has_scratch:
+            if self._is_global(first + i):
                 start = kernel.scratch_offsets[i]
                 self._declare_global(first + i, f"memory{first} + offset{first} + {start}")
             else:
                 array = f"{'__local ' * (kernel.work_group > 1)}{_stored_type(dtype)} b{first + i}"
-                self._line(f"{array}[{length}] __attribute__((aligned(64)));")
+                is_small = not kernel.is_in_scratch(first + i) and kernel.work_group == 1
+                self._line(f"{array}[{length}]{' __attribute__((aligned(64)))' * (not is_small)};")
 
     def _one_task_for_each_group(self) -> None:
         assert self._kernel.item is not None
@@ -139,9 +144,8 @@ class _Body:
         for carried in loop.carried:
             self._define(carried.register, self._name(carried.initial))
         counter, start, stop = map(self._name, (loop.counter, loop.start, loop.stop))
-        self._line(
-            f"for (long {counter} = {start}; {counter} < {stop}; {counter} += {loop.step}) {{"
-        )
+        test = f"{counter} < {stop}" + (f" && {self._name(loop.goes_on)}" if loop.goes_on else "")
+        self._line(f"for (long {counter} = {start}; {test}; {counter} += {loop.step}) {{")
         self._depth += 1
         for statement in loop.body:
             self._statement(statement)
@@ -154,7 +158,7 @@ class _Body:
 
     def _vector_at(self, buffer: int, pointer: str, lanes: int) -> str:
         """A vector that need not be aligned. A CPU's driver may split `vload` into its lanes."""
-        space = "__global " * (self._has_scratch or buffer < len(self._kernel.buffers))
+        space = "__global " * self._is_global(buffer)
         kind = _stored_type(self._kernel.element_type(buffer), lanes)
         self._unaligned.add(kind)
         return f"(({space}unaligned_{kind} *)({pointer}))->value"

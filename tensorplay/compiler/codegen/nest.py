@@ -4,17 +4,17 @@ Tasks divide the parallel axes, loops run over the serial ones, and the axis wit
 contiguous loads is vectorised.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.accumulators import Accumulators
+from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
 from tensorplay.compiler.codegen.writer import (
     Evaluation,
     KernelWriter,
     Point,
     Range,
     State,
-    lanes_for,
 )
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
@@ -27,6 +27,10 @@ from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 _SUM_BLOCK = 32
 _VECTORS_PER_TASK = 64
 _VECTORS_PER_UPDATE = 4
+# The rows of a transpose's tile; and the fewest elements that leave the cache without tiles.
+_TILE_ROWS, _SMALLEST_TILED = 16, 2**14
+# A matrix's columns are reduced in about this many strips, of at most so many vectors.
+_STRIPS, _WIDEST_STRIP = 8, 64
 # A part of a split reduction covers at least this many vectors.
 _SMALLEST_PART = 512
 
@@ -40,8 +44,37 @@ class Split(NamedTuple):
 
 def vector_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
     """The kernel for a formula."""
-    is_compensated_scatter = len(formula.writes) > 1 and _is_scatter(formula)
-    return (_ScatterByRows if is_compensated_scatter else Nest)(formula, target, split).build()
+    schedule = Nest
+    if len(formula.writes) > 1 and _is_scatter(formula):  # Only a compensated one has two.
+        schedule = _ScatterByRows
+    elif _strip_vectors(formula, target) > 1:
+        schedule = _ColumnStrips
+    return schedule(formula, target, split).build()
+
+
+def _strip_vectors(formula: Formula, target: Target) -> int:
+    """How many vectors wide a task's strip is, if the formula reduces a large matrix's columns."""
+    serial = [axis for axis in formula.axes if axis.is_serial]
+    if len(serial) != 1 or not any(formula.terms[n].op in REDUCTIONS for n in formula.needed()):
+        return 1
+    axis, lanes = vector_axis(formula, target)
+    rows = nominal(serial[0].extent)
+    if axis is None or axis.is_serial or rows <= _SUM_BLOCK:
+        return 1
+    columns = nominal(axis.extent)
+    is_large = rows * columns >= 4 * _SMALLEST_TILED
+    return min(columns // lanes // _STRIPS, _WIDEST_STRIP) if is_large else 1
+
+
+def _transposed_axis(formula: Formula, vector: Axis) -> Axis | None:
+    """In a map, another axis along which a large operand is contiguous."""
+    if any(axis.is_serial for axis in formula.axes):
+        return None
+    for load in loads_of(formula):
+        stride = load.address.stride(vector.term)
+        if nominal(stride) >= _TILE_ROWS and element_count(formula, load) >= _SMALLEST_TILED:
+            return next((a for a in formula.axes if load.address.stride(a.term) == ONE), None)
+    return None
 
 
 def _is_scatter(formula: Formula) -> bool:
@@ -55,33 +88,13 @@ def vector_parts(formula: Formula, target: Target) -> int:
     results = product(axis.extent for axis in formula.axes if not axis.is_serial).constant
     if results is None or not any(term.op in REDUCTIONS for term in formula.terms):
         return 1
-    axis, lanes = _vector_axis(formula, target)
+    axis, lanes = vector_axis(formula, target)
     tasks = results if axis is None or axis.is_serial else -(-results // lanes)
     length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
     if length is None:
         return target.parallel_tasks // tasks
     vectors = length // lanes if axis is not None and axis.is_serial else length
     return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
-
-
-def _vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
-    """The axis that vectors run along, and their lanes. Every store along it is contiguous."""
-    is_reduction = any(formula.terms[number].op in REDUCTIONS for number in formula.needed())
-    last = {axis.is_serial: axis for axis in formula.axes}
-    candidates = [
-        axis
-        for axis in formula.axes[::-1]
-        if axis in last.values()
-        and (is_reduction or not axis.is_serial)
-        and all(
-            write.access.address.stride(axis.term) == ONE
-            for write in formula.writes
-            if not (write.is_final and axis.is_serial)
-        )
-    ]
-    axis = max(candidates, key=formula.contiguous_loads, default=None)
-    lanes = 1 if axis is None else lanes_for(formula, axis.extent, target)
-    return (axis, lanes) if lanes > 1 else (None, 1)
 
 
 class Nest:
@@ -91,7 +104,7 @@ class Nest:
         self, formula: Formula, target: Target, split: Split | None = None, work_group: int = 1
     ) -> None:
         self._writer, self._split = KernelWriter(formula, target, work_group), split
-        self._vector, self._lanes = _vector_axis(formula, target)
+        self._vector, self._lanes = vector_axis(formula, target)
         self._parallel = [axis for axis in formula.axes if not axis.is_serial]
         self._serial = [axis for axis in formula.axes if axis.is_serial]
         self._accumulators = Accumulators(self._writer, self._lanes)
@@ -107,15 +120,28 @@ class Nest:
     def build(self) -> Kernel:
         """The kernel."""
         writer, vector = self._writer, self._vector
+        across = None if vector is None else _transposed_axis(writer.formula, vector)
         block = self._lanes * (1 if self._serial else _VECTORS_PER_TASK)
-        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
-        ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
-        point = Point({axis.term: start for axis, (start, _) in ranges.items()})
+        point, ranges = self._task({across: _TILE_ROWS, vector: block})
+
+        def tile(at: Point, _: State) -> None:
+            """Going across at once uses the whole of each cache line that a lane has fetched."""
+            assert across is not None
+            writer.walk(at, across, ranges[across], 1, self._at_point)
+
         if vector is not None and vector in ranges:
-            writer.walk(point, vector, ranges[vector], self._lanes, self._at_point)
+            writer.walk(
+                point, vector, ranges[vector], self._lanes, tile if across else self._at_point
+            )
         else:
             self._at_point(point, ())
         return writer.finish(len(writer.formula.needed()))
+
+    def _task(self, blocks: Mapping[Axis | None, int]) -> tuple[Point, dict[Axis, Range]]:
+        """A task's first point and its ranges: a block of these axes, and one place of others."""
+        found = self._writer.distribute([(axis, blocks.get(axis, 1)) for axis in self._parallel])
+        ranges = dict(zip(self._parallel, found, strict=True))
+        return Point({axis.term: start for axis, (start, _) in ranges.items()}), ranges
 
     def _at_point(self, point: Point, _: State) -> None:
         """For one point of the parallel axes: the serial loops, and then the epilogue."""
@@ -182,14 +208,56 @@ class _ScatterByRows(Nest):
         writer, vector = self._writer, self._vector
         if vector is None:
             return super().build()
-        block = self._lanes * _VECTORS_PER_UPDATE
-        blocks = [(axis, block if axis == vector else 1) for axis in self._parallel]
-        ranges = dict(zip(self._parallel, writer.distribute(blocks), strict=True))
+        point, ranges = self._task({vector: self._lanes * _VECTORS_PER_UPDATE})
         self._columns = ranges[vector]
-        self._at_point(Point({axis.term: start for axis, (start, _) in ranges.items()}), ())
+        self._at_point(point, ())
         return writer.finish(len(writer.formula.needed()))
 
     def _visit(self, point: Point, state: State) -> State:
         if self._vector is None:
             return super()._visit(point, state)
         return self._writer.walk(point, self._vector, self._columns, self._lanes, super()._visit)
+
+
+class _ColumnStrips(Nest):
+    """A task reduces a wide strip of columns, a block of rows at a time, into arrays.
+
+    Walking one vector down all the rows would use only a line of each page that it touches.
+    """
+
+    def build(self) -> Kernel:
+        writer, vector, lanes, (rows,) = self._writer, self._vector, self._lanes, self._serial
+        assert vector is not None
+        code, accumulators = writer.code, self._accumulators
+        width = lanes * _strip_vectors(writer.formula, writer.target)
+        corner, ranges = self._task({vector: width})
+        initial = accumulators.initial(with_errors=True)
+        arrays = [code.array(width, each.dtype) for each in initial]
+
+        def place(point: Point) -> Polynomial:
+            return point.coordinates[vector.term] - ranges[vector][0]
+
+        def get(point: Point) -> State:
+            return [code.load(array, place(point), lanes) for array in arrays]
+
+        def put(point: Point, state: State) -> None:
+            for array, value in zip(arrays, state, strict=True):
+                code.store(array, place(point), value, lanes)
+
+        def each_vector(visit: Callable[[Point], None]) -> None:
+            writer.walk(corner, vector, ranges[vector], lanes, lambda point, _: visit(point))
+
+        def block(first: Polynomial, _: State) -> None:
+            within = (first, code.smaller(first + _SUM_BLOCK, stop))
+
+            def add(point: Point) -> None:
+                partial = self._sweep(point, rows, within, accumulators.initial())
+                put(point, accumulators.absorb(get(point), partial))
+
+            each_vector(add)
+
+        start, stop = self._bounds(rows, corner)
+        each_vector(lambda point: put(point, initial))
+        code.loop(start, stop, _SUM_BLOCK, (), block)
+        each_vector(lambda point: self._epilogue(point, accumulators.results(get(point), False)))
+        return writer.finish(len(writer.formula.needed()))

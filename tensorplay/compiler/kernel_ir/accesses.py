@@ -3,7 +3,7 @@
 import weakref
 from typing import NamedTuple
 
-from tensorplay.compiler.kernel_ir.instructions import Kernel, Load, Loop, Store
+from tensorplay.compiler.kernel_ir.instructions import Kernel, Load, Store, each_statement
 
 
 class Accesses(NamedTuple):
@@ -19,15 +19,9 @@ _known: weakref.WeakKeyDictionary[Kernel, Accesses] = weakref.WeakKeyDictionary(
 def accesses_of(kernel: Kernel) -> Accesses:
     """What the kernel's statements touch, whether or not they run."""
     if kernel not in _known:
-        loaded, stored, pending = set(), set(), list(kernel.body)
-        while pending:
-            statement = pending.pop()
-            if isinstance(statement, Loop):
-                pending += statement.body
-            elif isinstance(statement, Load):
-                loaded.add(statement.buffer)
-            elif isinstance(statement, Store):
-                stored.add(statement.buffer)
+        statements = list(each_statement(kernel.body))
+        loaded = {each.buffer for each in statements if isinstance(each, Load)}
+        stored = {each.buffer for each in statements if isinstance(each, Store)}
         buffers = frozenset(range(len(kernel.buffers)))
         _known[kernel] = Accesses(buffers & loaded, buffers & stored)
     return _known[kernel]

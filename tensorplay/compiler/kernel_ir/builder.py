@@ -205,6 +205,8 @@ class Builder:
 
     def first_lanes(self, count: Polynomial, lanes: int) -> Number:
         """A mask that is true in its first `count` lanes."""
+        if count.constant is not None:
+            return self.vector([self.literal(lane < count.constant, BOOL) for lane in range(lanes)])
         return self.evaluate(atom(LANE), lanes) < self.evaluate(count)
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial | int) -> Polynomial:
@@ -270,12 +272,16 @@ class Builder:
         initial: Sequence[Number],
         body: Callable[[Polynomial, Sequence[Number]], Sequence[Number] | None],
         usual_length: int | None = None,
+        goes_on: int | None = None,
     ) -> Sequence[Number]:
-        """The state after `state = body(counter, state)` for each counter in the range."""
-        length = (stop - start).constant
+        """The state after `state = body(counter, state)` for each counter in the range.
+
+        With `goes_on`, the loop ends early once the state's entry at that position is false.
+        """
+        length = (stop - start).constant if goes_on is None else None
         if length is not None and length <= step:
             return (body(start, initial) or ()) if length > 0 else initial
-        bounds = [self.evaluate(bound).register for bound in (start, stop)]
+        bounds = self.evaluate(start).register, self.evaluate(stop).register
         counter = self.register(INT64)
         state = [self.register(value.dtype, value.lanes) for value in initial]
         outer, self.body, self._known = self.body, [], self._known.new_child()
@@ -286,9 +292,9 @@ class Builder:
         )
         length = length or usual_length
         trips = length and -(-length // step)
-        outer.append(
-            Loop(counter.register, bounds[0], bounds[1], step, carried, tuple(self.body), trips)
-        )
+        test = None if goes_on is None else state[goes_on].register
+        inner = tuple(self.body)
+        outer.append(Loop(counter.register, *bounds, step, carried, inner, trips, test))
         self.body, self._known = outer, self._known.parents
         return state
 

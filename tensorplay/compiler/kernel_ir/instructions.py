@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -27,6 +27,8 @@ from tensorplay.compiler.loop_ir.polynomial import Polynomial
 from tensorplay.graph.dtypes import DType
 
 _CACHE_LINE = 64
+# An array of up to this many bytes is on the stack, or in registers. Larger ones are in scratch.
+LARGEST_PRIVATE_ARRAY = 512
 
 
 class Register(NamedTuple):
@@ -83,6 +85,8 @@ class Loop(NamedTuple):
     body: tuple[Statement, ...]
     # About how many times the body runs, if that is known.
     usual_trips: int | None = None
+    # One of the carried registers. The loop also ends when that is false before a trip.
+    goes_on: Register | None = None
 
 
 class Barrier(NamedTuple):
@@ -109,6 +113,8 @@ class Kernel:
     # How many work-items share a task, and which of them this one is.
     work_group: int = 1
     item: Register | None = None
+    # Whether it is many kernels in a loop, which pass values through its private arrays.
+    is_whole_loop: bool = False
 
     def task_count(self, sizes: Sequence[int]) -> int:
         """How many tasks a launch with these sizes has."""
@@ -119,10 +125,24 @@ class Kernel:
     @cached_property
     def scratch_offsets(self) -> list[int]:
         """The byte at which each array starts in a task's scratch memory; and last, its size."""
-        lines = (-(-length * dtype.itemsize // _CACHE_LINE) for length, dtype in self.arrays)
+        sizes = (length * dtype.itemsize for length, dtype in self.arrays)
+        lines = (-(-size // _CACHE_LINE) * (size > LARGEST_PRIVATE_ARRAY) for size in sizes)
         return [count * _CACHE_LINE for count in itertools.accumulate(lines, initial=0)]
+
+    def is_in_scratch(self, buffer: int) -> bool:
+        """Whether it is an array that is too large to be private."""
+        array = buffer - len(self.buffers)
+        return array >= 0 and self.scratch_offsets[array] < self.scratch_offsets[array + 1]
 
     def element_type(self, buffer: int) -> DType:
         """The type of a buffer or an array."""
         count = len(self.buffers)
         return self.buffers[buffer] if buffer < count else self.arrays[buffer - count][1]
+
+
+def each_statement(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """`statements`, and all that are inside their loops."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Loop):
+            yield from each_statement(statement.body)

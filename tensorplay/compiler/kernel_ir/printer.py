@@ -65,7 +65,8 @@ class _Printer:
         for register, initial, _ in loop.carried:
             yield f"carry {self._declared(register)} = {name(initial)}"
         bounds = f"{name(loop.start)}, {name(loop.stop)}" + f", {loop.step}" * (loop.step != 1)
-        yield f"for {name(loop.counter)} in range({bounds}):"
+        condition = f" while {name(loop.goes_on)}" if loop.goes_on else ""
+        yield f"for {name(loop.counter)} in range({bounds}){condition}:"
         yield from indented(self.statements(loop.body))
         for register, _, following in loop.carried:
             yield f"  next {name(register)} = {name(following)}"

@@ -114,6 +114,9 @@ class _Scope:
             if not register[1:] == initial[1:] == following[1:]:
                 raise _error(_named(register), "is carried, but changes its type or lanes")
             self.define(register)
+        flags = [each.register for each in loop.carried if each.register[1:] == (BOOL, 1)]
+        if loop.goes_on is not None and loop.goes_on not in flags:
+            raise _error(_named(loop.goes_on), "ends a loop, but is no bool that the loop carries")
         outer_count = len(self._visible)
         self.define(loop.counter)
         self.verify(loop.body)
@@ -178,7 +181,7 @@ def _verify_barriers(
             if differs(*(each.operands if isinstance(each, Compute) else [each.position])):
                 divergent.add(each.result.number)
         elif isinstance(each, Loop):
-            diverges = differs(each.start, each.stop)
+            diverges = differs(each.start, each.stop) or each.goes_on is not None
             divergent.update(carried.register.number for carried in each.carried)
             divergent.update([each.counter.number] * diverges)
             _verify_barriers(each.body, divergent, each if diverges else inside)

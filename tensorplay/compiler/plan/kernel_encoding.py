@@ -32,14 +32,14 @@ def encode_kernel(kernel: Kernel) -> str:
     if kernel not in _texts:
         k = kernel
         header = (k.buffers, k.arrays, k.sizes, k.task, k.grid, k.cost, k.work_group, k.item)
-        _texts[kernel] = f"{_to_json(header)}\n{_to_json(_tagged(kernel.body))}"
+        _texts[kernel] = f"{_to_json([*header, k.is_whole_loop])}\n{_to_json(_tagged(kernel.body))}"
     return _texts[kernel]
 
 
 def decode_kernel(text: str) -> Kernel:
     """A new kernel from its text. The body is decoded only if something reads it."""
     header, _, body = text.partition("\n")
-    buffers, arrays, sizes, task, grid, cost, work_group, item = json.loads(header)
+    buffers, arrays, sizes, task, grid, cost, work_group, item, is_whole_loop = json.loads(header)
     kernel = Kernel(
         buffers=tuple(map(np.dtype, buffers)),
         arrays=tuple((length, np.dtype(dtype)) for length, dtype in arrays),
@@ -50,6 +50,7 @@ def decode_kernel(text: str) -> Kernel:
         cost=_polynomial(cost),
         work_group=work_group,
         item=item and _register(item),
+        is_whole_loop=is_whole_loop,
     )
     _texts[kernel] = text
     return kernel
@@ -110,7 +111,7 @@ def _statement(fields: list[Any]) -> Statement:
             return Load(_register(result), buffer, _register(position), mask and _register(mask))
         case ["Store", buffer, position, value, mask]:
             return Store(buffer, _register(position), _register(value), mask and _register(mask))
-        case ["Loop", counter, start, stop, step, carried, [], usual_trips, body]:
+        case ["Loop", counter, start, stop, step, carried, [], usual_trips, goes_on, body]:
             return Loop(
                 _register(counter),
                 _register(start),
@@ -119,6 +120,7 @@ def _statement(fields: list[Any]) -> Statement:
                 tuple(Carried(*map(_register, registers)) for registers in carried),
                 tuple(map(_statement, body)),
                 usual_trips,
+                goes_on and _register(goes_on),
             )
         case ["Barrier"]:
             return Barrier()

@@ -128,11 +128,13 @@ class _Planner:
             self._buffers[inner] = self._new_buffer(inner) if outer is None else self.buffer(outer)
         for result in results:
             self._buffers[result] = self.buffer(result.attrs["state"])
-        states = tuple(map(self.buffer, loop.states))
+        states, (node,) = tuple(map(self.buffer, loop.states)), self.node_numbers([call])
         for block, trips in loop.bodies:
             steps, commit = self.steps(fused.bodies[block])
             count = self.buffer(trips) if isinstance(trips, Value) else trips
-            yield LoopStep(count, (*steps, *commit), states, call.device)
+            yield LoopStep(
+                count, (*steps, *commit), states, call.device, node, len(loop.bodies) > 1
+            )
 
 
 def _parts(

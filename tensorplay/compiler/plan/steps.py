@@ -89,13 +89,16 @@ class RoutineCall:
 
 @dataclass(frozen=True, eq=False)
 class LoopStep:
-    """Steps that run `trips` times. A buffer holds that number, and the steps may raise it."""
+    """Steps that run `trips` times. If that is a buffer's first element, they may raise it."""
 
     trips: Extent | Buffer
     steps: tuple[Step, ...]
     # The buffers that one trip leaves for the next.
     states: tuple[Buffer, ...]
     device: str
+    node: int
+    # Whether it makes no trips or one.
+    is_branch: bool
 
 
 @dataclass(frozen=True, eq=False)

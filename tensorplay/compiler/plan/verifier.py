@@ -154,7 +154,7 @@ class _DataFlow:
     def _loop(self, loop: LoopStep, name: str) -> None:
         if not isinstance(loop.trips, Buffer):
             self._require_defined([loop.trips], name)
-        elif (loop.trips.shape, loop.trips.dtype) != ((), INT64) or loop.trips not in loop.states:
+        elif loop.trips.dtype != INT64 or loop.trips not in loop.states:
             raise _error(name, "has a trip count that is no int64 state")
         else:
             self.read([loop.trips], name)
