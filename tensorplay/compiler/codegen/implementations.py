@@ -53,7 +53,8 @@ def place(
         specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in node.inputs)
         if row is not None:
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
-            name = "empty" if is_empty else row.choose(specs, target_of(device))
+            attrs = sizes.attrs(node)
+            name = "empty" if is_empty else row.choose(specs, target_of(device), **attrs)
             algorithms |= {node: name} if name else {}
             continue
         try:

@@ -4,15 +4,13 @@ The buffers are numbered in this order: the inputs, the outputs, the status if t
 scratch. A complex tensor's buffer holds pairs of reals.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import DType
-from tensorplay.graph.shapes import TensorSpec
 
 
 class Operand(NamedTuple):
@@ -51,8 +49,9 @@ class LibraryCall:
 class LibraryOp:
     """An op's row in the library's table."""
 
-    # From inputs with real sizes, none of the outputs empty: an algorithm, or None to decline.
-    choose: Callable[[Sequence[TensorSpec], Target], str | None]
+    # `choose(inputs, target, **attrs)` names an algorithm, or declines with None. The inputs are
+    # TensorSpecs with real sizes, and no output is empty.
+    choose: Callable[..., str | None]
     # Each is `build(*operands, target=..., **attrs)`, and serves all the sizes it is chosen for.
     algorithms: Mapping[str, Callable[..., LibraryCall]]
     # What the op's NumPy function would have raised, from the largest status.

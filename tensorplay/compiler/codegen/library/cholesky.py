@@ -26,7 +26,7 @@ _LARGEST_IN_VECTORS = 512
 _LARGEST_IN_SCALARS = 64
 
 
-def _choose(inputs: Sequence[TensorSpec], target: Target) -> str | None:
+def _choose(inputs: Sequence[TensorSpec], target: Target, **_: object) -> str | None:
     ((*_, side),), is_real = (x.shape for x in inputs), inputs[0].dtype.kind == "f"
     assert isinstance(side, int)
     if target.calls_c:

@@ -38,7 +38,7 @@ _LARGEST_IN_SCALARS = 256
 _BLAS_LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
-def _choose(inputs: Sequence[TensorSpec], target: Target) -> str | None:
+def _choose(inputs: Sequence[TensorSpec], target: Target, **_: object) -> str | None:
     (*own, side, _), (*others, _, columns) = (np.array(x.shape, int).tolist() for x in inputs)
     is_real = inputs[0].dtype.kind == "f"
     if not target.calls_c:
