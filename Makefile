@@ -35,6 +35,8 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/onnx_model.py
 	-.venv-peers/bin/python benchmarks/scale.py --peers
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl
+	-.venv-peers/bin/python benchmarks/sweep.py
+	-.venv-peers/bin/python benchmarks/compare.py --science
 	.venv-peers/bin/python benchmarks/compare.py
 
 docs: $(VENV)/ready

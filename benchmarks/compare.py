@@ -16,10 +16,12 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import science
 import workloads
 from measuring import median_seconds, peak_bytes
 
@@ -35,6 +37,20 @@ TARGETS = {
     "cnn": 1.5,
     "transformer": 1.2,
     "per_example": 1,
+}
+# The same over JAX, for the programs of science.py.
+SCIENCE_TARGETS = {
+    "kalman": 10,
+    "stiff": 8,
+    "gp_small": 2,
+    "gp_large": 2,
+    "spectral": 1.5,
+    "forces": 3,
+    "leapfrog": 3,
+    "newton": 6,
+    "table": 20,
+    "descent": 2,
+    **dict.fromkeys(["markov", "kinematics", "rollout", "elements", "particles"], 1),
 }
 OPENCL_TARGETS = dict.fromkeys(["mixture", "chain", "pinn", "mlp", "cnn", "transformer"], 2)
 OURS = "tensorplay"
@@ -59,6 +75,7 @@ CONTESTS = {
     "cpu": Contest(
         ["jax", "torch", "torch_compile", "tensorflow", "pytensor"], TARGETS, ("jax", 1)
     ),
+    "science": Contest(["jax"], SCIENCE_TARGETS, ("jax", 1)),
     "opencl": Contest(["tinygrad"], OPENCL_TARGETS, ("tinygrad", 0.25)),
 }
 
@@ -70,6 +87,20 @@ class Start(NamedTuple):
     results: list[np.ndarray]
 
 
+def builder(library, workload, options):
+    """What builds the workload from its data, or None if the library does not have it."""
+    rng = np.random.default_rng(0)
+    if workload in SCIENCE_TARGETS:
+        xp = importlib.import_module(f"science_{library}")
+        return partial(
+            xp.compiled, *getattr(science, workload)(xp, rng, options.scale), options.device
+        )
+    module = importlib.import_module(f"with_{library}")
+    module.DEVICE = options.device
+    build = getattr(module, workload, None)
+    return build and partial(build, *getattr(workloads, workload)(rng, options.scale))
+
+
 def start(library, workload, options, cache):
     os.environ.update(
         TENSORPLAY_CACHE=f"{cache}/tensorplay",
@@ -79,14 +110,10 @@ def start(library, workload, options, cache):
         CACHEDB=f"{cache}/tinygrad.db",
         TF_CPP_MIN_LOG_LEVEL="3",
     )
-    module = importlib.import_module(f"with_{library}")
-    module.DEVICE = options.device
-    build = getattr(module, workload, None)
-    if build is None:
+    if (build := builder(library, workload, options)) is None:
         return None
-    data = getattr(workloads, workload)(np.random.default_rng(0), options.scale)
     before, began = peak_bytes(), time.perf_counter()
-    function = build(*data)
+    function = build()
     function()
     first_result = time.perf_counter() - began
     for _ in range(COMPARED_CALL - 1):
@@ -149,7 +176,7 @@ def compare(workload, options):
     peers = (name for name in turns if name != OURS)
     fastest = min(peers, key=lambda name: statistics.median(ratios[name]), default=OURS)
     low, speed_up, high = np.quantile(ratios[fastest], [0.25, 0.5, 0.75])
-    contest = CONTESTS[options.device]
+    contest = CONTESTS["science" if options.science else options.device]
     target, (rival, share) = contest.targets.get(workload, 0), contest.first_result
     print(
         f"{workload}: {speed_up:.2f}x {fastest} (quartiles {low:.2f} and {high:.2f}), "
@@ -173,8 +200,9 @@ def compile_bytecode():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(TARGETS))
-    parser.add_argument("--device", choices=list(CONTESTS), default="cpu")
+    parser.add_argument("--only", nargs="+", choices=[*TARGETS, *SCIENCE_TARGETS])
+    parser.add_argument("--science", action="store_true", help="the programs of science.py")
+    parser.add_argument("--device", choices=["cpu", "opencl"], default="cpu")
     parser.add_argument(
         "--peers", nargs="*", choices=[p for c in CONTESTS.values() for p in c.peers]
     )
@@ -184,7 +212,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.1, help="of calls in each turn")
     options = parser.parse_args()
     compile_bytecode()
-    contest = CONTESTS[options.device]
+    contest = CONTESTS["science" if options.science else options.device]
     options.peers = contest.peers if options.peers is None else options.peers
     reached = [compare(workload, options) for workload in options.only or contest.targets]
     return int(not all(reached))

@@ -200,3 +200,92 @@ def descent(xp, rng, scale):
         return list(minimise(lambda x: outer(x, response(x)), slope, start))
 
     return optimum, (np.array([-0.5, 0.5]),)
+
+
+def markov(xp, rng, scale):
+    """The forward algorithm of a hidden Markov model with 8 states and 12 symbols."""
+
+    def likelihood(logits, symbols):
+        moves, emissions = xp.log_softmax(logits[:, :8]), xp.log_softmax(logits[:, 8:])
+
+        def step(alpha, symbol):
+            return xp.logsumexp(alpha[:, None] + moves, axis=0) + emissions[:, symbol], None
+
+        return xp.logsumexp(xp.scan(step, np.full(8, -np.log(8)), symbols)[0])
+
+    symbols = rng.integers(0, 12, round(2000 * scale))
+    return _with_gradient(xp, likelihood), (rng.normal(size=(8, 20)), symbols)
+
+
+def kinematics(xp, rng, scale):
+    """How far the hands of many seven-jointed arms are from their goals, by Rodrigues' formula."""
+    axes, links = rng.normal(size=(2, 7, 3))
+    axes /= np.linalg.norm(axes, axis=1, keepdims=True)
+    generators = np.cross(np.eye(3), axes[:, None])
+
+    def hand(angles):
+        rotation, position = xp.eye(3), xp.zeros(3)
+        for joint, (k, link) in enumerate(zip(generators, links, strict=True)):
+            turn = np.eye(3) + xp.sin(angles[joint]) * k + (1 - xp.cos(angles[joint])) * (k @ k)
+            rotation = rotation @ turn
+            position = position + rotation @ link
+        return position
+
+    def loss(angles, goals):
+        return xp.sum((xp.vmap(hand)(angles) - goals) ** 2)
+
+    arms = round(2000 * scale)
+    return _with_gradient(xp, loss), (rng.normal(size=(arms, 7)), rng.normal(size=(arms, 3)))
+
+
+def rollout(xp, rng, scale):
+    """The cost of a sequence of forces on a cart that carries a pole."""
+
+    def cost(pushes):
+        def step(state, push):
+            x, speed, angle, spin = state[0], state[1], state[2], state[3]
+            sine, cosine = xp.sin(angle), xp.cos(angle)
+            common = (xp.clip(push, -10, 10) + 0.05 * spin**2 * sine) / 1.1
+            turning = (9.8 * sine - cosine * common) / (0.5 * (4 / 3 - 0.1 * cosine**2 / 1.1))
+            rates = xp.stack([speed, common - 0.05 * turning * cosine / 1.1, spin, turning])
+            return state + 0.01 * rates, 1 - cosine + 0.1 * x**2 + 1e-3 * push**2
+
+        return xp.sum(xp.scan(step, np.array([0.0, 0, 3, 0]), pushes)[1])
+
+    return _with_gradient(xp, cost), (rng.normal(size=round(500 * scale)),)
+
+
+def elements(xp, rng, scale):
+    """The neo-Hookean energy of a sheet of triangles, whose gradient assembles its forces."""
+    side = round(100 * scale)
+    rest = np.indices((side, side)).reshape(2, -1).T * 1.0
+    corners = np.arange(side * side).reshape(side, side)[:-1, :-1].reshape(-1, 1)
+    triangles = np.concatenate([corners + np.array(t) for t in ([0, side, 1], [side + 1, 1, side])])
+    inverses = np.linalg.inv((rest[triangles[:, 1:]] - rest[triangles[:, :1]]).mT)
+
+    def energy(points):
+        vertices = points[triangles]
+        strain = xp.swapaxes(vertices[:, 1:] - vertices[:, :1], 1, 2) @ inverses
+        volume = xp.log(xp.linalg.det(strain))
+        return xp.sum((xp.sum(strain**2, axis=(1, 2)) - 2) / 2 - volume + 2 * volume**2)
+
+    return _with_gradient(xp, energy), (rest + 0.05 * rng.normal(size=rest.shape),)
+
+
+def particles(xp, rng, scale):
+    """A particle filter for stochastic volatility, with systematic resampling."""
+    count = round(1000 * scale)
+
+    def likelihood(parameters, returns, noises, offsets):
+        def step(volatilities, inputs):
+            observed, noise, offset = inputs
+            moved = parameters[0] * volatilities + xp.exp(parameters[1]) * noise
+            logs = -(moved + observed**2 * xp.exp(-moved)) / 2
+            places = (xp.arange(count) + offset) / count
+            chosen = xp.searchsorted(xp.cumsum(xp.softmax(logs)), places)
+            return moved[xp.minimum(chosen, count - 1)], xp.logsumexp(logs)
+
+        return xp.sum(xp.scan(step, xp.zeros(count), (returns, noises, offsets))[1])
+
+    data = rng.normal(size=100), rng.normal(size=(100, count)), rng.uniform(size=100)
+    return _with_gradient(xp, likelihood), (np.array([0.9, -1.0]), *data)

@@ -7,6 +7,7 @@ import numpy as np
 
 scan, cond, while_loop, vmap = jax.lax.scan, jax.lax.cond, jax.lax.while_loop, jax.vmap
 solve_triangular, gammaln = jax.scipy.linalg.solve_triangular, jax.scipy.special.gammaln
+softmax, log_softmax, logsumexp = jax.nn.softmax, jax.nn.log_softmax, jax.nn.logsumexp
 
 
 def __getattr__(name):

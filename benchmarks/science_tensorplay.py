@@ -5,6 +5,7 @@ from functools import partial
 import tensorplay as tp
 
 solve_triangular, gammaln = tp.linalg.solve_triangular, tp.special.gammaln
+softmax, log_softmax = tp.nn.softmax, tp.nn.log_softmax
 
 
 def __getattr__(name):

@@ -71,6 +71,7 @@ class Summary:
             "flops": self.plan.flops,
             "kernels": len(self.plan.kernels),
             "host_nodes": [node.name for node in self.plan.host_nodes],
+            "slow_spots": list(map(str, self.plan.slow_spots)),
             "peak_bytes": self.plan.peak_bytes,
             "alive_at_peak": alive,
         }
@@ -96,6 +97,7 @@ class Summary:
             ),
             printable(self.note),
             *([] if self.plan is None else _plan_sections(self.plan)),
+            "\n".join(f"Slow: {spot}" for spot in (self.plan.slow_spots if self.plan else ())),
         ]
         return "\n\n".join(filter(None, sections))
 

@@ -8,7 +8,7 @@ from tensorplay.compiler.frontend.program import Program
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
-from tensorplay.runtime.profile import Profile
+from tensorplay.runtime.profile import Profile, SlowSpot
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Plan:
     alive_at_peak: list[Held] = field(default_factory=list)
     transfers: list[PlannedTransfer] = field(default_factory=list)
     _render: Callable[[], str] = field(default=str, repr=False, compare=False)
+    slow_spots: list[SlowSpot] = field(default_factory=list)
 
     @property
     def source(self) -> str:

@@ -6,6 +6,7 @@ runner, with buffers placed and arguments bound, serves feeds of exactly one sig
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 
 import numpy as np
@@ -34,6 +35,7 @@ from tensorplay.runtime.layouts import Layouts
 from tensorplay.runtime.multi_device import MultiDeviceRunner
 from tensorplay.runtime.profile import Profile, Recorder, measure
 from tensorplay.runtime.reports import does_not_fit, kernel_names, plan_report, users
+from tensorplay.runtime.slow_spots import slow_spots
 
 _MAX_RUNNERS = 128
 _RESIDENT = (Role.VARIABLE, Role.CONSTANT)
@@ -104,7 +106,7 @@ class CompiledBackend:
             return "host" if isinstance(step, HostCall) else "plugin", users(layout, [step.node])
 
         try:
-            return measure(run, repeats, describe)
+            return replace(measure(run, repeats, describe), slow_spots=slow_spots(layout))
         finally:
             linked.retire()
 

@@ -4,13 +4,13 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorplay.graph.atomic import write_atomically
 from tensorplay.graph.node import Node
 from tensorplay.graph.source import Source
-from tensorplay.graph.text import table
+from tensorplay.graph.text import printable, table
 
 # Told of each step of a run as it ends: the step, its start, and its length, in seconds.
 Recorder: TypeAlias = Callable[[Any, float, float], None]
@@ -18,6 +18,18 @@ Recorder: TypeAlias = Callable[[Any, float, float], None]
 # A trace has the first steps of a long loop. The totals count them all.
 MAX_EVENTS = 100_000
 _ROWS = 25
+
+
+class SlowSpot(NamedTuple):
+    """A node that is likely to make a run slow. It prints with the line that built it."""
+
+    node: Node
+    # What it does, and what would help.
+    reason: str
+
+    def __str__(self) -> str:
+        forward = forward_of(self.node)
+        return printable(f"{forward.source}: the {self.node.op} {self.node.name!r} {self.reason}")
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,7 @@ class Profile:
     kernels: list[ProfiledKernel]
     # The steps of one run, each with its start and length in seconds.
     events: list[tuple[ProfiledKernel, float, float]]
+    slow_spots: list[SlowSpot] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -73,7 +86,8 @@ class Profile:
         ]
         header = ("kernel", "time (us)", "share", "calls", "ops", "nodes", "built at")
         total = f"{len(self.kernels)} kernels in {self.seconds * 1e6:,.1f} us"
-        return f"{table([header, *lines], numeric=(1, 2, 3))}\n{total}"
+        rendered = table([header, *lines], numeric=(1, 2, 3))
+        return "\n".join([rendered, total, *(f"Slow: {spot}" for spot in self.slow_spots)])
 
     def chrome_trace(self) -> dict[str, Any]:
         """One run in the Trace Event Format, which Perfetto and chrome://tracing open."""

@@ -14,6 +14,7 @@ from tensorplay.graph.text import in_units, table
 from tensorplay.runtime.backend import Held, Plan, PlannedKernel, PlannedTransfer
 from tensorplay.runtime.device import Layout
 from tensorplay.runtime.device_set import DeviceSet
+from tensorplay.runtime.slow_spots import slow_spots
 
 _LISTED = 8
 
@@ -42,6 +43,7 @@ def plan_report(layout: Layout, devices: DeviceSet) -> Plan:
         _held(layout, _alive_at_peak(layout, devices.home)),
         [_planned(step, layout) for step in plan.steps if isinstance(step, Transfer)],
         partial(source, list(plan.launches())),
+        slow_spots(layout),
     )
 
 

@@ -21,7 +21,7 @@ from tensorplay.runtime import profile
 SNAPSHOT = TESTS / "released" / "names.txt"
 # Users get these from functions, and never name their classes.
 RETURNED = [Node, base.Plan, base.PlannedKernel, base.PlannedTransfer, base.Held]
-RETURNED += [profile.Profile, profile.ProfiledKernel]
+RETURNED += [profile.Profile, profile.ProfiledKernel, profile.SlowSpot]
 INTERNAL = {"Node.aggregates", "Node.origin", "Node.serial", "tp.Tensor.position", "tp.Tensor.spec"}
 
 

@@ -75,7 +75,7 @@ def _is_quicker_across(
     strided = sum(each.address.stride(last[False].term) not in (ZERO, ONE) for each in accesses)
     folding = 2 * len(reductions) * math.log2(along)
     as_line = -(-length // along) * body + folding + epilogue + _TASK_COST
-    as_lanes = (length * body + epilogue + _TASK_COST) / across + 1.5 * length * strided
+    as_lanes = (length * body + epilogue + _TASK_COST) / across + 2 * length * strided
     # A processor overlaps the lines of several results, so only a clear gain counts.
     return 1.5 * as_lanes < as_line
 

@@ -1,0 +1,198 @@
+"""How the sweep calls each function. Large and batched cases have about a million float32s."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+import torch
+
+SHAPES = {"small": (8, 8), "large": (1024, 1024), "batched": (16384, 8, 8)}
+# Factorisations are cubic, so theirs are smaller.
+MATRIX_SHAPES = {"small": (4, 4), "large": (300, 300), "batched": (4096, 5, 5)}
+
+_NOT_COMPUTING = """
+    batch_jacobian checkpoint custom_gradient default_graph device devices gradients hessian
+    hessian_diagonal hvp jacobian jvp name_scope value_and_grad vmap cond scan while_loop group
+    asarray constant from_dlpack placeholder shape broadcast_shapes can_cast finfo iinfo isdtype
+    result_type nonzero unique unique_all unique_counts unique_inverse unique_values
+    empty empty_like
+"""
+# Transforms, functions of types and graphs, and those that are refused for their results' shapes.
+NOT_COMPUTING = set(_NOT_COMPUTING.split())
+
+
+class Case(NamedTuple):
+    # From a random generator and the name of a size, to the arguments.
+    arrays: Callable
+    # From a library's function and the arguments, to the results.
+    call: Callable
+    # By library, the functions that have another name or signature there.
+    peers: dict
+
+
+CASES = {}
+
+
+def add(names, arrays, call=lambda function, *xs: function(*xs), **peers):
+    CASES.update(dict.fromkeys(names.split(), Case(arrays, call, peers)))
+
+
+def uniform(count=1, low=0.1, high=0.9, dtype="float32", shapes=SHAPES):
+    def arrays(rng, size):
+        drawn = [rng.uniform(low, high, shapes[size]) for _ in range(count)]
+        return [(x + 1j * x[::-1] if dtype == "complex64" else x).astype(dtype) for x in drawn]
+
+    return arrays
+
+
+def flat(arrays):
+    return lambda rng, size: [x.ravel() for x in arrays(rng, size)]
+
+
+def definite(count=1):
+    def arrays(rng, size):
+        root, *others = uniform(count, -1, 1, "float64", MATRIX_SHAPES)(rng, size)
+        return [root @ root.mT / root.shape[-1] + np.eye(root.shape[-1]), *others]
+
+    return arrays
+
+
+def with_indices(shape_of):
+    def arrays(rng, size):
+        (x,) = uniform()(rng, size)
+        return x, rng.integers(0, x.shape[-2], shape_of(x))
+
+    return arrays
+
+
+def with_table(rng, size):
+    return (*uniform()(rng, size), np.linspace(0, 1, 1000 if size == "large" else 10, dtype="f4"))
+
+
+def segments(rng, size):
+    (x,) = uniform()(rng, size)
+    return x, rng.integers(0, 4, len(x))
+
+
+def segment_sum(x, ids, count):
+    return torch.zeros(count, *x.shape[1:]).index_add_(0, ids, x)
+
+
+def with_arguments(*positional, **keywords):
+    return lambda function, *xs: function(*xs, *positional, **keywords)
+
+
+def as_a_list(*positional, **keywords):
+    return lambda function, *xs: function(list(xs), *positional, **keywords)
+
+
+def count_of(x):
+    return int(np.prod(x.shape))
+
+
+one, two, complexes = uniform(), uniform(2), uniform(dtype="complex64")
+booleans, along_rows = uniform(2, 0, 2, "int8"), with_arguments(axis=-1)
+
+add("abs acos asin asinh atan atanh ceil cos cosh exp expm1 floor isfinite isinf isnan log", one)
+add("log1p log2 log10 negative positive reciprocal round sign signbit sin sinh sqrt square", one)
+add("tan tanh trunc ravel squeeze ones_like tril triu", one)
+add("identity stop_gradient", one, numpy=np.copy)
+add("acosh", uniform(1, 1, 9))
+add("add atan2 copysign divide floor_divide hypot logaddexp maximum minimum multiply pow", two)
+add("nextafter remainder subtract equal not_equal greater greater_equal less less_equal", two)
+add("bitwise_and bitwise_or bitwise_xor bitwise_left_shift", uniform(2, 0, 20, "int32"))
+add("bitwise_right_shift", uniform(2, 0, 20, "int32"))
+add("bitwise_invert", uniform(1, 0, 20, "int32"))
+add("logical_and logical_or logical_xor", booleans)
+add("logical_not", uniform(1, 0, 2, "int8"))
+add("angle conj real imag", complexes)
+add("astype", one, with_arguments("float64"))
+add("clip", one, with_arguments(0.3, 0.6))
+add("where", two, lambda where, a, b: where(a > b, a, b))
+add("add_n accumulate_n", uniform(4), as_a_list(), numpy=sum, torch=sum)
+
+add("special.digamma special.erf special.erfc special.erfinv special.expit special.gammaln", one)
+add("special.log_ndtr special.logit", one)
+add("special.softplus", one, torch=torch.nn.functional.softplus)
+add("special.xlogy", two)
+add("special.polygamma", one, lambda polygamma, x: polygamma(1, x))
+
+add("sum prod mean std var max min argmax argmin all any count_nonzero diff", one, along_rows)
+add("cumsum cumprod cumulative_sum cumulative_prod flip linalg.vector_norm", one, along_rows)
+add("logsumexp", one, along_rows, scipy=scipy.special.logsumexp)
+add("sort argsort", one, with_arguments(axis=-1, stable=True))
+add("top_k", one, with_arguments(5), torch=torch.topk)
+add("isin", with_table)
+add("searchsorted", with_table, lambda searchsorted, x, table: searchsorted(table, x))
+add("interp", with_table, lambda interp, x, table: interp(x, table, table))
+add("polyval", with_table, lambda polyval, x, table: polyval(table[:6], x))
+add("segment_sum", segments, with_arguments(4), torch=segment_sum)
+add(
+    "segment_mean",
+    segments,
+    with_arguments(4),
+    torch=lambda x, i, n: (
+        segment_sum(x, i, n) / i.bincount(minlength=n).view(-1, *[1] * (x.ndim - 1))
+    ),
+)
+add("take", with_indices(lambda x: x.shape[-2]), with_arguments(axis=-2))
+add("take_along_axis", with_indices(lambda x: x.shape), along_rows)
+
+add("concat stack", two, as_a_list(axis=-1))
+add("hstack vstack", two, as_a_list())
+add("split array_split", one, with_arguments(2, axis=-1), torch=torch.tensor_split)
+add("unstack", one, lambda unstack, x: unstack(x.reshape(4, -1)))
+add("broadcast_arrays", two, lambda broadcast, a, b: broadcast(a, b[0]))
+add("broadcast_to", one, lambda broadcast, x: broadcast(x[0], x.shape))
+add(
+    "meshgrid", one, lambda meshgrid, x: meshgrid(x[..., 0].reshape(-1)[:1024], x.reshape(-1)[:512])
+)
+add("pad", one, with_arguments(1))
+add("repeat", one, with_arguments(2, axis=-1))
+add("roll", one, with_arguments(3, -1))
+add("tile", one, with_arguments((1, 2)))
+add("expand_dims", one, with_arguments(axis=0))
+add("reshape", one, with_arguments((4, -1)))
+add("matrix_transpose transpose", one)
+add("moveaxis swapaxes", one, with_arguments(0, -1))
+add("permute_dims", one, lambda permute, x: permute(x, tuple(range(x.ndim))[::-1]))
+add("diagonal trace linalg.diagonal linalg.trace", one)
+add("diag", one, lambda diag, x: diag(x.reshape(-1)[: x.shape[-1]]))
+
+add("arange", one, lambda arange, x: arange(count_of(x)))
+add("linspace", one, lambda linspace, x: linspace(0, 1, count_of(x), dtype="float64"))
+add("eye", one, lambda eye, x: eye(x.shape[-1], dtype="float64"))
+add("ones", one, lambda ones, x: ones(x.shape, dtype="float32"))
+add("full", one, lambda full, x: full(x.shape, 2, dtype="float32"))
+add("full_like", one, with_arguments(2))
+add("fft.fftfreq fft.rfftfreq", one, lambda frequencies, x: frequencies(count_of(x)))
+
+add("matmul vecdot", two)
+add("einsum", two, lambda einsum, a, b: einsum("...ij,...kj->...ik", a, b))
+add("dot inner", two, lambda product, a, b: product(a, b.reshape(-1, b.shape[-1])[: b.shape[-1]]))
+add("tensordot", two, lambda tensordot, a, b: tensordot(a, b, ([0], [0])))
+add("outer", flat(two), lambda outer, a, b: outer(a[:1024], b[:1024]))
+add(
+    "cross", flat(two), lambda cross, *xs: cross(*(x[: len(x) // 3 * 3].reshape(-1, 3) for x in xs))
+)
+
+add("linalg.cholesky linalg.det linalg.slogdet linalg.inv linalg.eigh linalg.eigvalsh", definite())
+add("linalg.qr linalg.svd linalg.svdvals linalg.pinv linalg.matrix_rank", definite())
+add("linalg.expm", definite(), torch=torch.linalg.matrix_exp)
+add("linalg.norm linalg.matrix_norm", one)
+add("linalg.matrix_power", definite(), with_arguments(5))
+add("linalg.solve", definite(2))
+add("linalg.lstsq", definite(2), numpy=lambda a, b: np.linalg.pinv(a) @ b)
+add(
+    "linalg.solve_triangular",
+    definite(2),
+    torch=lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),
+)
+
+add("fft.fft fft.ifft fft.fft2 fft.ifft2 fft.fftn fft.ifftn", complexes)
+add("fft.rfft fft.rfft2 fft.rfftn fft.ihfft fft.fftshift fft.ifftshift", one)
+add(
+    "fft.irfft fft.irfft2 fft.irfftn fft.hfft",
+    lambda rng, size: [x[..., : x.shape[-1] // 2 + 1].copy() for x in complexes(rng, size)],
+)
