@@ -1,4 +1,4 @@
-"""Fourier transforms, with the names of the array API standard. They run on the host."""
+"""Fourier transforms, with the names of the array API standard."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,13 +7,12 @@ from tensorplay import arrays
 from tensorplay.arrays.arguments import as_size, as_sizes, on_device, smaller
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, as_dtype, real_dtype
-from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_axes, as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import Size
-from tensorplay.registry.promotion import to_linear_algebra_type
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
@@ -23,80 +22,70 @@ __all__ = [
 Axes = Sequence[int] | None
 Norm = str | None
 
-_OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+# The number of points, if it is given, and the axis of each transform.
+_Plan = Sequence[tuple[Size | None, int]]
+
+_NORMS = ("backward", "ortho", "forward")
 
 
 @builds_nodes
 def fft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The transform along one axis, of x cut or padded to n points."""
-    return _transform(x, n, axis, norm, inverse=False)
+    return _complex(x, [(n, axis)], norm, inverse=False)
 
 
 @builds_nodes
 def ifft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `fft`."""
-    return _transform(x, n, axis, norm, inverse=True)
+    return _complex(x, [(n, axis)], norm, inverse=True)
 
 
 @builds_nodes
 def rfft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The terms of a real signal's `fft` that have no negative frequency."""
-    if as_tensor(x).dtype.kind == "c":
-        raise ArgumentTypeError("expected a real signal; use tp.fft.fft for a complex one")
-    whole = fft(x, n, axis, norm)
-    axis = as_axis(axis, whole.ndim)
-    return ops.slice_along(whole, axis, 0, ops.size_of(whole, axis) // 2 + 1)
+    return _from_real(x, [(n, axis)], norm, inverse=False)
 
 
 @builds_nodes
 def irfft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real signal of n points whose `rfft` is x; n is even by default."""
-    (x,) = promote_operands([x], to_linear_algebra_type)
-    axis = as_axis(axis, x.ndim)
-    points = _points(2 * (ops.size_of(x, axis) - 1) if n is None else n)
-    half = _resized(x, axis, points // 2 + 1)
-    # Each term but the constant and the highest stands for its conjugate as well.
-    frequency = ops.positions_along(half, axis)
-    doubled = ops.where((frequency == 0) | (2 * frequency == points), arrays.real(half), 2 * half)
-    return ops.real(ifft(doubled, points, axis, norm))
+    return _to_real(x, [(n, axis)], norm, inverse=True)
 
 
 @builds_nodes
 def hfft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The real spectrum of a signal with Hermitian symmetry, of which x is the first half."""
-    return irfft(arrays.conj(x), n, axis, _OPPOSITE[_checked(norm)])
+    return _to_real(x, [(n, axis)], norm, inverse=False)
 
 
 @builds_nodes
 def ihfft(x: Any, /, n: Any = None, axis: int = -1, norm: Norm = "backward") -> Tensor:
     """The inverse of `hfft`."""
-    return arrays.conj(rfft(x, n, axis, _OPPOSITE[_checked(norm)]))
+    return _from_real(x, [(n, axis)], norm, inverse=True)
 
 
 @builds_nodes
 def fftn(x: Any, /, s: Any = None, axes: Axes = None, norm: Norm = "backward") -> Tensor:
     """`fft` along several axes, by default all, with s points along each."""
-    return _along_each(fft, x, _plan(x, s, axes), norm)
+    return _complex(x, _plan(x, s, axes), norm, inverse=False)
 
 
 @builds_nodes
 def ifftn(x: Any, /, s: Any = None, axes: Axes = None, norm: Norm = "backward") -> Tensor:
     """The inverse of `fftn`."""
-    return _along_each(ifft, x, _plan(x, s, axes), norm)
+    return _complex(x, _plan(x, s, axes), norm, inverse=True)
 
 
 @builds_nodes
 def rfftn(x: Any, /, s: Any = None, axes: Axes = None, norm: Norm = "backward") -> Tensor:
     """`rfft` along the last of the axes, and `fft` along the others."""
-    *others, last = _plan(x, s, axes)
-    return _along_each(fft, rfft(x, *last, norm), others, norm)
+    return _from_real(x, _plan(x, s, axes), norm, inverse=False)
 
 
 @builds_nodes
 def irfftn(x: Any, /, s: Any = None, axes: Axes = None, norm: Norm = "backward") -> Tensor:
     """The inverse of `rfftn`."""
-    *others, last = _plan(x, s, axes)
-    return irfft(_along_each(ifft, x, others, norm), *last, norm)
+    return _to_real(x, _plan(x, s, axes), norm, inverse=True)
 
 
 def _in_two_dimensions(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -153,7 +142,7 @@ def _frequencies(terms: Tensor, points: Size, spacing: Any, dtype: Any) -> Tenso
 
 
 def _checked(norm: Norm) -> Norm:
-    if not (norm is None or (isinstance(norm, str) and norm in _OPPOSITE)):
+    if not (norm is None or (isinstance(norm, str) and norm in _NORMS)):
         raise ArgumentError(f"norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
     return norm
 
@@ -166,24 +155,61 @@ def _points(n: Any) -> Size:
 
 
 def _resized(x: Tensor, axis: int, size: Size) -> Tensor:
+    if isinstance(size, int) and x.shape[axis] == size:
+        return x
     return ops.pad_along(
         ops.slice_along(x, axis, 0, smaller(ops.size_of(x, axis), size)), axis, 0, size
     )
 
 
-def _transform(x: Any, n: Any, axis: int, norm: Norm, inverse: bool) -> Tensor:
+def _with_points(x: Any, n: Size | None, axis: int) -> tuple[Tensor, int]:
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
-    result = ops.fft(x if n is None else _resized(x, axis, _points(n)), axis=axis, inverse=inverse)
+    return x if n is None else _resized(x, axis, _points(n)), axis
+
+
+def _unscaled(x: Any, plan: _Plan, inverse: bool) -> tuple[Tensor, list[Size]]:
+    """Complex transforms, and the number of points of each."""
+    result, counts = as_tensor(x), []
+    for entry in plan:
+        signal, axis = _with_points(result, *entry)
+        result = ops.fft(signal, axis=axis, inverse=inverse)
+        counts.append(ops.size_of(signal, axis))
+    return result, counts
+
+
+def _scaled(x: Tensor, counts: Sequence[Size], norm: Norm, inverse: bool) -> Tensor:
+    """One division serves all the axes."""
     if (_checked(norm) or "backward") == ("forward" if inverse else "backward"):
-        return result
-    count = as_type(ops.size_of(result, axis), real_dtype(result.dtype))
+        return x
+    count = as_type(ops.product(counts), real_dtype(x.dtype))
     divisor = ops.sqrt(count) if norm == "ortho" else count
-    return ops.complex(ops.real(result) / divisor, ops.imag(result) / divisor)
+    if x.dtype.kind != "c":
+        return x / divisor
+    return ops.complex(ops.real(x) / divisor, ops.imag(x) / divisor)
 
 
-def _plan(x: Any, s: Any, axes: Axes) -> list[tuple[Size | None, int]]:
-    """(points, axis) for each transform. A size of -1 keeps the axis as it is."""
+def _complex(x: Any, plan: _Plan, norm: Norm, inverse: bool) -> Tensor:
+    return _scaled(*_unscaled(x, plan, inverse), norm, inverse)
+
+
+def _from_real(x: Any, plan: _Plan, norm: Norm, inverse: bool) -> Tensor:
+    signal, axis = _with_points(x, *plan[-1])
+    half = ops.rfft(signal, axis=axis, inverse=inverse, doubled=False)
+    result, counts = _unscaled(half, plan[:-1], inverse)
+    return _scaled(result, [*counts, ops.size_of(signal, axis)], norm, inverse)
+
+
+def _to_real(x: Any, plan: _Plan, norm: Norm, inverse: bool) -> Tensor:
+    (half, counts), (n, axis) = _unscaled(x, plan[:-1], inverse), plan[-1]
+    points = _points(2 * (ops.size_of(half, as_axis(axis, half.ndim)) - 1) if n is None else n)
+    half, axis = _with_points(half, None if n is None else points // 2 + 1, axis)
+    result = ops.hfft(half, axis=axis, points=(points,), inverse=inverse, doubled=True)
+    return _scaled(result, [*counts, points], norm, inverse)
+
+
+def _plan(x: Any, s: Any, axes: Axes) -> _Plan:
+    """A size of -1 keeps the axis as it is."""
     sizes, rank = None if s is None else as_sizes(s), as_tensor(x).ndim
     chosen = as_axes(range(-len(sizes), 0) if axes is None and sizes else axes, rank)
     if not chosen or (sizes is not None and len(sizes) != len(chosen)):
@@ -194,12 +220,3 @@ def _plan(x: Any, s: Any, axes: Axes) -> list[tuple[Size | None, int]]:
         for n, w in zip(sizes or [None] * len(chosen), whole, strict=True)
     ]
     return list(zip(points, chosen, strict=True))
-
-
-def _along_each(
-    transform: Callable[..., Tensor], x: Any, plan: Sequence[tuple[Size | None, int]], norm: Norm
-) -> Tensor:
-    result = as_tensor(x)
-    for points, axis in plan:
-        result = transform(result, points, axis, norm)
-    return result

@@ -1,15 +1,13 @@
-"""Sorting and searching, as loops of gathers and comparisons, which any device can run.
-
-The order is NumPy's: NaN comes last.
-"""
+"""Sorting and searching. The order is NumPy's: NaN comes last."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from tensorplay.graph.dtypes import INT64, Array
-from tensorplay.graph.errors import ShapeError
-from tensorplay.graph.shapes import MAX_ELEMENTS, TensorSpec
+from tensorplay.graph.errors import ArgumentTypeError, ShapeError
+from tensorplay.graph.shapes import MAX_ELEMENTS, Shape, TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -17,9 +15,11 @@ from tensorplay.registry.attributes import Size
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
-from tensorplay.registry.parameters import TEXT
+from tensorplay.registry.parameters import FLAG, SIZES, TEXT
 from tensorplay.registry.promotion import to_common_type
 from tensorplay.registry.views import build_scan, trace_step
+
+FIRST_IN_ORDER = "tensorplay.first_in_order"
 
 
 def _precedes(a: Tensor, b: Tensor) -> Tensor:
@@ -51,34 +51,53 @@ def _repeat(
     return [carry.output for carry in build_scan(body, starts, [], times).carries]
 
 
+def _first_in_order(x: Array, count: tuple[int], descending: bool) -> Array:
+    if not descending:
+        return np.argsort(x, kind="stable")[..., : count[0]]
+    # Sorting the reversed line, and reversing that, leaves equal elements in their order.
+    order: Array = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+    return order[..., : count[0]]
+
+
+def _infer_first_in_order(x: TensorSpec, count: Shape, descending: bool) -> TensorSpec:
+    *batch, length = _infer_argsort(x).shape
+    if x.dtype.kind == "c":
+        raise ArgumentTypeError(f"expected real numbers, not {x.dtype}")
+    if len(count) != 1:
+        raise ShapeError(f"expected one count, not {count}")
+    if isinstance(count[0], int) and isinstance(length, int) and count[0] > length:
+        raise ShapeError(f"cannot take the first {count[0]} of {length} elements")
+    return TensorSpec((*batch, *count), INT64)
+
+
+# The first `count` positions of a stable sort along the last axis.
+first_in_order: Builder = built_in(
+    "first_in_order",
+    Kind.OPAQUE,
+    attrs={"count": SIZES, "descending": FLAG},
+    compute=_first_in_order,
+    infer=_infer_first_in_order,
+    gradient=DISCRETE,
+    samples=lambda draw: [
+        sample(draw(*shape), count=(count,), descending=count % 2 == 0)
+        for shape, count in [((2, 19), 19), ((2, 40), 2), ((1,), 1), ((0, 3), 2), ((3, 2), 0)]
+    ],
+    on_host=True,
+)
+
+
 def _expand_argsort(x: Tensor) -> Tensor:
-    """Batcher's bitonic network along the last axis, in the form whose pairs all point one way.
-
-    So a pair that reaches past the end can be left out, and no padding is needed. Equal keys are
-    ordered by their first positions, which makes the sort stable.
-    """
-    *lines, place = (ops.positions_along(x, axis) for axis in range(x.ndim))
-    size = ops.size_of(x, -1)
-
-    def exchange(keys: Tensor, origins: Tensor, run: Tensor, gap: Tensor) -> list[Tensor]:
-        # Two sorted runs are first compared end to end, and then across ever smaller gaps.
-        partner = place ^ ops.where(gap == run, 2 * run - 1, gap)
-        other_keys, other_origins = (ops.gather(t, *lines, partner) for t in (keys, origins))
-        is_after = _precedes(other_keys, keys) | (
-            ~_precedes(keys, other_keys) & (other_origins < origins)
-        )
-        swaps = (partner < size) & (is_after == (place < partner))
-        is_merged = gap == 1
-        return [
-            ops.where(swaps, other_keys, keys),
-            ops.where(swaps, other_origins, origins),
-            ops.where(is_merged, 2 * run, run),
-            ops.where(is_merged, 2 * run, gap >> 1),
-        ]
-
-    levels, one = _bit_length(size - 1), as_tensor(1)
-    origins = ops.broadcast_to(place, shape=ops.shape_of(x))
-    return _repeat(exchange, [x, origins, one, one], levels * (levels + 1) // 2)[1]
+    """Complex numbers are sorted three times, from the key that matters least."""
+    keys = [x]
+    if x.dtype.kind == "c":
+        real, imag = ops.real(x), ops.imag(x)
+        keys = [imag, real, ops.where(ops.isnan(real), 2, 0) + ops.isnan(imag)]
+    lines = [ops.positions_along(x, axis) for axis in range(x.ndim - 1)]
+    order_of = partial(first_in_order, count=(ops.size_of(x, -1),), descending=False)
+    order = order_of(keys[0])
+    for key in keys[1:]:
+        order = ops.gather(order, *lines, order_of(ops.gather(key, *lines, order)))
+    return order
 
 
 def _infer_argsort(x: TensorSpec) -> TensorSpec:

@@ -50,7 +50,12 @@ def top_k(x: Any, k: Any, /, axis: int = -1, *, largest: bool = True) -> TopK:
     """The k largest elements along an axis, or the smallest, in order. Of equal ones, the first."""
     x, count = as_tensor(x), as_size(k)
     axis = as_axis(axis, x.ndim)
-    indices = ops.slice_along(argsort(x, axis, descending=largest), axis, 0, count)
+    lines = moveaxis(x, axis, -1)
+    if x.dtype.kind == "c":
+        first = ops.slice_along(argsort(lines, descending=largest), x.ndim - 1, 0, count)
+    else:
+        first = ops.first_in_order(lines, count=(count,), descending=bool(largest))
+    indices = moveaxis(first, -1, axis)
     return TopK(take_along_axis(x, indices, axis), indices)
 
 

@@ -32,7 +32,7 @@ class Masked(NamedTuple):
 def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked | None:
     """How masks pass a product or a function of matrices. None if they do not, or there is none."""
     is_matrix_op = op_of(node).kind is Kind.MATRIX
-    if not (is_matrix_op or node.op in ("matmul", "conv2d", "fft")):
+    if not (is_matrix_op or node.op in ("matmul", "conv2d", *ops.FOURIER_TRANSFORMS)):
         return None
     masks = {y: c.mask for y, c in zip(node.outputs, cotangents, strict=True) if c is not None}
     present = {y: mask for y, mask in masks.items() if mask is not None and not _is_drawn(mask)}
@@ -42,7 +42,7 @@ def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Maske
     if is_matrix_op and node.op not in _SOLVERS:
         return Masked(node, [_live_matrices(node, ranked), *[None] * (len(node.inputs) - 1)])
     (mask,) = ranked.values()
-    if node.op == "fft":
+    if node.op in ops.FOURIER_TRANSFORMS:
         return Masked(node, [_any_along(mask, node.attrs["axis"])])
     return {"matmul": _matmul, "conv2d": _conv}.get(node.op, _solve)(node, mask)
 

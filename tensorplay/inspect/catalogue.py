@@ -13,6 +13,7 @@ from tensorplay.autograd.cotangent import Cotangent
 from tensorplay.autograd.custom import custom_gradient
 from tensorplay.autograd.sweep import raw_terms
 from tensorplay.autograd.traced import scratch
+from tensorplay.compiler.codegen.library.table import LIBRARY
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.graph import Graph
@@ -89,7 +90,7 @@ def entry_of(op: Op) -> Entry:
     """The op's entry. An op or a rule that fails on its example says so in its formulas."""
     gradient, status = effective_gradient(op), status_of(op)
     inputs, attributes = ["..."], []
-    is_on_host = not (op.primitive or op.is_composite)
+    is_on_host = not (op.primitive or op.is_composite or op.name in LIBRARY)
     with scratch(), Graph():
         try:
             node = _example(op)
@@ -224,7 +225,7 @@ def _forward(node: Node, names: dict[Tensor, str]) -> str:
 def _has_host_nodes(node: Node) -> bool:
     op = op_of(node)
     if op.expand is None:
-        return not op.primitive
+        return not (op.primitive or op.name in LIBRARY)
     inner = ancestors(expand_node(node, node.inputs), cut=set(node.inputs))
     return any(map(_has_host_nodes, with_bodies(inner)))
 

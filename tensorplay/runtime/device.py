@@ -45,6 +45,8 @@ class Layout:
     # Feeds that are read where the caller has them, and results written straight to new arrays.
     borrowed: frozenset[Buffer]
     plugin_kernels: Mapping[Node, PluginKernel]
+    # The constants that the library's kernels for a node read.
+    tables: Mapping[Node, Array]
 
     def node(self, number: int) -> Node:
         """The program's node that a plan means by a number."""
@@ -58,7 +60,9 @@ class Layout:
         """The user's variable, or the constant's array, that a buffer of such a role holds."""
         assert buffer.node is not None
         node = self.node(buffer.node)
-        return user_node(node).outputs[0] if buffer.role is Role.VARIABLE else node.attrs["value"]
+        if buffer.role is Role.VARIABLE:
+            return user_node(node).outputs[0]
+        return self.tables[node] if node in self.tables else node.attrs["value"]
 
     def feed_buffers(self) -> dict[Buffer, int]:
         """The buffers that a run starts by filling, each with the position of its feed."""
@@ -85,7 +89,7 @@ class Layout:
         node, status = self.node(self.plan.checks[record[0] - 1]), record[1]
         if node in self.plugin_kernels:
             error: TensorPlayError = StateError(f"the kernel of {node.op!r} returned {status}")
-        elif (row := library_op(node)) is not None:
+        elif (row := library_op(node)) and row.error:
             error = adopt(row.error(status), compute_failed(node))
         else:
             error = ops.failure(node.attrs, record[1:])

@@ -111,8 +111,9 @@ class Layouts:
                 own, alive, self._devices[name].device.largest_arena
             )
             places |= found
+        plugins, tables = placement.plugin_nodes, placement.tables
         return Layout(
-            program, plan, sizes, values, counts, places, arenas, borrowed, placement.plugin_nodes
+            program, plan, sizes, values, counts, places, arenas, borrowed, plugins, tables
         )
 
     def _borrowed(self, plan: ExecutionPlan, counts: dict[Buffer, int]) -> Iterator[Buffer]:

@@ -24,7 +24,8 @@ _ROUNDED = {
 }
 # Ops of several roundings, which are nearly exact for operands that are a few ulp away.
 _COMPOUND = {
-    *("sum", "sum_to_shape", "prod", "matmul", "scatter_add", "fft"),
+    *("sum", "sum_to_shape", "prod", "matmul", "scatter_add"),
+    *("fft", "tensorplay.rfft", "tensorplay.hfft"),
     *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
     *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),
 }

@@ -142,6 +142,9 @@ def sorting(pool, x):
             lambda a, _: tp.top_k(a, count),
             lambda a, known: tp.searchsorted(tp.sort(known), a, side=side),
             tp.isin,
+            # Only long lines are selected from with heaps, or sorted by radix.
+            lambda a, _: tp.top_k(tp.tile(tp.ravel(a), 90), count, largest=side == "left"),
+            lambda a, _: tp.argsort(tp.tile(tp.ravel(a), 170))[::85],
         ]
     )
     pool.apply(function, x, table)
@@ -318,7 +321,8 @@ def matrices(pool, x):
 @step(1)
 def fourier(pool, x):
     name, axis = pool.name_among("fft ifft rfft irfft"), pool.axis(x)
-    pool.apply(lambda a: named(f"fft.{name}")(a, axis=axis), x)
+    points = pool.choose([None, None, None, 24, 35, 140])
+    pool.apply(lambda a: named(f"fft.{name}")(a, points, axis=axis), x)
 
 
 @step(1)

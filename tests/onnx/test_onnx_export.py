@@ -11,12 +11,13 @@ from random_graphs import RandomGraph
 from support import BUILT_IN_OPS, ROOT, Feeds, assert_same, run, unique
 
 import tensorplay as tp
+from tensorplay.registry import ops
 from tensorplay.registry.apply import apply_op
 from tensorplay.registry.examples import drawing, generator
 from tensorplay.registry.op import Kind
 
 # These have a complex input or output, and a test of their own.
-COMPLEX = {"real", "imag", "conj", "complex", "fft"}
+COMPLEX = {"real", "imag", "conj", "complex", *ops.FOURIER_TRANSFORMS}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
 FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det"}
 INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS | {"polygamma"}

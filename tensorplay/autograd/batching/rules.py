@@ -120,7 +120,7 @@ _BY_KIND: dict[Kind, Rule] = {
 _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["add_n", "accumulate", "accumulate_n"], _of_equal_shapes),
     **dict.fromkeys(["identity", "stop_gradient", "argsort", ops.BARRIER], _as_it_is),
-    **dict.fromkeys(["concat", "fft", "flip"], _along_axis),
+    **dict.fromkeys(["concat", "flip", *ops.FOURIER_TRANSFORMS], _along_axis),
     **dict.fromkeys(["reshape", "ensure_shape"], _to_shape),
     **dict.fromkeys(["slice", "pad"], _window),
     **dict.fromkeys(["scatter_add", "scatter_set"], _scatter),
@@ -130,6 +130,7 @@ _BY_NAME: dict[str, Rule] = {
     "check_indices": _broadcasting,
     "differentiated_once": _as_it_is,
     "dimension_size": lambda rows: rows.apply(rows.operands, axis=rows.attrs["axis"] + 1),
+    ops.FIRST_IN_ORDER: _as_it_is,
     "gather": _gather,
     "matmul": _matmul,
     "permute_dims": _permute_dims,

@@ -12,10 +12,12 @@ from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.frontend.symbols import Symbols
 from tensorplay.compiler.target import Target
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import TensorPlayError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.registry.kernels import PluginKernel, kernel_devices, kernel_for
+from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
 
 
@@ -29,6 +31,8 @@ class Placement:
     plugin_nodes: Mapping[Node, PluginKernel]
     # Which of the library's algorithms computes a node.
     algorithms: Mapping[Node, str]
+    # The constants of those algorithms that have any.
+    tables: Mapping[Node, Array]
 
     def key(self, program: Program) -> tuple[tuple[int, str], ...]:
         """The choices as plain data. Runs of one pattern of sizes and one key share a plan."""
@@ -45,17 +49,20 @@ def place(
     """Ask the plugins and the library about each node that they may have kernels for."""
     plugin_nodes: dict[Node, PluginKernel] = {}
     algorithms: dict[Node, str] = {}
+    tables: dict[Node, Array] = {}
     for outermost, node in program.calls:
         row = library_op(node)
         if row is None and not kernel_devices(op_of(node)):
             continue
         device = device_of(user_node(outermost))
-        specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in node.inputs)
+        specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in value_inputs(node))
         if row is not None:
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
             attrs = sizes.attrs(node)
             name = "empty" if is_empty else row.choose(specs, target_of(device), **attrs)
             algorithms |= {node: name} if name else {}
+            if name and row.table and not is_empty:
+                tables[node] = row.table(*specs, *_numbers(name), target=target_of(device), **attrs)
             continue
         try:
             kernel = kernel_for(op_of(node), device.partition(":")[0], specs, sizes.attrs(node))
@@ -63,7 +70,11 @@ def place(
             at_node(error, node)
             raise
         plugin_nodes |= {node: kernel} if kernel else {}
-    return Placement(device_of, target_of, plugin_nodes, algorithms)
+    return Placement(device_of, target_of, plugin_nodes, algorithms, tables)
+
+
+def _numbers(algorithm: str) -> list[int]:
+    return [int(word) for word in algorithm.split()[1:]]
 
 
 def library_op(node: Node) -> LibraryOp | None:
@@ -83,6 +94,6 @@ def library_call(
         return None
     if algorithm == "empty":
         return LibraryCall(())
-    operands = tuple(Operand(symbols.shape(x), x.dtype) for x in node.inputs)
-    build = row.algorithms[algorithm]
-    return build(*operands, target=placement.target_of(device), **symbols.attrs(node))
+    operands = tuple(Operand(symbols.shape(x), x.dtype) for x in value_inputs(node))
+    build, target = row.algorithms[algorithm.split()[0]], placement.target_of(device)
+    return build(*operands, *_numbers(algorithm), target=target, **symbols.attrs(node))

@@ -25,6 +25,10 @@ class KernelCall(Protocol):
     def status(self) -> Space | None:
         """The shape of a further int64 result, which fails the run where it is not 0."""
 
+    @property
+    def table(self) -> tuple[Space, DType] | None:
+        """The shape and type of a further input, which is constant."""
+
 
 @dataclass(frozen=True)
 class Context:

@@ -51,6 +51,8 @@ def _kernel_call(
     build: BlockBuilder, node: Node, inputs: Sequence[Value], kernels: KernelCall
 ) -> list[Value]:
     emit = build.emit
+    if kernels.table is not None:
+        inputs = [*inputs, emit.distinct("constant", (), *kernels.table)]
     call = emit.distinct("kernel_call", inputs, (), BOOL, kernels=kernels)
     results = _results(build, node, call)
     if kernels.status is not None:

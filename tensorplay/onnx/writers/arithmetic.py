@@ -12,6 +12,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.writers.table import REWRITES, rewrites
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, apply_op, as_type
+from tensorplay.registry.attributes import Size
 from tensorplay.registry.op import Op
 
 # Ops that give the same bits whether or not the highest is a sign.
@@ -160,6 +161,11 @@ def _argsort(x: Tensor) -> Tensor | None:
     order = ops.argsort(ops.where(is_nan, np.inf, x))
     again = ops.argsort(arrays.take_along_axis(as_type(is_nan, INT64), order))
     return arrays.take_along_axis(order, again)
+
+
+@rewrites(ops.FIRST_IN_ORDER)
+def _first_in_order(x: Tensor, count: tuple[Size], descending: bool) -> Tensor:
+    return ops.slice_along(arrays.argsort(x, descending=descending), x.ndim - 1, 0, *count)
 
 
 @rewrites("require")

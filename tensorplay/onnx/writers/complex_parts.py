@@ -14,6 +14,7 @@ from tensorplay.onnx.writers.builder import Builder
 from tensorplay.onnx.writers.table import WRITERS, writes
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, apply_op, as_tensor, as_type
+from tensorplay.registry.attributes import Size
 from tensorplay.registry.op import Op
 
 # The ops that are written with complex inputs or outputs.
@@ -61,6 +62,30 @@ def _fft(a: Tensor, b: Tensor, axis: int, inverse: bool) -> Tensor:
     return ops.complex(*(arrays.moveaxis(part, -1, axis) for part in parts[::order]))
 
 
+def _weights(half: Tensor, axis: int, points: Size, doubled: bool) -> Tensor | int:
+    """How often each term of a real signal's spectrum counts."""
+    frequency = ops.positions_along(half, axis)
+    is_inner = (frequency > 0) & (2 * frequency < points)
+    return as_type(is_inner, half.dtype) + 1 if doubled else 1
+
+
+def _rfft(x: Tensor, axis: int, inverse: bool, doubled: bool) -> Tensor:
+    whole, points = _fft(x, ops.filled_like(x, 0), axis, inverse), ops.size_of(x, axis)
+    a, b = (ops.slice_along(part, axis, 0, points // 2 + 1) for part in whole.node.inputs)
+    weights = _weights(a, axis, points, doubled)
+    return ops.complex(a * weights, b * weights)
+
+
+def _hfft(
+    a: Tensor, b: Tensor, axis: int, points: tuple[Size], inverse: bool, doubled: bool
+) -> Tensor:
+    # The terms that would count once in a Hermitian signal are real.
+    b = ops.where(_weights(a, axis, *points, True) == 1, 0, b)
+    weights = _weights(a, axis, *points, doubled)
+    a, b = (ops.pad_along(part * weights, axis, 0, *points) for part in (a, b))
+    return _fft(a, b, axis, inverse).node.inputs[0]
+
+
 # Each takes the real and the imaginary part of each operand.
 _RULES: dict[str, Any] = {
     "real": lambda a, b: a,
@@ -81,6 +106,7 @@ _RULES: dict[str, Any] = {
     "dimension_size": lambda a, b, axis: ops.dimension_size(a, axis=axis),
     "cast": _cast,
     "fft": _fft,
+    ops.HFFT: _hfft,
 }
 
 
@@ -109,6 +135,8 @@ def in_parts(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Te
 def _from_real(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
     if op.name == CONSTANT:
         return ops.complex(as_tensor(attrs["value"].real), as_tensor(attrs["value"].imag))
+    if op.name == ops.RFFT:
+        return _rfft(operands[0], **attrs)
     if op.name == "cast":
         real = as_type(operands[0], real_dtype(attrs["dtype"]))
         return ops.complex(real, ops.filled_like(real, 0))

@@ -1,7 +1,7 @@
 """What the library gives for a node: kernels and C routines that run in turn on its buffers.
 
-The buffers are numbered in this order: the inputs, the outputs, the status if there is one, and the
-scratch. A complex tensor's buffer holds pairs of reals.
+The buffers are numbered in this order: the inputs, the table if there is one, the outputs, the
+status if there is one, and the scratch. A complex tensor's buffer holds pairs of reals.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.graph.dtypes import DType
+from tensorplay.graph.dtypes import Array, DType
 
 
 class Operand(NamedTuple):
@@ -43,6 +43,8 @@ class LibraryCall:
     # The shape of an int64 tensor, which fails the run where it is not 0.
     status: Space | None = None
     scratch: tuple[Operand, ...] = ()
+    # The real tensor that holds what the op's `table` gives.
+    table: Operand | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class LibraryOp:
     # TensorSpecs with real sizes, and no output is empty.
     choose: Callable[..., str | None]
     # Each is `build(*operands, target=..., **attrs)`, and serves all the sizes it is chosen for.
+    # Integers after the name, as in "radix 16", are further arguments after the operands.
     algorithms: Mapping[str, Callable[..., LibraryCall]]
     # What the op's NumPy function would have raised, from the largest status.
-    error: Callable[[int], Exception]
+    error: Callable[[int], Exception] | None = None
+    # Constants that the kernels read, from the arguments of `build` with real sizes.
+    table: Callable[..., Array] | None = None

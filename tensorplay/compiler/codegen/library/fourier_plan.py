@@ -1,0 +1,130 @@
+"""How a Fourier transform of some length is cut into passes and stages, and its table of twiddles.
+
+A pass goes through all the data once, and transforms short signals in stages, each of one radix.
+Both follow Stockham's scheme, which needs no reordering afterwards.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from tensorplay.compiler.codegen.library.butterflies import roots_of_unity
+from tensorplay.compiler.target import Target
+from tensorplay.graph.dtypes import Array, DType
+
+_PRIMES = (13, 11, 7, 5, 3, 2)
+# The most points of a pass. Its work arrays are to fit a processor's cache, or a GPU's registers.
+_LONGEST_IN_VECTORS, _LONGEST_IN_SCALARS = 2048, 16
+
+
+class Form(Enum):
+    """Which side of a transform is real. The other side of a real signal is half its spectrum."""
+
+    COMPLEX = "complex"
+    FROM_REAL = "from real"
+    TO_REAL = "to real"
+
+
+@dataclass(frozen=True)
+class FourierPlan:
+    """The transforms of one length and type."""
+
+    form: Form
+    length: int
+    # The complex type.
+    dtype: DType
+    target: Target
+    # How many lanes the axes before the transformed one can fill, and those after it.
+    outer_lanes: int
+    inner_lanes: int
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether two real points are taken as one complex point, which halves the work."""
+        return self.form is not Form.COMPLEX and self.length % 2 == 0
+
+    @property
+    def points(self) -> int:
+        """The length of the complex transform."""
+        return self.length // 2 if self.is_packed else self.length
+
+    @cached_property
+    def passes(self) -> tuple[int, ...]:
+        """The points of each pass: as few passes as will do, of about equal lengths."""
+        longest = _LONGEST_IN_VECTORS if self.target.has_vectors else _LONGEST_IN_SCALARS
+        widest = lanes_for(self.points, self.dtype, self.target)
+        # A second pass lets the parts of one signal fill the lanes that the batch leaves empty.
+        lacks_lanes = max(self.outer_lanes, self.inner_lanes) < widest
+        count = 1 + (lacks_lanes and self.points >= max(widest**2, 64))
+        while max(passes := _balanced(self.points, count)) > longest:
+            count += 1
+        return passes
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """Where each section of the table starts, and last its length, in complex numbers.
+
+        The first number is a sign and a weight. Next come the roots that join the halves of a
+        packed transform; and for each pass, those of its stages and those for its results.
+        """
+        sections = [1, self.is_packed * (self.points // 2 + 1)]
+        for number, points in enumerate(self.passes):
+            rest = math.prod(self.passes[number + 1 :])
+            sections += [points, points * rest * (rest > 1)]
+        return tuple(itertools.accumulate(sections, initial=0))
+
+
+@lru_cache(maxsize=32)
+def table_of(plan: FourierPlan, inverse: bool, doubled: bool) -> Array:
+    """A plan's constants. The variants of a transform differ in these alone, and share kernels."""
+    header = complex(-1 if inverse else 1, 1 if doubled else 0.5)
+    joining = roots_of_unity(np.arange(plan.offsets[2] - plan.offsets[1]), plan.length)
+    sections = [np.array([header]), joining]
+    for number, points in enumerate(plan.passes):
+        rest, powers = math.prod(plan.passes[number + 1 :]), np.arange(points)
+        sections.append(roots_of_unity(powers, points))
+        if rest > 1:
+            sections.append(roots_of_unity(np.outer(powers, np.arange(rest)), points * rest))
+    table = np.concatenate([section.ravel() for section in sections], dtype=plan.dtype)
+    table.flags.writeable = False
+    return table
+
+
+def lanes_for(count: int, dtype: DType, target: Target) -> int:
+    """The longest vector of a complex type's parts that `count` signals fill."""
+    most = min(max(2 * target.vector_bytes // dtype.itemsize, 1), 16, count)
+    return 1 << most.bit_length() - 1
+
+
+def has_small_factors(length: int) -> bool:
+    """Whether there is a butterfly for each of its prime factors."""
+    return math.prod(_factors(length)) == length
+
+
+def radices(points: int) -> list[int]:
+    """The stages of a pass. The last has no twiddles, and so the most registers to spare."""
+    factors = _factors(points)
+    fours, has_two = divmod(factors.count(2), 2)
+    even = [4] * (fours - 1) + [8] if fours and has_two else [4] * fours + [2] * has_two
+    return sorted(even + [factor for factor in factors if factor > 2]) or [1]
+
+
+def _factors(length: int) -> list[int]:
+    """Its small prime factors, the largest first."""
+    found = []
+    for prime in _PRIMES:
+        while length % prime == 0:
+            found.append(prime)
+            length //= prime
+    return found
+
+
+def _balanced(points: int, count: int) -> tuple[int, ...]:
+    parts = [1] * count
+    for factor in _factors(points):
+        parts[parts.index(min(parts))] *= factor
+    return tuple(parts)

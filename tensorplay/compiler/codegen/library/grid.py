@@ -1,0 +1,63 @@
+"""Writing a library kernel whose tasks are the blocks of a grid."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
+from tensorplay.compiler.frontend.symbols import Extent
+from tensorplay.compiler.kernel_ir.builder import Builder
+from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
+from tensorplay.graph.dtypes import INT64, real_dtype
+
+Length = Polynomial | int
+
+
+class GridKernel:
+    """A kernel of some buffers, which takes the symbols in their shapes as its sizes."""
+
+    def __init__(self, buffers: Sequence[Operand]) -> None:
+        self._types = tuple(real_dtype(each.dtype) for each in buffers)
+        self.code = Builder(self._types)
+        extents = (extent for each in buffers for extent in each.shape)
+        self._symbols = tuple(dict.fromkeys(e for e in extents if isinstance(e, str)))
+        # Being first, these registers have the numbers of the sizes' positions.
+        self._sizes = tuple(self.code.register(INT64).register for _ in self._symbols)
+        self._task = self.code.register(INT64)
+        self._grid: tuple[tuple[Polynomial, int], ...] = ()
+
+    def count(self, *extents: Extent) -> Polynomial:
+        """The product of some sizes."""
+        return product(
+            atom(self._symbols.index(e)) if isinstance(e, str) else polynomial(e) for e in extents
+        )
+
+    def tasks(self, *axes: tuple[Length, int]) -> list[Polynomial]:
+        """Give each block of these (extent, block) axes a task. Returns where it starts on each."""
+        self._grid = tuple((polynomial(extent), block) for extent, block in axes)
+        rest, starts = self._task.index, []
+        for extent, block in self._grid[:0:-1]:
+            count = self.code.quotient(extent + (block - 1), block)
+            outer = self.code.quotient(rest, count)
+            starts.append(self.code.evaluate((rest - outer * count) * block).index)
+            rest = outer
+        return [rest * self._grid[0][1], *starts[::-1]]
+
+    def each(
+        self, stop: Length, step: int = 1, start: Polynomial = ZERO
+    ) -> Callable[[Callable[[Polynomial], None]], None]:
+        """A decorator that writes its function as the body of a loop."""
+        return functools.partial(self._loop, start, polynomial(stop), step)
+
+    def finish(self, cost: Polynomial) -> KernelPart:
+        """The kernel, with the symbols that it takes."""
+        arrays, body = tuple(self.code.arrays), tuple(self.code.body)
+        task = self._task.register
+        return KernelPart(
+            Kernel(self._types, arrays, self._sizes, task, body, self._grid, cost), self._symbols
+        )
+
+    def _loop(
+        self, start: Polynomial, stop: Polynomial, step: int, act: Callable[[Polynomial], None]
+    ) -> None:
+        self.code.loop(start, stop, step, (), lambda i, _: act(i))
