@@ -75,7 +75,7 @@ KINDS = {
         _normal(27, 19),
     ),
     "counting sort": (lambda x: [tp.argsort(x), *tp.top_k(x, 5)], _normal(3, 21)),
-    "selection": (lambda x: tp.top_k(x, 3), _normal(2, 1101)),
+    "selection": (lambda x: tp.top_k(x, 3), _normal(2101)),
     "radix sort": (lambda x: [tp.argsort(x)], _indices(2101, 300).astype("int16")),
     "short transforms": (
         lambda x: [tp.fft.irfft2(tp.fft.rfft2(x)), tp.fft.rfft(x[:, :9])],

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, run
+from support import SLOW_OPENCL, Feeds, assert_same, on_devices, run
 
 import tensorplay as tp
 from tensorplay.compiler.codegen.library import fourier_plan
@@ -18,7 +18,6 @@ SHORT = [
     ((6,), 0),
 ]
 LONG = [((840,), 0), ((2, 375), 1), ((256, 3), 0), ((4500, 9), 0)]
-OPENCL = pytest.param("opencl", marks=pytest.mark.slow)
 
 
 def signal(rng, shape, dtype, name):
@@ -53,14 +52,14 @@ def check(cases, names, dtype, device, unknown_sizes=False):
             assert_close(*pair, dtype)
 
 
-@pytest.mark.parametrize("device", ["cpu", OPENCL])
+@on_devices("cpu", SLOW_OPENCL)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("cases", [SHORT, LONG], ids=["short", "long"])
 def test_values(cases, dtype, device):
     check(cases[dtype == "float64" :: 2], NAMES, dtype, device)
 
 
-@pytest.mark.parametrize("device", ["cpu", OPENCL])
+@on_devices("cpu", SLOW_OPENCL)
 def test_unknown_sizes(device):
     check([((9, 12), 1), ((10, 5), 0), ((2, 200), 1)], NAMES[1:4], "float64", device, True)
 
@@ -107,7 +106,7 @@ def test_terms_that_must_be_real(points):
     assert_close(back, x, "float64")
 
 
-@pytest.mark.parametrize("device", ["cpu", OPENCL])
+@on_devices("cpu", SLOW_OPENCL)
 def test_in_a_loop_with_its_gradient(device):
     feeds, rng = Feeds(), np.random.default_rng(5)
     start, damping = feeds(rng.normal(size=(6, 8))), rng.uniform(size=(6, 5))
@@ -118,6 +117,14 @@ def test_in_a_loop_with_its_gradient(device):
     assert tp.Session(device=device).plan(outputs, feeds).host_nodes == []
     for pair in zip(run(outputs, feeds, device), run(outputs, feeds, "reference"), strict=True):
         assert_same(*pair)
+
+
+def test_a_table_goes_to_the_device_of_its_transform(opencl):
+    feeds, x = Feeds(), np.random.default_rng(7).normal(size=(4, 12))
+    spectrum = tp.fft.rfft(feeds(x))
+    with tp.device("opencl"):
+        back = tp.fft.irfft(spectrum)
+    assert_close(run(back, feeds), x, "float64")
 
 
 def test_bits_do_not_depend_on_threads():

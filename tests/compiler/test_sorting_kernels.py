@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import Feeds, run
+from support import SLOW_OPENCL, Feeds, on_devices, run
 
 import tensorplay as tp
 from tensorplay.graph.errors import ShapeError
@@ -12,7 +12,6 @@ DTYPES += ["float32", "float64"]
 # Shapes and counts for counting, for heaps and for radix, the last two also in parts.
 CASES = [((5, 13), 13), ((3, 50), 20), ((3, 211), 5), ((2, 301), 301), ((70_001,), 9)]
 CASES += [((66_001,), 60_000)]
-OPENCL = pytest.param("opencl", marks=pytest.mark.slow)
 
 
 def awkward(rng, shape, dtype):
@@ -45,7 +44,7 @@ def check(arrays_and_counts, device, unknown_sizes=False):
             np.testing.assert_array_equal(*pair, strict=True)
 
 
-@pytest.mark.parametrize("device", ["cpu", OPENCL])
+@on_devices("cpu", SLOW_OPENCL)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_algorithm(dtype, device):
     rng, first = np.random.default_rng(0), DTYPES.index(dtype)

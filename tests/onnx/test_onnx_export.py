@@ -164,6 +164,7 @@ def test_nan_passes_through_extremes_and_sorts_last():
     feeds = Feeds()
     x = feeds([[1, np.nan, np.inf, -2], [np.nan, 3, 3, np.nan], [4, 4, 0, -np.inf]], "float32")
     outputs = [tp.max(x, axis=1), tp.min(x, axis=0), tp.argmax(x, axis=1), tp.argsort(x)]
+    outputs += [*tp.top_k(x, 2), *tp.top_k(x, 1, axis=0, largest=False)]
     assert_exports([*outputs, tp.argsort(x, descending=True)], feeds)
 
 
@@ -251,6 +252,15 @@ def test_fourier_transforms_and_complex_arithmetic_between_real_ends(dtype):
     outputs = [tp.fft.irfft(spectrum, 8), abs(mixed), tp.log(mixed[1:] + 9).imag]
     slopes = tp.gradients([y * y for y in outputs], [x, phase])
     assert_exports(outputs + slopes, feeds, reloads=True)
+
+
+@pytest.mark.parametrize("points", [6, 7])
+def test_real_transforms_in_both_directions(points):
+    feeds = Feeds(unknown_sizes=True)
+    x = feeds(np.random.default_rng(0).normal(size=(points, 4)))
+    outputs = [tp.fft.hfft(tp.fft.ihfft(x, axis=0) * (1 + 2j), points, axis=0)]
+    outputs += [tp.fft.irfft2(tp.fft.rfft2(x, axes=(1, 0)) * 1j, (4, points), axes=(1, 0))]
+    assert_exports([*outputs, *tp.gradients([y * y for y in outputs], [x])], feeds)
 
 
 def test_transformations_and_custom_gradients():

@@ -6,7 +6,7 @@ Only the forward transform is written. The inverse conjugates what goes in and w
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,8 @@ import numpy as np
 from tensorplay.compiler.codegen.library.butterflies import Butterflies, Complex
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
 from tensorplay.compiler.codegen.library.fourier_plan import (
+    COARSE_STEP,
+    FINE_ROOTS,
     Form,
     FourierPlan,
     has_small_factors,
@@ -112,7 +114,7 @@ class _Writer(GridKernel):
         done: int,
         rest: int,
         roots: Signals,
-        twiddles: Signals | None,
+        twiddles: Sequence[Signals],
         source: Signals,
         destination: Signals,
     ) -> None:
@@ -124,9 +126,8 @@ class _Writer(GridKernel):
                 at = q + (p * radix + k) * done
                 if k and rest > 1:
                     z = self.maths.times(z, roots.get(p * (k * done)))
-                destination.put(
-                    at, z if twiddles is None else self.maths.times(z, twiddles.get(at))
-                )
+                factors = (each.get(at) for each in twiddles)
+                destination.put(at, reduce(self.maths.times, factors, z))
 
         self.each(rest)(lambda p: self.each(done)(partial(butterfly, p)))
 
@@ -202,9 +203,8 @@ def _write_pass(number: int, kernel: _Writer, source: int, destination: int) -> 
         x, y = (kernel.signals(buffer, outer, inner, lanes) for buffer in (source, destination))
         x = _every(x, q + p * done, done * rest)
         y = _every(y, q + p * (points * done), done)
-        twiddles = _every(replace(kernel.roots(2 * number + 3), lanes=lanes), p, rest)
-        steps = _steps(kernel, number, twiddles if rest > 1 else None)
-        _run(kernel, steps, x, y, points)
+        twiddles = _twiddles(kernel, number, p, lanes) if rest > 1 else ()
+        _run(kernel, _steps(kernel, number, twiddles), x, y, points)
 
     _each_vector(kernel, starts[axis], extents[axis], lanes, transform)
     cost = plan.points * (2 * points.bit_length() + 4) * (1 if lanes > 1 else 4)
@@ -213,6 +213,16 @@ def _write_pass(number: int, kernel: _Writer, source: int, destination: int) -> 
 
 def _every(signals: Signals, first: Polynomial, step: int) -> Signals:
     return replace(signals, start=signals.start + first * signals.step, step=signals.step * step)
+
+
+def _twiddles(kernel: _Writer, number: int, p: Polynomial, lanes: int) -> Sequence[Signals]:
+    """The coarse and the fine roots for a pass's signals at p."""
+    row = kernel.code.quotient(p - p.stride(LANE) * atom(LANE), COARSE_STEP)
+    coarse, fine = (replace(kernel.roots(3 * number + i), lanes=lanes) for i in (3, 4))
+    return (
+        _every(coarse, row * kernel.plan.passes[number], 1),
+        _every(fine, p - row * COARSE_STEP, FINE_ROOTS),
+    )
 
 
 def _each_vector(
@@ -232,12 +242,12 @@ def _each_vector(
     kernel.each(stop, lanes, start)(lambda first: act(code.smaller(first, extent - lanes)))
 
 
-def _steps(kernel: _Writer, number: int, twiddles: Signals | None) -> list[_Step]:
+def _steps(kernel: _Writer, number: int, twiddles: Sequence[Signals]) -> list[_Step]:
     plan, stages = kernel.plan, radices(kernel.plan.passes[number])
     steps: list[_Step] = []
     for i, radix in enumerate(stages):
-        done, rest, roots = math.prod(stages[:i]), math.prod(stages[i + 1 :]), 2 * number + 2
-        final = twiddles if rest == 1 else None
+        done, rest, roots = math.prod(stages[:i]), math.prod(stages[i + 1 :]), 3 * number + 2
+        final = twiddles if rest == 1 else ()
         steps.append(partial(kernel.stage, radix, done, rest, kernel.roots(roots), final))
 
     def pairs(source: Signals, destination: Signals) -> None:
@@ -254,7 +264,8 @@ def _run(kernel: _Writer, steps: Sequence[_Step], x: Signals, y: Signals, points
     work = [work_array(kernel.code, points + 1, x.lanes, real_dtype(plan.dtype)) for _ in (0, 1)]
     route = [work[i % 2] for i in range(len(steps) + 1)]
     half = plan.length // 2 + 1 if len(plan.passes) == 1 else points
-    if x.has_vectors:
+    # A long transform's points are far apart. A loop that only copies has more loads in flight.
+    if x.has_vectors and (len(plan.passes) == 1 or x.lanes == 1):
         route[0] = x
     else:
         copy(kernel, x, route[0], half if plan.form is Form.TO_REAL else points, inwards=True)

@@ -20,6 +20,11 @@ _PRIMES = (13, 11, 7, 5, 3, 2)
 # The most points of a pass. Its work arrays are to fit a processor's cache, or a GPU's registers.
 _LONGEST_IN_VECTORS, _LONGEST_IN_SCALARS = 2048, 16
 
+# Result k of a pass's signal p is multiplied by a root to the power k * p. That is the product of
+# a coarse root, for the multiple of this below a vector's first p, and a fine one for the rest.
+COARSE_STEP = 16
+FINE_ROOTS = 2 * COARSE_STEP
+
 
 class Form(Enum):
     """Which side of a transform is real. The other side of a real signal is half its spectrum."""
@@ -69,12 +74,13 @@ class FourierPlan:
         """Where each section of the table starts, and last its length, in complex numbers.
 
         The first number is a sign and a weight. Next come the roots that join the halves of a
-        packed transform; and for each pass, those of its stages and those for its results.
+        packed transform; and for each pass, those of its stages, its coarse and its fine ones.
         """
         sections = [1, self.is_packed * (self.points // 2 + 1)]
         for number, points in enumerate(self.passes):
             rest = math.prod(self.passes[number + 1 :])
-            sections += [points, points * rest * (rest > 1)]
+            coarse, fine = (-(-rest // COARSE_STEP), FINE_ROOTS) if rest > 1 else (0, 0)
+            sections += [points, coarse * points, points * fine]
         return tuple(itertools.accumulate(sections, initial=0))
 
 
@@ -88,7 +94,9 @@ def table_of(plan: FourierPlan, inverse: bool, doubled: bool) -> Array:
         rest, powers = math.prod(plan.passes[number + 1 :]), np.arange(points)
         sections.append(roots_of_unity(powers, points))
         if rest > 1:
-            sections.append(roots_of_unity(np.outer(powers, np.arange(rest)), points * rest))
+            coarse = np.outer(np.arange(0, rest, COARSE_STEP), powers)
+            fine = np.outer(powers, np.arange(FINE_ROOTS))
+            sections += [roots_of_unity(each, points * rest) for each in (coarse, fine)]
     table = np.concatenate([section.ravel() for section in sections], dtype=plan.dtype)
     table.flags.writeable = False
     return table

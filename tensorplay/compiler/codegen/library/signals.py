@@ -1,6 +1,7 @@
 """Loading and storing complex signals, with one signal in each lane of a vector."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tensorplay.compiler.codegen.library.butterflies import Complex
 from tensorplay.compiler.codegen.library.grid import GridKernel
@@ -63,7 +64,7 @@ class Signals:
         """Store what `load_run` would load."""
         self.code.store(self.buffer, first + atom(LANE), value, self.lanes)
 
-    @property
+    @cached_property
     def _is_interleaved(self) -> bool:
         return self.part == ONE and self.start.stride(LANE) == polynomial(2)
 
