@@ -1,10 +1,13 @@
 """Generated Fourier transforms, beside NumPy's in extended precision."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import SLOW_OPENCL, Feeds, assert_same, on_devices, run
 
 import tensorplay as tp
+from tensorplay.backends.cpu import device as cpu
 from tensorplay.compiler.codegen.library import fourier_plan
 from tensorplay.compiler.codegen.library.butterflies import roots_of_unity
 
@@ -17,7 +20,7 @@ SHORT = [
     ((11, 2, 3), 0),
     ((6,), 0),
 ]
-LONG = [((840,), 0), ((2, 375), 1), ((256, 3), 0), ((4500, 9), 0)]
+LONG = [((840,), 0), ((2, 375), 1), ((256, 3), 0), ((8400, 9), 0)]
 
 
 def signal(rng, shape, dtype, name):
@@ -62,6 +65,18 @@ def test_values(cases, dtype, device):
 @on_devices("cpu", SLOW_OPENCL)
 def test_unknown_sizes(device):
     check([((9, 12), 1), ((10, 5), 0), ((2, 200), 1)], NAMES[1:4], "float64", device, True)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("width", [16, 64])
+def test_random_shapes_for_other_vectors(width, count, monkeypatch):
+    target, rng = replace(cpu.host_target(), vector_bytes=width), np.random.default_rng(count)
+    monkeypatch.setattr(cpu, "host_target", lambda: target)
+    for _ in range(count):
+        length = int(rng.choice([1, 2, 2, 3, 4, 5, 7, 8, 11, 13], 3).prod())
+        outer, inner = rng.choice([1, 1, 1, 2, 3, 8, 19], 2).tolist()
+        name, dtype = rng.choice(NAMES), rng.choice(["float32", "float64"])
+        check([((outer, length, inner), 1)], [name], dtype, "cpu", rng.random() < 0.3)
 
 
 def test_three_passes(monkeypatch):

@@ -18,7 +18,7 @@ from tensorplay.graph.dtypes import Array, DType
 
 _PRIMES = (13, 11, 7, 5, 3, 2)
 # The most points of a pass. Its work arrays are to fit a processor's cache, or a GPU's registers.
-_LONGEST_IN_VECTORS, _LONGEST_IN_SCALARS = 2048, 16
+_LONGEST_IN_VECTORS, _LONGEST_IN_SCALARS = 8192, 16
 
 # Result k of a pass's signal p is multiplied by a root to the power k * p. That is the product of
 # a coarse root, for the multiple of this below a vector's first p, and a fine one for the rest.
