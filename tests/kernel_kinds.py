@@ -31,6 +31,12 @@ def _pooled_convolution(x, kernel):
     return tp.gradients(y, [x, kernel])
 
 
+def _systems(a, b):
+    solution, determinant = tp.linalg.solve(a, b), tp.linalg.det(a)
+    slopes = tp.gradients(tp.sum(solution) + tp.sum(determinant), a)
+    return [solution, determinant, *slopes, tp.linalg.inv(a), *tp.linalg.slogdet(a)]
+
+
 def _loop(x):
     return tp.while_loop(lambda y: tp.sum(y * y) < 500, lambda y: y * 1.5, x)
 
@@ -82,6 +88,9 @@ KINDS = {
         _normal(11, 20),
     ),
     "long transform": (lambda x: [tp.fft.irfft(tp.fft.rfft(x))], _normal(540)),
+    "systems": (_systems, _normal(2, 4, 4), _normal(4, 3)),
+    "tiled systems": (_systems, _definite(1, 19) / 38, _normal(19, 11)),
+    "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
     "strips of columns": (lambda x: [tp.sum(x, axis=0), tp.max(x, axis=0)], _normal(230, 291)),
     "transpose": (lambda x: [x.T + 1], _normal(131, 133)),

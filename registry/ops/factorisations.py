@@ -21,6 +21,7 @@ from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import GradientRule, NoGradient
 from tensorplay.registry.ops.conversion import conjugate
 from tensorplay.registry.ops.matrices import (
+    ON_ERROR,
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
@@ -34,6 +35,7 @@ from tensorplay.registry.ops.matrices import (
     smaller_side,
     square_spec,
     with_nan_passing,
+    with_on_error,
 )
 from tensorplay.registry.request import current_request
 
@@ -70,7 +72,8 @@ def _cholesky_gradient(node: Node, grad: Tensor) -> Tensor:
 
 cholesky: Builder = matrix_op(
     "cholesky",
-    compute=_of_hermitian_part(np.linalg.cholesky),
+    attrs={"on_error": ON_ERROR},
+    compute=with_on_error(_of_hermitian_part(np.linalg.cholesky)),
     infer=square_spec,
     gradient=_conjugated(_cholesky_gradient),
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),

@@ -1,5 +1,6 @@
-"""What the linear-algebra families share. They run on the host, over the last two axes."""
+"""What the linear-algebra families share. They act on the last two axes."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,11 +13,17 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
+from tensorplay.registry.parameters import Attribute
 from tensorplay.registry.promotion import to_linear_algebra_type
+
+# What a matrix that is singular, or not positive definite, does to the run.
+ON_ERROR = Attribute(
+    "'raise' or 'nan'", lambda value: isinstance(value, str) and value in ("raise", "nan")
+).with_default("raise")
 
 
 def matrix_op(name: str, operands: str = "a", **fields: Any) -> Callable[..., Any]:
-    """Declare a host op on floating-point matrices."""
+    """Declare an op on floating-point matrices. It runs on the host unless it has kernels."""
     return built_in(
         name, Kind.MATRIX, operands=operands, promote=to_linear_algebra_type, on_host=True, **fields
     )
@@ -29,7 +36,7 @@ def matrix_spec(a: TensorSpec) -> TensorSpec:
     return a
 
 
-def square_spec(a: TensorSpec) -> TensorSpec:
+def square_spec(a: TensorSpec, **_: object) -> TensorSpec:
     """`a`, if it is a stack of square matrices."""
     *batch, rows, columns = matrix_spec(a).shape
     if not may_be_equal(rows, columns):
@@ -61,7 +68,27 @@ def with_nan_passing(function: Callable[..., Any]) -> Callable[..., Any]:
         parts = [np.array(part) for part in (result if isinstance(result, tuple) else [result])]
         for part in parts:
             part[~is_finite] = np.nan
-        return tuple(parts)
+        return tuple(parts) if isinstance(result, tuple) else parts[0]
+
+    return compute
+
+
+def with_on_error(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`function` with the attribute `on_error`. Its result has the shape of its last operand."""
+
+    def compute(*operands: Array, on_error: str = "raise", **attrs: object) -> Array:
+        try:
+            return function(*operands, **attrs)
+        except np.linalg.LinAlgError:
+            if on_error == "raise":
+                raise
+        batch = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
+        stacks = [np.broadcast_to(x, batch + x.shape[-2:]) for x in operands]
+        result = np.full_like(stacks[-1], np.nan, order="C") * np.nan  # In both parts.
+        for place in np.ndindex(batch):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                result[place] = function(*(x[place] for x in stacks), **attrs)
+        return result
 
     return compute
 

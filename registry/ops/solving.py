@@ -16,6 +16,7 @@ from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import Draw, Sample, sample
 from tensorplay.registry.ops.conversion import conjugate
 from tensorplay.registry.ops.matrices import (
+    ON_ERROR,
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
@@ -29,6 +30,7 @@ from tensorplay.registry.ops.matrices import (
     square_spec,
     well_conditioned,
     with_nan_passing,
+    with_on_error,
 )
 from tensorplay.registry.parameters import FLAG
 
@@ -45,17 +47,25 @@ def _system_samples(draw: Draw, **attrs: Any) -> list[Sample]:
 
 
 def _solve_gradient(node: Node, grad: Tensor) -> list[Tensor]:
-    right = solve(node.inputs[0].mT, grad)
-    return [-right @ node.outputs[0].mT, right]
+    """It solves with the same matrix, and not its transpose, so one factorisation serves both."""
+    transposed, on_error = node.attrs["transposed"], node.attrs["on_error"]
+    right = solve(node.inputs[0], grad, transposed=not transposed, on_error=on_error)
+    first, second = (node.outputs[0], right) if transposed else (right, node.outputs[0])
+    return [-first @ second.mT, right]
+
+
+def _solve(a: Array, b: Array, transposed: bool = False) -> Array:
+    return np.linalg.solve(a.mT if transposed else a, b)
 
 
 solve: Builder = matrix_op(
     "solve",
     operands="a b",
-    compute=np.linalg.solve,
+    attrs={"transposed": FLAG.with_default(False), "on_error": ON_ERROR},
+    compute=with_on_error(_solve),
     infer=_infer_solution,
     gradient=_solve_gradient,
-    samples=_system_samples,
+    samples=lambda draw: [*_system_samples(draw), *_system_samples(draw, transposed=True)[:1]],
 )
 
 
@@ -74,7 +84,7 @@ def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> A
 
 def _triangular_gradient(node: Node, grad: Tensor) -> list[Tensor]:
     (a, _), lower, unit = node.inputs, node.attrs["lower"], node.attrs["unit_diagonal"]
-    right = solve_triangular(a.mT, grad, lower=not lower, unit_diagonal=unit)
+    right = solve_triangular(a.mT, grad, **{**node.attrs, "lower": not lower})
     depth = -diagonal_offsets(a) if lower else diagonal_offsets(a)
     return [ops.where(depth >= int(unit), -right @ node.outputs[0].mT, 0), right]
 
@@ -82,8 +92,8 @@ def _triangular_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 solve_triangular: Builder = matrix_op(
     "solve_triangular",
     operands="a b",
-    attrs={"lower": FLAG, "unit_diagonal": FLAG},
-    compute=_solve_triangular,
+    attrs={"lower": FLAG, "unit_diagonal": FLAG, "on_error": ON_ERROR},
+    compute=with_on_error(_solve_triangular),
     infer=_infer_solution,
     gradient=_triangular_gradient,
     samples=lambda draw: [
@@ -94,7 +104,8 @@ solve_triangular: Builder = matrix_op(
 
 inv: Builder = matrix_op(
     "inv",
-    compute=np.linalg.inv,
+    attrs={"on_error": ON_ERROR},
+    compute=with_on_error(np.linalg.inv),
     infer=square_spec,
     gradient=lambda node, grad: [-node.outputs[0].mT @ grad @ node.outputs[0].mT],
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),

@@ -1,7 +1,7 @@
 """Linear algebra on the last two axes, batched over the others.
 
-Factorisations and solvers run on the host, through LAPACK. A singular or indefinite matrix makes
-the run raise `LinAlgError`.
+A singular or indefinite matrix makes the run raise `LinAlgError`, unless the function is given
+`on_error="nan"`.
 """
 
 from numpy.linalg import LinAlgError

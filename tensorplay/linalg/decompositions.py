@@ -43,10 +43,21 @@ def as_matrices(x: Any) -> Tensor:
     return tensor
 
 
+def checked_on_error(on_error: str) -> str:
+    """`on_error`, if it is one of the choices."""
+    if not ops.ON_ERROR.accepts(on_error):
+        raise ArgumentError(f"on_error must be {ops.ON_ERROR.description}, not {on_error!r}")
+    return on_error
+
+
 @builds_nodes
-def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular L with `L @ L.conj().mT` equal to x's Hermitian part; or L's adjoint."""
-    return ops.adjoint(ops.cholesky(x)) if upper else ops.cholesky(x)
+def cholesky(x: Any, /, *, upper: bool = False, on_error: str = "raise") -> Tensor:
+    """The lower triangular L with `L @ L.conj().mT` equal to x's Hermitian part; or L's adjoint.
+
+    With `on_error="nan"`, a matrix that is indefinite gives NaN and does not fail the run.
+    """
+    factor = ops.cholesky(x, on_error=checked_on_error(on_error))
+    return ops.adjoint(factor) if upper else factor
 
 
 @builds_nodes

@@ -13,7 +13,7 @@ from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
-from tensorplay.linalg.decompositions import as_matrices, svdvals
+from tensorplay.linalg.decompositions import as_matrices, checked_on_error, svdvals
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
 
@@ -35,29 +35,46 @@ class LstsqResult(NamedTuple):
 
 
 @builds_nodes
-def solve(x1: Any, x2: Any, /) -> Tensor:
-    """The x for which `x1 @ x` is x2, which is a vector or a stack of matrices."""
-    return _on_columns(partial(ops.solve, x1), x2)
+def solve(x1: Any, x2: Any, /, *, on_error: str = "raise") -> Tensor:
+    """The x for which `x1 @ x` is x2, which is a vector or a stack of matrices.
+
+    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    """
+    return _on_columns(partial(ops.solve, x1, on_error=checked_on_error(on_error)), x2)
 
 
 @builds_nodes
 def solve_triangular(
-    a: Any, b: Any, /, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
+    a: Any,
+    b: Any,
+    /,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    *,
+    on_error: str = "raise",
 ) -> Tensor:
-    """`solve` for a triangular a, as in SciPy. `trans` "T" transposes a, and "C" conjugates too."""
+    """`solve` for a triangular a, as in SciPy. `trans` "T" transposes a, and "C" conjugates too.
+
+    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    """
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ArgumentError(f"trans must be 'N', 'T' or 'C', or 0, 1 or 2, not {trans!r}")
     a = as_matrices(a)
     if trans not in (0, "N"):
         a, lower = a.mT if trans in (1, "T") else ops.adjoint(a), not lower
     attrs = {"lower": bool(lower), "unit_diagonal": bool(unit_diagonal)}
-    return _on_columns(partial(ops.solve_triangular, a, **attrs), b)
+    solver = partial(ops.solve_triangular, a, on_error=checked_on_error(on_error), **attrs)
+    return _on_columns(solver, b)
 
 
 @builds_nodes
-def inv(x: Any, /) -> Tensor:
-    """The inverse."""
-    return ops.inv(x)
+def inv(x: Any, /, *, on_error: str = "raise") -> Tensor:
+    """The inverse.
+
+    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    """
+    return ops.inv(x, on_error=checked_on_error(on_error))
 
 
 @builds_nodes

@@ -10,8 +10,8 @@ from support import SLOW_OPENCL, Feeds, assert_same, on_devices, random_like, ru
 import tensorplay as tp
 
 DTYPES = ["float32", "float64", "complex64", "complex128"]
-# Around the sides at which vectors, and then LAPACK, take over.
-SIDES = [1, 2, 5, 25, 32, 33, 70]
+# Around the sides at which tiles, vectors along a row, and for complex numbers LAPACK, take over.
+SIDES = [1, 2, 5, 17, 32, 33, 70]
 
 
 def definite(shape, dtype, seed=0):
@@ -117,6 +117,6 @@ def test_one_session_changes_algorithm_with_the_size():
 
 def test_a_profile_names_the_routine():
     feeds = Feeds()
-    y = tp.linalg.cholesky(feeds(definite((50, 50), "float64")))
+    y = tp.linalg.cholesky(feeds(definite((50, 50), "complex128")))
     profile = tp.Session().profile(y, feeds)
-    assert [kernel.ops for kernel in profile.kernels if kernel.name == "dpotrf"] == ["cholesky"]
+    assert [kernel.ops for kernel in profile.kernels if kernel.name == "zpotrf"] == ["cholesky"]

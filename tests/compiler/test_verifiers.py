@@ -42,7 +42,7 @@ def compiled(target=VECTORS, inlines=True):
         square = m @ m.T
         fetches = [
             *(last, tp.mean(x, axis=1), tp.cumulative_sum(m[i], axis=1), m.at[i].add(1.0)),
-            *(tp.concat([m[2:5], m]), tp.pad(m, 1), tp.linalg.det(m), tp.reshape(m, (6, 24)) < 0),
+            *(tp.concat([m[2:5], m]), tp.pad(m, 1), tp.linalg.expm(m), tp.reshape(m, (6, 24)) < 0),
             tp.exp(square - tp.max(square, axis=1, keepdims=True).T),
             tp.group(w.assign(w + last)),
         ]

@@ -46,7 +46,7 @@ def save_model(name="x"):
 
         total, _ = tp.scan(step, largest(w), x)
         rows = tp.placeholder("int64", (300,), name="rows")
-        tp.identity(tp.linalg.cholesky(w @ w).at[rows].add(total), name="y")
+        tp.identity(tp.linalg.cholesky(w @ w + 0j).real.at[rows].add(total), name="y")
         w.assign(w + tp.random.normal((40, 40)))
     graph.save("model.tpg")
 
@@ -79,7 +79,7 @@ def test_each_kind_of_step_is_shown(command):
         "fusion": [r"\nloop %\d+: loads", "\ncommit:", r"%\d+ over %"],
         "loops": [r"failure\[0\] = 1 if t", r"serial i2 < 40", r"= matmul\("],
         "kernels": [r"\n  array b\d: float32\[", r"= fma\(", r"\n +for r\d+ in range", "next r"],
-        "plan": [r"host svd\(m\d+, .*out m", r"routine dpotrf\(", r"\n  repeat m\d+ times"],
+        "plan": [r"host svd\(m\d+, .*out m", r"routine zpotrf\(", r"\n  repeat m\d+ times"],
         "source": ["define void @kernel0"],
     }
     for stage in STAGES:

@@ -60,6 +60,8 @@ def place(
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
             attrs = sizes.attrs(node)
             name = "empty" if is_empty else row.choose(specs, target_of(device), **attrs)
+            if name and program.live.isdisjoint(node.outputs[1:]):
+                name = row.for_first_output.get(name, name)
             algorithms |= {node: name} if name else {}
             if name and row.table and not is_empty:
                 tables[node] = row.table(*specs, *_numbers(name), target=target_of(device), **attrs)

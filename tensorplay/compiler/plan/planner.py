@@ -111,8 +111,10 @@ class _Planner:
             return Buffer(*memory_layout(shape, dtype), node=node, device=call.device)
 
         # A kernel writes all its outputs, so those that nothing reads need a buffer too.
-        shape_of = self._symbols.shape
-        own = (read.get(y.position) or fresh(shape_of(y), y.dtype) for y in call.node.outputs)
+        outputs_of_node = [(self._symbols.shape(y), y.dtype) for y in call.node.outputs]
+        results_of_call = call.attrs["kernels"].results if call.op == "kernel_call" else ()
+        layouts = enumerate(results_of_call or outputs_of_node)
+        own = (read.get(position) or fresh(*layout) for position, layout in layouts)
         buffers = (*inputs, *own)
         if call.op == "plugin_call":
             check = self._nests.checks[call]

@@ -18,7 +18,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 
 
-class KernelCall(Protocol):
+class KernelCall(Hashable, Protocol):
     """The library's kernels for a node. Only code generation and the planner look inside."""
 
     @property
@@ -28,6 +28,14 @@ class KernelCall(Protocol):
     @property
     def table(self) -> tuple[Space, DType] | None:
         """The shape and type of a further input, which is constant."""
+
+    @property
+    def preparation(self) -> KernelCall | None:
+        """A call on the first input, whose results this one reads in its place."""
+
+    @property
+    def results(self) -> Sequence[tuple[Space, DType]]:
+        """The shapes and types of a preparation's outputs."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tensorplay.compiler.tensor_ir.blocks import BlockBuilder, KernelCall
 from tensorplay.compiler.tensor_ir.checks import lower_check
+from tensorplay.compiler.tensor_ir.complex_pairs import memory_layout
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.fingerprints import fingerprint
@@ -53,6 +54,8 @@ def _kernel_call(
     emit = build.emit
     if kernels.table is not None:
         inputs = [*inputs, emit.distinct("constant", (), *kernels.table)]
+    if kernels.preparation is not None:
+        inputs = [*_prepared(build, inputs[0], kernels.preparation), *inputs[1:]]
     call = emit.distinct("kernel_call", inputs, (), BOOL, kernels=kernels)
     results = _results(build, node, call)
     if kernels.status is not None:
@@ -60,6 +63,18 @@ def _kernel_call(
         is_zero = emit.map("equal", status, emit.fill(0, INT64), dtype=BOOL)
         lower_check(build, node, is_zero, [status])
     return results
+
+
+def _prepared(build: BlockBuilder, operand: Value, preparation: KernelCall) -> Sequence[Value]:
+    """The results of a preparation, which is made once for all the nodes that need it."""
+    emit, key = build.emit, (preparation, operand)
+    if key not in build.known:
+        call = emit.distinct("kernel_call", [operand], (), BOOL, kernels=preparation)
+        build.known[key] = [
+            emit.distinct("output", [call], *memory_layout(*result), position=position)
+            for position, result in enumerate(preparation.results)
+        ]
+    return build.known[key]
 
 
 def _results(build: BlockBuilder, node: Node, call: Value) -> list[Value]:

@@ -2,10 +2,11 @@
 
 The buffers are numbered in this order: the inputs, the table if there is one, the outputs, the
 status if there is one, and the scratch. A complex tensor's buffer holds pairs of reals.
+Where a call has a preparation, the results of that take the place of the first input.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorplay.compiler.frontend.symbols import Space
@@ -45,6 +46,11 @@ class LibraryCall:
     scratch: tuple[Operand, ...] = ()
     # The real tensor that holds what the op's `table` gives.
     table: Operand | None = None
+    # A call on the first input alone, such as a factorisation. Nodes that have the same one, and
+    # the same first input, share it.
+    preparation: "LibraryCall | None" = None
+    # The outputs of a preparation. Those of any other call are its node's.
+    results: tuple[Operand, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,3 +67,5 @@ class LibraryOp:
     error: Callable[[int], Exception] | None = None
     # Constants that the kernels read, from the arguments of `build` with real sizes.
     table: Callable[..., Array] | None = None
+    # For some algorithms, a cheaper one to take where a run needs only the first output.
+    for_first_output: Mapping[str, str] = field(default_factory=dict)

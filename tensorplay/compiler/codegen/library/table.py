@@ -2,15 +2,26 @@
 
 from tensorplay.compiler.codegen.library.calls import LibraryOp
 from tensorplay.compiler.codegen.library.cholesky import CHOLESKY
+from tensorplay.compiler.codegen.library.determinants import COFACTORS, DET, SLOGDET
+from tensorplay.compiler.codegen.library.eigh import EIGH
 from tensorplay.compiler.codegen.library.fourier import FFT, HFFT, RFFT
+from tensorplay.compiler.codegen.library.qr import QR
+from tensorplay.compiler.codegen.library.solve import INV, SOLVE
 from tensorplay.compiler.codegen.library.sorting import FIRST_IN_ORDER
 from tensorplay.compiler.codegen.library.triangular import SOLVE_TRIANGULAR
 
 LIBRARY: dict[str, LibraryOp] = {
     "cholesky": CHOLESKY,
-    "solve_triangular": SOLVE_TRIANGULAR,
     "fft": FFT,
     "tensorplay.rfft": RFFT,
     "tensorplay.hfft": HFFT,
     "tensorplay.first_in_order": FIRST_IN_ORDER,
+    "cofactors": COFACTORS,
+    "det": DET,
+    "eigh": EIGH,
+    "inv": INV,
+    "qr": QR,
+    "slogdet": SLOGDET,
+    "solve": SOLVE,
+    "solve_triangular": SOLVE_TRIANGULAR,
 }

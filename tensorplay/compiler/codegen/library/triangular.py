@@ -3,140 +3,98 @@
 A system's status is the number, from 1, of the first 0 on its diagonal.
 """
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import (
-    KernelPart,
-    LibraryCall,
-    LibraryOp,
-    Operand,
-    RoutinePart,
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.elements import Element
+from tensorplay.compiler.codegen.library.fortran import array
+from tensorplay.compiler.codegen.library.substitution import (
+    LARGEST_WITHOUT_TILES,
+    MOST_PACKED_ROWS,
+    Systems,
+    Triangle,
+    has_tiles,
+    is_regular,
+    real_sizes,
+    trsm,
 )
-from tensorplay.compiler.codegen.library.writer import (
-    Element,
-    Matrix,
-    MatrixKernel,
-    lanes_along,
-    lanes_for_sums,
-)
-from tensorplay.compiler.kernel_ir.builder import LANE, Number
-from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom
+from tensorplay.compiler.codegen.library.writer import MatrixKernel
+from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.tensor_ir.emitter import broadcast
 from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.shapes import TensorSpec
 
 _TRIANGLE, _RIGHT, _SOLUTION, _STATUS = range(4)
-# Past this side the blocks of BLAS are quicker, where there are several right sides.
+# Past this side BLAS is quicker than a kernel that has no vectors.
 _LARGEST_BESIDE_BLAS = 32
 # A work-item that has no vectors takes a whole column, and past this side the host is quicker.
 _LARGEST_IN_SCALARS = 256
-_BLAS_LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 
 
 def _choose(inputs: Sequence[TensorSpec], target: Target, **_: object) -> str | None:
-    (*own, side, _), (*others, _, columns) = (np.array(x.shape, int).tolist() for x in inputs)
-    is_real = inputs[0].dtype.kind == "f"
-    if not target.calls_c:
-        is_quick = (target.has_vectors and is_real) or side <= _LARGEST_IN_SCALARS
-        return "generated" if is_quick else None
-    # The routine steps evenly through the batch, or stays at one triangle.
-    is_regular = math.prod(own) in (1, math.prod(np.broadcast_shapes(own, others)))
-    is_large = side > _LARGEST_BESIDE_BLAS and (columns > 1 or not is_real)
-    return "blas" if is_large and is_regular else "generated"
+    side, columns = real_sizes(inputs[1])[-2:]
+    has_vectors = has_tiles(inputs[0].dtype, target)
+    if has_vectors and (columns == 1 or side <= LARGEST_WITHOUT_TILES):
+        return "generated"
+    if has_vectors and side <= MOST_PACKED_ROWS:
+        return "tiled"
+    if target.calls_c:
+        return "blas" if side > _LARGEST_BESIDE_BLAS and is_regular(inputs) else "generated"
+    return "generated" if has_vectors or side <= _LARGEST_IN_SCALARS else None
 
 
 @lru_cache(maxsize=256)
-def _generated(
-    a: Operand, b: Operand, *, target: Target, lower: bool, unit_diagonal: bool
+def _call(
+    algorithm: str,
+    a: Operand,
+    b: Operand,
+    *,
+    target: Target,
+    lower: bool,
+    unit_diagonal: bool,
+    on_error: str,
 ) -> LibraryCall:
-    """Vectors run across the right sides, or with only one, along the triangle's rows."""
-    work = _Systems(a, b, target, unit_diagonal)
-    kernel, side, triangle, solution = work.kernel, work.side, work.triangle, work.solution
-    along_rows = lanes_for_sums(a.shape[-1], a.dtype, target) if b.shape[-1] == 1 else 1
+    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    result = Operand((*batch, *b.shape[-2:]), a.dtype)
+    status = batch if on_error == "raise" and not unit_diagonal else None
+    buffers = [a, b, result, *([] if status is None else [Operand(status, INT64)])]
+    systems = Systems(buffers, result, target, algorithm == "tiled")
+    triangle = Triangle(systems.kernel.matrix(_TRIANGLE), systems.side, lower, unit_diagonal)
+    given, solution = systems.strip(_RIGHT), systems.strip(_SOLUTION)
+    first_zero = partial(_first_zero, systems.kernel, triangle)
+    is_singular = first_zero().differs(0) if on_error == "nan" and not unit_diagonal else None
 
-    def term(i: Polynomial, j: Polynomial, lanes: int, mask: Number | None) -> Element:
-        known = work.get(solution, j) if along_rows == 1 else solution.get(j, ZERO, lanes, mask)
-        return triangle.get(i, j, lanes, mask).times(known)
+    def right(i: Polynomial) -> Element:
+        return given.get(i) if is_singular is None else given.get(i).spoiled_if(is_singular)
 
-    def row(count: Polynomial) -> None:
-        i = count if lower else side - 1 - count
-        start, stop = (ZERO, i) if lower else (i + 1, side)
-        rest = kernel.less_products(
-            work.get(work.right, i), start, stop, partial(term, i), along_rows
-        )
-        work.put(i, rest if unit_diagonal else rest.over(triangle.get(i, i)))
-
-    kernel.each(ZERO, side, row)
-    return LibraryCall((work.finish(side + 8),), work.status)
-
-
-@lru_cache(maxsize=256)
-def _by_blas(
-    a: Operand, b: Operand, *, target: Target, lower: bool, unit_diagonal: bool
-) -> LibraryCall:
-    work = _Systems(a, b, target, unit_diagonal)
-    work.kernel.each(ZERO, work.side, lambda i: work.put(i, work.get(work.right, i)))
-    is_shared = all(extent == 1 for extent in a.shape[:-2])
-    flags = [(int(flag),) for flag in (not is_shared, lower, unit_diagonal)]
-    sizes = (work.batch, a.shape[-1:], b.shape[-1:], *flags)
-    routine = RoutinePart(f"{_BLAS_LETTERS[a.dtype.name]}trsm", (_TRIANGLE, _SOLUTION), sizes)
-    return LibraryCall((work.finish(4), routine), work.status)
+    if status is not None:
+        systems.write_status(_STATUS, first_zero)
+    if algorithm == "blas":
+        systems.copy(right, solution)
+        routine = trsm(triangle, array(_TRIANGLE, a), array(_SOLUTION, result), result, True)
+        return LibraryCall((systems.finish(4), routine), status)
+    systems.solve(triangle, right, systems.packed or solution)
+    if systems.packed:
+        systems.copy(systems.packed.get, solution)
+    return LibraryCall((systems.finish(systems.side + 8),), status)
 
 
-class _Systems:
-    """A kernel whose tasks each have one system, and one vector of its columns."""
+def _first_zero(kernel: MatrixKernel, triangle: Triangle) -> Number:
+    def visit(i: Polynomial, status: Number) -> Number:
+        is_first_zero = triangle.matrix.get(i, i).is_zero() & status.equals(0)
+        return is_first_zero.select(kernel.code.evaluate(i + 1), status)
 
-    def __init__(self, a: Operand, b: Operand, target: Target, unit_diagonal: bool) -> None:
-        self.batch = broadcast(a.shape[:-2], b.shape[:-2])
-        self.status = None if unit_diagonal else self.batch
-        buffers = [a, b, Operand((*self.batch, *b.shape[-2:]), a.dtype)]
-        buffers += [] if self.status is None else [Operand(self.status, INT64)]
-        width = b.shape[-1]
-        self._lanes = lanes = lanes_along(width, a.dtype, target)
-        self.kernel = kernel = MatrixKernel(buffers, self.batch, (width, lanes))
-        self.side, self._width = kernel.extent(a.shape[-1]), kernel.extent(width)
-        self.triangle, self.right, self.solution = map(
-            kernel.matrix, (_TRIANGLE, _RIGHT, _SOLUTION)
-        )
-        self._columns = kernel.block_start + (atom(LANE) if lanes > 1 else ZERO)
-        is_whole = lanes == 1 or (isinstance(width, int) and width % lanes == 0)
-        remaining = self._width - kernel.block_start
-        self._mask = None if is_whole else kernel.code.first_lanes(remaining, lanes)
-
-    def get(self, matrix: Matrix, row: Polynomial) -> Element:
-        """The task's columns of one row."""
-        return matrix.get(row, self._columns, self._lanes, self._mask)
-
-    def put(self, row: Polynomial, value: Element) -> None:
-        """Store them in the solution."""
-        self.solution.put(row, self._columns, value, self._lanes, self._mask)
-
-    def finish(self, cost_per_element: Polynomial | int) -> KernelPart:
-        """The kernel, in which each system's first task also writes its status."""
-        code = self.kernel.code
-        if self.status is not None:
-            code.only_if(code.evaluate(self.kernel.block_start).equals(0), self._write_status)
-        return self.kernel.finish(self.side * self._width * cost_per_element)
-
-    def _write_status(self) -> None:
-        kernel, code = self.kernel, self.kernel.code
-
-        def visit(i: Polynomial, status: Number) -> Number:
-            tests = (part.equals(0) for part in self.triangle.get(i, i).parts)
-            is_first_zero = reduce(Number.__and__, tests, status.equals(0))
-            return is_first_zero.select(code.evaluate(i + 1), status)
-
-        code.store(_STATUS, kernel.position, kernel.fold(ZERO, self.side, code.literal(0), visit))
+    return kernel.fold(ZERO, triangle.side, kernel.code.literal(0), visit)
 
 
 SOLVE_TRIANGULAR = LibraryOp(
     _choose,
-    {"generated": _generated, "blas": _by_blas},
+    {name: partial(_call, name) for name in ("generated", "tiled", "blas")},
     lambda status: np.linalg.LinAlgError(
         f"singular matrix: resolution failed at diagonal {status - 1}"
     ),

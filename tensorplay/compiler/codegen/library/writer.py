@@ -1,92 +1,21 @@
 """Writing a library kernel over matrices of real or complex numbers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+
+import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
+from tensorplay.compiler.codegen.library.elements import Element, Matrix, Strip
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.graph.dtypes import INT64, DType, real_dtype
+from tensorplay.graph.dtypes import FLOAT64, INT64, DType, real_dtype
 
 # A shorter row is summed in scalars: its vectors would be mostly masked, and wait for fresh stores.
 _SHORTEST_VECTOR_ROW = 24
-
-
-class Element(NamedTuple):
-    """A real number, or a complex one. Each part may be a vector."""
-
-    parts: tuple[Number, ...]
-
-    @property
-    def real(self) -> Number:
-        """The real part."""
-        return self.parts[0]
-
-    def map(self, function: Callable[..., Number], *others: Element) -> Element:
-        """`function` of each part, with the same part of the others."""
-        return Element(tuple(map(function, self.parts, *(other.parts for other in others))))
-
-    def conjugate(self) -> Element:
-        """The complex conjugate."""
-        return Element((self.real, *(-part for part in self.parts[1:])))
-
-    def times(self, other: Element) -> Element:
-        """The product."""
-        if len(self.parts) == 1:
-            return self.map(Number.__mul__, other)
-        (a, b), (c, d) = self.parts, other.parts
-        return Element((a * c - b * d, a * d + b * c))
-
-    def over(self, other: Element) -> Element:
-        """The quotient. A complex divisor is scaled first, so that its square cannot overflow."""
-        if len(other.parts) == 1:
-            return self.map(lambda part: part / other.real)
-        first, second = map(abs, other.parts)
-        scale = (first < second).select(second, first)
-        unit = other.map(lambda part: part / scale).conjugate()
-        squared = unit.times(unit.conjugate()).real
-        return self.times(unit).map(lambda part: part / squared / scale)
-
-
-@dataclass(frozen=True)
-class Matrix:
-    """One matrix of a buffer, in C order."""
-
-    code: Builder
-    buffer: int
-    start: Polynomial
-    columns: Polynomial
-    dtype: DType
-
-    def get(
-        self, row: Polynomial, column: Polynomial, lanes: int = 1, mask: Number | None = None
-    ) -> Element:
-        """An element; or, if an index has `LANE` in it, a vector of them."""
-        places = self._places(row, column)
-        return Element(tuple(self.code.load(self.buffer, at, lanes, mask) for at in places))
-
-    def put(
-        self,
-        row: Polynomial,
-        column: Polynomial,
-        value: Element,
-        lanes: int = 1,
-        mask: Number | None = None,
-    ) -> None:
-        """Store what `get` would load, converted to the matrix's precision."""
-        for place, part in zip(self._places(row, column), value.parts, strict=True):
-            self.code.store(self.buffer, place, part.convert(real_dtype(self.dtype)), lanes, mask)
-
-    def _places(self, row: Polynomial, column: Polynomial) -> list[Polynomial]:
-        place = self.start + row * self.columns + column
-        return [place * 2, place * 2 + 1] if self.dtype.kind == "c" else [place]
 
 
 class MatrixKernel:
@@ -122,7 +51,26 @@ class MatrixKernel:
             if extent != 1:
                 position, stride = position + (rest - outer * whole) * stride, stride * whole
             rest = outer
-        return Matrix(self.code, buffer, position, self.extent(columns), dtype)
+        return Matrix(self.code, buffer, position, (self.extent(columns), ONE), dtype)
+
+    def packed_strip(self, rows: int, lanes: int, dtype: DType) -> Strip:
+        """An array of the task's own, with a vector for each row. Its rows share no cache set."""
+        array = self.code.array(rows * lanes, dtype)
+        return Strip(Matrix(self.code, array, ZERO, (polynomial(lanes), ONE), dtype), ZERO, lanes)
+
+    def fill(
+        self,
+        matrix: Matrix,
+        shape: tuple[Polynomial, Polynomial],
+        element: Callable[[Polynomial, Polynomial], Element],
+    ) -> None:
+        """Store `element(i, j)` at each place."""
+        rows, columns = shape
+        self.each(
+            ZERO,
+            rows,
+            lambda i: self.each(ZERO, columns, lambda j: matrix.put(i, j, element(i, j))),
+        )
 
     def each(self, start: Polynomial, stop: Polynomial, act: Callable[[Polynomial], None]) -> None:
         """`act(i)` for each i in a range."""
@@ -138,6 +86,19 @@ class MatrixKernel:
         """The last of `value = step(i, value)` over a range."""
         return self.code.loop(start, stop, 1, [initial], lambda i, now: [step(i, now[0])])[0]
 
+    def fold_element(
+        self,
+        start: Polynomial,
+        stop: Polynomial,
+        initial: Element,
+        step: Callable[[Polynomial, Element], Element],
+    ) -> Element:
+        """`fold`, of a number that may be complex."""
+        parts = self.code.loop(
+            start, stop, 1, initial.parts, lambda i, now: step(i, Element(tuple(now))).parts
+        )
+        return Element(tuple(parts))
+
     def less_products(
         self,
         total: Element,
@@ -148,12 +109,8 @@ class MatrixKernel:
     ) -> Element:
         """`total` less the sum of `term(index, lanes, mask)` over a range, `lanes` at a time."""
         code = self.code
-
-        def subtract(index: Polynomial, now: Sequence[Number]) -> Sequence[Number]:
-            return Element(tuple(now)).map(Number.__sub__, term(index, 1, None)).parts
-
         if lanes == 1:
-            return Element(tuple(code.loop(start, stop, 1, total.parts, subtract)))
+            return self.fold_element(start, stop, total, lambda k, now: now.minus(term(k, 1, None)))
 
         def add(first: Polynomial, now: Sequence[Number], is_partial: bool) -> list[Number]:
             mask = code.first_lanes(stop - first, lanes) if is_partial else None
@@ -172,7 +129,7 @@ class MatrixKernel:
         """The kernel, with the symbols that it takes."""
         kernel = Kernel(
             buffers=tuple(real_dtype(each.dtype) for each in self._buffers),
-            arrays=(),
+            arrays=tuple(self.code.arrays),
             sizes=tuple(size.register for size in self._sizes),
             task=self._task.register,
             body=tuple(self.code.body),
@@ -180,6 +137,11 @@ class MatrixKernel:
             cost=product(self._batch) * cost_per_matrix,
         )
         return KernelPart(kernel, self._symbols)
+
+
+def working_type(dtype: DType, target: Target) -> DType:
+    """Factorisations work in double precision if the device has it, as NumPy's do."""
+    return np.promote_types(dtype, FLOAT64) if target.has_float64 else dtype
 
 
 def lanes_along(extent: Extent, dtype: DType, target: Target) -> int:
