@@ -6,15 +6,15 @@ theirs, so that no graph can make a kernel leave its buffers.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, extremes, real_dtype
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
-from tensorplay.graph.node import Node
-from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_match
+from tensorplay.graph.node import PARAMETER, VARIABLE, Node
+from tensorplay.graph.shapes import Dimension, TensorSpec, broadcast_shapes, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, as_type
@@ -25,6 +25,37 @@ from tensorplay.registry.parameters import FLAG, TEXT
 
 # A float32 loop over this many terms is within 2e-4 at the very worst, and usually 1e-6.
 _LONGEST_PLAIN_SUM = 4096
+# Rewriting fewer elements than this costs no more than finding those that change.
+SMALLEST_TABLE = 128
+# A part that is at most this fraction of a table is cheaper to visit one element at a time.
+_SMALL_PART = 1 / 8
+# Up to this many updates are compared in pairs, to find those that go to one place.
+_MOST_COMPARED = 32
+
+
+def nominal_size(shape: Sequence[Dimension], unknown: int = 1024) -> int:
+    """The number of elements, with a guess for each size that the graph does not tell."""
+    return math.prod(size if isinstance(size, int) else unknown for size in shape)
+
+
+def is_small_part(part: Sequence[Dimension], table: Sequence[Dimension]) -> bool:
+    """Whether work on a part of this shape should avoid touching the rest of the table."""
+    size = nominal_size(table)
+    return size >= SMALLEST_TABLE and nominal_size(part) <= _SMALL_PART * size
+
+
+def is_updatable(x: Tensor) -> bool:
+    """Whether x is a variable, a carry, or made from one by updates, and so may change in place."""
+    while x.node.op in ("scatter_add", "scatter_set", "identity", "ensure_shape"):
+        x = x.node.inputs[0]
+    return x.node.op in (VARIABLE, PARAMETER, ops.COND, ops.SCAN, ops.WHILE_LOOP)
+
+
+def is_range(index: Tensor) -> bool:
+    """Whether an index counts through part of an axis, as one that stands for a slice does."""
+    while index.node.op in ("reshape", "slice", "flip"):
+        index = index.node.inputs[0]
+    return index.node.op == "iota"
 
 
 def as_index(x: Tensor) -> Tensor:
@@ -150,17 +181,43 @@ def _add_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
 
 def _set_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     x, updates, *indices = node.inputs
-    # Writing each update's number in the same way shows which of them was the last at its place.
-    trailing = x.ndim - len(indices)
-    positions = ops.shape_of(updates)[: updates.ndim - trailing]
-    numbers = ops.iota(shape=positions)
-    last = scatter_set(ops.filled(ops.shape_of(x)[: len(indices)], 0, INT64), numbers, *indices)
-    survives = ops.reshape(gather(last, *indices) == numbers, shape=positions + (1,) * trailing)
-    return [
-        scatter_set(grad, ops.filled_like(updates, 0), *indices),
-        ops.where(survives, gather(grad, *indices), 0),
-        *[None] * len(indices),
-    ]
+    of_updates = gather(grad, *indices)
+    if not _are_distinct(indices):
+        trailing = x.ndim - len(indices)
+        positions = ops.shape_of(updates)[: updates.ndim - trailing]
+        survives = _is_last_at_its_place(x, indices, ops.iota(shape=positions))
+        survives = ops.reshape(survives, shape=positions + (1,) * trailing)
+        of_updates = ops.where(survives, of_updates, 0)
+    of_x = scatter_set(grad, ops.filled_like(updates, 0), *indices)
+    return [of_x, of_updates, *[None] * len(indices)]
+
+
+def _are_distinct(indices: Sequence[Tensor]) -> bool:
+    """Whether each axis of the updates has an index that counts along it, so that none collide."""
+
+    def axes(some: Iterable[Tensor]) -> set[int]:
+        return {a for index in some for a in range(-index.ndim, 0) if index.shape[a] != 1}
+
+    counting = list(filter(is_range, indices))
+    # An unknown size may be 1 in a run, and then broadcasts against another index.
+    others = axes(index for index in indices if not is_range(index))
+    known = {a for i in counting for a in axes([i]) if isinstance(i.shape[a], int)}
+    return others <= known
+
+
+def _is_last_at_its_place(x: Tensor, indices: Sequence[Tensor], numbers: Tensor) -> Tensor:
+    sizes = ops.shape_of(x)[: len(indices)]
+    if nominal_size(numbers.shape) > _MOST_COMPARED:
+        # Writing each update's number in the same way shows which was the last at its place.
+        last = scatter_set(ops.filled(sizes, 0, INT64), numbers, *indices)
+        return ops.equal(gather(last, *indices), numbers)
+    count, shape = nominal_size(numbers.shape), ops.shape_of(numbers)
+    is_overwritten = ops.iota(shape=(count, 1)) < ops.iota(shape=(count,))
+    for index, size in zip(indices, sizes, strict=True):
+        place = ops.broadcast_to(ops.minimum(ops.maximum(index, 0), size - 1), shape=shape)
+        column, row = ops.reshape(place, shape=(count, 1)), ops.reshape(place, shape=(count,))
+        is_overwritten &= ops.equal(column, row)
+    return ~ops.any_(is_overwritten, axis=(1,), keepdims=False)
 
 
 def _write_in_order(result: Array, indices: tuple[Array, ...], updates: Array) -> None:

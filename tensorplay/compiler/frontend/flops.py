@@ -15,12 +15,15 @@ from tensorplay.registry.views import Scan
 def count_flops(nodes: Iterable[Node], program: Program, sizes: Sizes) -> int:
     """Arithmetic operations as written: a multiply-add is two, and any other function one.
 
-    A cond counts as its more expensive branch, and a while_loop as one iteration.
+    A cond counts as its more expensive branch, and a while_loop as one iteration. A loop whose
+    results another computes too counts as nothing.
     """
     return sum(_flops(node, program, sizes) for node in nodes if is_live(node, program))
 
 
 def _flops(node: Node, program: Program, sizes: Sizes) -> int:
+    if node in program.replacements:
+        return 0
     if node.subgraphs:
         (trips,) = sizes.attrs(node)["length"] if node.op == Scan.OP else (1,)
         bodies = (count_flops(body.nodes, program, sizes) for body in node.subgraphs)

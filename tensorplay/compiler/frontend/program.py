@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.compiler.frontend.grad_updates import join_accumulations
+from tensorplay.compiler.frontend.repeated_loops import Replacement, find_replacements
 from tensorplay.compiler.frontend.shared_updates import replay_joined
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
@@ -66,6 +67,8 @@ class Program:
     # Whether it has effects that a second attempt at a run would repeat, such as collectives.
     has_ordered_ops: bool
     fallbacks: Mapping[Node, Fallback]
+    # The loops and branches that need not run, since another computes their results too.
+    replacements: Mapping[Node, Replacement]
     # All nodes, those in bodies too, and the position of each. A plan refers to them by that.
     numbered: Sequence[Node]
     numbers: Mapping[Node, int]
@@ -104,6 +107,11 @@ def make_program(
     deciding = _deciding_sizes(nodes)
     _require_feeds(nodes, live | deciding, set(own_feeds))
     numbered = list(with_bodies(nodes))
+    has_ordered_ops = any(op_of(node).ordered for node in numbered)
+    # A replacement changes the order in which nodes run.
+    replacements = (
+        {} if has_ordered_ops else find_replacements(nodes, live, _needs(inliner.fallbacks))
+    )
     return Program(
         nodes=nodes,
         feeds=own_feeds,
@@ -115,8 +123,9 @@ def make_program(
         implicit_feeds=[
             ImplicitFeed(*key, feed in live) for key, feed in inliner.implicit_feeds.items()
         ],
-        has_ordered_ops=any(op_of(node).ordered for node in numbered),
+        has_ordered_ops=has_ordered_ops,
         fallbacks=inliner.fallbacks,
+        replacements=replacements,
         numbered=numbered,
         numbers={node: number for number, node in enumerate(numbered)},
         calls=[
@@ -144,13 +153,17 @@ def at_node(error: TensorPlayError, node: Node) -> TensorPlayError:
 
 
 def _live(fetches: Sequence[Tensor], fallbacks: Mapping[Node, Fallback]) -> set[Tensor]:
+    return set(post_order(fetches, _needs(fallbacks)))
+
+
+def _needs(fallbacks: Mapping[Node, Fallback]) -> Callable[[Tensor], Iterable[Tensor]]:
     needs = Needs()
 
     def with_fallback(tensor: Tensor) -> Iterable[Tensor]:
         fallback = fallbacks.get(tensor.node)
         return [*needs(tensor), fallback.outputs[tensor.position]] if fallback else needs(tensor)
 
-    return set(post_order(fetches, with_fallback if fallbacks else needs))
+    return with_fallback if fallbacks else needs
 
 
 def _stand_in(feed: Tensor, graph: Graph) -> Tensor:

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.ops.indexing import is_long_sum
+from tensorplay.registry.ops.indexing import is_long_sum, is_range
 
 # Finding which updates collide costs about as much as this many more elements in each update.
 _COST_OF_COLLISIONS = 8
@@ -31,11 +31,11 @@ def summation_for(scatter: Node, shape_of: Callable[[Tensor], tuple[int, ...]]) 
     x, updates, *indices = scatter.inputs
     table = shape_of(x)
     positions = shape_of(updates)[: updates.ndim - x.ndim + len(indices)]
-    # Updates cannot collide along an axis for which an index is an iota, as in a vmap.
+    # Updates cannot collide along an axis for which an index is a range, as in a vmap.
     apart = {
         axis
         for index in indices
-        if index.node.op == "iota"
+        if is_range(index)
         for axis in range(-index.ndim, 0)
         if shape_of(index)[axis] != 1
     }

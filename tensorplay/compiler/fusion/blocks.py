@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorplay.compiler.fusion.grouping import FusionGroup, form_groups, live_out_values, roots_of
+from tensorplay.compiler.fusion.in_place import find_chains
 from tensorplay.compiler.fusion.merging import merge_groups
 from tensorplay.compiler.fusion.ordering import can_overwrite, commit_groups, order_groups
 from tensorplay.compiler.tensor_ir.values import Block, Value
@@ -35,6 +36,11 @@ class FusedBlock:
         """The members that the group's kernel stores."""
         return [member for member in group.members if member in self.stored]
 
+    def is_in_place_copy(self, group: FusionGroup) -> bool:
+        """Whether all that the group does is to copy a value onto itself, which needs no kernel."""
+        copy, *others = group.members
+        return copy.op == "copy" and not others and self.overwrites.get(copy) is copy.inputs[0]
+
     def with_bodies(self) -> Iterator[FusedBlock]:
         """This block, and those inside it at any depth."""
         yield self
@@ -42,20 +48,30 @@ class FusedBlock:
             yield from body.with_bodies()
 
 
-def fuse(block: Block, save_memory_at: Mapping[str, int] | None = None) -> FusedBlock:
+def fuse(
+    block: Block, save_memory_at: Mapping[str, int] | None = None, is_body: bool = False
+) -> FusedBlock:
     """Form groups, merge them, order them, and find what can be computed in place."""
     roots = roots_of(block)
     values = list(post_order(roots, lambda value: value.prerequisites))
-    live_out = live_out_values(block, values)
-    graph = merge_groups(form_groups(values, live_out), values, set(block.assignments.values()))
+    chains = find_chains(block, values, is_body)
+    if chains.waits:
+        values = list(post_order(roots, lambda v: (*v.prerequisites, *chains.waits.get(v, ()))))
+    live_out = live_out_values(block, values).union(*chains.waits.values())
+    unmerged = form_groups(values, live_out)
+    for group in unmerged:
+        group.after.update(chains.waits.get(group.anchor, ()))
+    assignments = {s: new for s, new in block.assignments.items() if s not in chains.states}
+    graph = merge_groups(unmerged, values, set(assignments.values()), chains.overwrites)
     readers = Counter(value for group in graph.position for value in group.reads)
     stored = live_out | set(readers)
-    commit, in_place = commit_groups(graph, block.assignments)
+    commit, in_place = commit_groups(graph, assignments)
     groups = order_groups(graph, roots, stored, set(commit), save_memory_at)
-    copies = [(new, state) for state, new in block.assignments.items() if new not in in_place]
-    overwrites = in_place | _reused_buffers(groups, readers, stored, live_out)
+    copies = [(new, state) for state, new in assignments.items() if new not in in_place]
+    kept = live_out.union(chains.overwrites.values())
+    overwrites = in_place | _reused_buffers(groups, readers, stored, kept) | dict(chains.overwrites)
     loops = (group.anchor.attrs["loop"] for group in groups if group.anchor.op == "loop")
-    bodies = {body: fuse(body, save_memory_at) for loop in loops for body, _ in loop.bodies}
+    bodies = {body: fuse(body, save_memory_at, True) for loop in loops for body, _ in loop.bodies}
     return FusedBlock(block, groups, commit, copies, stored, overwrites, bodies)
 
 

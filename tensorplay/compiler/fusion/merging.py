@@ -5,7 +5,7 @@ its consumers as an epilogue.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup, iteration_space
@@ -91,9 +91,15 @@ class FusionGraph:
 
 
 def merge_groups(
-    groups: Sequence[FusionGroup], values: Sequence[Value], final: set[Value]
+    groups: Sequence[FusionGroup],
+    values: Sequence[Value],
+    final: set[Value],
+    apart: Container[Value],
 ) -> FusionGraph:
-    """Merge each group with its producers and siblings. `final` are the states' next values."""
+    """Merge each group with its producers and siblings.
+
+    `final` are the states' next values, and the values that are `apart` keep groups of their own.
+    """
     graph = FusionGraph(groups)
     step = _accumulation_steps(values)
     # The anchors of the groups that read each value. Those that compute a state's next value are
@@ -101,12 +107,14 @@ def merge_groups(
     readers: dict[tuple[Value | None, bool], list[Value]] = defaultdict(list)
     for group in groups:
         anchor = group.anchor
+        if anchor in apart:
+            continue
         aligned = [value for value, spaces in group.reads.items() if spaces != {None}]
         producers = graph.in_order({graph.owner[v] for v in aligned if v in graph.owner})[::-1]
         # Scalars cost only their launch, so all of them are siblings.
         shared = [*aligned, *([] if iteration_space(anchor) else [None])]
         siblings = [readers[value, anchor in final] for value in shared]
-        neighbours = [producer.anchor for producer in producers]
+        neighbours = [producer.anchor for producer in producers if producer.anchor not in apart]
         for neighbour in neighbours + [reader for known in siblings for reader in known[-2:]]:
             own, other = graph.owner[anchor], graph.owner[neighbour]
             if own is not other and step[anchor] == step[neighbour] and _can_merge(other, own):

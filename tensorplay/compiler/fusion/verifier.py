@@ -6,6 +6,7 @@ from functools import partial
 from tensorplay.compiler.frontend.symbols import squeezed
 from tensorplay.compiler.fusion.blocks import FusedBlock
 from tensorplay.compiler.fusion.grouping import FusionGroup
+from tensorplay.compiler.fusion.in_place import start_of
 from tensorplay.compiler.invariants import VerificationError
 from tensorplay.compiler.tensor_ir.values import Value, static_count
 from tensorplay.compiler.traits import CALLS, STORED_SOURCES, traits_of
@@ -16,7 +17,7 @@ _error = partial(VerificationError, "fusion")
 def verify_fusion(top: FusedBlock) -> None:
     """Check that each value is written once before it is read, and not overwritten too early."""
     for fused in top.with_bodies():
-        memory = _Memory(fused)
+        memory = _Memory(fused, is_body=fused is not top)
         for group in fused.groups:
             memory.run(group, is_commit=False)
         for group in fused.commit:
@@ -30,7 +31,16 @@ def verify_fusion(top: FusedBlock) -> None:
 
 
 def _verify_states(fused: FusedBlock) -> None:
-    in_place = [(new, old) for new, old in fused.overwrites.items() if old.op == "state"]
+    overwritten = set(fused.overwrites.values())
+    starts = {start: value for value in fused.stored if (start := start_of(value))}
+    following = {old: new for new, old in fused.overwrites.items()} | starts
+
+    def last_in_buffer(value: Value) -> Value:
+        while value in following:
+            value = following[value]
+        return value
+
+    in_place = [(last_in_buffer(old), old) for old in overwritten if old.op == "state"]
     counts = Counter([*in_place, *fused.copies])
     counts.subtract((new, state) for state, new in fused.block.assignments.items())
     for (new, state), surplus in counts.items():
@@ -41,8 +51,8 @@ def _verify_states(fused: FusedBlock) -> None:
 class _Memory:
     """The values of one block that have been computed so far, and those that are gone again."""
 
-    def __init__(self, fused: FusedBlock) -> None:
-        self._fused = fused
+    def __init__(self, fused: FusedBlock, is_body: bool) -> None:
+        self._fused, self._is_body = fused, is_body
         self.computed: set[Value] = set()
         self._overwritten: set[Value] = set()
 
@@ -92,8 +102,8 @@ class _Memory:
             self.computed.add(member)
 
     def _overwrite(self, group: FusionGroup, old: Value, new: Value, is_commit: bool) -> None:
-        if old.op in STORED_SOURCES and not (is_commit and old.op == "state"):
-            raise _error(new, f"overwrites {old}; only the commit may, and only a state")
+        if old.op in STORED_SOURCES and not ((is_commit or self._is_body) and old.op == "state"):
+            raise _error(new, f"overwrites {old}; only the commit may, or a body, and only a state")
         self.read(old, new)
         counts = {static_count(old.shape), static_count(new.shape)} - {None}
         if old.dtype != new.dtype or len(counts) > 1:

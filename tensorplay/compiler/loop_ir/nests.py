@@ -55,7 +55,7 @@ def to_loop_nests(top: FusedBlock) -> LoopNests:
 
 def _of_group(fused: FusedBlock, group: FusionGroup, check: int) -> list[LoopNest]:
     anchor, written = group.anchor, fused.written(group)
-    if 0 in anchor.shape:
+    if 0 in anchor.shape or fused.is_in_place_copy(group):
         return []
     formulas = lower_group(group, written, check)
     if anchor.op in SCATTERS and fused.overwrites.get(anchor) is anchor.inputs[0]:

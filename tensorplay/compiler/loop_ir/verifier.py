@@ -20,7 +20,7 @@ def verify_nests(nests: LoopNests) -> None:
         raise VerificationError("loops", "the checks", "are not numbered from 1")
     for fused in (key for key in nests.of if isinstance(key, FusedBlock)):
         for group in (*fused.groups, *fused.commit):
-            if group.anchor.op not in CALLS:
+            if group.anchor.op not in CALLS and not fused.is_in_place_copy(group):
                 written = [value for value in fused.written(group) if value.op != "check"]
                 _verify_stores(nests.of.get(group, []), written, fused.overwrites)
         _verify_stores(nests.of[fused], [state for _, state in fused.copies], {})

@@ -81,6 +81,7 @@ class _Describer:
                 (self._nodes([node, *fallback.nodes]), self._tensors(fallback.outputs))
                 for node, fallback in program.fallbacks.items()
             ],
+            [self._nodes([node, other.node]) for node, other in program.replacements.items()],
         )
 
     def _node(self, node: Node) -> object:

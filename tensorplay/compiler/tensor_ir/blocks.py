@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -70,14 +71,22 @@ class BlockBuilder:
         self._variables: dict[Tensor, Value] = {}
         self._imported: dict[tuple[Value, str], Value] = {}
         self._assigned: set[Value] = set()
+        self._keeps_device = False
         if outer is not None:  # A body runs whole on the device of the node that holds it.
             self.emit.node, self.emit.device = outer.emit.node, outer.emit.device
 
     def enter(self, node: Node, beside: Node | None = None) -> None:
         """Attribute new values to `node`, and put them on its device or on that of `beside`."""
         self.emit.node = node
-        if self.outer is None:
+        if self.outer is None and not self._keeps_device:
             self.emit.device = self.context.device_of(user_node(beside or node))
+
+    @contextmanager
+    def hoisting(self) -> Iterator[None]:
+        """Lower nodes of the current node's body in this block, on the current node's device."""
+        node, self._keeps_device = self.emit.node, True
+        yield
+        self.emit.node, self._keeps_device = node, False
 
     def follow(self, tensor: Tensor) -> None:
         """Put new values on the device that holds `tensor`."""
@@ -145,6 +154,10 @@ class BlockBuilder:
             )
             self.captures[inner] = outer
         return self._imported[key]
+
+    def read_from(self, outer: Value, state: Value) -> None:
+        """Let a state that starts as a value of the outer block stand for that value."""
+        self._imported[outer, self.emit.device] = state
 
     def on_device(self, value: Value) -> Value:
         """`value` on the current device. Feeds and constants go straight from the host to each."""

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from tensorplay.compiler.frontend.symbols import Extent
+from tensorplay.compiler.frontend.symbols import Extent, nominal_count
 from tensorplay.compiler.tensor_ir.blocks import BlockBuilder
+from tensorplay.compiler.tensor_ir.hoisting import split_body
 from tensorplay.compiler.tensor_ir.values import Loop, Value
+from tensorplay.compiler.traits import GENERATED, SCATTERS
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.views import Carry, Cond, Scan, WhileLoop
+from tensorplay.registry.ops.indexing import SMALLEST_TABLE
+from tensorplay.registry.views import Carry, Cond, Scan, WhileLoop, is_loop, loop_view
 
 LowerNodes: TypeAlias = Callable[[BlockBuilder, Sequence[Node]], None]
 
@@ -47,7 +50,10 @@ class _Builder:
 
     def run_body(self, inner: BlockBuilder, body: Subgraph) -> None:
         """Lower a body, and make its results the next values of the outputs that have states."""
-        self._lower_nodes(inner, body.nodes)
+        before, inside = split_body(body, inner.context) if is_loop(self.node) else ([], body.nodes)
+        with self.outer.hoisting():
+            self._lower_nodes(self.outer, before)
+        self._lower_nodes(inner, inside)
         inner.emit.node = self.node
         for output, result in zip(self.node.outputs, body.results, strict=True):
             if output in self.results:
@@ -71,16 +77,56 @@ class _Builder:
 
 def _cond(build: _Builder) -> None:
     outer, cond = build.outer, Cond(build.node)
-    for output in cond.node.outputs:
-        if output in build.live:
+    # A table that the branches update starts as a copy, which fusion can often do without.
+    tables: dict[Value, Value] = {}
+    for output in filter(build.live.__contains__, cond.node.outputs):
+        table = _updated_table(outer, output)
+        if table is None or table in tables:
             build.state(output)
+        else:
+            tables[table] = build.state(output, table)
     predicate = outer.packed(cond.predicate)
     are_taken = [predicate, outer.emit.map("bitwise_invert", predicate)]
     for body, is_taken in zip(cond.branches, are_taken, strict=True):
         inner = build.new_block()
+        for table, state in tables.items():
+            inner.read_from(table, state)
         build.run_body(inner, body)
         build.add(inner, build.counter(outer.emit.map("cast", is_taken, dtype=INT64)))
     build.finish()
+
+
+def _updated_table(outer: BlockBuilder, output: Tensor) -> Value | None:
+    """The large outer value that a branch's output is an update of, whichever way it goes."""
+    shape = outer.symbols.shape(output)
+    if outer.outer is None or nominal_count(shape) < SMALLEST_TABLE or output.dtype.kind == "c":
+        return None
+    source = _common_source(output)
+    if source is None or outer.symbols.shape(source) != shape:
+        return None
+    table = outer.packed(source)
+    return None if table.op in GENERATED else table
+
+
+def _common_source(output: Tensor) -> Tensor | None:
+    """The capture that both branches make an output from, by scatters and by loops of them."""
+    sources = []
+    for body in output.node.subgraphs:
+        x: Tensor | None = body.results[output.position]
+        captures = set(body.captures)
+        while x is not None and x not in captures:
+            x = _before_update(x)
+        sources.append(x)
+    return sources[0] if sources[0] is sources[1] else None
+
+
+def _before_update(x: Tensor) -> Tensor | None:
+    if x.node.op == ops.COND:
+        return _common_source(x)
+    if is_loop(x.node):
+        carries = loop_view(x.node).carries
+        return carries[x.position].initial if x.position < len(carries) else None
+    return x.node.inputs[0] if x.node.op in (*SCATTERS, "identity", "ensure_shape") else None
 
 
 def _while_loop(build: _Builder) -> None:
@@ -148,4 +194,10 @@ _BY_OP: dict[str, Callable[[_Builder], None]] = {
 
 def lower_control_flow(outer: BlockBuilder, node: Node, lower_nodes: LowerNodes) -> None:
     """Define the node's live outputs in `outer`."""
-    _BY_OP[node.op](_Builder(outer, node, lower_nodes))
+    if node not in outer.program.replacements:
+        _BY_OP[node.op](_Builder(outer, node, lower_nodes))
+        return
+    for output, equal in outer.program.replacements[node].outputs.items():
+        if output in outer.program.live:
+            shape, _ = outer.layout(output)
+            outer.define(output, outer.emit.view("reshape", outer.packed(equal), shape))

@@ -1,9 +1,9 @@
 """From a program's live nodes to a block of values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
-from tensorplay.compiler.frontend.program import SMALL_CONSTANT_BYTES, is_live, user_node
+from tensorplay.compiler.frontend.program import SMALL_CONSTANT_BYTES, Program, is_live, user_node
 from tensorplay.compiler.tensor_ir.blocks import BlockBuilder, Context
 from tensorplay.compiler.tensor_ir.calls import lower_call
 from tensorplay.compiler.tensor_ir.checks import lower_check
@@ -15,6 +15,7 @@ from tensorplay.compiler.traits import GENERATED, Lowering, traits_of
 from tensorplay.graph.dtypes import BOOL, real_dtype
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
+from tensorplay.graph.traversal import post_order
 from tensorplay.registry import ops
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.table import op_of
@@ -44,7 +45,7 @@ def lower_nodes(build: BlockBuilder, nodes: Sequence[Node]) -> None:
     """Give each live node's outputs their values."""
     fallbacks, accepted = build.program.fallbacks, build.context.plugin_nodes
     unused = {n for node, own in fallbacks.items() if node in accepted for n in own.nodes}
-    for node in nodes:
+    for node in _in_order(nodes, build.program):
         if node in unused or not is_live(node, build.program):
             continue
         lowering = traits_of(node.op).lowering if op_of(node).primitive else None
@@ -52,6 +53,23 @@ def lower_nodes(build: BlockBuilder, nodes: Sequence[Node]) -> None:
             variable = user_node(node).inputs[0].node if node.op == ops.ASSIGN else None
             build.enter(node, beside=variable)
             (lower_call if lowering is None else _LOWERINGS[lowering])(build, node)
+
+
+def _in_order(nodes: Sequence[Node], program: Program) -> Iterable[Node]:
+    """The nodes in their own order, except that a replacement comes before what it replaces."""
+    if program.replacements.keys().isdisjoint(nodes):
+        return nodes
+    own = set(nodes)
+
+    def earlier(node: Node) -> list[Node]:
+        tensors = list(node.inputs)
+        if node in program.fallbacks:
+            tensors += program.fallbacks[node].outputs
+        if node in program.replacements:
+            tensors += program.replacements[node].node.outputs
+        return sorted(own.intersection(x.node for x in tensors), key=lambda each: each.serial)
+
+    return post_order(nodes, earlier)
 
 
 def _operands(build: BlockBuilder, node: Node) -> list[Lowered]:
