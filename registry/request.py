@@ -4,9 +4,10 @@ Most rules need not ask. Control flow's do, and so do those whose formula for an
 be 0/0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tensorplay.graph.modes import setting
@@ -19,6 +20,8 @@ class Request(NamedTuple):
     used_outputs: list[bool]
     wanted_inputs: list[bool]
     aggregate: Callable[[list[Tensor]], Tensor]
+    # For some captures of a branch or a loop, a sum of other terms, which its own is to include.
+    running_sums: Mapping[Tensor, Tensor] = MappingProxyType({})
 
 
 current_request: ContextVar[Request] = ContextVar("request")

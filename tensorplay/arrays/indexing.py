@@ -22,6 +22,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
 from tensorplay.registry.attributes import Size
+from tensorplay.registry.ops.indexing import is_small_part, is_updatable
 
 __all__ = ["take", "take_along_axis"]
 
@@ -40,12 +41,17 @@ class _Selection:
     # Where the index arrays' axes go in the result.
     placed: list[int]
     dropped: list[int]
+    # The axes that are flipped, or that the window does not cover.
+    narrowed: list[int]
 
 
 @builds_nodes
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`."""
-    selection = _select(x, key)
+    return _selected(x, _select(x, key))
+
+
+def _selected(x: Tensor, selection: _Selection) -> Tensor:
     result = _window(_oriented(x, selection), selection)
     if selection.gathered:
         leading = moveaxis(result, list(selection.gathered), range(len(selection.gathered)))
@@ -81,8 +87,13 @@ def at(
 ) -> Tensor:
     """x updated at `key`: by `scatter` for index arrays, else by `combine(old, value)`."""
     selection = _select(x, key)
+    value = converted(value, x.dtype)
+    if is_updatable(x) and not selection.added:
+        read = _selected(x, selection)
+        if is_small_part(read.shape, x.shape):
+            return scatter(x, _stretched(value, ops.shape_of(read)), *_coordinates(x, selection))
     whole = _oriented(x, selection)
-    part, value = _window(whole, selection), converted(value, x.dtype)
+    part = _window(whole, selection)
     if selection.gathered:
         part = _scattered(part, selection, value, scatter)
     else:
@@ -94,7 +105,8 @@ def at(
         part = ops.where(inside, ops.pad(part, **window), whole)
     if selection.flipped:
         part = ops.flip(part, axis=selection.flipped)
-    return ops.reshape(part, shape=ops.shape_of(x))
+    is_as_it_was = part.shape == x.shape and not selection.added
+    return part if is_as_it_was else ops.reshape(part, shape=ops.shape_of(x))
 
 
 @builds_nodes
@@ -125,6 +137,36 @@ def _oriented(x: Tensor, selection: _Selection) -> Tensor:
 
 def _window(x: Tensor, selection: _Selection) -> Tensor:
     return x if selection.window is None else ops.slice(x, **selection.window)
+
+
+def _coordinates(x: Tensor, selection: _Selection) -> list[Tensor]:
+    """An index for each axis up to the last that the key narrows, in the layout of `x[key]`.
+
+    A scatter with these needs no view of x, and so can work in place.
+    """
+    picked, placed = selection.gathered, selection.placed
+    count = 1 + max([*picked, *selection.narrowed])
+    sliced = [a for a in range(count) if a not in picked and a not in selection.dropped]
+    rank = len(sliced) + len(placed)
+    position = dict(zip(sliced, (a for a in range(rank) if a not in placed), strict=True))
+
+    def followed_by_ones(index: Tensor, ones: int) -> Tensor:
+        shape = (*ops.shape_of(index), *[1] * ones)
+        return ops.reshape(index, shape=shape) if ones and index.ndim else index
+
+    def coordinate(axis: int) -> Tensor:
+        if axis in picked:
+            return followed_by_ones(picked[axis], rank - 1 - placed[-1] if placed else 0)
+        index = ops.iota(shape=(ops.size_of(x, axis),))
+        if axis in selection.flipped:
+            index = ops.flip(index, axis=[0])
+        if selection.window is not None and axis in selection.narrowed:
+            index = ops.slice(index, **{k: [v[axis]] for k, v in selection.window.items()})
+        if axis in selection.dropped:
+            return ops.reshape(index, shape=())
+        return followed_by_ones(index, rank - 1 - position[axis])
+
+    return list(map(coordinate, range(count)))
 
 
 def _scattered(
@@ -170,7 +212,9 @@ def _select(x: Tensor, key: Any) -> _Selection:
         window = dict(zip(("starts", "steps", "shape"), map(list, columns), strict=True))
     first = min(gathered, default=0) if adjacent else 0
     placed = list(range(first, first + _broadcast_rank(list(gathered.values()))))
-    return _Selection(added, flipped, window, gathered, placed, list(picks) if plain else [])
+    narrowed = [a for a, entry in enumerate(ranges) if a in flipped or not _is_everything(entry)]
+    dropped = list(picks) if plain else []
+    return _Selection(added, flipped, window, gathered, placed, dropped, narrowed)
 
 
 def _broadcast_rank(indices: Sequence[Tensor]) -> int:

@@ -4,12 +4,18 @@ The gradient of a cond is a cond, and that of a scan is a scan in the other dire
 first counts its iterations, and is then differentiated as a scan of that many.
 """
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 from functools import partial
 
 from tensorplay.autograd.cotangent import Cotangent, or_zeros, values_of
+from tensorplay.autograd.deferred_products import DeferredProducts
+from tensorplay.autograd.patches import in_loop, patched_sum
 from tensorplay.autograd.paths import Activity, activity, leading_to
-from tensorplay.autograd.sweep import copies_of, sweep
+from tensorplay.autograd.residuals import branches_with_residuals, scan_with_residuals
+from tensorplay.autograd.sweep import can_continue, copies_of, sweep
+from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.subgraphs import call, trace
@@ -51,10 +57,12 @@ def _cond_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     def backward(body: Subgraph) -> list[Tensor]:
         copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
         results, xs = call(body, [], copies), [copies[x] for x in active]
-        return or_zeros(_pull_back([(results[i], grads[i]) for i in used], xs, request), xs)
+        seeds = [(copies[x], request.running_sums[x]) for x in active if x in request.running_sums]
+        seeds += [(results[i], grads[i]) for i in used]
+        return [*or_zeros(_pull_back(seeds, xs, request), xs), *results]
 
     branches = [trace(partial(backward, body), []) for body in cond.branches]
-    terms = build_cond(cond.predicate, *branches)
+    terms = build_cond(cond.predicate, *branches_with_residuals(cond, branches))
     return cond.by_node_input(dict(zip(active, terms, strict=True)))
 
 
@@ -79,6 +87,7 @@ def _while_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
         if request.used_outputs[old.output.position]
     ]
     xs = [x for x, is_wanted in zip(copies, request.wanted_inputs, strict=True) if is_wanted]
+    seeds += [(inputs[x], total) for x, total in request.running_sums.items()]
     found = dict(zip(xs, _pull_back(seeds, xs, request), strict=True))
     return list(map(found.get, copies))
 
@@ -90,29 +99,41 @@ def _scan_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
         return scan.by_node_input({})
 
     initial = [grads[carry.output.position] for carry in active.carries]
-    initial += [ops.filled_like(x, 0) for x in active.captures]
+    initial += or_zeros(list(map(request.running_sums.get, active.captures)), active.captures)
     sequences = [stack.output for stack in scan.history]
     sequences += [sequence.source for sequence in scan.sequences]
     sequences += [grads[stack.output.position] for stack in active.stacks]
-    body = trace_step(_backward_step(scan, active, request), initial, sequences)
+    products = DeferredProducts(scan)
+    with setting(in_loop, True):
+        body = trace_step(_backward_step(scan, active, request, products), initial, sequences)
+    body, read = scan_with_residuals(scan, body, initial, sequences)
     backward = build_scan(
-        body, initial, sequences, scan.length, reverse=not scan.reverse, bound=scan.bound
+        body, initial, read, scan.length, reverse=not scan.reverse, bound=scan.bound
     )
 
     xs = [carry.parameter for carry in active.carries]
     xs += [*active.captures, *(sequence.parameter for sequence in active.sequences)]
-    terms = [carry.output for carry in backward.carries]
-    terms += [stack.output for stack in backward.own_stacks]
-    return scan.by_node_input(dict(zip(xs, terms, strict=True)))
+    # A sum to which the body adds nothing need not be carried.
+    outputs = [c.initial if c.next is c.parameter else c.output for c in backward.carries]
+    outputs += [stack.output for stack in backward.own_stacks]
+    terms = dict(zip(xs, outputs, strict=False))
+    for x, product in products.totals(outputs[len(xs) :]):
+        terms[x] = terms[x] + product
+    return scan.by_node_input(terms)
 
 
-def _backward_step(scan: Scan, active: Activity, request: Request) -> Step:
-    """The backward body. It carries the carries' cotangents and the captures' running sums."""
+def _backward_step(
+    scan: Scan, active: Activity, request: Request, products: DeferredProducts
+) -> Step:
+    """The backward body. It carries the carries' cotangents and the captures' running sums.
+
+    Its results end with those of the forward body, for `scan_with_residuals`.
+    """
 
     def step(given: Sequence[Tensor], rows: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         arguments = iter([*given, *rows])
         of_carries = [next(arguments) for _ in active.carries]
-        sums = [next(arguments) for _ in active.captures]
+        sums = {x: next(arguments) for x in active.captures}
         carries = {carry: next(arguments) for carry in scan.carries}
         own_rows = {sequence: next(arguments) for sequence in scan.sequences}
         of_stacks = [next(arguments) for _ in active.stacks]
@@ -124,14 +145,23 @@ def _backward_step(scan: Scan, active: Activity, request: Request) -> Step:
         xs = [carries[carry] for carry in active.carries]
         xs += [copies[x] for x in active.captures]
         xs += [own_rows[sequence] for sequence in active.sequences]
-        seeds = zip(ys, [*of_carries, *of_stacks], strict=True)
+        seeds = list(zip(ys, [*of_carries, *of_stacks], strict=True))
+        inner = {x for node in scan.body.nodes for x in can_continue(node, request.aggregate)}
+        seeds += [(copies[x], total) for x, total in sums.items() if x in inner]
 
         terms = iter(or_zeros(_pull_back(seeds, xs, request), xs))
         following = [next(terms) for _ in active.carries]
-        following += [total + next(terms) for total in sums]
-        return following, list(terms)
+        for x, total in sums.items():
+            own = products.take(x, next(terms))
+            following.append(patched_sum(own if x in inner else [total, *own], _in_turn))
+        forward = [*(carry.next for carry in scan.carries), *(s.row for s in scan.own_stacks)]
+        return following, [*terms, *products.factors, *(results[y] for y in forward)]
 
     return step
+
+
+def _in_turn(terms: list[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
 
 
 set_gradient(ops.COND, _cond_gradient, LIBRARY)

@@ -10,13 +10,15 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tensorplay.graph.dtypes import FLOAT32
+from tensorplay.autograd.patches import in_loop
+from tensorplay.graph.dtypes import BOOL, FLOAT32
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.op import Kind
+from tensorplay.registry.ops.indexing import is_range
 from tensorplay.registry.table import op_of, registered_gradient
 
 
@@ -53,6 +55,11 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
     if node.op == "where":
         chosen = node.inputs[0]
         return [None, *(side if mask is None else side & mask for side in (chosen, ~chosen))]
+    if mask is None and _overwrites_a_window(node):
+        x, updates, *indices = node.inputs
+        everywhere, nowhere = ops.shape_of(x), ops.filled(ops.shape_of(updates), False, BOOL)
+        kept = ops.scatter_set(ops.filled(everywhere, True, BOOL), nowhere, *indices)
+        return [kept, *[None] * (1 + len(indices))]
     if mask is not None and kind is Kind.ELEMENTWISE:
         return [mask] * len(node.inputs)
     if mask is not None and kind is Kind.REDUCTION:
@@ -71,6 +78,11 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
         masks = [None if counts is None else counts > 0 for counts in moved]
         return masks + [None] * (len(node.inputs) - len(masks))
     return [None] * len(node.inputs)
+
+
+def _overwrites_a_window(node: Node) -> bool:
+    """Such a write selects as `where` does. In a loop, its mask would cost the whole carry."""
+    return node.op == "scatter_set" and all(map(is_range, node.inputs[2:])) and not in_loop.get()
 
 
 def unbroadcast(term: Cotangent, x: Tensor) -> Cotangent:

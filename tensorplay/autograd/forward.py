@@ -11,11 +11,13 @@ from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import one_for_each, tensor_list
 from tensorplay.autograd.infinities import saturated_nodes, saturation
 from tensorplay.autograd.norm_squares import NormSquares
+from tensorplay.autograd.patches import in_loop
 from tensorplay.autograd.paths import Activity, activity, depending_on, is_blocked, leading_to
 from tensorplay.autograd.sweep import copies_of, scope_for
 from tensorplay.autograd.transposition import Tangents, transposed
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.subgraphs import call, trace
@@ -112,7 +114,10 @@ def _in_body(seeds: Iterable[tuple[Tensor, Tensor | None]], ys: Sequence[Tensor]
 
 
 def _through_cond(cond: Cond, tangents: Tangents, used: list[bool]) -> dict[Tensor, Tensor]:
-    """The tangent of each output that has one, from a second branch on the same predicate."""
+    """The tangent of each output that has one, from a second branch on the same predicate.
+
+    That starts with all of the first one's results, so that the compiler can drop the first.
+    """
     given = cond.by_body_input(values_of(tangents))
     xs = [x for x in cond.captures if given[x] is not None]
     varying = set().union(*(depending_on(xs, body.nodes) for body in cond.branches))
@@ -127,14 +132,19 @@ def _through_cond(cond: Cond, tangents: Tangents, used: list[bool]) -> dict[Tens
     def forward(body: Subgraph) -> list[Tensor]:
         copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
         results = call(body, [], copies)
-        return _in_body([(copies[x], given[x]) for x in xs], [results[y.position] for y in active])
+        seeds = [(copies[x], given[x]) for x in xs]
+        return [*results, *_in_body(seeds, [results[y.position] for y in active])]
 
     branches = [trace(partial(forward, body), []) for body in cond.branches]
-    return dict(zip(active, build_cond(cond.predicate, *branches), strict=True))
+    found = build_cond(cond.predicate, *branches)[len(cond.node.outputs) :]
+    return dict(zip(active, found, strict=True))
 
 
 def _through_loop(loop: Loop, tangents: Tangents, used: list[bool]) -> dict[Tensor, Tensor]:
-    """The same loop, with a tangent beside each carry, sequence and stack that has one."""
+    """The same loop, with a tangent beside each carry, sequence and stack that has one.
+
+    It starts with all of the first loop's results, so that the compiler can drop that loop.
+    """
     active = activity(loop, [tangent is not None for tangent in tangents], used)
     if not (active.carries or active.stacks):
         return {}
@@ -149,12 +159,13 @@ def _through_loop(loop: Loop, tangents: Tangents, used: list[bool]) -> dict[Tens
         [given[sequence.parameter] for sequence in active.sequences],
         [sequence.source for sequence in active.sequences],
     )
-    body = trace_step(_forward_step(loop, active, given), initial, sequences)
+    with setting(in_loop, True):
+        body = trace_step(_forward_step(loop, active, given), initial, sequences)
     forward = loop.with_body(body, initial, sequences)
 
     ys = [*(carry.output for carry in active.carries), *(stack.output for stack in active.stacks)]
     found = [carry.output for carry in forward.carries[len(loop.carries) :]]
-    found += [stack.output for stack in forward.own_stacks]
+    found += [stack.output for stack in forward.own_stacks[len(loop.own_stacks) :]]
     return dict(zip(ys, found, strict=True))
 
 
@@ -177,6 +188,6 @@ def _forward_step(loop: Loop, active: Activity, tangents: Mapping[Tensor, Tensor
         found = iter(_in_body(seeds, ys))
         following = [results[carry.next] for carry in loop.carries]
         following += [next(found) for _ in active.carries]
-        return following, list(found)
+        return following, [*(results[stack.row] for stack in loop.own_stacks), *found]
 
     return step

@@ -9,6 +9,7 @@ from typing import Any
 from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast, values_of
 from tensorplay.autograd.infinities import pinned, saturated_nodes, saturation
 from tensorplay.autograd.norm_squares import NormSquares
+from tensorplay.autograd.patches import in_loop, patched_sum
 from tensorplay.autograd.paths import depending_on, is_blocked
 from tensorplay.autograd.product_masks import Masked, through_product
 from tensorplay.autograd.repeated_values import has_vectors, undefined_at_ties
@@ -25,15 +26,16 @@ from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, describe
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import may_be_equal, may_broadcast_to, may_match
-from tensorplay.graph.subgraphs import call, copy_node
+from tensorplay.graph.subgraphs import call, captures_of, copy_node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
-from tensorplay.registry.aggregations import Aggregation, find_aggregation
+from tensorplay.registry.aggregations import BUILT_IN, Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import GradientRule, Kind
+from tensorplay.registry.ops.indexing import SMALLEST_TABLE, nominal_size
 from tensorplay.registry.request import Request, current_request
 from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 
@@ -74,15 +76,35 @@ def sweep(
         if has_vectors(node):
             with scope_for(node):
                 cotangents = undefined_at_ties(node, cotangents, nodes, _plain_sweep)
+        sums = {x: _sum(terms.pop(x), x, aggregate) for x in _continued(node, terms, aggregate)}
+        request = Request(used, wanted, aggregate, {x: each.value for x, each in sums.items()})
         with saturation(node in saturated):
-            results = pull_back(node, cotangents, Request(used, wanted, aggregate))
+            results = pull_back(node, cotangents, request)
         found = list(zip(node.inputs, results, strict=True))
+        if sums:  # An input's last place is that of the capture.
+            last = dict(found)
+            found += [(x, each) for x, each in sums.items() if last[x] is None]
         if node in squares:
             found += _through_correction(node, squares, totals[node.outputs[0]], varying)
         for tensor, result in found:
             if result is not None:
                 terms[tensor].append(result)
     return [total(x) for x in xs]
+
+
+def can_continue(node: Node, aggregate: Aggregation) -> list[Tensor]:
+    """The large captures of a branch or a loop, whose terms it can add to a sum that it is given.
+
+    Inside a loop, that saves filling and adding a whole array for a term that touches little.
+    """
+    is_control = op_of(node).kind is Kind.STRUCTURED and has_built_in_rule(node.op)
+    if not (is_control and in_loop.get() and aggregate in BUILT_IN.values()):
+        return []
+    return [x for x in captures_of(node.subgraphs) if nominal_size(x.shape) >= SMALLEST_TABLE]
+
+
+def _continued(node: Node, terms: Collection[Tensor], aggregate: Aggregation) -> list[Tensor]:
+    return [x for x in can_continue(node, aggregate) if x in terms] if node.subgraphs else []
 
 
 def _plain_sweep(
@@ -124,7 +146,9 @@ def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cota
     if len(terms) == 1:
         return terms[0]
     with changed_scope(aggregates=True):
-        total = aggregate([term.value for term in terms])
+        values = [term.value for term in terms]
+        is_patched = in_loop.get() and aggregate in BUILT_IN.values()
+        total = patched_sum(values, aggregate) if is_patched else aggregate(values)
     if not isinstance(total, Tensor) or total.dtype != tensor.dtype:
         raise ArgumentTypeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
     if not may_match(total.shape, tensor.shape):
@@ -270,6 +294,6 @@ def _fitted(
     if mask is not None and not only_moves:
         value = ops.where(mask, value, 0)
     result = Cotangent(as_type(value, x.dtype), mask if x.node.inputs else None)
-    if is_trusted and is_alone and value.shape == x.shape:
+    if is_trusted and (is_alone or kind is Kind.INDEXING) and value.shape == x.shape:
         return result
     return unbroadcast(result, x)

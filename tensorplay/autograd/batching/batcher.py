@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from tensorplay.autograd.batching.bodies import batch_bodies, row_by_row
+from tensorplay.autograd.batching.lanes import in_lanes
 from tensorplay.autograd.batching.rows import Rows, is_batched, with_rows
 from tensorplay.autograd.batching.rules import rule_for
 from tensorplay.autograd.cotangent import Cotangent, or_zeros, values_of
@@ -61,7 +62,7 @@ class Batcher:
         rule = batch_bodies if node.subgraphs else rule_for(op)
         if rule is None and op.is_composite:
             rule = _composite
-        return (rule and rule(rows)) or row_by_row(rows)
+        return (rule and rule(rows)) or in_lanes(rows, Batcher) or row_by_row(rows)
 
 
 def _composite(rows: Rows) -> Sequence[Tensor]:
