@@ -41,7 +41,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
-	PYTHONPATH=tests $(BIN)/python tests/project/test_public_names.py
+	PYTHONPATH=.:tests $(BIN)/python tests/project/test_public_names.py
 
 $(VENV)/demo-ready: EXTRAS := pocl,demo
 $(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,dev

@@ -92,6 +92,11 @@ KINDS = {
     "tiled systems": (_systems, _definite(1, 19) / 38, _normal(19, 11)),
     "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
+    "short axes first": (
+        lambda x, m: [tp.sum(tp.exp(-((x[:, None] - x) ** 2)), axis=0), m @ m @ m, m * x[:, None]],
+        _normal(37, 3),
+        _normal(37, 3, 3),
+    ),
     "strips of columns": (lambda x: [tp.sum(x, axis=0), tp.max(x, axis=0)], _normal(230, 291)),
     "transpose": (lambda x: [x.T + 1], _normal(131, 133)),
     "loop": (lambda x: [_loop(x)], _normal(40)),

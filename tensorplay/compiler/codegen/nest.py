@@ -121,8 +121,7 @@ class Nest:
         """The kernel."""
         writer, vector = self._writer, self._vector
         across = None if vector is None else _transposed_axis(writer.formula, vector)
-        block = self._lanes * (1 if self._serial else _VECTORS_PER_TASK)
-        point, ranges = self._task({across: _TILE_ROWS, vector: block})
+        point, ranges = self._task({across: _TILE_ROWS, vector: self._lanes * self._task_vectors()})
 
         def tile(at: Point, _: State) -> None:
             """Going across at once uses the whole of each cache line that a lane has fetched."""
@@ -136,6 +135,15 @@ class Nest:
         else:
             self._at_point(point, ())
         return writer.finish(len(writer.formula.needed()))
+
+    def _task_vectors(self) -> int:
+        """How many vectors a task takes, so that starting it costs little beside them."""
+        length = nominal(product(axis.extent for axis in self._serial))
+        if not self._serial or _is_scatter(self._writer.formula):
+            return 1 if self._serial else _VECTORS_PER_TASK
+        vectors = nominal(product(axis.extent for axis in self._parallel)) // self._lanes
+        most = vectors // self._writer.target.parallel_tasks
+        return max(min(_VECTORS_PER_TASK // length, most), 1)
 
     def _task(self, blocks: Mapping[Axis | None, int]) -> tuple[Point, dict[Axis, Range]]:
         """A task's first point and its ranges: a block of these axes, and one place of others."""
