@@ -67,6 +67,8 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: 
     values = list(map(as_tensor, leaves))
 
     def terms(grads: Sequence[Tensor]) -> list[Tensor | None]:
+        if not grads:  # No result is floating, so nothing can be asked of `grad_fn`.
+            return [None] * len(arguments)
         remaining = map(ops.conjugate, grads)
         nested = unflatten(
             structure, (next(remaining) if is_inexact(y.dtype) else None for y in values)

@@ -8,7 +8,7 @@ from support import here, unique
 
 import tensorplay as tp
 from tensorplay.autograd import GradcheckError, gradcheck, gradgradcheck
-from tensorplay.registry.table import registered_gradient
+from tensorplay.registry.table import op_of, registered_gradient
 
 RNG = np.random.default_rng(0)
 X, W = RNG.uniform(0.3, 0.9, (3, 4)), RNG.normal(size=(4, 4))
@@ -46,7 +46,7 @@ PLANTED = [
 @pytest.mark.parametrize(("function", "op"), PLANTED, ids=[op for _, op in PLANTED])
 def test_a_planted_rule_is_named(function, op, fast_mode):
     def wrong(node, grad):
-        first, *others = registered_gradient(op)(node, grad)
+        first, *others = registered_gradient(op_of(node))(node, grad)
         return [first * 1.05, *others]
 
     with tp.registry.override_gradient({op: wrong}), pytest.raises(GradcheckError) as caught:

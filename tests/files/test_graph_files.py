@@ -268,3 +268,10 @@ def test_an_op_from_another_provider_warns(graph, path):
     path.write_bytes(b"".join(envelope.sealed(text.replace(b'"test_graph_files"', b'"a"'), [data])))
     with pytest.warns(UserWarning, match=f"{name!r} from 'a', and now"):
         tp.Graph.load(path)
+
+
+def test_a_custom_gradient_with_no_floating_result_is_saved_without_a_warning(graph, path):
+    doubled = tp.custom_gradient(lambda a: (a * 2, lambda g: tp.clip(g, -1, 1)))
+    tp.identity(doubled(tp.constant([1, 2])), name="y")
+    graph.save(path)
+    assert tp.Session(tp.Graph.load(path), "reference").run("y").tolist() == [2, 4]
