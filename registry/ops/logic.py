@@ -6,7 +6,7 @@ from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import DISCRETE, from_ufunc, rule, samples_of
-from tensorplay.registry.promotion import condition_first
+from tensorplay.registry.promotion import condition_first, to_common_type
 
 equal: Builder = from_ufunc("equal", np.equal, DISCRETE, "`a == b`.")
 not_equal: Builder = from_ufunc("not_equal", np.not_equal, DISCRETE, "`a != b`.")
@@ -50,4 +50,18 @@ where: Builder = built_in(
     samples=lambda draw: [
         sample(condition.real > 0, a, b) for (condition, a, b), _ in samples_of(3)(draw)
     ],
+)
+
+# x, but 0 where `cause` is infinite. Gradient rules use it for a slope at an infinite bound, whose
+# factor is 0. So unlike `where` it needs no mask, which every further derivative would carry along.
+unless_infinite: Builder = built_in(
+    "unless_infinite",
+    Kind.ELEMENTWISE,
+    operands="cause x",
+    expand=lambda cause, x: where(isinf(cause), 0, x),
+    promote=to_common_type,
+    kinks="the gradient passes to x, also where the cause is infinite",
+    gradient=rule(lambda g, cause, x, y: [None, g]),
+    samples=samples_of(2),
+    doc="x, but 0 where `cause` is infinite.",
 )

@@ -14,10 +14,11 @@ import operator
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from dataclasses import replace
 
 import numpy as np
 
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
@@ -33,18 +34,20 @@ _SATURATING = (_BOUNDED - {"cos", "sin"}) | {
     *("exp", "expm1", "log_ndtr", "softplus", "logaddexp", "logsumexp", "log_softmax"),
     *("cross_entropy", "clip", "maximum", "minimum", "max", "min", "reciprocal"),
     ops.CUSTOM_GRADIENT,
+    "tensorplay.unless_infinite",
 }
 # An infinity that passes these is NaN, or has a gradient that is.
 _MIXING = (Kind.CONTRACTION, Kind.MATRIX)
-# For each input, the inputs that make the slope in it infinite or NaN by being infinite.
+# For the commonest ops, a rule is given 0 for an infinite operand, or for the result that it makes.
+_STEEP_WITH_OPERANDS = frozenset({"multiply", "square"})
+_STEEP_WITH_RESULT = frozenset({"divide", "exp"})
+# For the others, the term is replaced: for each input, the inputs whose infinity spoils its slope.
 _STEEP_WITH: dict[str, tuple[tuple[int, ...], ...]] = {
-    "multiply": ((1,), (0,)),
-    "divide": ((), (0,)),
     "hypot": ((0,), (1,)),
     "xlogy": ((1,), (0,)),
     "pow": ((0, 1), (0, 1)),
     "atan2": ((0, 1), (0, 1)),
-    **dict.fromkeys(("square", "exp", "expm1", "sinh", "cosh", "gammaln", "log_ndtr"), ((0,),)),
+    **dict.fromkeys(("expm1", "sinh", "cosh", "gammaln", "log_ndtr"), ((0,),)),
 }
 
 # Whether the node being differentiated feeds a saturating op. If so, its body or expansion does.
@@ -78,6 +81,42 @@ def without_pinning() -> AbstractContextManager[None]:
     return setting(_pins, False)
 
 
+def with_finite_slopes(node: Node, wanted: Sequence[bool]) -> Node:
+    """What to give a built-in rule, so that its slope is 0 where an operand pins the result."""
+    if not _is_saturated.get():
+        return node
+    if node.op in _STEEP_WITH_OPERANDS or _is_whole_power(node):
+        # A product's slope in each factor is the other one.
+        is_read = wanted[::-1] if node.op == "multiply" else wanted
+        pairs = zip(node.inputs, is_read, strict=True)
+        inputs = (
+            ops.unless_infinite(x, x) if read and _may_be_infinite(x) else x for x, read in pairs
+        )
+        return replace(node, inputs=tuple(inputs))
+    if node.op in _STEEP_WITH_RESULT and wanted[-1] and _may_be_infinite(node.inputs[0]):
+        return replace(node, outputs=(ops.unless_infinite(node.inputs[0], node.outputs[0]),))
+    return node
+
+
+def _constant_exponents(node: Node) -> Array | None:
+    """Those of a power, if they are finite and real constants."""
+    if node.op != "pow" or node.inputs[1].node.op != CONSTANT:
+        return None
+    values: Array = node.inputs[1].node.attrs["value"]
+    return values.real if np.all(np.isfinite(values) & (values.imag == 0)) else None
+
+
+def _is_whole_power(node: Node) -> bool:
+    values = _constant_exponents(node)
+    return values is not None and bool(np.all((values >= 2) & (values % 1 == 0)))
+
+
+def _is_steep_power(node: Node, wanted: Sequence[bool]) -> bool:
+    """Whether a power's terms can be spoiled even after `with_finite_slopes`."""
+    values = _constant_exponents(node)
+    return values is None or wanted[1] or not (_is_whole_power(node) or np.all(values <= 1))
+
+
 def pinned(
     node: Node,
     grads: Sequence[Tensor | None],
@@ -86,6 +125,8 @@ def pinned(
 ) -> list[Tensor | None]:
     """The terms of a built-in rule, with slope 0 where an infinite operand pins the result."""
     if node.op not in _STEEP_WITH or not (_is_saturated.get() or _absorbs_own_operands(node)):
+        return list(terms)
+    if node.op == "pow" and not _is_steep_power(node, wanted):
         return list(terms)
     return [_pinned(node, grads[0], term, i) if wanted[i] else None for i, term in enumerate(terms)]
 

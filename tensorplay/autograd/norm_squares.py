@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorplay.autograd.paths import is_blocked
 from tensorplay.autograd.value_numbering import ValueNumbering
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.tensor import Tensor
@@ -77,8 +77,10 @@ class NormSquares:
             gains = [self._gain(*each, read) for each in zip(node.inputs, pair, strict=True)]
             value = _amplified(self._hidden_square(pair[0], read), gains[0] * gains[1])
         else:
-            value, half = self._hidden_square(node.inputs[0], read), _half_exponent(node)
-            value = value if half == 1 else value**half
+            value, halves = self._hidden_square(node.inputs[0], read), _half_exponents(node)
+            if (halves != 1).any():
+                power = value ** np.maximum(halves, 1).astype(value.dtype)
+                value = ops.where(halves > 0, power, 0)
         # Elsewhere it has no derivatives either, and a factor that is NaN would give it some.
         return Correction(ops.where(node.outputs[0] == 0, value, 0), copies)
 
@@ -102,7 +104,7 @@ class NormSquares:
     def _is_even_power(self, node: Node) -> bool:
         if node.op != "multiply":
             is_power = node.op in ("pow", "square") and node.inputs[0] in self._norms
-            return is_power and _half_exponent(node) is not None
+            return is_power and bool(_half_exponents(node).any())
         # A product that an earlier sweep built has that sweep's correction beside it already.
         maker = node.gradient_of
         is_own = maker is None or maker is current_scope.get().gradient_of or bool(maker.subgraphs)
@@ -136,22 +138,24 @@ class NormSquares:
         return hidden[tensor]
 
 
-def _half_exponent(node: Node) -> int | None:
-    """Half of a power's exponent, if that is one constant, even and positive."""
-    if node.op != "pow":
-        return 1
-    exponent = _constant(node.inputs[1])
-    return int(exponent) // 2 if exponent and exponent > 0 and exponent % 2 == 0 else None
+def _half_exponents(node: Node) -> Array:
+    """Half of each exponent of a power that is constant, even and positive, and 0 for any other."""
+    exponents = _values(node.inputs[1]) if node.op == "pow" else np.array(2)
+    if exponents is None:
+        return np.array(0)
+    halves = np.where(np.isfinite(exponents) & (exponents.imag == 0), exponents.real / 2, 0)
+    return np.where((halves > 0) & (halves % 1 == 0), halves, 0)
 
 
-def _constant(x: Tensor) -> float | None:
-    """The real number that x is everywhere, if it is a constant."""
+def _values(x: Tensor) -> Array | None:
+    """Those of a constant."""
     while x.node.op == "cast" and is_inexact(x.dtype):
         x = x.node.inputs[0]
-    if x.node.op != CONSTANT or not (values := x.node.attrs["value"]).size:
-        return None
-    first = values.flat[0]
-    return float(first.real) if np.all(values == first.real) else None
+    return x.node.attrs["value"] if x.node.op == CONSTANT else None
+
+
+def _is_zeros(x: Tensor) -> bool:
+    return (values := _values(x)) is not None and not values.any()
 
 
 def _kink_sources(node: Node) -> Sequence[Tensor]:
@@ -162,7 +166,7 @@ def _kink_sources(node: Node) -> Sequence[Tensor]:
     test, at_kink, root = node.inputs[0].node, node.inputs[1], node.inputs[2].node
     if (test.op, root.op) != ("equal", "sqrt") or test.inputs[0] is not root.inputs[0]:
         return ()
-    is_norm = _constant(test.inputs[1]) == _constant(at_kink) == 0 and not is_blocked(root)
+    is_norm = _is_zeros(test.inputs[1]) and _is_zeros(at_kink) and not is_blocked(root)
     return root.inputs if is_norm else ()
 
 

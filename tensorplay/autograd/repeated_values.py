@@ -7,12 +7,14 @@ values, and where that slope is not 0 either, it is made NaN.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Collection, Sequence
 
+import numpy as np
+
 from tensorplay.autograd.cotangent import Cotangent
 from tensorplay.autograd.paths import depending_on
-from tensorplay.autograd.value_numbering import ValueNumbering
 from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.errors import GradientNotRegisteredError, StateError
 from tensorplay.graph.node import Node
@@ -63,18 +65,25 @@ def _is_sloping(
     node: Node, used: dict[int, Cotangent], nodes: Sequence[Node], sweep: Sweep
 ) -> list[Tensor]:
     """For each matrix, whether the tied vectors' cotangent changes with the values; or nothing."""
-    numbering, matrix = ValueNumbering(), node.inputs[0]
-    alike = [n for n in nodes if n.op in _VALUES and numbering.are_alike(n.inputs[0], matrix)]
-    values = [n.outputs[_VALUES[n.op]] for n in alike]
+    # The values may come from another decomposition, of a matrix that only the run shows is equal.
+    own = node.outputs[_VALUES[node.op]]
+    others = (n.outputs[_VALUES[n.op]] for n in nodes if n.op in _VALUES)
+    values = [x for x in others if x.spec == own.spec]
     # What the vectors went into is held: a residual that is 0 at a minimum does make the term 0.
     held = depending_on([node.outputs[i] for i in used], nodes)
     seeds = []
     for i, cotangent in used.items():
         weights = ops.where(_along(node, i, _is_repeated(node)), _irregular(node.outputs[i]), 0)
         seeds.append((cotangent.value, Cotangent(weights)))
-    slopes = [slope.value for slope in sweep(seeds, values, held | set(values)) if slope]
-    found = [ops.any_in_line(slope != 0) for slope in slopes]
+    slopes = zip(values, sweep(seeds, values, held | set(values)), strict=True)
+    found = [ops.any_in_line((s.value != 0) & _are_near(x, own)) for x, s in slopes if s]
     return [functools.reduce(operator.or_, found)] if found else []
+
+
+def _are_near(values: Tensor, own: Tensor) -> Tensor:
+    """Where two decompositions' values are equal but for rounding."""
+    largest = ops.max(ops.abs(own), axis=(own.ndim - 1,), keepdims=True)
+    return ops.abs(values - own) <= math.sqrt(np.finfo(own.dtype).eps) * largest
 
 
 def _is_repeated(node: Node) -> Tensor:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast, values_of
-from tensorplay.autograd.infinities import pinned, saturated_nodes, saturation
+from tensorplay.autograd.infinities import pinned, saturated_nodes, saturation, with_finite_slopes
 from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.paths import depending_on, is_blocked
 from tensorplay.autograd.product_masks import Masked, through_product
@@ -212,6 +212,8 @@ def _through_rule(
     stand_in, masks = through_product(node, cotangents) or Masked(
         node, input_masks(node, cotangents)
     )
+    if has_built_in_rule(node.op):
+        stand_in = with_finite_slopes(stand_in, request.wanted_inputs)
     with setting(current_request, request):
         terms = _listed(rule(stand_in, *grads), node)
     if has_built_in_rule(node.op):

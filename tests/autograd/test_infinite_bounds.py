@@ -6,6 +6,7 @@ import scipy.special
 from support import SLOW_OPENCL, Feeds, evaluate, gradient_of, on_devices, run, unique
 
 import tensorplay as tp
+from tensorplay.autograd.infinities import without_pinning
 from tensorplay.special import erf, erfc, erfinv, expit, log_ndtr, softplus
 
 INF = np.inf
@@ -143,3 +144,20 @@ def test_plus_infinity_takes_all_the_weight_in_log_space(device, dtype):
     np.testing.assert_array_equal(total, [INF, INF, np.nan])
     np.testing.assert_allclose(weights, [shares] * 3, rtol=1e-6)
     np.testing.assert_allclose(tangent, shares @ [1, 2, 4])
+
+
+def test_the_guards_do_not_multiply_with_the_order():
+    def node_count():
+        with tp.Graph() as graph:
+            u = x = tp.placeholder("float64", (5,))
+            a, b = tp.Variable(1.0), tp.Variable(2.0)
+            for _ in range(3):
+                u = tp.tanh(a * u / b) * tp.exp(-((u * b) ** 2))
+            for _ in range(3):
+                (u,) = tp.gradients(u, x)
+            tp.gradients(u, [a, b])
+            return len(graph)
+
+    with without_pinning():
+        unguarded = node_count()
+    assert unguarded < node_count() < 1.5 * unguarded

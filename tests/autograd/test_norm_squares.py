@@ -29,6 +29,10 @@ POWERS = {
     "gaussian": (lambda x: tp.exp(-(norm(x) ** 2)), lambda x: tp.exp(-squares(x))),
     "square": (lambda x: tp.square(norm(x)), squares),
     "fourth": (lambda x: norm(x) ** 4.0, lambda x: squares(x) ** 2),
+    "several powers": (
+        lambda x: norm(x) ** np.array([0, 2, 4, 2]) * np.arange(4),
+        lambda x: 4 * squares(x) + 2 * squares(x) ** 2,
+    ),
     "squared twice": (lambda x: (norm(x) ** 2) ** 2, lambda x: squares(x) ** 2),
     "product": (twice(lambda n, c: -0.5 * n * n), lambda x: -0.5 * squares(x)),
     "scaled product": (

@@ -26,6 +26,7 @@ FORMS = {
     "diag": lambda f, a: eigh(a)[1] @ tp.diag(f(eigh(a)[0])) @ eigh(a)[1].T,
     "eigvalsh": lambda f, a: (eigh(a)[1] * f(eigvalsh(a))) @ eigh(a)[1].T,
     "rebuilt": lambda f, a: (eigh(a + 0)[1] * f(eigvalsh(a + 0))) @ eigh(a + 0)[1].T,
+    "spelt otherwise": lambda f, a: (eigh(a)[1] * f(eigvalsh((a + a.T) / 2))) @ eigh(a)[1].T,
     "svd": by_svd,
     "svdvals": lambda f, a: (svd(a).U * f(svdvals(a))) @ svd(a).Vh,
 }

@@ -257,3 +257,11 @@ def test_the_checks_say_which_kernels_they_could_not_try(monkeypatch, capsys):
     output = capsys.readouterr().out
     assert "skipped kernel on cpu: it declined every sample" in output
     assert "skipped kernel on opencl: its device is absent" in output
+
+
+def test_an_opencl_kernel_that_returns_a_new_array_is_refused(opencl):
+    name, feeds = unique("returning"), Feeds()
+    build = declare_op(name, compute=np.copy)
+    register_kernel(name, device="opencl")(lambda x: lambda queue, x, out: x.copy())
+    with pytest.raises(TypeError, match="write into the outputs"):
+        run(build(feeds([1.0])), feeds, opencl)

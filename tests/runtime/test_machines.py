@@ -228,7 +228,8 @@ def test_results_do_not_follow_the_callers_floating_point_mode(mode, device):
 
 
 WITHOUT_CPU = """
-import os, sys, numpy, pyopencl, subprocess, tempfile, tensorplay as tp
+# Other packages load first, or they would look for the real Windows.
+import os, sys, numpy, pyopencl.invoker, subprocess, tempfile, tensorplay as tp
 from tensorplay.cli.main import main
 
 if sys.argv[1] == "windows":

@@ -25,7 +25,9 @@ def plugin_launcher(
 
     def enqueue() -> None:
         try:
-            function(native, *arrays)
+            returned = function(native, *arrays)
+            if isinstance(returned, Array) and not any(returned.base_data is m for m, _ in regions):
+                raise TypeError("it returned a new array; write into the outputs that it is given")
         except Exception as error:
             adopted = at_node(adopt(error, f"the kernel of {node.op!r} failed"), node)
             raise adopted from (error.__cause__ if adopted is error else error)
