@@ -131,8 +131,8 @@ def test_diff_knows_variables_by_name():
 def test_a_profile_leads_to_lines_and_changes_nothing(device, tmp_path):
     w, noise = tp.Variable(np.eye(200)), tp.random.normal()
     product, line = tp.tanh(w @ w + noise), here()
-    looped, _ = tp.scan(lambda c, _: (tp.sin(c), None), product[0], length=7)
-    step = tp.group(w.assign(product), tp.fft.fft(looped[:17]))
+    looped, _ = tp.scan(lambda c, _: (tp.sin(c), None), product, length=7)
+    step = tp.group(w.assign(product), tp.fft.fft(looped[0, :17]))
     with tp.Session(device=device, seed=0) as session:
         profile = session.profile(step, repeats=2)
         assert np.array_equal(session.run(w), np.eye(200))
