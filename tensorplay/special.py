@@ -30,7 +30,7 @@ expit = ops.sigmoid
 
 @builds_nodes
 def polygamma(n: int, x: Any) -> Tensor:
-    """The n-th derivative of `digamma`, for an int n. Beyond n = 0 it runs on the host."""
+    """The n-th derivative of `digamma`, for an int n."""
     order = as_integer(n, "the order")
     if order < 0:
         raise ArgumentError(f"the order cannot be negative, as {order} is")

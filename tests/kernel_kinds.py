@@ -43,6 +43,7 @@ def _loop(x):
 
 KINDS = {
     "map": (lambda x, y: [tp.tanh(x) + y, x.T > 0], _normal(7, 19), _normal(19)),
+    "powers of one base": (lambda x, y: [abs(x) ** y, x**-3], _normal(7, 1), _normal(19)),
     "pad and join": (lambda x: [tp.concat([tp.pad(x, 1)[1:-1], x], axis=1)], _normal(5, 9)),
     "rows": (lambda x: [tp.sum(x, axis=1), tp.max(x, axis=1) * 2], _normal(3, 301)),
     "rows of booleans": (lambda x: [tp.any(x > 2, axis=1), tp.argmax(x, axis=1)], _normal(3, 70)),

@@ -85,24 +85,10 @@ erfc: Builder = _special(
 )
 
 
-def _expand_erfinv(p: Tensor) -> Tensor:
-    size = ops.abs(p)
-    # Winitzki's approximation has three digits, and each step of Halley's method triples them.
-    logarithm = ops.log1p(-size) + ops.log1p(size)
-    middle = 2 / (math.pi * 0.147) + logarithm / 2
-    x = ops.sqrt(ops.sqrt(middle**2 - logarithm / 0.147) - middle)
-    x = ops.where(size < 0.1, size / _ERF_SLOPE, x)
-    for _ in range(p.dtype.itemsize // 4 + 1):
-        excess = ops.where(size < 0.5, erf(x) - size, (1 - size) - erfc(x))
-        x = x - excess / (_ERF_SLOPE * ops.exp(-(x**2)) + x * excess)
-    return ops.copysign(ops.where(size == 1, np.inf, x), p)
-
-
 erfinv: Builder = _special(
     "erfinv",
     lambda g, x, y: g * (ops.exp(y**2) / _ERF_SLOPE),
     "The inverse of `erf`.",
-    expand=_expand_erfinv,
     compute=lambda p: np.copysign(_from_scipy("erfinv")(p), p),  # SciPy's is 0 at -0.
     domain=WITHIN_ONE,
 )
@@ -123,40 +109,77 @@ gammaln: Builder = _special(
     domain=POSITIVE,
 )
 
-# B(2k) / 2k, for the Bernoulli numbers B.
-_DIGAMMA_SERIES = (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
-
-
-def _expand_digamma(x: Tensor) -> Tensor:
-    # Reflect to the positive side, step up to where the asymptotic series is exact, and sum that.
-    z, steps = ops.where(x < 0, 1 - x, x), 10 if x.dtype.itemsize == 8 else 4
-    stepped = ops.add_n(*(1 / (z + step) for step in reversed(range(steps))))
-    inverse = 1 / (z + steps)
-    value = ops.log(z + steps) - inverse / 2 - _series(inverse**2, _DIGAMMA_SERIES) - stepped
-    fraction = x - ops.round(x)
-    reflected = value - math.pi * ops.cos(math.pi * fraction) / ops.sin(math.pi * fraction)
-    return ops.where(
-        x < 0, ops.where(fraction == 0, np.nan, reflected), ops.where(x == 0, -1 / x, value)
-    )
-
-
 digamma: Builder = _special(
     "digamma",
     lambda g, x, y: g * polygamma(x, order=1),
     "The derivative of `gammaln`.",
-    expand=_expand_digamma,
     domain=POSITIVE,
 )
+
+# B(2), B(4) and so on.
+_BERNOULLI = (
+    *(1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798),
+    *(-174611 / 330, 854513 / 138),
+)
+# From this order on, polygamma's four nearest poles are all that a float can see of the others.
+_STEEP_ORDER = 24
+
+
+def _factorial_root(order: int) -> float:
+    """The c for which `order! / x**(order + 1)` is `(c / x)**(order + 1)`, which stays in range."""
+    return math.exp(math.lgamma(order + 1) / (order + 1))
+
+
+def _poles_to_the_left(x: Tensor, order: int) -> Tensor:
+    """The sum of `order! / (x + k)**(order + 1)` for k from 0, by the Euler-Maclaurin formula."""
+    steps, terms = (10, 11) if x.dtype.itemsize == 8 else (5, 5)
+    root, far = _factorial_root(order), x + steps
+    series = [
+        bernoulli * math.prod((1 + j / order) / (j + 1) for j in range(2 * k))
+        for k, bernoulli in enumerate((1, *_BERNOULLI[:terms]))
+    ]
+    ratio = order / far
+    tail = (root / far) ** order * (root / order) * (_series(ratio**2, series) + ratio / 2)
+    return ops.add_n(tail, *((root / (x + k)) ** (order + 1) for k in reversed(range(steps))))
+
+
+def _all_poles(fraction: Tensor, order: int) -> Tensor:
+    """The same sum over every integer k, which is a derivative of the cotangent."""
+    if order >= _STEEP_ORDER:
+        size = ops.abs(fraction)
+        others = [(size / (size + k)) ** (order + 1) for k in (-2, 1, -1)]
+        factor = (others[0] + others[1]) + (others[2] + 1)
+        nearest = (_factorial_root(order) / fraction) ** (order + 1)
+        return ops.where(factor == 0, 0, nearest * factor)
+    # Each derivative of a polynomial in `cot(pi x)` is another. Every second coefficient is 0.
+    series = np.array([0, math.pi])
+    for _ in range(order):
+        series = np.convolve(series[1:] * np.arange(1, len(series)), [math.pi, 0, math.pi])
+    cotangent = ops.sin(math.pi * (0.5 - ops.abs(fraction))) / ops.sin(math.pi * fraction)
+    even = _series(cotangent**2, series[1 - order % 2 :: 2].tolist())
+    return even if order % 2 else even * cotangent
+
+
+def _expand_polygamma(x: Tensor, order: int) -> Tensor:
+    if order == 0:
+        return digamma(x)
+    fraction, sign = x - ops.round(x), 1 if order % 2 else -1
+    left = _poles_to_the_left(ops.where(x < 0, 1 - x, x), order)
+    poles = _all_poles(fraction, order)
+    total = ops.where(x < 0, ops.where(ops.isinf(poles), poles, poles - sign * left), left)
+    return sign * ops.where((x <= 0) & (x == ops.round(x)), np.inf, total)
+
 
 polygamma: Builder = built_in(
     "polygamma",
     Kind.ELEMENTWISE,
     attrs={"order": COUNT},
     compute=lambda x, order: _from_scipy("polygamma")(order, x.astype("float64")).astype(x.dtype),
+    infer=lambda x, order: x,
+    expand=_expand_polygamma,
     promote=to_real_float_type,
     gradient=lambda node, g: [g * polygamma(*node.inputs, order=node.attrs["order"] + 1)],
     samples=lambda draw: [sample(x, order=2) for (x,), _ in samples_of(1, POSITIVE)(draw)],
-    on_host=True,
 )
 
 logit: Builder = _special(

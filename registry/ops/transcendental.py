@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorplay.graph.dtypes import real_dtype
+from tensorplay.graph.dtypes import Array, real_dtype
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
@@ -25,6 +25,16 @@ def log_argument(x: Tensor) -> Tensor:
     return x if x.dtype.kind == "c" else undefined_where(x < 0, x)
 
 
+def _log1p(z: Array) -> Array:
+    """NumPy's rounds `1 + z` first if z is complex, and so has few digits near 0."""
+    if z.dtype.kind != "c":
+        return np.log1p(z)
+    x, y = z.real, z.imag
+    result = np.array(np.log(z + z.dtype.type(complex(1, -0.0))))  # Adding -0 keeps a zero's sign.
+    result.real = np.where(abs(x) + abs(y) < 0.5, np.log1p(x * (x + 2) + y * y) / 2, result.real)
+    return result
+
+
 exp: Builder = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
 expm1: Builder = from_ufunc(
     "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
@@ -37,6 +47,7 @@ log1p: Builder = from_ufunc(
     np.log1p,
     lambda g, x, y: g / log_argument(1 + x),
     "`log(1 + x)`, accurate near 0.",
+    compute=_log1p,
     domain=POSITIVE,
 )
 log2: Builder = from_ufunc(

@@ -113,6 +113,7 @@ TRAITS: dict[str, Traits] = {
     **_rows("bitwise_xor bitwise_left_shift bitwise_right_shift", _MAP),
     **{name: replace(_MAP, c_function=name) for name in _C_NAMES.split()},
     "gammaln": replace(_MAP, c_function="lgamma"),
+    **_rows("digamma erfinv", _MAP),
     "round": replace(_MAP, c_function="rint", is_partwise=True),
     "add_n": replace(_MAP, is_variadic=True, is_partwise=True),
     "accumulate": replace(_MAP, is_variadic=True, is_partwise=True, is_stored=True),
@@ -152,6 +153,8 @@ TRAITS: dict[str, Traits] = {
     **_rows("state capture scratch failure", Traits(Pattern.STORED, None)),
     "feed": Traits(Pattern.STORED, None, is_on_host=True),
     **_rows("fill size", Traits(Pattern.GENERATED, None)),
+    # The two halves of a power whose base is broadcast.
+    **_rows("log_error pow_by_log", replace(_MAP, lowering=None)),
     "copy": Traits(Pattern.ELEMENTWISE, None, is_stored=True),
     "check": Traits(Pattern.CHECK, None, is_stored=True, permutes=True, can_fail=True),
     **_rows("host_call kernel_call loop transfer", _CALL),

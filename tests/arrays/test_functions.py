@@ -21,7 +21,7 @@ TESTED_ELSEWHERE = {
     *("batch_jacobian", "hessian", "hessian_diagonal", "hvp", "jacobian"),
 }
 REAL_ONLY = ("special.", "nn.", "logsumexp")
-ON_THE_HOST = ("linalg.", "special.polygamma")
+ON_THE_HOST = ("linalg.",)
 # Their lengths are Python's to know, since they return that many tensors.
 NEED_KNOWN_SIZES = {"unstack"}
 

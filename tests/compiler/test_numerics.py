@@ -1,7 +1,10 @@
 """Generated arithmetic at the edges of each type, against NumPy."""
 
 import math
+from dataclasses import replace
+from decimal import Decimal, localcontext
 
+import fit_polynomials
 import numpy as np
 import pytest
 import scipy.special
@@ -9,11 +12,27 @@ from special_values import all_pairs, assert_identical, special_values
 from support import evaluate
 
 import tensorplay as tp
+from tensorplay.backends.cpu import jit
+from tensorplay.compiler.kernel_ir.arithmetic import elementwise
+from tensorplay.compiler.kernel_ir.builder import Builder, Number
+from tensorplay.compiler.kernel_ir.instructions import Compute
 
 UNARY = [
     *("exp", "expm1", "log", "log1p", "log2", "log10", "tanh", "sin", "cos", "tan", "sqrt"),
     *("sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 ]
+
+
+@pytest.fixture(params=["cpu", "unfused", pytest.param("opencl", marks=pytest.mark.slow)])
+def processor(request, monkeypatch):
+    """A device that uses the compiler's own functions; also `cpu` without fused multiply-add."""
+    if request.param == "opencl":
+        return request.getfixturevalue("opencl")
+    if request.param == "unfused":
+        target = replace(jit.host_target(), has_fused_multiply_add=False)
+        monkeypatch.setattr(jit, "host_target", lambda: target)
+        monkeypatch.setattr(Number, "fma", lambda a, b, c: a * b + c)
+    return "cpu"
 
 
 def whole_range(dtype):
@@ -24,6 +43,25 @@ def whole_range(dtype):
     cancelling = [np.arange(20_000) * (np.pi / 2), 1 + rng.normal(size=1000) * 1e-4]
     parts = [special_values(dtype), bits[np.isfinite(bits)], *middle, *cancelling]
     return np.concatenate(parts, dtype=dtype)
+
+
+def pairs_over_whole_range(dtype):
+    """Of unrelated sizes, of like sizes, near whole multiples of each other, and special."""
+    rng, x = np.random.default_rng(2), whole_range(dtype)[::3]
+    with np.errstate(all="ignore"):
+        others = [
+            rng.permutation(x),
+            x * rng.uniform(-2, 2, x.size),
+            x / rng.integers(1, 99, x.size),
+        ]
+        pairs = [*((x, y) for y in others), all_pairs(special_values(dtype))]
+        return np.concatenate(pairs, axis=1, dtype=dtype)
+
+
+def long_power(a, b):
+    # With a scalar exponent of a half NumPy takes a square root, which differs at -0 and -inf.
+    with np.errstate(all="ignore"):
+        return np.power(*(np.array(x, np.longdouble) for x in np.broadcast_arrays(a, b)))
 
 
 def assert_within_ulps(actual, exact, ulps):
@@ -39,23 +77,51 @@ def assert_within_ulps(actual, exact, ulps):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", UNARY)
-def test_elementary_functions_are_within_four_ulps(name, dtype):
+def test_elementary_functions_are_within_four_ulps(name, dtype, processor):
     x = whole_range(dtype)
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(x.astype(np.longdouble))
-    assert_within_ulps(evaluate(getattr(tp, name), x), exact, ulps=4)
+    assert_within_ulps(evaluate(getattr(tp, name), x, device=processor), exact, ulps=4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_erf_is_within_four_ulps(dtype):
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+def test_functions_of_a_point_are_within_four_ulps(name, dtype, processor):
+    a, b = pairs_over_whole_range(dtype)
+    exact = getattr(np, name)(a.astype(np.longdouble), b.astype(np.longdouble))
+    assert_within_ulps(evaluate(getattr(tp, name), a, b, device=processor), exact, ulps=4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_and_neighbours_are_exact(dtype, processor):
+    names = ["remainder", "floor_divide", "nextafter"]
+    check_exactly(names, pairs_over_whole_range(dtype), processor)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_logarithms_and_powers_are_exact(dtype, processor):
+    info = np.finfo(dtype)
+    twos = np.arange(info.minexp - info.nmant, info.maxexp)
+    tens = np.arange(int(np.log10(info.tiny)), int(np.log10(info.max)) + 1)
+    powers = np.ldexp(1.0, twos).astype(dtype), np.array([float(f"1e{n}") for n in tens], dtype)
+    found = evaluate(lambda a, b: [tp.log2(a), tp.log10(b)], *powers, device=processor)
+    assert [each.tolist() for each in found] == [twos.tolist(), tens.tolist()]
+    whole = [(a, n, a**n) for a in range(-99, 99) for n in range(60) if abs(a**n) < 2**info.nmant]
+    base, exponent, expected = np.array([*whole, *((2, n, 2.0**n) for n in twos.tolist())], dtype).T
+    assert_identical(evaluate(tp.pow, base, exponent, device=processor), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erf_is_within_four_ulps(dtype, processor):
     x = np.concatenate([whole_range(dtype)[::5], special_values(dtype)])
     exact = np.array([math.erf(value) for value in x.tolist()])
     # C's own result is up to an ulp out in float64, which leaves three for ours.
-    assert_within_ulps(evaluate(tp.special.erf, x), exact, ulps=4 if dtype == "float32" else 3)
+    actual = evaluate(tp.special.erf, x, device=processor)
+    assert_within_ulps(actual, exact, ulps=4 if dtype == "float32" else 3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_pow_is_within_four_ulps(dtype):
+def test_pow_is_within_four_ulps(dtype, processor):
     rng, base = np.random.default_rng(1), np.tile(whole_range(dtype), 4)
     exponent = rng.uniform(-1, 1, base.size) * rng.choice([1, 4, 33, 3000], base.size)
     exponent = np.where(rng.random(base.size) < 0.3, np.rint(exponent), exponent).astype(dtype)
@@ -63,10 +129,138 @@ def test_pow_is_within_four_ulps(dtype):
         rng.uniform(0.5, 2, 100_000).astype(dtype),
         rng.uniform(-33, 33, 100_000).astype(dtype),
     )
-    a, b = np.concatenate([(base, exponent), near_one, all_pairs(special_values(dtype))], axis=1)
+    # Results of every size, where an error in the logarithm is magnified most.
+    logarithms = rng.uniform(-1.2, 1.01, 100_000) * np.log(np.finfo(dtype).max)
+    extreme = near_one[0], (logarithms / np.log(near_one[0].astype("float64"))).astype(dtype)
+    pairs = [(base, exponent), near_one, extreme, all_pairs(special_values(dtype))]
+    a, b = np.concatenate(pairs, axis=1)
+    assert_within_ulps(evaluate(tp.pow, a, b, device=processor), long_power(a, b), ulps=4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_many_powers_of_one_base_are_within_four_ulps(dtype, processor):
+    base = np.concatenate([whole_range(dtype)[::200], special_values(dtype)])[:, None]
+    exponent = np.concatenate([np.arange(-100, 150, 1.5), special_values(dtype)], dtype=dtype)
+    actual = evaluate(tp.pow, base, exponent, device=processor)
+    assert_within_ulps(actual, long_power(base, exponent), ulps=4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "exponent", [-32, -12, -7, -5, -4, -3, -2, 5, 6, 11, 31, -6.5, -2.5, -1.5, -0.5, 1.5, 2.5, 3.5]
+)
+def test_constant_powers_are_within_four_ulps(exponent, dtype, processor):
+    info, rng = np.finfo(dtype), np.random.default_rng(3)
+    # Around where the power, or its reciprocal, overflows or is subnormal.
+    ends = np.add.outer([info.minexp - info.nmant, info.maxexp], rng.uniform(-3, 55, 2000)).ravel()
     with np.errstate(all="ignore"):
-        exact = np.power(a.astype(np.longdouble), b.astype(np.longdouble))
-    assert_within_ulps(evaluate(tp.pow, a, b), exact, ulps=4)
+        edges = np.exp2(np.concatenate([ends, -ends]) / exponent).astype(dtype)
+    x = np.concatenate([whole_range(dtype)[::20], edges, -edges, special_values(dtype)])
+    actual = evaluate(lambda x: x**exponent, x, device=processor)
+    assert_within_ulps(actual, long_power(x, exponent), ulps=4)
+
+
+def in_sixty_digits(function, x):
+    with localcontext() as context:
+        context.prec = 60
+        return np.array([str(function(Decimal(value))) for value in x.tolist()], np.longdouble)
+
+
+def special_arguments(dtype, largest, *zeros):
+    """Positive numbers of every size, the middle range densely, and beside the zeros."""
+    rng, smallest = np.random.default_rng(4), np.finfo(dtype).smallest_subnormal
+    beside = [zero + rng.normal(size=100) * np.logspace(-15, -1, 100) for zero in zeros]
+    sizes = np.exp(rng.uniform(np.log(smallest), np.log(largest), 200))
+    return np.concatenate(
+        [sizes, rng.uniform(0, min(largest, 30), 600), rng.random(200), *beside], dtype=dtype
+    )
+
+
+def exact_erfc(x):
+    return fit_polynomials.erfcx(x) * (-x * x).exp()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("name", "exact", "largest", "zeros"),
+    [
+        ("erfc", exact_erfc, 28, []),
+        ("gammaln", lambda x: fit_polynomials.gammaln(x) * (x not in (1, 2)), 1e38, [1, 2]),
+        ("digamma", fit_polynomials.digamma, 1e38, [1.4616321449683623]),
+    ],
+    ids=["erfc", "gammaln", "digamma"],
+)
+def test_special_functions_are_within_six_ulps(name, exact, largest, zeros, dtype, processor):
+    x = special_arguments(dtype, largest, *zeros)
+    actual = evaluate(getattr(tp.special, name), x, device=processor)
+    assert_within_ulps(actual, in_sixty_digits(lambda x: exact(x) + 0, x), ulps=6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_erfinv_is_within_six_ulps(dtype, processor):
+    near_one = 1 - np.geomspace(np.finfo(dtype).epsneg, 0.1, 300)
+    p = np.concatenate([special_arguments(dtype, 1)[::2], near_one], dtype=dtype)
+    # A step of Newton's method makes SciPy's result exact. Below a half, it is so already.
+    start = scipy.special.erfinv(p.astype("float64")).astype(np.longdouble)
+    excess = in_sixty_digits(exact_erfc, start.astype("float64")) - (1 - p.astype(np.longdouble))
+    exact = start + (p > 0.5) * excess * np.exp(start**2) * np.sqrt(np.pi) / 2
+    actual = evaluate(tp.special.erfinv, np.concatenate([p, -p]), device=processor)
+    assert_within_ulps(actual, np.concatenate([exact, -exact]), ulps=6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gammaln_of_negative_numbers_is_within_sixteen_ulps(dtype):
+    x = -special_arguments(dtype, 1e4, 2.4570247382208006, 2.7476826467274127, 3.14358088834998)
+
+    def exact(x):
+        fraction = abs(x - x.to_integral_value())
+        if fraction == 0:
+            return "inf"
+        angle = fit_polynomials.PI * fraction
+        sine = fit_polynomials.series(angle, lambda k: -angle * angle / (2 * k * (2 * k + 1)))
+        return (fit_polynomials.PI / sine).ln() - fit_polynomials.gammaln(1 - x)
+
+    assert_within_ulps(evaluate(tp.special.gammaln, x), in_sixty_digits(exact, x), ulps=16)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("order", [1, 2, 3, 6, 23, 24, 41])
+def test_polygamma_runs_in_kernels(order, dtype):
+    rng = np.random.default_rng(5)
+    negative = rng.uniform(-0.4, 0.4, 200) - rng.integers(1, 9, 200)
+    x = np.concatenate([np.logspace(-5, 4, 300), negative, EDGES], dtype=dtype)
+    with np.errstate(over="ignore"):
+        expected = scipy.special.polygamma(order, x.astype("float64")).astype(dtype)
+    y, info = tp.special.polygamma(order, fed := tp.placeholder(dtype, x.shape)), np.finfo(dtype)
+    assert tp.Session().plan(y).host_nodes == []
+    actual = tp.Session().run(y, {fed: x})
+    np.testing.assert_allclose(actual, expected, rtol=4 * (order + 2) * info.eps, atol=info.tiny)
+
+
+def test_the_stored_polynomials_are_the_derived_ones():
+    assert fit_polynomials.MODULE.read_text() == fit_polynomials.source()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_function_calls_c_for_every_lane(dtype):
+    """C's functions are called only in branches, which are loops of at most one trip."""
+    instructions = {"sqrt", "fabs", "floor", "trunc", "rint", "copysign"}
+    target = jit.host_target()
+    binary = {"atan2", "hypot", "pow", "nextafter", "remainder", "floor_divide"}
+    for op in [*UNARY, *binary, "erf", "erfc", "erfinv", "gammaln", "digamma"]:
+        code = Builder([])
+        operands = [code.register(np.dtype(dtype), 8) for _ in range(1 + (op in binary))]
+        elementwise(op, operands, np.dtype(dtype), target)
+        calls = {s.detail for s in code.body if isinstance(s, Compute) and s.op == "call"}
+        assert calls <= instructions, op
+
+
+@pytest.mark.parametrize("name", ["sin", "special.gammaln", "special.digamma", "special.erfinv"])
+def test_a_result_does_not_depend_on_its_neighbours(name):
+    function = getattr(tp.special if "." in name else tp, name.rpartition(".")[2])
+    x = np.array([0.3, 0.9999, -2.457, -0.4, 7, 9, 1e12, np.nan] * 2)
+    alone = [evaluate(function, value) for value in x]
+    assert_identical(evaluate(function, x), np.array(alone))
 
 
 EDGES = [0.0, 1.0, -1.0, -2.0, 0.5, np.inf, -np.inf, np.nan]
@@ -94,6 +288,18 @@ def test_special_functions_into_their_tails(name, dtype, compiled_device):
         expected[x == -np.inf] = np.inf  # As in C. SciPy gives -inf.
     actual = evaluate(getattr(tp.special, name), x, device=compiled_device)
     np.testing.assert_allclose(actual, expected, rtol=32 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_what_a_gpu_has_no_function_for(dtype, gpu):
+    def functions(xp, x):
+        powers = [x**-3, x**7, x**-1.5, x[:, None] ** np.arange(-9, 40, dtype=dtype)]
+        return [xp.digamma(x), xp.erfinv(x / 13), *powers]
+
+    x = np.linspace(0.1, 9, 19, dtype=dtype)
+    results = evaluate(lambda x: functions(tp.special, x), x, device=gpu)
+    for actual, expected in zip(results, functions(scipy.special, x), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=16 * np.finfo(dtype).eps, atol=1e-44)
 
 
 def check_exactly(names, operands, device):

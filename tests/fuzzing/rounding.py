@@ -28,6 +28,7 @@ _COMPOUND = {
     *("fft", "tensorplay.rfft", "tensorplay.hfft"),
     *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
     *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),
+    "polygamma",
 }
 _COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED}
 # Which of two zeros these give depends on the order of their operands, in NumPy too.

@@ -21,7 +21,7 @@ def branched(function):
 
 
 def nested(wrap, depth):
-    function = tp.special.erfinv  # A composite, whose expansion is one more body.
+    function = tp.special.logit  # A composite, whose expansion is one more body.
     for _ in range(depth):
         function = wrap(function)
     return function
@@ -36,7 +36,7 @@ def nested(wrap, depth):
 )
 def test_the_deepest_bodies_run_and_differentiate(wrap):
     slope = evaluate(gradient_of(nested(wrap, 64)), 0.5)
-    assert slope == pytest.approx(evaluate(gradient_of(tp.special.erfinv), 0.5))
+    assert slope == pytest.approx(evaluate(gradient_of(tp.special.logit), 0.5))
 
 
 @pytest.mark.parametrize("wrap", [tp.checkpoint, branched, scanned, looped])

@@ -20,10 +20,10 @@ from tensorplay.registry.op import Kind
 COMPLEX = {"real", "imag", "conj", "complex", *ops.FOURIER_TRANSFORMS}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
 FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det"}
-INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS | {"polygamma"}
+INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS
 EXPRESSIBLE = [op for op in BUILT_IN_OPS if op.samples and op.name not in INEXPRESSIBLE]
-# Their gradients are in ops that ONNX lacks.
-WITHOUT_GRADIENT = {"det", "digamma"}
+# Its gradient is in ops that ONNX lacks.
+WITHOUT_GRADIENT = {"det"}
 SPECIAL = [
     0.0,
     -0.0,
@@ -140,7 +140,8 @@ def floating_elementwise():
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_zeros_infinities_and_extremes(op, arity, dtype):
     feeds, values = Feeds(), np.array(SPECIAL, dtype)
-    y = apply_op(op, list(map(feeds, np.meshgrid(*[values] * arity))), {})
+    attrs = {"order": 2} if op.name == "polygamma" else {}
+    y = apply_op(op, list(map(feeds, np.meshgrid(*[values] * arity))), attrs)
     (found,), expected = in_runtime(*exported([y], feeds)), run(y, feeds, "reference")
     eps = np.finfo(dtype).eps
     # ONNX Runtime's own logistic function has a small absolute error, not a small relative one.
@@ -359,7 +360,7 @@ def test_one_error_lists_all_that_cannot_be_expressed():
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize("name", sorted(FACTORISATIONS | {"polygamma"}))
+@pytest.mark.parametrize("name", sorted(FACTORISATIONS))
 def test_host_ops_are_refused_by_name(name):
     (op,) = (op for op in BUILT_IN_OPS if op.name == name)
     feeds, (inputs, attrs) = Feeds(), op.samples(drawing(generator(op), "float64"))[0]

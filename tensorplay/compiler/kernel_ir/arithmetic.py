@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorplay.compiler.kernel_ir import elementary
 from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.kernel_ir.elementary import floats, functions_for, powers
 from tensorplay.compiler.loop_ir.polynomial import ZERO, polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.traits import traits_of
@@ -22,8 +22,15 @@ def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -
     for table in (_BY_KIND[x.dtype.kind], _ANY_TYPE):
         if op in table:
             return table[op](*operands)
-    if not target.has_vector_maths and op in elementary.functions_for(target):
-        return elementary.functions_for(target)[op](*operands)
+    functions = functions_for(target)
+    if op in ("floor_divide", "remainder"):
+        a, b = operands
+        truncated = functions["fmod"](a, b) if "fmod" in functions else a.call("fmod", b)
+        return (_float_remainder if op == "remainder" else _float_quotient)(a, b, truncated)
+    if op == "pow" and x.constant is not None and powers.is_small_exponent(x.constant):
+        return powers.small_power(operands[0], x.constant, target.has_fused_multiply_add)
+    if op in functions:
+        return functions[op](*operands)
     if (function := traits_of(op).c_function) is None:
         raise StateError(f"the compiler has no instructions for {op!r} of {x.dtype}")
     return operands[0].call(function, *operands[1:])
@@ -42,18 +49,23 @@ def _sign(x: Number) -> Number:
     return (x > 0).select(one, (x < 0).select(-one, x.equals(0).select(0, x)))
 
 
-def _float_divmod(a: Number, b: Number) -> tuple[Number, Number]:
-    truncated = a.call("fmod", b)
-    is_exact = truncated.equals(0)
-    differs_in_sign = ~is_exact & ((b < 0) ^ (truncated < 0))
-    remainder = differs_in_sign.select(truncated + b, truncated)
-    remainder = is_exact.select(a.like(0).call("copysign", b), remainder)
+def _was_rounded_up(b: Number, truncated: Number) -> Number:
+    """Whether a division by b that truncates, and leaves `truncated`, passed the floor."""
+    return truncated.differs(0) & ((b < 0) ^ (truncated < 0))
+
+
+def _float_remainder(a: Number, b: Number, truncated: Number) -> Number:
+    remainder = _was_rounded_up(b, truncated).select(truncated + b, truncated)
+    return truncated.equals(0).select(a.like(0).call("copysign", b), remainder)
+
+
+def _float_quotient(a: Number, b: Number, truncated: Number) -> Number:
     nearly_whole = (a - truncated) / b
-    nearly_whole = differs_in_sign.select(nearly_whole - 1, nearly_whole)
+    nearly_whole = _was_rounded_up(b, truncated).select(nearly_whole - 1, nearly_whole)
     floor = nearly_whole.call("floor")
     quotient = (nearly_whole - floor > 0.5).select(floor + 1, floor)
     quotient = nearly_whole.equals(0).select(a.like(0).call("copysign", a / b), quotient)
-    return b.equals(0).select(a / b, quotient), remainder
+    return b.equals(0).select(a / b, quotient)
 
 
 def _integer_divmod(a: Number, b: Number) -> tuple[Number, Number]:
@@ -64,7 +76,7 @@ def _integer_divmod(a: Number, b: Number) -> tuple[Number, Number]:
         return by_zero.select(0, a / divisor), a % divisor
     divisor = (by_zero | b.equals(-1)).select(1, b)
     quotient, remainder = b.equals(-1).select(-a, a / divisor), a % divisor
-    rounded_up = remainder.differs(0) & ((remainder < 0) ^ (b < 0))
+    rounded_up = _was_rounded_up(b, remainder)
     quotient = rounded_up.select(quotient - 1, quotient)
     return by_zero.select(0, quotient), rounded_up.select(remainder + b, remainder)
 
@@ -116,12 +128,10 @@ _ANY_TYPE: _Table = {
 _FLOAT: _Table = {
     "maximum": lambda a, b: ((a > b) | a.differs(a)).select(a, b),
     "minimum": lambda a, b: ((a < b) | a.differs(a)).select(a, b),
-    "floor_divide": lambda a, b: _float_divmod(a, b)[0],
-    "remainder": lambda a, b: _float_divmod(a, b)[1],
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: abs(x).equals(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,
-    "signbit": lambda x: x.bitcast(elementary.bits_type(x.dtype)) < 0,
+    "signbit": floats.sign_bit,
 }
 
 _EXACT: _Table = {

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorplay.compiler.kernel_ir.instructions import (
     Barrier,
     Carried,
@@ -54,6 +56,11 @@ class Number:
     def index(self) -> Polynomial:
         """An int64 register as a polynomial."""
         return atom(self.register.number)
+
+    @property
+    def constant(self) -> float | None:
+        """The value of a float literal, and None for any other register."""
+        return self.code.float_literals.get(self.register)
 
     def like(self, other: Any) -> Number:
         """`other` as a register, of this type if it is a Python number."""
@@ -142,6 +149,7 @@ class Builder:
     def __init__(self, buffers: Sequence[DType]) -> None:
         self.body: list[Statement] = []
         self.arrays: list[tuple[int, DType]] = []
+        self.float_literals: dict[Register, float] = {}
         self._types = list(buffers)
         self._registers: list[Number] = []
         self._known: ChainMap[Hashable, Number] = ChainMap()
@@ -168,6 +176,8 @@ class Builder:
                 return scope[key]
         result = self._known[key] = self.register(dtype, lanes)
         self.body.append(Compute(result.register, op, registers, detail))
+        if op == "literal" and dtype.kind == "f":
+            self.float_literals[result.register] = float(np.frombuffer(detail, dtype)[0])
         return result
 
     def apply(self, op: str, *operands: Number, detail: Any = None) -> Number:

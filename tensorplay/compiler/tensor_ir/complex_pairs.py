@@ -7,12 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.frontend.symbols import Space, nominal_count
+from tensorplay.compiler.tensor_ir.complex_functions import FUNCTIONS
 from tensorplay.compiler.tensor_ir.emitter import Emitter
+from tensorplay.compiler.tensor_ir.expressions import Expression
 from tensorplay.compiler.tensor_ir.primitives import lower_primitive
 from tensorplay.compiler.tensor_ir.values import Value
-from tensorplay.compiler.traits import CONTRACTIONS, traits_of
+from tensorplay.compiler.traits import CONTRACTIONS, Pattern, traits_of
 from tensorplay.graph.dtypes import BOOL, DType, real_dtype
+
+# How far back from a complex result an elementary function is looked for.
+_COSTLY_DEPTH = 6
 
 
 class Pair(NamedTuple):
@@ -53,8 +58,21 @@ def pack(emit: Emitter, value: Lowered) -> Value:
     shape, dtype = value.real.shape, value.real.dtype
     if value.packed is not None:
         return value.packed
-    columns = [emit.view("reshape", part, (*shape, 1)) for part in (value.real, value.imag)]
+    parts = [value.real, value.imag]
+    if nominal_count(shape) > 1 and any(map(_is_costly, parts)):
+        # The kernel that interleaves would compute both parts for each of the two places.
+        parts = [x if x.op == "fill" else emit.make("copy", [x], shape, dtype) for x in parts]
+    columns = [emit.view("reshape", part, (*shape, 1)) for part in parts]
     return emit.make("concat", columns, (*shape, 2), dtype, axis=len(shape))
+
+
+def _is_costly(value: Value, depth: int = _COSTLY_DEPTH) -> bool:
+    """Whether an elementary function is among the last elementwise ops that make the value."""
+    traits = traits_of(value.op)
+    if traits.pattern is not Pattern.ELEMENTWISE or traits.is_stored or not depth:
+        return False
+    operands = (x for x in value.inputs if x.shape == value.shape)
+    return traits.c_function is not None or any(_is_costly(x, depth - 1) for x in operands)
 
 
 def lower_complex(
@@ -90,6 +108,9 @@ def lower_complex(
         return _cast(emit, inputs[0], dtype)
     if op == "complex":
         return Pair(*(emit.view("broadcast_to", part, shape) for part in inputs))
+    if op in FUNCTIONS:
+        parts = FUNCTIONS[op](*(Expression(emit, part) for z in inputs for part in z[:2]))
+        return Pair(*(emit.view("broadcast_to", part.value, shape) for part in parts))
     rule = _RULES.get(op)
     return None if rule is None else rule(emit, *inputs)
 
@@ -106,33 +127,6 @@ def _cast(emit: Emitter, x: Lowered, dtype: DType) -> Lowered:
     if dtype.kind == "c":
         return Pair(real, imag)
     return emit.map("bitwise_or", real, imag) if dtype == BOOL else real
-
-
-def _divide(emit: Emitter, x: Pair, y: Pair) -> Pair:
-    """Smith's method: scaling by the larger part of y keeps its square from overflowing."""
-    swap = emit.map("less", emit.map("abs", y.real), emit.map("abs", y.imag), dtype=BOOL)
-
-    def ordered(z: Pair) -> tuple[Value, Value]:
-        return emit.map("where", swap, z.imag, z.real), emit.map("where", swap, z.real, z.imag)
-
-    (a, b), (large, small) = ordered(x), ordered(y)
-    ratio = emit.map("divide", small, large)
-    scale = emit.map("add", large, emit.map("multiply", small, ratio))
-    real, turned = (
-        emit.map("add", a, emit.map("multiply", b, ratio)),
-        emit.map("multiply", a, ratio),
-    )
-    # Negating one difference to get the other would give a zero the wrong sign.
-    imag = emit.map("where", swap, emit.map("subtract", turned, b), emit.map("subtract", b, turned))
-    # As in NumPy, any complex zero divides each part as +0 does.
-    zero = emit.fill(0, a.dtype)
-    is_zero = _test("equal", "bitwise_and")(emit, y, Pair(zero, zero))
-
-    def quotient(own: Value, regular: Value) -> Value:
-        choose = partial(emit.map, "where", is_zero)
-        return emit.map("divide", choose(own, regular), choose(zero, scale))
-
-    return Pair(quotient(x.real, real), quotient(x.imag, imag))
 
 
 def _test(op: str, joined_by: str) -> Callable[..., Value]:
@@ -172,7 +166,6 @@ def _extreme(comparison: str) -> Callable[[Emitter, Pair, Pair], Pair]:
 _RULES: dict[str, Callable[..., Lowered]] = {
     "abs": lambda emit, z: emit.map("hypot", z.real, z.imag),
     "conj": lambda emit, z: Pair(z.real, emit.map("negative", z.imag)),
-    "divide": _divide,
     "equal": _test("equal", "bitwise_and"),
     "greater": _order("greater", "greater"),
     "greater_equal": _order("greater", "greater_equal"),

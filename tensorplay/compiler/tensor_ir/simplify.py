@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.frontend.symbols import Space, nominal_count
 from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.short_axes import with_short_axes_first
 from tensorplay.compiler.tensor_ir.values import Value
@@ -28,6 +28,9 @@ from tensorplay.registry.ops import MAX_OPERANDS
 from tensorplay.registry.table import find_op
 
 Rule = Callable[[Emitter, Value], Value | None]
+
+# So many powers of one base repay storing its logarithm.
+_SHARED_POWERS = 8
 
 
 def simplify(emit: Emitter, value: Value) -> Value | None:
@@ -133,16 +136,30 @@ def _divide(emit: Emitter, value: Value) -> Value | None:
 
 def _pow(emit: Emitter, value: Value) -> Value | None:
     x, exponent = value.inputs[0], _number(value.inputs[1])
+    if exponent is None:
+        return _with_shared_logarithm(emit, value)
     result = emit.fill(1, x.dtype)
     if exponent == -1 and x.dtype.kind == "f":
         return _broadcast_like(emit, emit.map("divide", result, x), value)
     if exponent == 0.5:  # As NumPy does.
         return _broadcast_like(emit, emit.map("sqrt", x), value)
-    if exponent not in (0, 1, 2, 3, 4):
+    if exponent not in (0, 1, 2, 3, 4):  # A kernel multiplies out others, with more care.
         return None
     for _ in range(int(exponent)):
         result = emit.map("multiply", result, x)
     return _broadcast_like(emit, result, value)
+
+
+def _with_shared_logarithm(emit: Emitter, value: Value) -> Value | None:
+    """Many powers of one base need its logarithm, which is most of their work, only once."""
+    base, exponent = value.inputs
+    is_shared = _SHARED_POWERS * nominal_count(base.shape) <= nominal_count(value.shape)
+    if base.dtype.kind != "f" or base.op == "fill" or not is_shared:
+        return None
+    size = emit.map("abs", base)
+    logarithm = emit.map("log", size)
+    error = emit.map("log_error", size, logarithm)
+    return emit.map("pow_by_log", base, exponent, logarithm, error)
 
 
 def _abs(emit: Emitter, value: Value) -> Value | None:

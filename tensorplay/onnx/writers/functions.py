@@ -16,6 +16,7 @@ from tensorplay.registry.apply import as_type
 # B(2k) / (2k (2k - 1)), for the Bernoulli numbers B.
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _STIRLING_START = 10
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 REWRITES["log2"] = lambda x: ops.log(x) / math.log(2)
 REWRITES["log10"] = lambda x: ops.log(x) / math.log(10)
@@ -78,6 +79,20 @@ def _erfc_tail(x: Tensor) -> Tensor:
     return ops.exp(-x * x) * (2 / math.sqrt(math.pi) * x / fraction)
 
 
+@rewrites("erfinv")
+def _erfinv(p: Tensor) -> Tensor:
+    size = ops.abs(p)
+    # Winitzki's approximation has three digits, and each step of Halley's method triples them.
+    logarithm = ops.log1p(-size) + ops.log1p(size)
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    x = ops.sqrt(ops.sqrt(middle**2 - logarithm / 0.147) - middle)
+    x = ops.where(size < 0.1, size / _ERF_SLOPE, x)
+    for _ in range(p.dtype.itemsize // 4 + 1):
+        excess = ops.where(size < 0.5, ops.erf(x) - size, (1 - size) - ops.erfc(x))
+        x = x - excess / (_ERF_SLOPE * ops.exp(-(x**2)) + x * excess)
+    return ops.copysign(ops.where(size == 1, np.inf, x), p)
+
+
 @rewrites("gammaln")
 def _gammaln(given: Tensor) -> Tensor:
     """Reflect to the positive side, step up to where Stirling's series is exact, and sum that."""
@@ -93,6 +108,23 @@ def _gammaln(given: Tensor) -> Tensor:
     value = ops.where((z == 1) | (z == 2), 0, value - ops.where(is_low, ops.log(rising), 0))
     reflected = ops.log(math.pi / abs(ops.sin(math.pi * (x - ops.round(x))))) - value
     return as_type(ops.where(ops.isinf(x), abs(x), ops.where(x < 0, reflected, value)), given.dtype)
+
+
+@rewrites("digamma")
+def _digamma(x: Tensor) -> Tensor:
+    """As for `gammaln`, with the derivative of each step."""
+    z, steps = ops.where(x < 0, 1 - x, x), _STIRLING_START if x.dtype == FLOAT64 else 4
+    stepped = ops.add_n(*(1 / (z + step) for step in reversed(range(steps))))
+    inverse = 1 / (z + steps)
+    series: Any = 0
+    for k, coefficient in reversed(list(enumerate(_STIRLING_SERIES))):
+        series = (series + (2 * k + 1) * coefficient) * (inverse * inverse)
+    value = ops.log(z + steps) - inverse / 2 - series - stepped
+    fraction = x - ops.round(x)
+    reflected = value - math.pi * ops.cos(math.pi * fraction) / ops.sin(math.pi * fraction)
+    return ops.where(
+        x < 0, ops.where(fraction == 0, np.nan, reflected), ops.where(x == 0, -1 / x, value)
+    )
 
 
 def _erf(x: Tensor) -> Tensor:
