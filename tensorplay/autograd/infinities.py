@@ -22,7 +22,6 @@ from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.op import BUILT_IN, Kind
@@ -149,7 +148,7 @@ def _absorbed_inputs(node: Node) -> Collection[Tensor]:
     if node.op == "divide":
         return node.inputs[1:]
     if node.subgraphs and node.op != ops.CUSTOM_GRADIENT:
-        bodies = with_bodies(inner for body in node.subgraphs for inner in body.nodes)
+        bodies = (inner for body in node.subgraphs for inner in body.nodes)
         absorbs = any(_may_be_infinite(x) for inner in bodies for x in _absorbed_inputs(inner))
     else:
         is_unknown = op_of(node).provider != BUILT_IN
