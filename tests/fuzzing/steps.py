@@ -322,7 +322,13 @@ def matrices(pool, x):
 def fourier(pool, x):
     name, axis = pool.name_among("fft ifft rfft irfft"), pool.axis(x)
     points = pool.choose([None, None, None, 24, 35, 140])
-    pool.apply(lambda a: named(f"fft.{name}")(a, points, axis=axis), x)
+
+    def transformed(a):
+        """Which of a signal's results an infinity or a NaN spoils depends on the algorithm."""
+        is_finite = tp.all(tp.isfinite(a), axis=axis, keepdims=True)
+        return tp.where(is_finite, named(f"fft.{name}")(a, points, axis=axis), 0)
+
+    pool.apply(transformed, x)
 
 
 @step(1)
