@@ -78,7 +78,7 @@ def peers(name, case, arrays):
             call = (in_torch if root is torch else in_numpy)(function, case, arrays)
             try:
                 call()
-            except (TypeError, RuntimeError):
+            except (AttributeError, TypeError, RuntimeError):
                 continue
             yield root.__name__, call
 

@@ -22,10 +22,11 @@ _ROUNDED = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 }
+_TRANSFORMS = {"fft", "tensorplay.rfft", "tensorplay.hfft"}
 # Ops of several roundings, which are nearly exact for operands that are a few ulp away.
 _COMPOUND = {
     *("sum", "sum_to_shape", "prod", "matmul", "scatter_add"),
-    *("fft", "tensorplay.rfft", "tensorplay.hfft"),
+    *_TRANSFORMS,
     *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
     *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),
     "polygamma",
@@ -58,6 +59,8 @@ def other_rounding(rng, share, is_unfused):
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
                 if find_op(node.op).kind is Kind.MATRIX:
                     outputs = [_beside_the_largest(move, y) for y in outputs]
+                elif node.op in _TRANSFORMS:
+                    outputs = [_beside_the_largest(move, y, (node.attrs["axis"],)) for y in outputs]
             return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
 
     with mock.patch.object(reference, "Run", Run), np.errstate(all="ignore"):
@@ -86,11 +89,11 @@ def _product(multiply, move, a, b):
     return result
 
 
-def _beside_the_largest(move, y):
-    """Each element of a factor or an inverse comes from intermediates as large as the largest."""
-    if y.ndim < 2 or y.dtype.kind not in "fc":
+def _beside_the_largest(move, y, axes=(-2, -1)):
+    """Each element of a factor or a spectrum comes from intermediates as large as the largest."""
+    if y.ndim < len(axes) or y.dtype.kind not in "fc":
         return y
-    size = np.max(abs(y), axis=(-2, -1), keepdims=True, initial=0, where=np.isfinite(y))
+    size = np.max(abs(y), axis=axes, keepdims=True, initial=0, where=np.isfinite(y))
     largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
     return y + (move(largest) - largest)
 

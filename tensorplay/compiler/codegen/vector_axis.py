@@ -6,7 +6,7 @@ from tensorplay.compiler.codegen.writer import lanes_for
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, product
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.traits import REDUCTIONS, traits_of
+from tensorplay.compiler.traits import REDUCTIONS, TRAITS
 
 # A reduction over at most this many points may be computed for several results at once instead.
 _SHORT_REDUCTION = 32
@@ -82,8 +82,5 @@ def _is_quicker_across(
 
 def _cost(formula: Formula, numbers: list[int]) -> int:
     ops = (formula.terms[number].op for number in numbers)
-    computed = (op for op in ops if op not in ("axis", "size", "literal", "index"))
-    own = ("load", "quotient", "opaque")
-    return sum(
-        1 if op in own or not traits_of(op).c_function else _FUNCTION_COST for op in computed
-    )
+    computed = [op for op in ops if op not in ("axis", "size", "literal", "index")]
+    return sum(_FUNCTION_COST if op in TRAITS and TRAITS[op].c_function else 1 for op in computed)
