@@ -205,7 +205,9 @@ def random_trip(rng, depth=0):
     return trip
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 8))]
+)
 def test_random_updates_of_two_tables(seed):
     rng, feeds = np.random.default_rng(seed), Feeds()
     xs = [feeds(rng.normal(size=shape)) for shape in [(16, 8), (16, 8), ()]]

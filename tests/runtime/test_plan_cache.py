@@ -275,7 +275,16 @@ def test_programs_that_differ_in_what_only_a_run_reads_share_a_plan(build, first
 
 
 def test_each_field_of_a_program_has_been_considered_for_the_key():
-    described = {"nodes", "feeds", "fetches", "groups", "live", "assignments", "fallbacks"}
+    described = {
+        "nodes",
+        "feeds",
+        "fetches",
+        "groups",
+        "live",
+        "assignments",
+        "fallbacks",
+        "replacements",
+    }
     derived = {"numbered", "numbers", "calls", "has_ordered_ops", "size_feeds", "implicit_feeds"}
     assert {field.name for field in dataclasses.fields(Program)} == described | derived
 
