@@ -135,10 +135,11 @@ def test_a_singular_matrix(side, dtype, device):
             run(y, feeds, device)
 
 
-def test_textbook_singular_matrices_have_a_pivot_of_exactly_zero(compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_textbook_singular_matrices_have_a_pivot_of_exactly_zero(device):
     counting, feeds = np.arange(9.0).reshape(3, 3), Feeds()
     a = np.stack([counting, counting + 1, np.ones((3, 3)), np.outer([1, 2, 3], [4, 5, 6])])
-    check([(tp.linalg.det(feeds(a)), np.zeros(4))], feeds, compiled_device)
+    check([(tp.linalg.det(feeds(a)), np.zeros(4))], feeds, device)
 
 
 def test_a_repeated_row_cancels_exactly_across_tiles():
@@ -153,23 +154,25 @@ def test_a_subnormal_pivot():
     check([(tp.linalg.slogdet(feeds(a)).logabsdet, -1061 * np.log(2))], feeds, "cpu")
 
 
-def test_determinants_whose_pivots_are_out_of_range_together(compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_determinants_whose_pivots_are_out_of_range_together(device):
     diagonals = [[1e200, 1e200, -1e-200, 1e-200], [1e-200, 1e-200, 1e200, 3e200], [1e200] * 4]
     a, feeds = np.array(list(map(np.diag, diagonals))), Feeds()
     x = feeds(a)
     cases = [(tp.linalg.det(x), [-1, 3, np.inf])]
     cases += zip(tp.linalg.slogdet(x), np.linalg.slogdet(a), strict=True)
-    check(cases, feeds, compiled_device, ulps=1024)
+    check(cases, feeds, device, ulps=1024)
 
 
 @pytest.mark.parametrize("side", [3, 20])
-def test_nan_fails_nothing_and_stays_in_its_matrix(side, compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_nan_fails_nothing_and_stays_in_its_matrix(side, device):
     a, feeds = needing_pivots((3, side, side), "float64"), Feeds()
     a[0, 1, 1], a[2, :, 0] = np.nan, 0
     a[2, -1, 0] = np.nan
     x = feeds(a)
     outputs = [tp.linalg.inv(x), tp.linalg.det(x), tp.linalg.slogdet(x)[1], *tp.linalg.eigh(x)]
-    for result in run(outputs, feeds, compiled_device):
+    for result in run(outputs, feeds, device):
         assert np.isnan(result[::2]).all()
         assert np.isfinite(result[1]).all()
 
@@ -227,12 +230,13 @@ def test_eigenvectors_have_numpys_signs(dtype):
     check(cases, feeds, "cpu", ulps=1024)
 
 
-def test_matrices_with_zeros_ties_and_extreme_sizes(compiled_device):
+@on_devices("cpu", SLOW_OPENCL)
+def test_matrices_with_zeros_ties_and_extreme_sizes(device):
     plain = normal((4, 4), "float64")
     special = [np.zeros((4, 4)), np.eye(4), np.diag([3.0, -1, 3, 0]), np.fliplr(np.eye(4))]
     special += [np.kron(np.eye(2), [[2, 1], [1, 2]]), np.diag([1e-30, 1, 1e30, 1e-300])]
     special += [(plain + plain.T) * size for size in (1e-300, 1e-160, 1e160, 1e300)]
-    x, session = tp.placeholder("float64", (4, 4)), tp.Session(device=compiled_device)
+    x, session = tp.placeholder("float64", (4, 4)), tp.Session(device=device)
     outputs = [*tp.linalg.eigh(x), *tp.linalg.qr(x)]
     for a in special:
         expected = [*np.linalg.eigh(a), *np.linalg.qr(a)]

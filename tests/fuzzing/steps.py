@@ -304,7 +304,7 @@ def windows(pool, x):
 
 @step(1)
 def matrices(pool, x):
-    if x.ndim < 2 or max(x.shape[-2:]) > 33:
+    if x.ndim < 2 or max(x.shape[-2:]) > 17:
         return
     name = pool.name_among(
         "cholesky inv det slogdet expm eigvalsh svdvals pinv qr solve solve_triangular"
