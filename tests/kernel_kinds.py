@@ -99,6 +99,11 @@ KINDS = {
         _normal(37, 3, 3),
     ),
     "strips of columns": (lambda x: [tp.sum(x, axis=0), tp.max(x, axis=0)], _normal(230, 291)),
+    "pairs": (
+        lambda z, x: [z * z, tp.stack([x, x[::-1] > 0], axis=1)],
+        _normal(3, 37, dtype="complex64") * 1j + 1,
+        _normal(21),
+    ),
     "transpose": (lambda x: [x.T + 1], _normal(131, 133)),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.accumulators import Accumulators
+from tensorplay.compiler.codegen.pairs import is_map_of_pairs, map_of_pairs
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
 from tensorplay.compiler.codegen.writer import (
     Evaluation,
@@ -31,6 +32,8 @@ _VECTORS_PER_UPDATE = 4
 _TILE_ROWS, _SMALLEST_TILED = 16, 2**14
 # A matrix's columns are reduced in about this many strips, of at most so many vectors.
 _STRIPS, _WIDEST_STRIP = 8, 64
+# A processor fetches ahead in only so many rows at once.
+_STRIP_ROWS = 8
 # A part of a split reduction covers at least this many vectors.
 _SMALLEST_PART = 512
 
@@ -44,6 +47,8 @@ class Split(NamedTuple):
 
 def vector_nest(formula: Formula, target: Target, split: Split | None = None) -> Kernel:
     """The kernel for a formula."""
+    if is_map_of_pairs(formula):
+        return map_of_pairs(formula, target)
     schedule = Nest
     if len(formula.writes) > 1 and _is_scatter(formula):  # Only a compensated one has two.
         schedule = _ScatterByRows
@@ -256,7 +261,7 @@ class _ColumnStrips(Nest):
             writer.walk(corner, vector, ranges[vector], lanes, lambda point, _: visit(point))
 
         def block(first: Polynomial, _: State) -> None:
-            within = (first, code.smaller(first + _SUM_BLOCK, stop))
+            within = (first, code.smaller(first + _STRIP_ROWS, stop))
 
             def add(point: Point) -> None:
                 partial = self._sweep(point, rows, within, accumulators.initial())
@@ -266,6 +271,6 @@ class _ColumnStrips(Nest):
 
         start, stop = self._bounds(rows, corner)
         each_vector(lambda point: put(point, initial))
-        code.loop(start, stop, _SUM_BLOCK, (), block)
+        code.loop(start, stop, _STRIP_ROWS, (), block)
         each_vector(lambda point: self._epilogue(point, accumulators.results(get(point), False)))
         return writer.finish(len(writer.formula.needed()))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tensorplay.compiler.kernel_ir.arithmetic import elementwise
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, Write, dependencies
+from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, Term, Write, dependencies
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, product
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64
@@ -122,9 +122,15 @@ class Evaluation:
     """The formula's terms at one point. `known` starts with those that a schedule has combined."""
 
     def __init__(
-        self, writer: KernelWriter, point: Point, known: Iterable[tuple[int, Number]] = ()
+        self,
+        writer: KernelWriter,
+        point: Point,
+        known: Iterable[tuple[int, Number]] = (),
+        loads: dict[object, Number] | None = None,
     ) -> None:
         self.known = dict(known)
+        # Evaluations with no store between them may share what they have loaded.
+        self._loads = {} if loads is None else loads
         self._writer, self._point, self._terms = writer, point, writer.formula.terms
 
     def value(self, root: int) -> Number:
@@ -147,34 +153,64 @@ class Evaluation:
         return term.op in ("axis", "size")
 
     def _unknown_dependencies(self, number: int) -> list[int]:
-        return [] if number in self.known else dependencies(self._terms[number])
+        term = self._terms[number]
+        if number in self.known or self._gap(term) is not None:
+            return []
+        return dependencies(term) if (chosen := self._chosen(term)) is None else [chosen]
+
+    def _gap(self, term: Term) -> Polynomial | None:
+        """For `a < b` of two indices that are made of coordinates alone, `b - a`."""
+        sides = [self._terms[number] for number in term.operands]
+        if term.op != "less" or any(side.op != "index" for side in sides):
+            return None
+        gap: Polynomial = sides[1].detail - sides[0].detail
+        return self.index(gap) if all(map(self._is_coordinate, gap.atoms)) else None
+
+    def _chosen(self, term: Term) -> int | None:
+        """The operand that a selection takes, if its place alone tells."""
+        gap = self._gap(self._terms[term.operands[0]]) if term.op == "where" else None
+        if gap is None or gap.constant is None:
+            return None
+        return term.operands[1 if gap.constant > 0 else 2]
 
     def _meaning(self, number: int) -> Polynomial:
         term = self._terms[number]
         if term.op == "axis":
             return self._point.coordinates[number]
         if term.op == "index":
-            return self._index(term.detail)
+            return self.index(term.detail)
         return atom(term.detail) if term.op == "size" else self.value(number).index
 
-    def _index(self, index: Polynomial) -> Polynomial:
+    def index(self, index: Polynomial) -> Polynomial:
+        """A polynomial of the formula's terms, as one of registers."""
         return index.substituted(self._meaning)
+
+    def _is_true(self, number: int) -> bool:
+        gap = self._gap(self._terms[number])
+        return gap is not None and (gap.constant or 0) > 0
 
     def _resolved(self, access: Access) -> tuple[Polynomial, Number | None]:
         mask = self._point.active
-        if access.mask is not None:
+        if access.mask is not None and not self._is_true(access.mask):
             mask = self.value(access.mask) if mask is None else mask & self.value(access.mask)
-        return self._index(access.address), mask
+        return self.index(access.address), mask
 
     def _compute(self, number: int) -> Number:
         term, code, lanes = self._terms[number], self._writer.code, self._point.lanes
         if term.op == "literal":
             return code.emit("literal", term.dtype, 1, detail=term.detail)
         if term.op == "index":
-            return code.evaluate(self._index(term.detail), lanes)
+            return code.evaluate(self.index(term.detail), lanes)
         if term.op == "load":
             index, mask = self._resolved(term.detail)
-            return code.load(term.detail.buffer, index, lanes, mask)
+            key, is_wild = (term.detail.buffer, index, mask), mask is not self._point.active
+            if key not in self._loads:
+                self._loads[key] = code.load(term.detail.buffer, index, lanes, mask, is_wild)
+            return self._loads[key]
+        if (gap := self._gap(term)) is not None:
+            return code.is_positive(gap, lanes)
+        if (chosen := self._chosen(term)) is not None:
+            return self.value(chosen)
         operands = [self.known[operand] for operand in term.operands]
         return elementwise(term.op, operands, term.dtype, self._writer.target)
 

@@ -25,6 +25,7 @@ from tensorplay.graph.dtypes import BOOL, INT64, DType
 
 # In the builder's polynomials an atom is an int64 register, or this: a vector's own lane numbers.
 LANE = -1
+_INT32 = np.dtype("int32")
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 
@@ -217,7 +218,21 @@ class Builder:
         """A mask that is true in its first `count` lanes."""
         if count.constant is not None:
             return self.vector([self.literal(lane < count.constant, BOOL) for lane in range(lanes)])
-        return self.evaluate(atom(LANE), lanes) < self.evaluate(count)
+        # Lanes of 32 bits take half the registers.
+        whole = self.evaluate(count)
+        limited = (whole < 0).select(0, (whole > lanes).select(lanes, whole)).convert(_INT32)
+        return self.vector([self.literal(lane, _INT32) for lane in range(lanes)]) < limited
+
+    def is_positive(self, index: Polynomial, lanes: int) -> Number:
+        """`index > 0`, in few instructions where it steps by 1 from lane to lane."""
+        if index.constant is not None:
+            return self.literal(index.constant > 0, BOOL)
+        step = None if self._has_vector_atoms(index) else index.stride(LANE).constant
+        if step == -1:
+            return self.first_lanes(_in_lane(index, 0), lanes)
+        if step == 1:
+            return ~self.first_lanes(ONE - _in_lane(index, 0), lanes)
+        return self.evaluate(index, lanes) > 0
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial | int) -> Polynomial:
         """`dividend // divisor`, of scalars that are not negative."""
@@ -237,14 +252,28 @@ class Builder:
         return (a < b).select(a, b).index
 
     def load(
-        self, buffer: int, index: Polynomial, lanes: int = 1, mask: Number | None = None
+        self,
+        buffer: int,
+        index: Polynomial,
+        lanes: int = 1,
+        mask: Number | None = None,
+        is_wild: bool = False,
     ) -> Number:
         """The elements at `index`: a scalar if that is the same in every lane.
 
-        Where the mask is false the index may be anything, and so may the result.
+        Where the mask is false the index may be anything, and so may the result. `is_wild` says
+        that it is often far outside the buffer, where some processors' masked loads are very slow.
         """
-        if index.stride(LANE) == ONE and not self._has_vector_atoms(index):
-            return self._load(buffer, self.evaluate(index - atom(LANE)), lanes, mask)
+        step = None if self._has_vector_atoms(index) else index.stride(LANE).constant
+        if step == 1:
+            first = self.evaluate(index - atom(LANE))
+            first = mask.any().select(first, 0) if mask is not None and is_wild else first
+            return self._load(buffer, first, lanes, mask)
+        if step == 2 and mask is None and lanes > 2:
+            # The second vector ends at the last element that is wanted, and not beyond it.
+            starts = (_in_lane(index, 0) + offset for offset in (0, lanes - 1))
+            low, high = (self._load(buffer, self.evaluate(at), lanes, None) for at in starts)
+            return low.shuffle(high, (2 * i + (2 * i >= lanes) for i in range(lanes)))
         if LANE not in index.atoms and not self._has_vector_atoms(index):
             lanes, mask = 1, mask and mask.any()
         if mask is None and not self._has_vector_atoms(index):
