@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tensorplay.backends.cpu.support import cpu_obstacle, require_cpu
 from tensorplay.backends.opencl.discovery import all_devices, choose_device, device_failure
 from tensorplay.runtime.backend import Backend
+from tensorplay.runtime.collector import collector_paused
 from tensorplay.runtime.device import Device
 from tensorplay.runtime.device_set import DeviceSet
 
@@ -23,6 +24,7 @@ def devices() -> list[str]:
     return [*([] if cpu_obstacle() else ["cpu"]), *working, "reference"]
 
 
+@collector_paused()
 def open_backend(name: str, threads: int | None, memory_limit: int | None) -> Backend:
     """A new session's state on a device."""
     if name == "reference":

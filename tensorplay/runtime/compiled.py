@@ -28,6 +28,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.runtime.allocator import Allocation
 from tensorplay.runtime.backend import Linked, Plan
+from tensorplay.runtime.collector import collector_paused
 from tensorplay.runtime.device import Layout, Region
 from tensorplay.runtime.device_set import DeviceSet, OpenDevice
 from tensorplay.runtime.interrupts import uninterrupted
@@ -65,7 +66,8 @@ class CompiledBackend:
             key += (feeds[position].tobytes(),)
         linked = self._linked.get(key)
         if linked is None:
-            linked = self._link(self._layouts.best(program, feeds))
+            with collector_paused():
+                linked = self._link(self._layouts.best(program, feeds))
             self._linked[key] = linked
             if len(self._linked) > _MAX_RUNNERS:
                 self._linked.popitem(last=False)[1].retire()

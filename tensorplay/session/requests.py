@@ -11,6 +11,7 @@ from tensorplay.graph.graph import Graph, ScratchGraph, require_visible
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import GROUP
 from tensorplay.runtime.backend import Backend
+from tensorplay.runtime.collector import collector_paused
 from tensorplay.runtime.float_mode import default_float_mode
 from tensorplay.session.guard import Guard
 
@@ -71,7 +72,7 @@ class Requests:
                 problem = "is fed twice" if feed in seen else "has no value, and cannot be fed"
                 raise ArgumentError(f"{feed.name!r} {problem}")
             seen.add(feed)
-        with default_float_mode():  # Expansions round their constants.
+        with default_float_mode(), collector_paused():  # Expansions round their constants.
             inlines, uses_kernels = self._backend.should_inline, self._backend.uses_kernels
             program = make_program(fetches, feeds, inlines, must_be_finite, uses_kernels)
         valueless = [i for i, x in enumerate(fetches) if x.node.op == GROUP]

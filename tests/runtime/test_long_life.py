@@ -158,3 +158,16 @@ def test_building_in_many_places_draws_no_warning():
             step = eval(compile("v.assign_add(1)", f"<cell {cell}>", "eval"))
             session.run(step)
     assert session.run(v) == 50
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_the_collector_is_left_as_it_was_found(is_on):
+    x = tp.placeholder("float64", (None,))
+    (gc.enable if is_on else gc.disable)()
+    try:
+        with pytest.raises(ValueError):
+            tp.Session().run(x.reshape(2), {x: [1, 2, 3]})
+        assert tp.Session().run(x.reshape(2), {x: [1, 2]}).tolist() == [1, 2]
+        assert gc.isenabled() is is_on
+    finally:
+        gc.enable()

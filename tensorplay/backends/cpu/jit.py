@@ -21,10 +21,12 @@ from tensorplay.runtime.native_calls import call_compiler, in_parallel
 Item = TypeVar("Item")
 
 # Raise it when the same source is to give other code, as with other options for the compiler.
-_VERSION = "1"
+_VERSION = "2"
 # A module that starts with this line is optimised. For others that would only add time, since the
 # schedules have made every choice already.
 OPTIMISE = "; optimise\n"
+# They do nearly as well as LLVM's standard pipeline, in a fraction of its time.
+_PASSES = "sroa simplify_cfg loop_rotate loop_unroll sroa instruction_combine simplify_cfg"
 # A linker keeps some 10 kB of each library that it ever had, until the last of them is freed.
 _LIBRARIES_PER_LINKER = 32
 
@@ -130,8 +132,10 @@ def _optimise(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> None:
     with (
         llvm.create_pipeline_tuning_options(speed_level=1) as options,
         llvm.create_pass_builder(machine, options) as builder,
-        builder.getModulePassManager() as passes,
+        llvm.create_new_module_pass_manager() as passes,
     ):
+        for name in _PASSES.split():
+            getattr(passes, f"add_{name}_pass")()
         passes.run(module, builder)
 
 
