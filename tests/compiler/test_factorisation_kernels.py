@@ -260,3 +260,13 @@ def test_a_gpu_without_double_precision(pose):
     cases += zip(tp.linalg.qr(feeds(a)), np.linalg.qr(a), strict=True)
     cases.append((tp.linalg.eigvalsh(feeds(a)), np.linalg.eigvalsh(a / 2 + a.mT / 2)))
     check(cases, feeds, "opencl")
+
+
+@pytest.mark.parametrize("side", [4, 40])
+@pytest.mark.parametrize("values_come_first", [True, False])
+def test_values_alone_and_with_vectors_of_one_matrix(side, values_come_first):
+    root, feeds = normal((side, side), "float64"), Feeds()
+    x = feeds(root @ root.T)
+    before, (_, vectors), after = tp.linalg.eigvalsh(x), tp.linalg.eigh(x), tp.linalg.eigvalsh(x)
+    values = before if values_come_first else after
+    check([(vectors * values @ vectors.T, feeds[x])], feeds, "cpu")

@@ -23,9 +23,15 @@ def lower_call(build: BlockBuilder, node: Node) -> None:
     types = tuple((x.dtype, x.ndim) for x in (*value_inputs(node), *node.outputs))
     attrs = fingerprint(build.symbols.attrs(node))
     op = op_of(node)  # Not its name, which two declarations may share.
-    key = node if op.ordered else (op, inputs, types, attrs, build.emit.device)
+    # Equal nodes may have different kernels, since one of them may not need all its outputs.
+    kernels = build.context.library(node, build.emit.device)
+    key = node if op.ordered else (op, inputs, types, attrs, build.emit.device, kernels)
     if key not in build.known:
-        build.known[key] = _call(build, node, inputs)
+        build.known[key] = (
+            _kernel_call(build, node, inputs, kernels)
+            if kernels
+            else _foreign_call(build, node, inputs)
+        )
     for output, value in zip(node.outputs, build.known[key], strict=True):
         build.define(output, value)
 
@@ -37,9 +43,7 @@ def _as_fallback(build: BlockBuilder, node: Node) -> None:
             build.define(output, build.emit.view("reshape", build.packed(result), shape))
 
 
-def _call(build: BlockBuilder, node: Node, inputs: Sequence[Value]) -> list[Value]:
-    if (kernels := build.context.library(node, build.emit.device)) is not None:
-        return _kernel_call(build, node, inputs, kernels)
+def _foreign_call(build: BlockBuilder, node: Node, inputs: Sequence[Value]) -> list[Value]:
     op = "plugin_call" if node in build.context.plugin_nodes else "host_call"
     # Code that is not ours must not see what follows from a failed check.
     call = build.emit.distinct(op, inputs, (), BOOL, build.latest_effect)
