@@ -98,7 +98,10 @@ KINDS = {
         _normal(37, 3),
         _normal(37, 3, 3),
     ),
-    "strips of columns": (lambda x: [tp.sum(x, axis=0), tp.max(x, axis=0)], _normal(230, 291)),
+    "strips of columns": (
+        lambda x: [tp.sum(x.astype("float32") / 8, axis=0), tp.max(x, axis=0)],
+        (30 * _normal(230, 291)).astype("int16"),
+    ),
     "pairs": (
         lambda z, x: [z * z, tp.stack([x, x[::-1] > 0], axis=1)],
         _normal(3, 37, dtype="complex64") * 1j + 1,
