@@ -81,8 +81,16 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
 
 
 def _overwrites_a_window(node: Node) -> bool:
-    """Such a write selects as `where` does. In a loop, its mask would cost the whole carry."""
-    return node.op == "scatter_set" and all(map(is_range, node.inputs[2:])) and not in_loop.get()
+    """Such a write selects as `where` does."""
+    if node.op != "scatter_set" or not all(map(is_range, node.inputs[2:])):
+        return False
+    table = node.inputs[0]
+    while table.node.op in ("identity", "ensure_shape"):
+        table = table.node.inputs[0]
+    # In a loop the mask would cost the whole carry. It stops at the edge of a body, and so matters
+    # only to an earlier write in this one.
+    is_written = table.node.op in ("scatter_add", "scatter_set") and table.graph is node.graph
+    return is_written or not in_loop.get()
 
 
 def unbroadcast(term: Cotangent, x: Tensor) -> Cotangent:

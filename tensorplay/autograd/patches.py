@@ -97,7 +97,9 @@ def _moved(patch: _Patch, step: Tensor) -> _Patch:
         start: Size = attrs["starts"][axis]
         stride = int(attrs["steps"][axis])
         is_in_place = isinstance(start, int) and (start, stride) == (0, 1)
-        return indices[axis] if is_in_place else indices[axis] * stride + start
+        # A scatter clamps its indices to its own table, which here is the window.
+        inside = ops.minimum(ops.maximum(indices[axis], 0), ops.size_of(x, axis) - 1)
+        return inside if is_in_place else inside * stride + start
 
     return _Patch(updates, [index(a) if a in moved else old for a, old in enumerate(indices)])
 

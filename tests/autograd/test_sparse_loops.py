@@ -6,6 +6,7 @@ from plan_costs import work_of
 from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
+from tensorplay.registry import ops
 
 WIDTH = 8
 
@@ -257,3 +258,26 @@ def test_a_users_aggregation_still_gets_every_term():
     y = looped(lambda h, i: h + x[i] + 3 * x[i], tp.zeros(WIDTH), 32)
     (grad,) = tp.gradients(y, x, aggregation=lambda terms: sum(terms) / len(terms))
     assert_same(run(grad)[1:], np.full((31, WIDTH), 2.0))
+
+
+@pytest.mark.parametrize("rows", [4, 40])
+def test_what_a_constant_slice_overwrites_gives_no_nan(rows, device):
+    def step(table, _):
+        return table.at[3].set(tp.sqrt(u)).at[3, 0].set(0.0), None
+
+    feeds = Feeds()
+    u = feeds(np.arange(16.0))
+    (slope,) = tp.gradients(tp.scan(step, np.zeros((rows, 16)), length=2)[0], u)
+    assert_same(run(slope, feeds, device), np.r_[0, 0.5 / np.sqrt(np.arange(1, 16))])
+
+
+@pytest.mark.parametrize("window", [slice(10, 14), slice(0, 4), slice(30, 10, -3)])
+def test_a_gather_clamps_to_its_window(window):
+    feeds = Feeds()
+    x = feeds(np.ones(200))
+    total, _ = tp.scan(
+        lambda c, i: (c + ops.gather(x[window], i), None), x[0] * 0, np.array([-1, 9])
+    )
+    expected = np.zeros(200)
+    expected[window][[0, -1]] = 1
+    assert_same(run(tp.gradients(total, x)[0], feeds), expected)

@@ -139,3 +139,13 @@ def test_a_weights_gradient_is_one_product_after_the_loop(transposes, batch):
     states = [state for loop in loops_of(grad, feeds) for state in loop.states]
     assert (64, 64) not in [state.shape for state in states]
     agree([grad], feeds)
+
+
+def test_a_replacement_may_need_more_of_a_branch_that_was_to_be_replaced():
+    feeds = Feeds()
+    x = feeds(1.0)
+    p, q = x > 0, x > -1
+    (a, b), (c, d) = (tp.cond(p, lambda k: (tp.sin(x), k * x), lambda k: (x, x), k) for k in (2, 3))
+    later = [tp.cond(q, lambda y: (y * x, x + 1), lambda y: (x, x), y) for y in (a, c)]
+    found = run([b, d, *tp.jvp(d, x, 1.0), later[0][0], later[1][1]], feeds)
+    np.testing.assert_allclose(found, [2, 3, 3, np.sin(1), 2])

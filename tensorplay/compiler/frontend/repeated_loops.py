@@ -37,6 +37,18 @@ def find_replacements(
     nodes: Sequence[Node], live: set[Tensor], needs: Callable[[Tensor], Iterable[Tensor]]
 ) -> dict[Node, Replacement]:
     """The replacements in a block and its bodies. What they newly need is added to `live`."""
+    found = _within(nodes, live, needs)
+    # One replacement may need a further output of a node that another was to replace.
+    return {
+        node: other
+        for node, other in found.items()
+        if all(other.outputs.get(y) in live for y in node.outputs if y in live)
+    }
+
+
+def _within(
+    nodes: Sequence[Node], live: set[Tensor], needs: Callable[[Tensor], Iterable[Tensor]]
+) -> dict[Node, Replacement]:
     control = [
         node
         for node in nodes
@@ -53,7 +65,7 @@ def find_replacements(
         live.update(list(post_order(wanted, lambda x: () if x in live else needs(x))))
     for node in control:
         for body in () if node in replacements else node.subgraphs:
-            replacements |= find_replacements(body.nodes, live, needs)
+            replacements |= _within(body.nodes, live, needs)
     return replacements
 
 
