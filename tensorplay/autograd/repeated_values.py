@@ -82,8 +82,8 @@ def _is_sloping(
 
 def _are_near(values: Tensor, own: Tensor) -> Tensor:
     """Where two decompositions' values are equal but for rounding."""
-    largest = ops.max(ops.abs(own), axis=(own.ndim - 1,), keepdims=True)
-    return ops.abs(values - own) <= math.sqrt(np.finfo(own.dtype).eps) * largest
+    scale = ops.sum(ops.abs(own), axis=(own.ndim - 1,), keepdims=True)
+    return ops.abs(values - own) <= math.sqrt(np.finfo(own.dtype).eps) * scale
 
 
 def _is_repeated(node: Node) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from special_values import all_pairs, special_values
-from support import Feeds, run
+from support import Feeds, evaluate, run
 
 import tensorplay as tp
 
@@ -113,3 +113,9 @@ def test_a_function_beside_a_constant_part(factor):
     x = np.linspace(1, 2, 9)
     stored = in_kernels(lambda x: tp.log(x).astype("complex128") * factor, x, device="cpu")
     np.testing.assert_allclose(stored, np.log(x) * factor, rtol=1e-15)
+
+
+def test_a_fed_whole_power_overflows_as_numpys_does():
+    z, w = np.array([1e200, 1e200j, np.inf], "complex128"), np.array([2, 2, 1], "complex128")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(evaluate(tp.pow, z, w), z**w)

@@ -109,9 +109,12 @@ def _whole_power(x: Expression, y: Expression, exponent: Expression) -> Parts:
     """By repeated squaring."""
     one = x.like(1), x.like(0)
     result, square, count = one, (x, y), abs(exponent)
-    for _ in range(_LEAST_BY_LOGARITHM.bit_length()):
+    for bit in range(_LEAST_BY_LOGARITHM.bit_length()):
         half = (count / 2).map("floor")
-        result = _select(count > half * 2, _multiply(result, square), result)
+        # The first factor is not multiplied by 1 + 0j, which would make NaN of an infinity.
+        is_first = (count * 2**bit).equals(abs(exponent))
+        taken = _select(is_first, square, _multiply(result, square))
+        result = _select(count > half * 2, taken, result)
         square, count = _multiply(square, square), half
     return _select(exponent < 0, _divide(*one, *result), result)
 
