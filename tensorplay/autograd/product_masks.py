@@ -40,11 +40,15 @@ def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Maske
         return None
     ranked = {y: _with_rank(mask, y.ndim) for y, mask in present.items()}
     if is_matrix_op and node.op not in _SOLVERS:
-        return Masked(node, [_live_matrices(node, ranked), *[None] * (len(node.inputs) - 1)])
+        return _first_masked(node, _live_matrices(node, ranked))
     (mask,) = ranked.values()
     if node.op in ops.FOURIER_TRANSFORMS:
-        return Masked(node, [_any_along(mask, node.attrs["axis"])])
+        return _first_masked(node, _any_along(mask, node.attrs["axis"]))
     return {"matmul": _matmul, "conv2d": _conv}.get(node.op, _solve)(node, mask)
+
+
+def _first_masked(node: Node, mask: Tensor | None) -> Masked:
+    return Masked(node, [mask, *[None] * (len(node.inputs) - 1)])
 
 
 def _matmul(node: Node, mask: Tensor) -> Masked:

@@ -112,3 +112,23 @@ def test_keys_and_values_that_no_query_may_attend_to(device, how):
     for ours, theirs in zip(actual, expected, strict=True):
         assert np.isfinite(theirs).all()
         assert_same(ours, theirs)
+
+
+@on_devices("reference", "cpu")
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"])
+def test_missing_rows_of_each_transform(device, unknown_sizes, name):
+    data, feeds = RNG.normal(size=(3, 5)), Feeds(unknown_sizes)
+    data[1, 2] = np.nan
+    rows = feeds(data)
+    is_missing = tp.isnan(rows).any(axis=1, keepdims=True)
+    spectra = tp.where(is_missing, 0, getattr(tp.fft, name)(rows))
+    (actual,) = run(tp.gradients(tp.sum(abs(spectra) ** 2), [rows]), feeds, device)
+
+    def energy(x):
+        return np.sum(abs(getattr(np.fft, name)(x)) ** 2, axis=-1)
+
+    # A central difference of a quadratic is exact.
+    expected = (energy(data[:, None] + np.eye(5)) - energy(data[:, None] - np.eye(5))) / 2
+    expected[1] = 0
+    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
