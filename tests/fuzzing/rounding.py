@@ -54,6 +54,10 @@ def other_rounding(rng, share, is_unfused):
                 a, b = values[node.inputs[0]], values[node.inputs[-1]]
                 matmul = _unfused_matmul if is_unfused else np.matmul
                 outputs = [_product(matmul if node.op == "matmul" else np.multiply, move, a, b)]
+            elif is_compound and node.op == "divide":
+                # A complex quotient's intermediates round apart even where it is z / z.
+                a, b = (values[x] for x in node.inputs)
+                outputs = [move(np.asarray(move(a) / b))]
             else:
                 outputs = super().compute(node, values)
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
