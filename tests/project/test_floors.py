@@ -18,7 +18,15 @@ from support import DEVICES, ROOT
 CONFIG = configparser.ConfigParser()
 CONFIG.read(ROOT / "setup.cfg")
 # What the chosen tests need of the extra "dev". Its onnx is newer than the one for users.
-TEST_TOOLS = {"array-api-strict", "onnxruntime", "pandas", "pytest", "pytest-xdist", "setuptools"}
+TEST_TOOLS = {
+    "array-api-strict",
+    "ml_dtypes",
+    "onnxruntime",
+    "pandas",
+    "pytest",
+    "pytest-xdist",
+    "setuptools",
+}
 
 # Each file, with the packages that it is here for.
 CHOSEN = [
