@@ -96,8 +96,8 @@ class Queue:
             work_group = min(largest, self._abilities.target.largest_work_group)
             items = -(-tasks // work_group) * work_group
         arguments = code.entry.arguments(failure.memory, regions, sizes, tasks, share)
-        for position, argument in enumerate(arguments):
-            bound.set_arg(position, np.int64(argument) if isinstance(argument, int) else argument)
+        # In all but the newest pyopencl, `set_arg` refuses None, which is a null buffer.
+        bound.set_args(*(np.int64(each) if isinstance(each, int) else each for each in arguments))
         enqueue = partial(cl.enqueue_nd_range_kernel, self.native, bound, (items,), (work_group,))
         # The finaliser also keeps the regions alive, which a kernel's arguments do not.
         weakref.finalize(enqueue, lambda _: code.idle.append(bound), regions).atexit = False
