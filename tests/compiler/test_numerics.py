@@ -286,6 +286,9 @@ def test_special_functions_into_their_tails(name, dtype, compiled_device):
     expected = getattr(scipy.special, name)(x.astype("float64"))
     if name == "gammaln":
         expected[x == -np.inf] = np.inf  # As in C. SciPy gives -inf.
+    if name == "logit":  # SciPy 1.14 loses digits near one half, where 2p - 1 is exact.
+        is_near = abs(x - 0.5) < 0.25
+        expected[is_near] = 2 * np.arctanh(2 * x[is_near].astype("float64") - 1)
     actual = evaluate(getattr(tp.special, name), x, device=compiled_device)
     np.testing.assert_allclose(actual, expected, rtol=32 * np.finfo(dtype).eps)
 
