@@ -12,7 +12,7 @@ from special_values import all_pairs, assert_identical, special_values
 from support import evaluate
 
 import tensorplay as tp
-from tensorplay.backends.cpu import jit
+from tensorplay.backends.cpu import device as cpu
 from tensorplay.compiler.kernel_ir.arithmetic import elementwise
 from tensorplay.compiler.kernel_ir.builder import Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Compute
@@ -29,8 +29,8 @@ def processor(request, monkeypatch):
     if request.param == "opencl":
         return request.getfixturevalue("opencl")
     if request.param == "unfused":
-        target = replace(jit.host_target(), has_fused_multiply_add=False)
-        monkeypatch.setattr(jit, "host_target", lambda: target)
+        target = replace(cpu.host_target(), has_fused_multiply_add=False)
+        monkeypatch.setattr(cpu, "host_target", lambda: target)
         monkeypatch.setattr(Number, "fma", lambda a, b, c: a * b + c)
     return "cpu"
 
@@ -245,7 +245,7 @@ def test_the_stored_polynomials_are_the_derived_ones():
 def test_no_function_calls_c_for_every_lane(dtype):
     """C's functions are called only in branches, which are loops of at most one trip."""
     instructions = {"sqrt", "fabs", "floor", "trunc", "rint", "copysign"}
-    target = jit.host_target()
+    target = cpu.host_target()
     binary = {"atan2", "hypot", "pow", "nextafter", "remainder", "floor_divide"}
     for op in [*UNARY, *binary, "erf", "erfc", "erfinv", "gammaln", "digamma"]:
         code = Builder([])
