@@ -16,7 +16,7 @@ _NOT_COMPUTING = """
     hessian_diagonal hvp jacobian jvp name_scope value_and_grad vmap cond scan while_loop group
     asarray constant from_dlpack placeholder shape broadcast_shapes can_cast finfo iinfo isdtype
     result_type nonzero unique unique_all unique_counts unique_inverse unique_values
-    empty empty_like
+    empty empty_like fori_loop grad jit switch
 """
 # Transforms, functions of types and graphs, and those that are refused for their results' shapes.
 NOT_COMPUTING = set(_NOT_COMPUTING.split())

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorplay.graph.errors import NestingError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, default_graph
-from tensorplay.graph.nesting import MAX_DEPTH
+from tensorplay.graph.nesting import MAX_DEPTH, attributes_of, is_record
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
@@ -18,6 +18,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _TOO_DEEP = f"lists nest deeper than the limit of {MAX_DEPTH}, or a function calls itself endlessly"
+# How deep dataclasses are searched for a tensor. One that is only passed along may hold itself.
+_RECORD_DEPTH = 4
 
 
 def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -97,6 +99,8 @@ def _tensors_in(arguments: Iterable[Any], depth: int = 0) -> Iterator[Tensor]:
             yield from _tensors_in(argument.values(), depth + 1)
         elif isinstance(argument, slice):
             yield from _tensors_in((argument.start, argument.stop), depth + 1)
+        elif depth < _RECORD_DEPTH and is_record(argument):
+            yield from _tensors_in(attributes_of(argument).values(), depth + 1)
 
 
 def _describe_call(name: str, arguments: Iterable[Any]) -> str:

@@ -67,6 +67,10 @@ class ImmutableError(ArgumentTypeError):
     """Something was assigned into a tensor."""
 
 
+class NoValueError(ArgumentTypeError):
+    """Python asked for a tensor's value, which only a run has."""
+
+
 class NestingError(ArgumentError, RecursionError):
     """Bodies or lists lie too deep in one another."""
 

@@ -211,6 +211,11 @@ def next_number(graph: Graph, kind: str) -> int:
     return counts[kind]
 
 
+def next_serial() -> int:
+    """A number above the serial of every node so far, and below that of every later one."""
+    return next(_serials)
+
+
 def require_capacity(graph: Graph, count: int) -> None:
     """Raise unless the graph may have `count` more nodes."""
     if len(graph._nodes) + count > MAX_NODES:

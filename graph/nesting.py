@@ -1,7 +1,8 @@
-"""Values nested in lists, tuples and dicts."""
+"""Values nested in lists, tuples, dicts and dataclasses."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -9,19 +10,51 @@ from tensorplay.graph.errors import NestingError
 
 # A leaf is `...`, an absent value None, and a container (its type, its keys, its children).
 Structure: TypeAlias = Hashable
+# Asked of each dataclass instance, to learn whether it is a leaf after all.
+KeepWhole: TypeAlias = Callable[[Any], bool] | None
 
 MAX_DEPTH = 64
+TOO_DEEP = f"values nest deeper than the limit of {MAX_DEPTH} levels"
+
+_CONTAINERS = (list, tuple, dict)
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 
 
-def flatten(nested: Any) -> tuple[list[Any], Structure]:
+def flatten(nested: Any, keep_whole: KeepWhole = None) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure that puts them back. None holds no leaf."""
     leaves: list[Any] = []
-    return leaves, _flatten(nested, leaves, 0)
+    return leaves, _flatten(nested, leaves, keep_whole, 0)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The inverse of `flatten`."""
     return _unflatten(structure, iter(leaves))
+
+
+def mapped(function: Callable[[Any], Any], nested: Any, keep_whole: KeepWhole = None) -> Any:
+    """`nested` with `function` applied to each leaf."""
+    leaves, structure = flatten(nested, keep_whole)
+    return unflatten(structure, list(map(function, leaves)))
+
+
+def is_record(value: object) -> bool:
+    """Whether `value` is a dataclass instance that nests.
+
+    One that converts to an array does not, nor one whose class sets `_nests = False`.
+    """
+    kind: type = type(value)
+    return hasattr(kind, "__dataclass_fields__") and _is_record_type(kind)
+
+
+def attributes_of(record: Any) -> dict[str, Any]:
+    """A record's fields, and whatever else its `__post_init__` has stored on it."""
+    kind: type = type(record)
+    found = {name: getattr(record, name) for name in _field_names(kind) if hasattr(record, name)}
+    for name in sorted(getattr(record, "__dict__", {}).keys() - found):
+        # Python leaves `__orig_class__` on an instance of a generic class.
+        if name != "__orig_class__" and not isinstance(getattr(kind, name, None), cached_property):
+            found[name] = getattr(record, name)
+    return found
 
 
 def rebuilder(structure: Any) -> Callable[[list[Any]], Any]:
@@ -42,7 +75,9 @@ def leaves_like(structure: Any, nested: Any) -> list[Any] | None:
     if structure is ... or structure is None:
         leaves, found = flatten(nested)
         return leaves if found is structure else None
-    _, keys, children = structure
+    container, keys, children = structure
+    if not issubclass(container, _CONTAINERS):
+        nested = attributes_of(nested) if type(nested) is container else None
     if keys is None and isinstance(nested, list | tuple) and len(nested) == len(children):
         items = list(nested)
     elif keys is not None and isinstance(nested, dict) and set(nested) == set(keys):
@@ -55,16 +90,31 @@ def leaves_like(structure: Any, nested: Any) -> list[Any] | None:
     return [leaf for part in parts for leaf in part or ()]
 
 
-def _flatten(nested: Any, leaves: list[Any], depth: int) -> Structure:
+@lru_cache(maxsize=256)
+def _is_record_type(kind: type) -> bool:
+    is_array = any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS)
+    return getattr(kind, "_nests", True) and not (is_array or issubclass(kind, _CONTAINERS))
+
+
+@lru_cache(maxsize=256)
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def _flatten(nested: Any, leaves: list[Any], keep_whole: KeepWhole, depth: int) -> Structure:
     if nested is None:
         return None
-    if not isinstance(nested, list | tuple | dict):
+    if isinstance(nested, _CONTAINERS):
+        held = nested
+    elif is_record(nested) and not (keep_whole and keep_whole(nested)):
+        held = attributes_of(nested)
+    else:
         leaves.append(nested)
         return ...
     if depth == MAX_DEPTH:
-        raise NestingError(f"values nest deeper than the limit of {MAX_DEPTH} levels")
-    keys, items = (tuple(nested), nested.values()) if isinstance(nested, dict) else (None, nested)
-    return type(nested), keys, tuple([_flatten(item, leaves, depth + 1) for item in items])
+        raise NestingError(TOO_DEEP)
+    keys, items = (tuple(held), held.values()) if isinstance(held, dict) else (None, held)
+    return type(nested), keys, tuple([_flatten(x, leaves, keep_whole, depth + 1) for x in items])
 
 
 def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
@@ -73,13 +123,13 @@ def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return None
     container, keys, children = structure
-    items = [_unflatten(child, leaves) for child in children]
-    if keys is not None:
+    items = [next(leaves) if child is ... else _unflatten(child, leaves) for child in children]
+    if keys is None:
+        return container(*items) if hasattr(container, "_fields") else container(items)
+    if issubclass(container, dict):
         return dict(zip(keys, items, strict=True))
-    return container(*items) if hasattr(container, "_fields") else container(items)
-
-
-def mapped(function: Callable[[Any], Any], nested: Any) -> Any:
-    """`nested` with `function` applied to each leaf."""
-    leaves, structure = flatten(nested)
-    return unflatten(structure, list(map(function, leaves)))
+    # `__init__` is not run: it may check or convert numbers, and a tensor has none yet.
+    record: object = object.__new__(container)
+    for name, item in zip(keys, items, strict=True):
+        object.__setattr__(record, name, item)
+    return record

@@ -43,6 +43,7 @@ class Node:
     # The registry's record of the op, since `op` may name another by now. The library's own nodes
     # may do without.
     _declaration: object = None
+    _nests = False
 
     def __reduce__(self) -> tuple[object, ...]:
         return getattr, (self.outputs[0], "node")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from tensorplay.graph.dtypes import DType
-from tensorplay.graph.errors import ArgumentTypeError, ImmutableError
+from tensorplay.graph.errors import ArgumentTypeError, ImmutableError, NoValueError
 from tensorplay.graph.shapes import Shape, TensorSpec, element_count
 
 if TYPE_CHECKING:
@@ -222,9 +222,9 @@ class Tensor:
         return (self[row] for row in range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        raise ArgumentTypeError(
-            f"{self!r} has no truth value until it is run; choose with tp.where, combine "
-            "conditions with & and |, and compare tensors themselves with `is`"
+        raise NoValueError(
+            f"{self!r} has no truth value until it is run; choose with tp.where or tp.cond, "
+            "combine conditions with & and |, and compare tensors themselves with `is`"
         )
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
@@ -234,7 +234,7 @@ class Tensor:
         )
 
     def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ArgumentTypeError(
+        raise NoValueError(
             f"{self!r} has no value until it is run; get it with session.run, "
             "or keep building with tp's functions"
         )

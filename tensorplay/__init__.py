@@ -56,7 +56,8 @@ if _typing.TYPE_CHECKING:
         hvp,
         jacobian,
     )
-    from tensorplay.autograd.value_and_grad import value_and_grad
+    from tensorplay.autograd.jit import jit
+    from tensorplay.autograd.value_and_grad import grad, value_and_grad
     from tensorplay.backends.discovery import devices
     from tensorplay.session import Session
 else:
@@ -87,7 +88,8 @@ else:
                 "hvp",
                 "jacobian",
             ],
-            "autograd.value_and_grad": ["value_and_grad"],
+            "autograd.jit": ["jit"],
+            "autograd.value_and_grad": ["grad", "value_and_grad"],
             "backends.discovery": ["devices"],
             "session": ["Session"],
         },
@@ -127,6 +129,7 @@ __all__ = [
     "fft",
     "float32",
     "float64",
+    "grad",
     "gradients",
     "hessian",
     "hessian_diagonal",
@@ -138,6 +141,7 @@ __all__ = [
     "int32",
     "int64",
     "jacobian",
+    "jit",
     "jvp",
     "linalg",
     "name_scope",

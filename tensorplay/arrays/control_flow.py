@@ -1,11 +1,12 @@
 """Branches and loops whose bodies are Python functions of tensors.
 
 Each function is called while the graph is built, and not once for each trip. It may close over
-tensors, and what it takes and returns may nest in lists, tuples and dicts.
+tensors, and what it takes and returns may nest in lists, tuples, dicts and dataclasses.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from tensorplay.graph.graph import next_number
 from tensorplay.graph.nesting import Structure, flatten, leaves_like, unflatten
 from tensorplay.graph.node import Subgraph
 from tensorplay.graph.scope import changed_scope, current_scope
-from tensorplay.graph.subgraphs import trace
+from tensorplay.graph.subgraphs import call_in_place, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
@@ -35,7 +36,7 @@ from tensorplay.registry.views import (
     trace_step,
 )
 
-__all__ = ["cond", "scan", "while_loop"]
+__all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 
 
 @builds_nodes
@@ -47,6 +48,48 @@ def cond(
     Only the branch that is taken runs. Both must return the same nesting, shapes and types.
     """
     predicate = _predicate(pred)
+    bodies, structure = _trace_branches([true_fn, false_fn], operands)
+    return unflatten(structure, build_cond(predicate, *bodies) if bodies[0].results else [])
+
+
+@builds_nodes
+def switch(index: Tensor | int, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`branches[index](*operands)`. Only that branch runs.
+
+    Parameters
+    ----------
+    index
+        A scalar integer. One below 0 takes the first branch, and one past the end the last.
+    branches
+        Functions that all return the same nesting, shapes and types.
+    *operands
+        What each branch is called with.
+
+    Returns
+    -------
+    Tensor, or nested tensors
+        What the chosen branch returns.
+    """
+    chosen = _integer_scalar(index, "the index")
+    if not (isinstance(branches, Sequence) and branches):
+        raise ArgumentTypeError("branches must be a list of one or more functions")
+    bodies, structure = _trace_branches(branches, operands)
+
+    def among(first: int, end: int) -> Sequence[Tensor]:
+        """A binary search, whose comparisons also clamp the index."""
+        if end - first == 1:
+            return call_in_place(bodies[first])
+        middle = (first + end) // 2
+        halves = trace(lambda: among(first, middle), []), trace(lambda: among(middle, end), [])
+        return build_cond(chosen < middle, *halves)
+
+    return unflatten(structure, among(0, len(bodies)) if bodies[0].results else [])
+
+
+def _trace_branches(
+    functions: Sequence[Callable[..., Any]], operands: Sequence[Any]
+) -> tuple[list[Subgraph], Structure]:
+    """A body for each function, and how their results nest."""
     leaves, operand_structure = flatten(operands)
     arguments = unflatten(operand_structure, (x if is_weak(x) else as_tensor(x) for x in leaves))
     structures: list[Structure] = []
@@ -57,26 +100,23 @@ def cond(
         structures.append(flatten(result)[1])
         found = leaves_like(structures[0], result)
         if found is None:
-            raise ArgumentTypeError("the two branches must return results that are nested alike")
+            raise ArgumentTypeError("the branches must return results that are nested alike")
         returned.append(found)
         return [as_tensor(leaf) for leaf in found if not is_weak(leaf)]
 
-    bodies = [trace(lambda: branch(true_fn), []), trace(lambda: branch(false_fn), [])]
-    if not returned[0]:
-        return unflatten(structures[0], [])
-    outputs = build_cond(predicate, *_with_numbers(bodies, returned))
-    return unflatten(structures[0], outputs)
+    bodies = [trace(partial(branch, function), []) for function in functions]
+    return _with_numbers(bodies, returned), structures[0]
 
 
 def _with_numbers(bodies: Sequence[Subgraph], returned: Sequence[Sequence[Any]]) -> list[Subgraph]:
-    """The branches with the Python numbers that they returned, typed as the other branch is."""
+    """The branches with the Python numbers that they returned, typed as the others are."""
     columns = []
     for body, leaves in zip(bodies, returned, strict=True):
         tensors = iter(body.results)
         columns.append([leaf if is_weak(leaf) else next(tensors) for leaf in leaves])
     dtypes = [
-        promoted([type(item) if is_weak(item) else item.dtype for item in pair])
-        for pair in zip(*columns, strict=True)
+        promoted([type(item) if is_weak(item) else item.dtype for item in row])
+        for row in zip(*columns, strict=True)
     ]
     completed = []
     for body, column in zip(bodies, columns, strict=True):
@@ -147,6 +187,49 @@ def scan(
     _trips, *last = (carry.output for carry in loop.carries)
     stacked = [stack.output for stack in loop.own_stacks]
     return unflatten(carry_structure, last), unflatten(y_structures[-1], stacked)
+
+
+@builds_nodes
+def fori_loop(
+    lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Any], Any], init: Any
+) -> Any:
+    """Repeat `carry = body(i, carry)` for each i in `range(lower, upper)`.
+
+    Parameters
+    ----------
+    lower, upper
+        Scalar integers. With numbers the loop is a `scan`, and with a tensor a `while_loop`.
+    body
+        It gets i as a tensor of the bounds' type, and returns a carry like the one that it got.
+    init
+        The first carry, which may nest.
+
+    Returns
+    -------
+    Tensor, or nested tensors
+        The last carry, which is `init` if `upper <= lower`.
+    """
+    checked_callable(body, "the body")
+    bounds = [x if type(x) is int else _integer_scalar(x, "a bound") for x in (lower, upper)]
+    dtype = promoted([int if isinstance(x, int) else x.dtype for x in bounds])
+    first, end = (as_type(x, dtype if dtype.kind in "iu" else INT64) for x in bounds)
+
+    def step(state: tuple[Tensor, Any]) -> tuple[Tensor, Any]:
+        return state[0] + 1, body(*state)
+
+    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
+        return while_loop(lambda state: state[0] < end, step, (first, init))[1]
+    trips = max(int(upper) - int(lower), 0)
+    return scan(lambda state, _: (step(state), None), (first, init), length=trips)[0][1]
+
+
+def _integer_scalar(value: Tensor | int, what: str) -> Tensor:
+    tensor = as_tensor(value)
+    if tensor.dtype.kind not in "biu":
+        raise ArgumentTypeError(f"{what} must be an integer, not {tensor.dtype}")
+    if tensor.ndim:
+        raise ShapeError(f"{what} must be a scalar, not of shape {tensor.shape}; see tp.vmap")
+    return as_type(tensor, INT64) if tensor.dtype == BOOL else tensor
 
 
 def _in_trip(trips: Tensor) -> AbstractContextManager[None]:

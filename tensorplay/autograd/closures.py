@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorplay.autograd.reach import reach_of
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.nesting import flatten
+from tensorplay.graph.nesting import flatten, is_record
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.tensor import Tensor
 
@@ -36,6 +36,7 @@ def wrapping(
 
 def graph_for(fn: Any, arguments: Any) -> AbstractContextManager[Any]:
     """The graph to call `fn` in, where neither a `with graph:` nor an argument says."""
-    if current_scope.get().graph or any(isinstance(x, Tensor) for x in flatten(arguments)[0]):
+    leaves, _ = flatten(arguments, is_record)
+    if current_scope.get().graph or any(isinstance(x, Tensor) for x in leaves):
         return nullcontext()
     return next((x.graph for x in reach_of(fn, arguments).tensors), nullcontext())

@@ -19,7 +19,7 @@ from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import append_node, is_visible
 from tensorplay.graph.modes import grad_enabled, setting
-from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.nesting import flatten, is_record, mapped, unflatten
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import definition_of, user_source
@@ -57,8 +57,8 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: 
     `owner` is the same for every call of one function, which shows if its gradient calls it.
     """
     # Copies distinguish an argument from the same tensor when `fn` also closes over it.
-    own = [mapped(lambda x: ops.identity(x) if is_array(x) else x, item) for item in args]
-    arguments = [x for x in flatten(own)[0] if isinstance(x, Tensor)]
+    own = [mapped(lambda x: ops.identity(x) if is_array(x) else x, arg, is_record) for arg in args]
+    arguments = _tensors_of(own)
     graph, start = current_graph(), len(current_graph())
     returned = fn(*own)
     if not (isinstance(returned, tuple | list) and len(returned) == 2 and callable(returned[1])):
@@ -159,12 +159,17 @@ def _by_role(
     return ops.CustomInputs(values, arguments, closed_over, saved)
 
 
+def _tensors_of(arg: Any) -> list[Tensor]:
+    """A dataclass is passed as it is, like any other object, and `grad_fn` has no entry for it."""
+    return [x for x in flatten(arg, is_record)[0] if isinstance(x, Tensor)]
+
+
 def _entry_for_each(entries: Any, args: Sequence[Any], name: str) -> list[Any]:
     """What `grad_fn` returned, as an entry for each tensor among the arguments."""
     is_listed = isinstance(entries, tuple | list)
     # Entries may be left out for the arguments that hold no tensor, such as a method's `self`.
     if not (is_listed and len(entries) >= len(args)):
-        args = [arg for arg in args if any(isinstance(x, Tensor) for x in flatten(arg)[0])]
+        args = [arg for arg in args if _tensors_of(arg)]
     if not is_listed or (len(args) == 1 and _is_like(entries, args[0])):
         entries = [entries]
     if len(entries) < len(args) or any(entry is not None for entry in entries[len(args) :]):
@@ -184,7 +189,7 @@ def _is_like(entries: Any, arg: Any) -> bool:
 
 def _aligned(entry: Any, arg: Any) -> list[Any]:
     """The leaves of `entry` where `arg` has tensors. None stands for any number of them."""
-    count = sum(isinstance(leaf, Tensor) for leaf in flatten(arg)[0])
+    count = len(_tensors_of(arg))
     if entry is None or not count:
         return [None] * count
     if isinstance(arg, Tensor) and not isinstance(entry, list | tuple | dict):

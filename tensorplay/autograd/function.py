@@ -8,7 +8,7 @@ from tensorplay.autograd.closures import wrapping
 from tensorplay.autograd.custom import apply_custom
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import StateError
-from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.nesting import flatten, is_record, mapped, unflatten
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 
@@ -84,7 +84,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(backward)
     def marked(ctx: FunctionCtx, *grads: Any) -> Any:
-        held = flatten([ctx._arguments, grads])[0]
+        held = flatten(ctx._arguments, is_record)[0] + flatten(grads)[0]
         # The true derivative may depend on an argument that the nodes do not show.
         others = [x for x in held if isinstance(x, Tensor) and is_inexact(x.dtype)]
         name = backward.__qualname__.rpartition("<locals>.")[2]

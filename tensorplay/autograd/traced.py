@@ -52,6 +52,11 @@ def require_trained(fetches: Sequence[Tensor], session: Session | None) -> None:
         raise ArgumentTypeError(f"session must be a tp.Session, not {session!r}")
     for variable in variables_behind(fetches):
         described = f"the variable {variable.name!r} (built at {variable.node.source})"
+        if isinstance(variable.graph, ScratchGraph):
+            raise ArgumentError(
+                f"the function makes {described}, which would start afresh in each trace; make "
+                "variables and layers outside it, and pass session="
+            )
         if session is None:
             raise ArgumentError(
                 f"the function uses {described}, whose value only a session has; pass session="

@@ -56,6 +56,8 @@ class Module(metaclass=_NamesVariables):
     _training: bool | Tensor = True
     # Its attribute's name, which is the name scope of its nodes.
     _label = ""
+    # Its variables and its mode belong to this very object, even if its class is a dataclass.
+    _nests = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Build the module's nodes. Call the module, and not this."""

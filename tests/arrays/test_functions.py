@@ -19,6 +19,7 @@ TESTED_ELSEWHERE = {
     *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
     *("AnomalyError", "checkpoint", "custom_gradient", "jvp", "value_and_grad", "vmap"),
     *("batch_jacobian", "hessian", "hessian_diagonal", "hvp", "jacobian"),
+    *("fori_loop", "grad", "jit", "switch"),
 }
 REAL_ONLY = ("special.", "nn.", "logsumexp")
 ON_THE_HOST = ("linalg.",)

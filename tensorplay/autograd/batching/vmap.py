@@ -9,7 +9,7 @@ from tensorplay.autograd.batching.batcher import Batcher
 from tensorplay.autograd.batching.rows import is_batched, with_rows
 from tensorplay.autograd.closures import wrapping
 from tensorplay.graph.errors import ArgumentError, ShapeError
-from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.nesting import KeepWhole, attributes_of, flatten, is_record, mapped, unflatten
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import as_axis, may_be_equal, must_match
 from tensorplay.graph.subgraphs import call_in_place, trace_nested
@@ -37,17 +37,23 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
 
     @wrapping(fn, "vmap")
     def vectorised(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten(args)
+        parts, outer = flatten(args, is_record)
+        part_axes = _for_each_leaf(in_axes, args, "in_axes", is_record)
+        # A dataclass that the rows share is passed as it is, like any other object.
+        whole = {i: x for i, x in enumerate(parts) if is_record(x) and part_axes[i] is None}
+        opened = [None if i in whole else x for i, x in enumerate(parts)]
+        leaves, structure = flatten(opened)
         leaves = [as_tensor(leaf) if is_array(leaf) else leaf for leaf in leaves]
-        axes = _for_each_leaf(in_axes, args, "in_axes")
+        axes = _for_each_leaf(part_axes, opened, "in_axes")
         fronted = {i: _to_front(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
         size, batches = _with_equal_rows(list(fronted.values()))
 
         def one_row(number: Tensor, *row: Tensor) -> Any:
             given = dict(enumerate(leaves)) | dict(zip(fronted, row, strict=True))
+            own = [whole.get(i, x) for i, x in enumerate(unflatten(structure, given.values()))]
             # To a random draw, the number of the row is like that of a loop's trip.
             with changed_scope(trips=(*current_scope.get().trips, number)):
-                return mapped(as_tensor, fn(*unflatten(structure, given.values()), **kwargs))
+                return mapped(as_tensor, fn(*unflatten(outer, own), **kwargs))
 
         batches = [ops.iota(shape=(size,)), *batches]
         body, returned = trace_nested(one_row, row_specs(batches))
@@ -59,9 +65,11 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
     return vectorised
 
 
-def _for_each_leaf(axes: Any, nested: Any, what: str) -> list[Any]:
+def _for_each_leaf(axes: Any, nested: Any, what: str, keep_whole: KeepWhole = None) -> list[Any]:
+    if is_record(axes) and type(axes) is type(nested) and keep_whole is None:
+        axes, nested = attributes_of(axes), attributes_of(nested)
     if not isinstance(axes, list | tuple | dict):
-        return [axes] * len(flatten(nested)[0])
+        return [axes] * len(flatten(nested, keep_whole)[0])
     if isinstance(axes, dict) and isinstance(nested, dict) and set(axes) == set(nested):
         pairs = [(axes[key], item) for key, item in nested.items()]
     elif (
@@ -71,7 +79,7 @@ def _for_each_leaf(axes: Any, nested: Any, what: str) -> list[Any]:
     else:
         found = f"{len(nested)} items" if isinstance(nested, list | tuple | dict) else "one tensor"
         raise ArgumentError(f"{what} has {axes!r} for {found}; give an int or None for each")
-    return [axis for pair in pairs for axis in _for_each_leaf(*pair, what)]
+    return [axis for pair in pairs for axis in _for_each_leaf(*pair, what, keep_whole)]
 
 
 def _to_front(value: Any, axis: Any) -> Tensor:

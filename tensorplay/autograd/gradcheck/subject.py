@@ -29,7 +29,7 @@ from tensorplay.graph.errors import (
 )
 from tensorplay.graph.graph import ScratchGraph
 from tensorplay.graph.modes import anomalies_detected, setting
-from tensorplay.graph.nesting import flatten, mapped, unflatten
+from tensorplay.graph.nesting import flatten, is_record, mapped, unflatten
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
@@ -111,7 +111,7 @@ def subject_of(
             for i in _positions(inputs, wrt)
         }
         plain = [
-            x if i in given else mapped(partial(value_of, session=session), x)
+            x if i in given else mapped(partial(value_of, session=session), x, is_record)
             for i, x in enumerate(inputs)
         ]
         returned = _call(fn, plain, given)
@@ -123,12 +123,13 @@ def subject_of(
         raise ArgumentTypeError("the function returns no floating-point tensor to check")
     problem = Problem(ys, list(points), points | _state(ys, session), own)
     _warn_if_weak(problem)
-    return Subject(problem, names, outputs, not isinstance(returned, list | tuple | dict))
+    return Subject(problem, names, outputs, flatten(returned)[1] is ...)
 
 
 def _positions(inputs: list[Any], wrt: Any) -> list[int]:
     if wrt is None:
-        positions = [i for i, x in enumerate(inputs) if any(map(_is_floating, flatten(x)[0]))]
+        leaves = [flatten(x, is_record)[0] for x in inputs]
+        positions = [i for i, each in enumerate(leaves) if any(map(_is_floating, each))]
     else:
         given = [as_integer(i, "an entry of wrt") for i in (wrt if np.iterable(wrt) else [wrt])]
         if not all(-len(inputs) <= i < len(inputs) for i in given):
@@ -149,7 +150,7 @@ def _is_floating(value: Any) -> bool:
 
 def _with_tensors(value: Any, name: str, differentiated: Callable[[Any, str], Tensor]) -> Any:
     """An input with a tensor for each of its floating arrays."""
-    leaves, structure = flatten(value)
+    leaves, structure = flatten(value, None if is_record(value) else is_record)
     if structure is ... or is_numbers(value):
         return differentiated(value, name)
     return unflatten(
@@ -182,7 +183,7 @@ def _warn_if_weak(problem: Problem) -> None:
 
 def _call(fn: Callable[..., Any], inputs: Sequence[Any], xs: dict[int, Any]) -> Any:
     name = getattr(fn, "__name__", "the function")
-    arguments = [xs[i] if i in xs else mapped(_fresh, value) for i, value in enumerate(inputs)]
+    arguments = [xs[i] if i in xs else mapped(_fresh, x, is_record) for i, x in enumerate(inputs)]
     try:
         returned = fn(*arguments)
     except ImmutableError as error:
@@ -203,7 +204,8 @@ def _fresh(value: Any) -> Any:
 
 
 def _is_unchanged(argument: Any, original: Any) -> bool:
-    (after, structure), (before, earlier) = flatten(argument), flatten(original)
+    after, structure = flatten(argument, is_record)
+    before, earlier = flatten(original, is_record)
     return structure == earlier and all(
         new is old or (isinstance(new, np.ndarray) and new.tobytes() == np.asarray(old).tobytes())
         for new, old in zip(after, before, strict=True)
