@@ -114,7 +114,8 @@ def _flatten(nested: Any, leaves: list[Any], keep_whole: KeepWhole, depth: int) 
     if depth == MAX_DEPTH:
         raise NestingError(TOO_DEEP)
     keys, items = (tuple(held), held.values()) if isinstance(held, dict) else (None, held)
-    return type(nested), keys, tuple([_flatten(x, leaves, keep_whole, depth + 1) for x in items])
+    kind: type = type(nested)
+    return kind, keys, tuple([_flatten(x, leaves, keep_whole, depth + 1) for x in items])
 
 
 def _unflatten(structure: Any, leaves: Iterator[Any]) -> Any:

@@ -34,7 +34,7 @@ def split(
     if depth > MAX_DEPTH:
         raise NestingError(TOO_DEEP)
     for item in items:
-        kind = type(item)
+        kind: type = type(item)
         if kind is np.ndarray and item.dtype in _FED_AS_THEY_ARE:
             key.append((item.shape, item.dtype))
             arrays.append(item)

@@ -205,7 +205,8 @@ class Optimizer(Trainer):
         key = (owner, name.rpartition("/")[2])
         if key not in self._slots:
             names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
-            with changed_scope(prefix=""):
+            # Under `jit` the current graph is one trace's, and the state must outlast that.
+            with graph, changed_scope(prefix=""):
                 free = next(each for each in names if each not in graph)
                 self._slots[key] = Variable(np.zeros_like(like), free, trainable=False)
         return self._slots[key]
