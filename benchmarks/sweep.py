@@ -23,7 +23,6 @@ from sweep_cases import CASES, NOT_COMPUTING, SHAPES
 import tensorplay as tp
 
 LEAST = 0.5
-# Thread pools spin for a while after their work, which would slow the next library.
 REST_SECONDS = 0.004
 
 
@@ -78,9 +77,18 @@ def peers(name, case, arrays):
             call = (in_torch if root is torch else in_numpy)(function, case, arrays)
             try:
                 call()
-            except (AttributeError, TypeError, RuntimeError):
+            except (AttributeError, TypeError, RuntimeError, np.linalg.LinAlgError):
                 continue
             yield root.__name__, call
+
+
+def wait_until_idle():
+    """Thread pools spin for a while after their work, which would slow the next library."""
+    busy = REST_SECONDS
+    while busy > REST_SECONDS / 4:
+        before = time.process_time()
+        time.sleep(REST_SECONDS)
+        busy = time.process_time() - before
 
 
 def compare(name, size, seconds):
@@ -92,7 +100,7 @@ def compare(name, size, seconds):
         ours = tp.Session().compile(as_list(case.call(named(tp, name), *xs)), xs)
     times = {}
     for library, call in [("ours", functools.partial(ours, *arrays)), *peers(name, case, arrays)]:
-        time.sleep(REST_SECONDS)
+        wait_until_idle()
         times[library] = median_seconds(call, seconds)
     own, fastest = times.pop("ours"), min(times, key=times.get)
     return own, times[fastest], fastest

@@ -183,7 +183,8 @@ add("linalg.expm", definite(), torch=torch.linalg.matrix_exp)
 add("linalg.norm linalg.matrix_norm", one)
 add("linalg.matrix_power", definite(), with_arguments(5))
 add("linalg.solve", definite(2))
-add("linalg.lstsq", definite(2), numpy=lambda a, b: np.linalg.pinv(a) @ b)
+# PyTorch's default driver is several times quicker, but finds no singular values.
+add("linalg.lstsq", definite(2), torch=lambda a, b: torch.linalg.lstsq(a, b, driver="gelsd"))
 add(
     "linalg.solve_triangular",
     definite(2),
