@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from tensorplay.backends.cpu.support import cpu_obstacle, require_cpu
-from tensorplay.backends.opencl.discovery import all_devices, choose_device, device_failure
 from tensorplay.runtime.backend import Backend
 from tensorplay.runtime.collector import collector_paused
 from tensorplay.runtime.device import Device
@@ -19,6 +18,8 @@ def devices() -> list[str]:
         "cpu" where it can work, each "opencl:N" whose driver passes its self-test, and "reference".
         The test takes a few seconds, the first time that a driver is seen.
     """
+    from tensorplay.backends.opencl.discovery import all_devices, device_failure
+
     numbered = enumerate(all_devices())
     working = [f"opencl:{position}" for position, device in numbered if not device_failure(device)]
     return [*([] if cpu_obstacle() else ["cpu"]), *working, "reference"]
@@ -48,7 +49,11 @@ class _Drivers:
     threads: int | None
 
     def numbered(self, name: str) -> str:
-        return name if name == "cpu" else f"opencl:{all_devices().index(choose_device(name))}"
+        if name == "cpu":
+            return name
+        from tensorplay.backends.opencl.discovery import all_devices, choose_device
+
+        return f"opencl:{all_devices().index(choose_device(name))}"
 
     def open(self, name: str) -> Device:
         if name == "cpu":

@@ -1,11 +1,12 @@
 """Where a run's time goes."""
 
 import json
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from tensorplay.graph.atomic import write_atomically
 from tensorplay.graph.node import Node
@@ -148,7 +149,7 @@ def measure(
     last, kernels = recordings[-1], {}
     for step, calls in last.calls.items():
         name, nodes = describe(step)
-        seconds = statistics.median(recording.lengths[step] for recording in recordings[1:])
+        seconds = float(np.median([recording.lengths[step] for recording in recordings[1:]]))
         kernels[step] = ProfiledKernel(name, list(nodes), calls, seconds)
     events = [(kernels[step], start, length) for step, start, length in last.events]
     return Profile(sorted(kernels.values(), key=lambda kernel: -kernel.seconds), events)
