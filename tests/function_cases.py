@@ -159,7 +159,13 @@ CASES = {
     **each("sort argsort", call(CUBE), call(M, axis=0), values_only(ODD), call(COUNTS, axis=None)),
     **each("top_k", call(CUBE, 2), call(COUNTS, 3)),
     **each("searchsorted", call(KNOTS, M), values_only(np.sort(ODD), ODD, side="right")),
-    **each("isin", call(WHOLE, COUNTS), values_only(ODD, ODD[:4], invert=True), call(V, V[:0])),
+    **each(
+        "isin",
+        call(WHOLE, COUNTS),
+        values_only(ODD, ODD[:4], invert=True),
+        call(V, V[:0]),
+        values_only(ODD, np.tile(ODD[:4], 5)),
+    ),
     **each(
         "interp", call(M, KNOTS, N[0]), call(M, KNOTS, N[0], 7, 8), call(V, KNOTS, N[0], period=2.1)
     ),

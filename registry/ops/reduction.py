@@ -198,11 +198,18 @@ any_: Builder = _quantifier("any", max)
 all_: Builder = _quantifier("all", min)
 
 
+_INT32 = np.dtype("int32")
+
+
 def _position_of(name: str, extreme: Builder) -> Builder:
     def expand(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
         found = (x == extreme(x, axis=axis, keepdims=True)) | ops.isnan(x)
-        positions = ops.where(found, ops.positions_along(x, *axis), extremes(INT64)[1])
-        return min(positions, axis=axis, keepdims=keepdims)
+        # A vector holds twice as many 32-bit positions, and more processors can compare those.
+        length = x.shape[axis[0]]
+        dtype = _INT32 if isinstance(length, int) and length < 2**31 else INT64
+        positions = ops.cast(ops.positions_along(x, *axis), dtype=dtype)
+        first = min(ops.where(found, positions, extremes(dtype)[1]), axis=axis, keepdims=keepdims)
+        return ops.cast(first, dtype=INT64)
 
     return built_in(
         name,

@@ -1,5 +1,7 @@
 """Sorting, and what rests on it. NaN sorts last, and every sort is stable."""
 
+import functools
+import operator
 from typing import Any, NamedTuple
 
 from tensorplay.arrays.arguments import as_size
@@ -13,6 +15,9 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 
 __all__ = ["argsort", "isin", "searchsorted", "sort", "top_k"]
+
+# Comparing with every entry of a table this short is quicker than searching it.
+_LONGEST_SCANNED = 16
 
 
 class TopK(NamedTuple):
@@ -71,7 +76,11 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     """Whether each element of x1 is among those of x2."""
     values, table = promote_operands([x1, x2])
-    table = sort(table, axis=None)
+    table = ravel(table)
+    if table.shape[0] in range(1, _LONGEST_SCANNED + 1):
+        found = functools.reduce(operator.or_, (values == entry for entry in table))
+        return ~found if invert else found
+    table = sort(table)
     size, position = ops.size_of(table, 0), searchsorted(table, values)
     # One more entry gives every position something to read, even in an empty table.
     found = (position < size) & (

@@ -5,10 +5,12 @@ contiguous loads is vectorised.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.accumulators import Accumulators
 from tensorplay.compiler.codegen.pairs import is_map_of_pairs, map_of_pairs
+from tensorplay.compiler.codegen.seams import stretches
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
 from tensorplay.compiler.codegen.writer import (
     Evaluation,
@@ -17,10 +19,10 @@ from tensorplay.compiler.codegen.writer import (
     Range,
     State,
 )
-from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.kernel_ir.builder import LANE, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
-from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, product
+from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 
@@ -133,13 +135,38 @@ class Nest:
             assert across is not None
             writer.walk(at, across, ranges[across], 1, self._at_point)
 
-        if vector is not None and vector in ranges:
+        if vector is not None and not self._serial and not across:
+            self._map(point, vector, ranges[vector])
+        elif vector is not None and vector in ranges:
             writer.walk(
                 point, vector, ranges[vector], self._lanes, tile if across else self._at_point
             )
         else:
             self._at_point(point, ())
         return writer.finish(len(writer.formula.needed()))
+
+    def _map(self, point: Point, axis: Axis, bounds: Range) -> None:
+        """A task's part of a row: each stretch between seams by code of its own, and the rest."""
+        writer, code, lanes, (start, stop) = self._writer, self._writer.code, self._lanes, bounds
+        points = nominal(product(each.extent for each in self._parallel))
+        found = stretches(writer.formula, axis, lanes, points)
+
+        def elsewhere(at: Point, _: State) -> None:
+            first = code.evaluate(at.coordinates[axis.term] - atom(LANE))
+            outside = ((first < each.start) | (first >= each.stop) for each in found)
+            code.only_if(reduce(Number.__and__, outside), lambda: self._at_point(at, ()))
+
+        def within(stretch: range) -> None:
+            def visit(first: Polynomial, _: State) -> None:
+                inside = Point(point.coordinates, lanes, alike=(axis.term, stretch.start))
+                self._at_point(inside.at(axis, first + atom(LANE)), ())
+
+            low = start + stretch.start - code.smaller(start, polynomial(stretch.start))
+            code.loop(low, code.smaller(stop, polynomial(stretch.stop)), lanes, (), visit)
+
+        for stretch in found:
+            within(stretch)
+        writer.walk(point, axis, bounds, lanes, elsewhere if found else self._at_point)
 
     def _task_vectors(self) -> int:
         """How many vectors a task takes, so that starting it costs little beside them."""

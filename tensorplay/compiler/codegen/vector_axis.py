@@ -16,6 +16,8 @@ _FUNCTION_COST, _TASK_COST = 25, 4
 
 def vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
     """The axis, and the vectors' lanes; or None and 1."""
+    if _is_tiny_with_seams(formula):
+        return None, 1
     reductions = [n for n in formula.needed() if formula.terms[n].op in REDUCTIONS]
     last = {axis.is_serial: axis for axis in formula.axes}
     candidates = [
@@ -35,6 +37,13 @@ def vector_axis(formula: Formula, target: Target) -> tuple[Axis | None, int]:
         axis = last[False] if _is_quicker_across(formula, reductions, last, target) else axis
     lanes = 1 if axis is None else lanes_for(formula, axis.extent, target)
     return (axis, lanes) if lanes > 1 else (None, 1)
+
+
+def _is_tiny_with_seams(formula: Formula) -> bool:
+    """Whether it joins a few scalars, which is quicker one by one than through masks."""
+    points = product(axis.extent for axis in formula.axes).constant
+    is_tiny = points is not None and points <= 4
+    return is_tiny and any(load.mask is not None for load in loads_of(formula))
 
 
 def loads_of(formula: Formula, roots: list[int] | None = None) -> list[Access]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tensorplay.compiler.kernel_ir.arithmetic import elementwise
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, Term, Write, dependencies
-from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, product
+from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.traversal import post_order
@@ -31,10 +31,12 @@ class Point:
     lanes: int = 1
     # In the last, partial vector of a loop: the lanes that are inside the space.
     active: Number | None = None
+    # An axis's term, and a coordinate at which each test of a seam along it has the same answer.
+    alike: tuple[int, int] | None = None
 
     def at(self, axis: Axis, coordinate: Polynomial) -> Point:
         """The point with one more coordinate."""
-        return Point({**self.coordinates, axis.term: coordinate}, self.lanes, self.active)
+        return replace(self, coordinates={**self.coordinates, axis.term: coordinate})
 
 
 class KernelWriter:
@@ -164,6 +166,9 @@ class Evaluation:
         if term.op != "less" or any(side.op != "index" for side in sides):
             return None
         gap: Polynomial = sides[1].detail - sides[0].detail
+        alike = self._point.alike
+        if alike and gap.atoms == [alike[0]] and gap.stride(alike[0]).constant in (1, -1):
+            return polynomial(gap.evaluated(lambda _: alike[1]))
         return self.index(gap) if all(map(self._is_coordinate, gap.atoms)) else None
 
     def _chosen(self, term: Term) -> int | None:

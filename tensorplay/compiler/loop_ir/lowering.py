@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tensorplay.compiler.frontend.symbols import Space, squeezed
+from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup
 from tensorplay.compiler.loop_ir.builder import BoundFormula, FormulaBuilder, Index, with_unit_axes
 from tensorplay.compiler.loop_ir.formula import Write
@@ -21,6 +21,8 @@ from tensorplay.registry.ops import MAX_DETAILS
 
 # Stands for the session's failure record among a formula's buffers.
 FAILURE = Value("failure", (), (1 + MAX_DETAILS,), INT64, {}, None, -1)
+# A kernel's tasks each take at most one row, so a shorter one is not worth a task.
+_SHORTEST_ROW = 64
 
 
 def lower_group(
@@ -33,7 +35,16 @@ def lower_group(
         return [copy, *scatter_formulas(anchor, lambda: _FormulaLowering(group))]
     if anchor.op == "check":
         return [_FormulaLowering(group).check(check_number)]
+    if _is_lone_reshape(group):
+        return [_FormulaLowering(group).reshape()]
     return [_FormulaLowering(group).members(written)]
+
+
+def _is_lone_reshape(group: FusionGroup) -> bool:
+    """Whether it only reshapes a value whose own rows are long enough to loop over."""
+    if group.anchor.op != "reshape" or len(group.members) > 1:
+        return False
+    return nominal_count(group.anchor.inputs[0].shape[-1:]) >= _SHORTEST_ROW
 
 
 def lower_copies(pairs: Sequence[tuple[Value, Value]]) -> BoundFormula:
@@ -72,6 +83,14 @@ class _FormulaLowering:
             Write(self.terms.access(destination, index), self.at(source, index))
             for source, destination in pairs
         )
+
+    def reshape(self) -> BoundFormula:
+        """The operand's indices need no division, and its elements are stored in the same order."""
+        terms, anchor = self.terms, self._group.anchor
+        (x,) = anchor.inputs
+        index = terms.loop_over(x.shape)
+        place = terms.access(anchor, terms.reshaped(index, x.shape, anchor.shape))
+        return terms.finish([Write(place, self.at(x, index))])
 
     def members(self, written: Sequence[Value]) -> BoundFormula:
         terms, anchor = self.terms, self._group.anchor

@@ -10,10 +10,10 @@ from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import GENERATED, REDUCTIONS, VIEWS, Pattern, traits_of
 
-_LONGEST_SHORT, _SHORTEST_LONG = 4, 32
+_LONGEST_SHORT, SHORTEST_LONG = 4, 32
 _MOST_SHORT_ELEMENTS = 64
 # An operand that is read this many times over is first copied into the new layout.
-_REUSE_WORTH_A_COPY = 16
+REUSE_WORTH_A_COPY = 16
 
 
 def with_short_axes_first(emit: Emitter, value: Value) -> Value | None:
@@ -44,7 +44,7 @@ def _is_short(extent: Extent) -> bool:
 def _first_short_axis(shape: Space) -> int | None:
     """Where the short axes start, if the shape ends in a long axis and then some of those."""
     first = max((axis + 1 for axis, extent in enumerate(shape) if not _is_short(extent)), default=0)
-    is_long = first > 0 and nominal_count(shape[first - 1 : first]) >= _SHORTEST_LONG
+    is_long = first > 0 and nominal_count(shape[first - 1 : first]) >= SHORTEST_LONG
     return first if is_long and 1 < nominal_count(shape[first:]) <= _MOST_SHORT_ELEMENTS else None
 
 
@@ -76,7 +76,7 @@ def _operand(emit: Emitter, x: Value, order: tuple[int, ...], points: int) -> Va
     whole = emit.view("reshape", x, shape)
     moved = emit.view("permute_dims", whole, _permuted(shape, order), axes=order)
     is_strided = moved.op == "permute_dims" and moved.shape[-1] != 1 and x.op not in GENERATED
-    is_reused = _REUSE_WORTH_A_COPY * nominal_count(shape) <= points
+    is_reused = REUSE_WORTH_A_COPY * nominal_count(shape) <= points
     if is_strided and is_reused and not _has_short_axes_first(x):
         return emit.make("copy", [moved], moved.shape, moved.dtype)
     return moved
