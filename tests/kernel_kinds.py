@@ -91,6 +91,11 @@ KINDS = {
     "long transform": (lambda x: [tp.fft.irfft(tp.fft.rfft(x))], _normal(540)),
     "systems": (_systems, _normal(2, 4, 4), _normal(4, 3)),
     "tiled systems": (_systems, _definite(1, 19) / 38, _normal(19, 11)),
+    "tiny determinants": (
+        lambda a: [y := tp.linalg.det(a), *tp.gradients(tp.sum(y), a), tp.linalg.det(a[:, 1:, 1:])],
+        _normal(37, 3, 3),
+    ),
+    "stretches between seams": (lambda x: [tp.roll(x, 70, 1), tp.tile(x, 2)], _normal(29, 151)),
     "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
     "short axes first": (

@@ -17,6 +17,7 @@ from tensorplay.registry.ops.fourier import *
 from tensorplay.registry.ops.indexing import *
 from tensorplay.registry.ops.logic import *
 from tensorplay.registry.ops.matrices import *
+from tensorplay.registry.ops.matrix_exponential import *
 from tensorplay.registry.ops.movement import *
 from tensorplay.registry.ops.neural import *
 from tensorplay.registry.ops.randomness import *

@@ -40,6 +40,8 @@ from tensorplay.registry.ops.matrices import (
 from tensorplay.registry.request import current_request
 
 _REPEATED = "where values repeat, theirs is along the vectors found, and their vectors' is NaN"
+# Halving once leaves two fifths of the work of Cholesky's gradient, and twice a quarter.
+_SMALLEST_HALVED, _MOST_HALVINGS = 160, 2
 
 
 def _conjugated(formula: Callable[..., Tensor]) -> GradientRule:
@@ -61,13 +63,30 @@ def _divided_on_the_right(x: Tensor, triangle: Tensor, lower: bool) -> Tensor:
 
 
 def _cholesky_gradient(node: Node, grad: Tensor) -> Tensor:
-    factor = node.outputs[0]
+    return _through_factor(node.outputs[0], grad, _MOST_HALVINGS)
+
+
+def _through_factor(factor: Tensor, grad: Tensor, halvings: int) -> Tensor:
+    side = factor.shape[-1]
+    if halvings and isinstance(side, int) and side >= _SMALLEST_HALVED:
+        return _through_blocks(factor, grad, side // 2, halvings - 1)
     offsets = diagonal_offsets(factor)
     inner = _triangle_with_half_diagonal(
         adjoint(factor) @ ops.where(offsets > 0, 0, grad), -offsets
     )
     inner = ops.solve_triangular(adjoint(factor), inner, lower=False, unit_diagonal=False)
     return hermitian_part(_divided_on_the_right(inner, factor, lower=True))
+
+
+def _through_blocks(factor: Tensor, grad: Tensor, half: int, halvings: int) -> Tensor:
+    """Back through the steps of a factorisation in 2 x 2 blocks, which skips most of the zeros."""
+    head, tail, last = slice(half), slice(half, None), factor.ndim - 1
+    corner, below = factor[..., head, head], factor[..., tail, head]
+    of_rest = _through_factor(factor[..., tail, tail], grad[..., tail, tail], halvings)
+    of_below = _divided_on_the_right(grad[..., tail, head] / 2 - of_rest @ below, corner, True)
+    of_factor = grad[..., head, head] - 2 * (adjoint(of_below) @ below)
+    top = ops.concat(_through_factor(corner, of_factor, halvings), adjoint(of_below), axis=last)
+    return ops.concat(top, ops.concat(of_below, of_rest, axis=last), axis=last - 1)
 
 
 cholesky: Builder = matrix_op(

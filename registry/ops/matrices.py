@@ -23,10 +23,9 @@ ON_ERROR = Attribute(
 
 
 def matrix_op(name: str, operands: str = "a", **fields: Any) -> Callable[..., Any]:
-    """Declare an op on floating-point matrices. It runs on the host unless it has kernels."""
-    return built_in(
-        name, Kind.MATRIX, operands=operands, promote=to_linear_algebra_type, on_host=True, **fields
-    )
+    """Declare an op on floating-point matrices. The host runs one with no kernel or expansion."""
+    fields = {"promote": to_linear_algebra_type, "on_host": "expand" not in fields, **fields}
+    return built_in(name, Kind.MATRIX, operands=operands, **fields)
 
 
 def matrix_spec(a: TensorSpec) -> TensorSpec:

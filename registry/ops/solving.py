@@ -1,4 +1,4 @@
-"""Linear systems, inverses, determinants, and the matrix exponential."""
+"""Linear systems, inverses and determinants."""
 
 import functools
 from typing import Any
@@ -21,6 +21,7 @@ from tensorplay.registry.ops.matrices import (
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     any_in_line,
+    as_row,
     diagonal_offsets,
     matrix_op,
     matrix_samples,
@@ -125,12 +126,21 @@ def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     return [ops.undefined_where(is_truncated, total), None]
 
 
+def _expand_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
+    u, values, vh = ops.svd(a)
+    fraction = ops.real(cutoff) if cutoff.dtype.kind == "c" else cutoff
+    largest = ops.max(values, axis=(values.ndim - 1,), keepdims=True, allow_empty=True)
+    is_dropped = values <= largest * fraction[..., None]
+    return (adjoint(vh) * as_row(ops.where(is_dropped, 0, 1 / values))) @ adjoint(u)
+
+
 # The second input is the fraction of the largest singular value below which the others count as 0.
 pinv: Builder = matrix_op(
     "pinv",
     operands="a cutoff",
     compute=with_nan_passing(lambda a, cutoff: np.linalg.pinv(a, cutoff.real)),
     infer=lambda a, _: TensorSpec((*matrix_spec(a).shape[:-2], *a.shape[:-3:-1]), a.dtype),
+    expand=_expand_pinv,
     gradient=_pinv_gradient,
     kinks="the rank is held constant; NaN if the cutoff drops a singular value that is not 0",
     samples=lambda draw: [
@@ -200,31 +210,4 @@ slogdet = matrix_op(
     infer=_infer_slogdet,
     gradient=_slogdet_gradient,
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
-)
-
-
-def _expm(a: Array) -> Array:
-    import scipy.linalg
-
-    return scipy.linalg.expm(a) if a.size else a
-
-
-def _expm_gradient(node: Node, grad: Tensor) -> list[Tensor]:
-    """The upper right block of `expm([[A', G], [0, A']])` is the derivative at A' along G."""
-    a, rows, columns = node.inputs[0].mT, grad.ndim - 2, grad.ndim - 1
-    # A large G would make the exponential square more often than A needs, and lose digits.
-    largest = ops.max(ops.abs(grad), axis=(rows, columns), keepdims=True, allow_empty=True)
-    scale = ops.stop_gradient(ops.where(largest > 0, largest, 1))
-    upper = ops.concat(a, grad / scale, axis=columns)
-    lower = ops.concat(ops.filled_like(a, 0), a, axis=columns)
-    whole, size = expm(ops.concat(upper, lower, axis=rows)), ops.size_of(a, -1)
-    return [scale * ops.slice_along(ops.slice_along(whole, rows, 0, size), columns, size, size)]
-
-
-expm: Builder = matrix_op(
-    "expm",
-    compute=with_nan_passing(_expm),
-    infer=square_spec,
-    gradient=_expm_gradient,
-    samples=lambda draw: [sample(draw(*shape, low=-1, high=1)) for shape in SQUARE_SAMPLE_SHAPES],
 )

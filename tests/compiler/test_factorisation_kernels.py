@@ -270,3 +270,57 @@ def test_values_alone_and_with_vectors_of_one_matrix(side, values_come_first):
     before, (_, vectors), after = tp.linalg.eigvalsh(x), tp.linalg.eigh(x), tp.linalg.eigvalsh(x)
     values = before if values_come_first else after
     check([(vectors * values @ vectors.T, feeds[x])], feeds, "cpu")
+
+
+@KINDS
+def test_svd_is_numpys(dtype, unknown_sizes):
+    feeds, cases = Feeds(unknown_sizes), []
+    for shape in [(1, 1), (3, 4, 4), (2, 90, 3), (5, 31), (40, 33)]:
+        a = normal(shape, dtype)
+        expected = np.linalg.svd(a, full_matrices=False)
+        cases += zip(tp.linalg.svd(feeds(a), full_matrices=False), expected, strict=True)
+        cases += [(tp.linalg.svdvals(feeds(2 * a)), 2 * expected.S)]
+        cases += [(tp.linalg.pinv(feeds(a)), np.linalg.pinv(a))] * (shape[-1] != 33)
+    check(cases, feeds, "cpu")
+
+
+def test_least_squares_decomposes_once():
+    a, b, feeds = normal((9, 4), "float64"), normal((9, 2), "float64"), Feeds()
+    fit = tp.linalg.lstsq(feeds(a), feeds(b))
+    solution, residuals, _, values = np.linalg.lstsq(a, b)
+    check(list(zip(fit, (solution, residuals, np.int64(4), values), strict=True)), feeds, "cpu")
+    kernels = tp.Session().profile(list(fit), feeds, repeats=1).kernels
+    assert [kernel.calls for kernel in kernels if kernel.name == "dgesdd"] == [1]
+
+
+@pytest.mark.parametrize("side", [2, 3])
+@pytest.mark.parametrize(("dtype", "unknown_sizes"), [("float32", True), ("float64", False)])
+def test_tiny_determinants_in_lanes(side, dtype, unknown_sizes, compiled_device):
+    a, feeds = normal((203, side, side), dtype), Feeds(unknown_sizes)
+    a[1, 0], a[2, :, 0], a[3, 1], a[4, -1, -1], a[5, 0, 0] = 0, 0, a[3, 0], np.nan, 0
+    a[6] = np.diag([np.finfo(dtype).tiny * 4, np.finfo(dtype).max / 4, 1][:side])
+    determinant = tp.linalg.det(x := feeds(a))
+    found, slopes = run(
+        [determinant, *tp.gradients(tp.sum(determinant), x)], feeds, compiled_device
+    )
+    minors = [
+        (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(a[7:], i, 1), j, 2))
+        for i, j in np.ndindex(side, side)
+    ]
+    assert_same(found[5:], np.linalg.det(a[5:]), 1024)
+    assert not found[1:3].any() and abs(found[3]) < 1e-14
+    assert np.isnan(found[4]) and np.isnan(slopes[4]).all()
+    assert_same(slopes[7:].reshape(196, -1), np.stack(minors, axis=1))
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(161, "complex128"), (323, "float64")])
+def test_the_gradient_of_a_large_cholesky_goes_by_blocks(side, dtype):
+    root, weights, direction = (normal((2, side, side), dtype, seed) for seed in range(3))
+    a, feeds = root @ root.conj().mT / side + np.eye(side), Feeds()
+    x = feeds(a)
+    (slope,) = tp.gradients(tp.sum(tp.real(tp.linalg.cholesky(x) * weights)), x)
+    step = 1e-6 * (direction + direction.conj().mT) / 2
+    change = ((np.linalg.cholesky(a + step) - np.linalg.cholesky(a - step)) * weights).real.sum()
+    found = run(slope, feeds, "reference")
+    np.testing.assert_allclose(np.vdot(found, direction).real, change / 2e-6, rtol=1e-6)
+    np.testing.assert_allclose(found, found.conj().mT, atol=1e-12)

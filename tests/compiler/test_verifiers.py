@@ -27,6 +27,7 @@ from tensorplay.compiler.plan.streaming import streamed
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.verification import verify
 from tensorplay.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from tensorplay.registry import ops
 from tensorplay.runtime.implicit_feeds import ImplicitFeeds
 
 VECTORS = Target(32, 16, 32, False, True, calls_c=True)
@@ -42,7 +43,12 @@ def compiled(target=VECTORS, inlines=True):
         square = m @ m.T
         fetches = [
             *(last, tp.mean(x, axis=1), tp.cumulative_sum(m[i], axis=1), m.at[i].add(1.0)),
-            *(tp.concat([m[2:5], m]), tp.pad(m, 1), tp.linalg.expm(m), tp.reshape(m, (6, 24)) < 0),
+            *(
+                tp.concat([m[2:5], m]),
+                tp.pad(m, 1),
+                ops.complete_basis(m),
+                tp.reshape(m, (6, 24)) < 0,
+            ),
             tp.exp(square - tp.max(square, axis=1, keepdims=True).T),
             tp.group(w.assign(w + last)),
         ]

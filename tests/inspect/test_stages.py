@@ -39,7 +39,7 @@ def save_model(name="x"):
         w = tp.Variable(np.eye(40, dtype="float32"), name=f"{name}w")
 
         def largest(a):
-            return tp.linalg.svdvals(a)[0]
+            return tp.fft.fft(a[0], 17).real[0]
 
         def step(total, row):
             return tp.cond(total > 0, lambda: total + row.sum(), lambda: largest(w * total)), row
@@ -79,7 +79,7 @@ def test_each_kind_of_step_is_shown(command):
         "fusion": [r"\nloop %\d+: loads", "\ncommit:", r"%\d+ over %"],
         "loops": [r"failure\[0\] = 1 if t", r"serial i2 < 40", r"= matmul\("],
         "kernels": [r"\n  array b\d: float32\[", r"= fma\(", r"\n +for r\d+ in range", "next r"],
-        "plan": [r"host svd\(m\d+, .*out m", r"routine zpotrf\(", r"\n  repeat m\d+ times"],
+        "plan": [r"host fft\(m\d+, .*out m", r"routine zpotrf\(", r"\n  repeat m\d+ times"],
         "source": ["define void @kernel0"],
     }
     for stage in STAGES:

@@ -19,7 +19,7 @@ from tensorplay.registry.op import Kind
 # These have a complex input or output, and a test of their own.
 COMPLEX = {"real", "imag", "conj", "complex", *ops.FOURIER_TRANSFORMS}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
-FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det"}
+FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det", "expm"}
 INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS
 EXPRESSIBLE = [op for op in BUILT_IN_OPS if op.samples and op.name not in INEXPRESSIBLE]
 # Its gradient is in ops that ONNX lacks.
@@ -365,7 +365,8 @@ def test_host_ops_are_refused_by_name(name):
     (op,) = (op for op in BUILT_IN_OPS if op.name == name)
     feeds, (inputs, attrs) = Feeds(), op.samples(drawing(generator(op), "float64"))[0]
     outputs = apply_op(op, list(map(feeds, inputs)), attrs)
-    with pytest.raises(NotImplementedError, match=f"\n  {name}, first in"):
+    lacking = "svd" if name == "pinv" else name
+    with pytest.raises(NotImplementedError, match=f"\n  {lacking}, first in '{name}"):
         tp.onnx.export(list(feeds), outputs)
 
 

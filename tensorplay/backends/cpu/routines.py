@@ -18,6 +18,7 @@ from tensorplay.backends.cpu.jit import Function, compile_functions
 _BLAS = {"trsm": "iiiiii1aiai"}
 _LAPACK = {
     "geqrf": "iiaiaaia",
+    "gesdd": "iiiaiaaiaiaiaa",
     "getrf": "iiaiaa",
     "heevd": "iiiaiaaiaiaia",
     "orgqr": "iiiaiaaia",
@@ -25,13 +26,16 @@ _LAPACK = {
     "syevd": "iiiaiaaiaia",
     "ungqr": "iiiaiaaia",
 }
+# The complex routines that take one more workspace than their real namesakes.
+_COMPLEX = {"gesdd": "iiiaiaaiaiaiaaa"}
 
 
 @cache
 def routine(name: str) -> Function:
     """The adapter in routines.ll for a routine such as "dpotrf"."""
     family = name[1:]
-    addresses, arguments = _arguments((_BLAS | _LAPACK)[family])
+    families = _BLAS | _LAPACK | (_COMPLEX if name[0] in "cz" else {})
+    addresses, arguments = _arguments(families[family])
     source = Template(Path(__file__).with_name("routines.ll").read_text()).substitute(
         part="float" if name[0] in "sc" else "double",
         addresses="\n  ".join(addresses),

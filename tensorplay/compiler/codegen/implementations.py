@@ -4,7 +4,8 @@ A plugin's kernel comes first, and then the library's. With neither, a node is i
 has one, and else a call of NumPy on the host.
 """
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
@@ -50,6 +51,10 @@ def place(
     plugin_nodes: dict[Node, PluginKernel] = {}
     algorithms: dict[Node, str] = {}
     tables: dict[Node, Array] = {}
+    # Nodes of one op and one input are computed once, with all that any of them needs.
+    needed: dict[Hashable, set[int]] = defaultdict(set)
+    for _, node in program.calls:
+        needed[node.op, node.inputs].update(y.position for y in node.outputs if y in program.live)
     for outermost, node in program.calls:
         row = library_op(node)
         if row is None and not kernel_devices(op_of(node)):
@@ -60,8 +65,7 @@ def place(
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
             attrs = sizes.attrs(node)
             name = "empty" if is_empty else row.choose(specs, target_of(device), **attrs)
-            if name and program.live.isdisjoint(node.outputs[1:]):
-                name = row.for_first_output.get(name, name)
+            name = name and _cheapest(row, name, needed[node.op, node.inputs])
             algorithms |= {node: name} if name else {}
             if name and row.table and not is_empty:
                 tables[node] = row.table(*specs, *_numbers(name), target=target_of(device), **attrs)
@@ -73,6 +77,12 @@ def place(
             raise
         plugin_nodes |= {node: kernel} if kernel else {}
     return Placement(device_of, target_of, plugin_nodes, algorithms, tables)
+
+
+def _cheapest(row: LibraryOp, algorithm: str, outputs: set[int]) -> str:
+    name, *numbers = algorithm.split()
+    cheaper = row.for_one_output.get(min(outputs), {}) if len(outputs) == 1 else {}
+    return " ".join([cheaper.get(name, name), *numbers])
 
 
 def _numbers(algorithm: str) -> list[int]:

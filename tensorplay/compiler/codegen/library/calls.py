@@ -67,5 +67,5 @@ class LibraryOp:
     error: Callable[[int], Exception] | None = None
     # Constants that the kernels read, from the arguments of `build` with real sizes.
     table: Callable[..., Array] | None = None
-    # For some algorithms, a cheaper one to take where a run needs only the first output.
-    for_first_output: Mapping[str, str] = field(default_factory=dict)
+    # Where a run needs only the output at some position: cheaper algorithms, in place of others.
+    for_one_output: Mapping[int, Mapping[str, str]] = field(default_factory=dict)

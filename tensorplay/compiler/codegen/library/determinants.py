@@ -14,6 +14,7 @@ from tensorplay.compiler.codegen.library.lu import (
     factors_in,
 )
 from tensorplay.compiler.codegen.library.substitution import real_sizes
+from tensorplay.compiler.codegen.library.tiny import choose_tiny, tiny_cofactors, tiny_det
 from tensorplay.compiler.codegen.library.writer import MatrixKernel
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial
@@ -47,10 +48,14 @@ def _slogdet(algorithm: str, a: Operand, *, target: Target) -> LibraryCall:
     return work.finish(work.side * 32 + 200)
 
 
+def _choose(inputs: Sequence[TensorSpec], target: Target) -> str | None:
+    return choose_tiny(inputs[0]) or choose_factorisation(inputs, target)
+
+
 def _choose_cofactors(inputs: Sequence[TensorSpec], target: Target) -> str | None:
     """Only the first derivative, which has no directions, has a kernel."""
     is_small = len(inputs) == 1 and real_sizes(inputs[0])[-1] <= _LARGEST_COFACTORS
-    return choose_factorisation(inputs, target) if is_small else None
+    return _choose(inputs, target) if is_small else None
 
 
 @lru_cache(maxsize=256)
@@ -61,7 +66,7 @@ def _cofactors(algorithm: str, a: Operand, *, target: Target) -> LibraryCall:
     kernel, side, factors = work.kernel, work.side, work.factors
     result, adjugate = kernel.matrix(_OUTPUT), kernel.matrix(_OUTPUT + 1)
     work.start_adjugate(adjugate)
-    is_finite = work.is_finite()
+    is_finite = kernel.is_finite(factors.matrix, side, side)
 
     def row(i: Polynomial, earlier_pivots: Element) -> Element:
         def column(count: Polynomial) -> None:
@@ -123,17 +128,6 @@ class _Determinant:
 
         return self.kernel.fold(ZERO, self.side, self._one.real.like(0), visit)
 
-    def is_finite(self) -> Number:
-        """Whether the factors are, which they are not if the matrix is not."""
-        kernel, matrix = self.kernel, self.factors.matrix
-
-        def row(i: Polynomial, so_far: Number) -> Number:
-            return kernel.fold(
-                ZERO, self.side, so_far, lambda j, now: now & matrix.get(i, j).is_finite()
-            )
-
-        return kernel.fold(ZERO, self.side, kernel.code.literal(True, BOOL), row)
-
     def start_adjugate(self, adjugate: Matrix) -> None:
         """Store the adjugate of U, with each row still to be multiplied by the pivots above it.
 
@@ -168,10 +162,10 @@ class _Determinant:
         return self.factors.matrix.get(i, i)
 
 
-def _row(choose: Callable[..., str | None], build: Callable[..., LibraryCall]) -> LibraryOp:
-    return LibraryOp(choose, {name: partial(build, name) for name in ALGORITHMS})
+def _from_factors(build: Callable[..., LibraryCall]) -> dict[str, Callable[..., LibraryCall]]:
+    return {name: partial(build, name) for name in ALGORITHMS}
 
 
-DET = _row(choose_factorisation, _det)
-SLOGDET = _row(choose_factorisation, _slogdet)
-COFACTORS = _row(_choose_cofactors, _cofactors)
+DET = LibraryOp(_choose, _from_factors(_det) | {"tiny": tiny_det})
+SLOGDET = LibraryOp(choose_factorisation, _from_factors(_slogdet))
+COFACTORS = LibraryOp(_choose_cofactors, _from_factors(_cofactors) | {"tiny": tiny_cofactors})

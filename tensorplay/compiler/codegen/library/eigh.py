@@ -171,5 +171,5 @@ EIGH = LibraryOp(
         "lapack_values": partial(_by_lapack, False),
     },
     lambda _: np.linalg.LinAlgError("Eigenvalues did not converge"),
-    for_first_output={"generated": "generated_values", "lapack": "lapack_values"},
+    for_one_output={0: {"generated": "generated_values", "lapack": "lapack_values"}},
 )

@@ -8,6 +8,7 @@ from tensorplay.compiler.codegen.library.fourier import FFT, HFFT, RFFT
 from tensorplay.compiler.codegen.library.qr import QR
 from tensorplay.compiler.codegen.library.solve import INV, SOLVE
 from tensorplay.compiler.codegen.library.sorting import FIRST_IN_ORDER
+from tensorplay.compiler.codegen.library.svd import SVD
 from tensorplay.compiler.codegen.library.triangular import SOLVE_TRIANGULAR
 
 LIBRARY: dict[str, LibraryOp] = {
@@ -24,4 +25,5 @@ LIBRARY: dict[str, LibraryOp] = {
     "slogdet": SLOGDET,
     "solve": SOLVE,
     "solve_triangular": SOLVE_TRIANGULAR,
+    "svd": SVD,
 }

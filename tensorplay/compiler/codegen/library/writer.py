@@ -12,7 +12,7 @@ from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.graph.dtypes import FLOAT64, INT64, DType, real_dtype
+from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, DType, real_dtype
 
 # A shorter row is summed in scalars: its vectors would be mostly masked, and wait for fresh stores.
 _SHORTEST_VECTOR_ROW = 24
@@ -71,6 +71,16 @@ class MatrixKernel:
             rows,
             lambda i: self.each(ZERO, columns, lambda j: matrix.put(i, j, element(i, j))),
         )
+
+    def is_finite(self, matrix: Matrix, rows: Polynomial, columns: Polynomial) -> Number:
+        """Whether every element is."""
+
+        def row(i: Polynomial, so_far: Number) -> Number:
+            return self.fold(
+                ZERO, columns, so_far, lambda j, now: now & matrix.get(i, j).is_finite()
+            )
+
+        return self.fold(ZERO, rows, self.code.literal(True, BOOL), row)
 
     def each(self, start: Polynomial, stop: Polynomial, act: Callable[[Polynomial], None]) -> None:
         """`act(i)` for each i in a range."""
