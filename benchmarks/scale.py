@@ -3,8 +3,9 @@
 Each graph is built, differentiated, saved, loaded and run in a new process with no disk cache. The
 exit status is 1 if ten times the nodes cost more than 15 times the time or the memory, if ten times
 the captures or carries of a body make a derivative or a vmap take more than 15 times as long to
-build or to run first, or if with --peers the first gradient of a chain of 10,000 nodes comes less
-than 5 times sooner than theirs.
+build or to run first, if ten times the nodes make an edit take more than 15 times as long, or if
+with --peers the first gradient of a chain of 10,000 nodes comes less than 5 times sooner than
+theirs.
 """
 
 import argparse
@@ -154,6 +155,62 @@ def body_growth(runs):
     return max(ratios) <= 15
 
 
+EDITED_NODES = 10_000
+
+
+def edit_seconds(count, in_a_body):
+    """The CPU seconds of each edit of a chain, which each copies whole."""
+    import tensorplay as tp
+
+    with tp.Graph() as graph:
+        x, fed = tp.Variable(START), tp.Variable(START)
+        step = functools.partial(chain, tp, count=count)
+        y = in_scan(tp, step, x) if in_a_body else step(x)
+    sines = [node.outputs[0] for node in graph.nodes if node.op == "sin"]
+    doubled = {each: each + each for each in sines[::10]}
+
+    def imported():
+        with tp.Graph():
+            tp.rewrite.import_graph(graph)
+
+    edits = {
+        "extract": lambda: tp.rewrite.extract(y),
+        "import_graph": imported,
+        "replace": lambda: tp.rewrite.replace(y, {x: fed}),
+        "replace many": lambda: tp.rewrite.replace(y, doubled),
+        "transform": lambda: tp.rewrite.transform(
+            y, lambda node, inputs: tp.cos(*inputs) if node.op == "sin" else None
+        ),
+    }
+    if in_a_body:  # Nothing can be computed from its tensors.
+        del edits["replace many"]
+    seconds = {}
+    for name, edit in edits.items():
+        gc.collect()
+        start = time.process_time()
+        edit()
+        seconds[name] = time.process_time() - start
+    return seconds
+
+
+def edit_costs(in_a_body):
+    edit_seconds(20, in_a_body)  # The first use loads modules.
+    counts = (EDITED_NODES // 10, EDITED_NODES)
+    trials = [[edit_seconds(count, in_a_body) for _ in range(2)] for count in counts]
+    return [{name: min(first[name], second[name]) for name in first} for first, second in trials]
+
+
+def edit_growth():
+    ratios = []
+    for place, in_a_body in (("chain", False), ("body", True)):
+        few, many = in_new_process(edit_costs, in_a_body)
+        for name, seconds in many.items():
+            ratios.append(seconds / few[name])
+            line = f"{place:<6}{EDITED_NODES:>8,} {name:<13}"
+            print(f"{line}{seconds:>6.2f} s,{ratios[-1]:>5.1f} times a tenth", flush=True)
+    return max(ratios) <= 15
+
+
 def with_tensorplay():
     import tensorplay as tp
 
@@ -223,7 +280,10 @@ def beside_peers(python):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
-        "graphs", nargs="*", default=[*GRAPHS, "bodies"], help="chain, fan, bodies, or none"
+        "graphs",
+        nargs="*",
+        default=[*GRAPHS, "bodies", "edits"],
+        help="chain, fan, bodies, edits, or none",
     )
     parser.add_argument("--run-bodies", action="store_true", help="also time their first runs")
     parser.add_argument(
@@ -238,11 +298,9 @@ def main():
     if options.call:
         print(json.dumps(globals()[options.call[0]](*options.call[1:])))
         return 0
-    met = [
-        body_growth(options.run_bodies) if name == "bodies" else growth(name)
-        for name in options.graphs
-        if name != "none"
-    ]
+    checks = {name: functools.partial(growth, name) for name in GRAPHS}
+    checks |= {"bodies": functools.partial(body_growth, options.run_bodies), "edits": edit_growth}
+    met = [checks[name]() for name in options.graphs if name != "none"]
     met += [beside_peers(options.peers)] if options.peers else []
     return int(not all(met))
 

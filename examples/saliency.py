@@ -14,12 +14,31 @@ FILES = ["onnx/model.onnx", "tokenizer.json"]
 EMBEDDINGS = "/embeddings/word_embeddings/Gather_output_0"
 
 
+def download(name):
+    """The folder of a model's files."""
+    return Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES))
+
+
+def tokenised(folder, texts):
+    """The encoder, and each text's tokens without padding."""
+    encoder = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+    return encoder, [
+        [i for i, real in zip(e.ids, e.attention_mask, strict=True) if real]
+        for e in map(encoder.encode, texts)
+    ]
+
+
+def unit_vectors(model):
+    """For each sentence of the batch, the direction of the sum of its tokens' states."""
+    mask = tp.astype(model.inputs["attention_mask"], "float32")[..., None]
+    pooled = tp.sum(model.outputs["last_hidden_state"] * mask, axis=1)
+    return pooled / tp.linalg.vector_norm(pooled, axis=1, keepdims=True)
+
+
 def build(model):
     """The cosine of the batch's two sentences, and for each token the length of its gradient."""
     with model.graph:
-        mask = tp.astype(model.inputs["attention_mask"], "float32")[..., None]
-        pooled = tp.sum(model.outputs["last_hidden_state"] * mask, axis=1)
-        unit = pooled / tp.linalg.vector_norm(pooled, axis=1, keepdims=True)
+        unit = unit_vectors(model)
         similarity = tp.sum(unit[0] * unit[1])
         (slopes,) = tp.gradients(similarity, [model.tensors[EMBEDDINGS]])
         return similarity, tp.linalg.vector_norm(slopes, axis=-1)
@@ -40,15 +59,8 @@ def main(arguments=None):
     parser.add_argument("--model", default="Xenova/all-MiniLM-L6-v2", help="a name, or a folder")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args(arguments)
-    folder = Path(options.model)
-    if not folder.is_dir():
-        folder = Path(snapshot_download(options.model, allow_patterns=FILES))
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    encoder = tokenizer.compile()
-    encodings = [encoder.encode(text) for text in (options.sentence, options.other)]
-    sentences = [
-        [i for i, real in zip(e.ids, e.attention_mask, strict=True) if real] for e in encodings
-    ]
+    folder = download(options.model)
+    encoder, sentences = tokenised(folder, [options.sentence, options.other])
 
     model = tp.onnx.load(folder / "onnx/model.onnx")
     with tp.Session(model.graph, options.device) as session:

@@ -111,6 +111,8 @@ def _describe(argument: Any, depth: int = 0) -> str:
     if isinstance(argument, list | tuple):
         items = [_describe(item, depth + 1) for item in argument[: 6 if depth < 3 else 0]]
         return f"[{', '.join(items + ['...'] * (len(argument) > len(items)))}]"
+    if isinstance(argument, dict | set) and any(isinstance(key, Tensor) for key in argument):
+        return "{...}"  # `reprlib` sorts keys, and comparing tensors would build nodes.
     if hasattr(argument, "dtype") and hasattr(argument, "shape"):
         return f"{argument.dtype}{argument.shape}"
     return str(getattr(argument, "__name__", None) or reprlib.repr(argument))[:40]

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
+from tensorplay.graph.consumers import Consumers
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
 from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import grad_enabled
@@ -39,6 +40,7 @@ class Graph:
         self._nodes: dict[str, Node] = {}
         self._next_suffix: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
+        self._consumers = Consumers()
         self._finalized = False
         self._lock = new_lock()
 
@@ -92,6 +94,11 @@ class Graph:
         """`nodes[start:]`, in time that does not grow with `start`."""
         with self._lock:
             return list(itertools.islice(reversed(self._order), max(len(self) - start, 0)))[::-1]
+
+    def _consumers_of(self, tensor: Tensor) -> list[Node]:
+        with self._lock:
+            self._consumers.add(self._nodes_from(self._consumers.count))
+            return list(self._consumers.of.get(tensor, ()))
 
     def finalize(self) -> None:
         """Refuse further nodes, so that a loop cannot grow the graph by accident."""
@@ -147,9 +154,10 @@ class Graph:
             if holder is None:
                 return base
             if op in (PLACEHOLDER, VARIABLE):
+                again = "; to run a notebook's cell again, start it with tp.reset_default_graph()"
                 raise ArgumentError(
                     f"the name {base!r} is taken by the {holder.op} built at {holder.source}; "
-                    "choose another, or use tp.name_scope"
+                    f"choose another, or use tp.name_scope{again * (self is _default)}"
                 )
         suffix = self._next_suffix.get(base, 1)
         while (numbered := f"{base}_{suffix}") in self._nodes:
@@ -161,6 +169,7 @@ class Graph:
         """Take back nodes that a call made and then had no use for."""
         for node in nodes:
             del self._nodes[node.name], self._order[node]
+        self._consumers = Consumers()
 
     def _rename(self, node: Node, name: str) -> None:
         """Give a variable the name, or if that is taken, the first free one with a number."""
@@ -174,6 +183,8 @@ class Graph:
 
     def _truncate(self, length: int) -> None:
         """Take back the nodes of a call that failed, and the names that they used."""
+        if self._consumers.count > length:
+            self._consumers = Consumers()
         while len(self._nodes) > length:
             node, _ = self._order.popitem()
             del self._nodes[node.name]
@@ -195,6 +206,16 @@ _default = Graph()
 def default_graph() -> Graph:
     """The graph of the innermost `with graph:` block, or else the process's own."""
     return root_of(current_scope.get().graph or _default)
+
+
+def reset_default_graph() -> None:
+    """Make the process's own graph a new and empty one, so that a notebook's cell can run again.
+
+    The old graph's tensors and sessions go on working, apart from the new one's. A graph that is
+    entered by `with graph:` is not touched.
+    """
+    global _default
+    _default = Graph()
 
 
 def root_of(graph: Graph) -> Graph:

@@ -20,7 +20,25 @@ PARAMETER = "parameter"
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Node:
-    """One application of an op."""
+    """One application of an op. Functions such as `tp.add` build nodes, and none ever changes.
+
+    Attributes
+    ----------
+    op, attrs
+        The op's name, and its attributes by name.
+    name, graph
+        `graph[name]` is its first output.
+    inputs, outputs
+        Tuples of tensors. The last inputs may be unknown sizes, and then what bodies close over.
+    subgraphs
+        The bodies of a branch, a loop or a checkpoint.
+    device, no_grad
+        The device that it is marked for, if any, and whether it was built under `no_grad`.
+    gradient_of
+        The node whose derivative it is a part of, if any.
+    source
+        The user's line that built it, as `.file` and `.line`.
+    """
 
     op: str
     name: str

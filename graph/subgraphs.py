@@ -1,6 +1,6 @@
 """Tracing a Python function into a body, and building a body's nodes again elsewhere."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any
 
 from tensorplay.graph.building import current_graph
@@ -44,7 +44,9 @@ def explicit_inputs(node: Node) -> tuple[Tensor, ...]:
     return node.inputs[: len(node.inputs) - len(captures_of(node.subgraphs))]
 
 
-def replay(nodes: Iterable[Node], substitution: Substitution, rebuild: Rebuild) -> None:
+def replay(
+    nodes: Iterable[Node], substitution: MutableMapping[Tensor, Tensor], rebuild: Rebuild
+) -> None:
     """Rebuild `nodes` in the current graph, and add their outputs to `substitution`.
 
     A tensor that already has a stand-in keeps it.

@@ -6,13 +6,14 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
-from tensorplay.graph.dtypes import DType
+from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError, NoValueError
 from tensorplay.graph.shapes import Shape, TensorSpec, element_count
 
 if TYPE_CHECKING:
     from tensorplay.graph.graph import Graph
     from tensorplay.graph.node import Node
+    from tensorplay.session import Session
 
 
 def _method(name: str) -> Callable[..., Tensor]:
@@ -60,6 +61,11 @@ class Tensor:
     def node(self) -> Node:
         """The node that computes this tensor."""
         return self._node
+
+    @property
+    def consumers(self) -> list[Node]:
+        """The nodes that read this tensor, oldest first. A loop or branch stands for its bodies."""
+        return self.graph._consumers_of(self)
 
     @property
     def position(self) -> int:
@@ -130,6 +136,28 @@ class Tensor:
     def device(self) -> str | None:
         """The device that the node is marked for, or None for whichever the session has."""
         return self._node.device
+
+    def eval(
+        self, feed_dict: Mapping[Any, Any] | None = None, session: Session | None = None
+    ) -> Array:
+        """The tensor's value: `session.run(tensor, feed_dict)`.
+
+        Parameters
+        ----------
+        feed_dict
+            Arrays by tensor or by name.
+        session
+            By default that of the innermost `with session:` block for this graph. Outside any, it
+            is a new one for this call, in which variables have their initial values.
+
+        Returns
+        -------
+        numpy.ndarray
+            A new array.
+        """
+        from tensorplay.session.interface import evaluate
+
+        return evaluate(self, feed_dict, session)
 
     def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor:
         """The same value, marked for a device."""

@@ -10,11 +10,16 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 def ancestors(
-    tensors: Iterable[Tensor], *, cut: Container[Tensor] = (), since: int = 0
+    tensors: Iterable[Tensor],
+    *,
+    cut: Container[Tensor] = (),
+    since: int = 0,
+    also: Callable[[Node], Iterable[Tensor]] | None = None,
 ) -> list[Node]:
     """The nodes that compute `tensors`, oldest first.
 
     The walk does not go behind a tensor in `cut`, nor to nodes whose serial is below `since`.
+    `also` gives tensors that a node needs besides its inputs.
     """
     found: set[Node] = set()
     pending = list(tensors)
@@ -23,7 +28,7 @@ def ancestors(
         node = tensor.node
         if node not in found and node.serial >= since and tensor not in cut:
             found.add(node)
-            pending.extend(node.inputs)
+            pending.extend((*node.inputs, *also(node)) if also else node.inputs)
     return sorted(found, key=lambda node: node.serial)
 
 

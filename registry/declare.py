@@ -14,7 +14,7 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.graph.source import module_source, user_module, user_source
-from tensorplay.graph.subgraphs import call, trace
+from tensorplay.graph.subgraphs import Rebuild, call, copy_node, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import builders
 from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
@@ -234,11 +234,14 @@ def broadcast_spec(*specs: TensorSpec, **_: Any) -> TensorSpec:
     return TensorSpec(shape, promoted([spec.dtype for spec in specs]))
 
 
-def expand_node(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs of a composite's expansion on `inputs`, built in the current graph."""
+def expand_node(node: Node, inputs: Sequence[Tensor], rebuild: Rebuild = copy_node) -> list[Tensor]:
+    """The outputs of a composite's expansion on `inputs`, built in the current graph.
+
+    If the expansion is the node's own body, its nodes go through `rebuild`.
+    """
     expand = op_of(node).expand
     if expand is None:
-        return call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)))
+        return call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)), rebuild)
     return _as_list(_expand(expand, inputs, node.attrs))
 
 

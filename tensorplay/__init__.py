@@ -24,8 +24,9 @@ from tensorplay.arrays import *
 from tensorplay.arrays import standard as _standard
 from tensorplay.autograd.gradients import gradients
 from tensorplay.graph.errors import AnomalyError, GradientNotRegisteredError, TensorPlayError
-from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.graph import Graph, default_graph, reset_default_graph
 from tensorplay.graph.lazy import lazy_names as _lazy_names
+from tensorplay.graph.node import Node
 from tensorplay.graph.scope import device, name_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
@@ -41,6 +42,7 @@ if _typing.TYPE_CHECKING:
         onnx,
         optim,
         random,
+        rewrite,
         special,
         testing,
         utils,
@@ -72,6 +74,7 @@ else:
             "onnx",
             "optim",
             "random",
+            "rewrite",
             "special",
             "testing",
             "utils",
@@ -110,6 +113,7 @@ __all__ = [
     "AnomalyError",
     "GradientNotRegisteredError",
     "Graph",
+    "Node",
     "Session",
     "Tensor",
     "TensorPlayError",
@@ -153,6 +157,8 @@ __all__ = [
     "pi",
     "random",
     "registry",
+    "reset_default_graph",
+    "rewrite",
     "special",
     "testing",
     "uint8",

@@ -13,6 +13,7 @@ from tensorplay.registry.table import registered_gradient
 WITHOUT_SAMPLES = {"placeholder", "parameter", "variable", "assign", "group", "stream_key"}
 WITHOUT_SAMPLES |= {"cond", "scan", "while_loop", "loop_capacity", "add_to_grad", "zero_grad"}
 WITHOUT_SAMPLES |= {"checkpoint", "custom_gradient", "differentiated_once"}
+WITHOUT_SAMPLES |= {"tensorplay.debug_print"}  # Checking samples would print them.
 SAMPLED = [op for op in BUILT_IN_OPS if op.name not in WITHOUT_SAMPLES]
 DIFFERENTIABLE = [op for op in SAMPLED if not isinstance(registered_gradient(op), NoGradient)]
 

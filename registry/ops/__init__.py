@@ -20,6 +20,7 @@ from tensorplay.registry.ops.matrices import *
 from tensorplay.registry.ops.matrix_exponential import *
 from tensorplay.registry.ops.movement import *
 from tensorplay.registry.ops.neural import *
+from tensorplay.registry.ops.printing import *
 from tensorplay.registry.ops.randomness import *
 from tensorplay.registry.ops.reduction import *
 from tensorplay.registry.ops.solving import *

@@ -12,6 +12,7 @@ from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal, may_match
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient
+from tensorplay.registry.ops.randomness import STREAM_KEY
 from tensorplay.registry.parameters import COUNT, FLAG, SIZES
 from tensorplay.registry.views import Cond, Scan, WhileLoop
 
@@ -19,6 +20,8 @@ COND = Cond.OP
 SCAN = Scan.OP
 WHILE_LOOP = WhileLoop.OP
 LOOP_CAPACITY = "loop_capacity"
+# The ops whose nodes hold a number from `next_number`: its kind, which is the attribute's name too.
+NUMBERED = {STREAM_KEY: "stream", LOOP_CAPACITY: "loop", WHILE_LOOP: "loop"}
 
 
 def _infer_cond(predicate: TensorSpec, *, results: Sequence[TensorSpec]) -> tuple[TensorSpec, ...]:

@@ -18,6 +18,7 @@ from tensorplay.arrays.indexing import *
 from tensorplay.arrays.log_sums import *
 from tensorplay.arrays.manipulation import *
 from tensorplay.arrays.namesakes import *
+from tensorplay.arrays.printing import *
 from tensorplay.arrays.products import *
 from tensorplay.arrays.reductions import *
 from tensorplay.arrays.segments import *

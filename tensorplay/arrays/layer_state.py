@@ -15,7 +15,7 @@ from tensorplay.graph.errors import ShapeError, locate
 from tensorplay.graph.graph import append_node
 from tensorplay.graph.node import Node, Subgraph, describe
 from tensorplay.graph.scope import beside
-from tensorplay.graph.subgraphs import call_in_place, copy_node, trace
+from tensorplay.graph.subgraphs import call_in_place, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, with_bodies
 from tensorplay.registry import ops
@@ -105,7 +105,7 @@ def _averaged(node: Node, old: Tensor) -> Tensor:
 
 def _recording(made: list[Node], node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
     """Copy a node, and append the copy to `made`."""
-    outputs = copy_node(node, inputs)
+    outputs = ops.recomputed(node, inputs)
     made.append(outputs[0].node)
     return outputs
 

@@ -56,7 +56,7 @@ def _cond_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
 
     def backward(body: Subgraph) -> list[Tensor]:
         copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
-        results, xs = call(body, [], copies), [copies[x] for x in active]
+        results, xs = call(body, [], copies, ops.recomputed), [copies[x] for x in active]
         seeds = [(copies[x], request.running_sums[x]) for x in active if x in request.running_sums]
         seeds += [(results[i], grads[i]) for i in used]
         return [*or_zeros(_pull_back(seeds, xs, request), xs), *results]
@@ -76,7 +76,7 @@ def _while_gradient(node: Node, *grads: Tensor) -> list[Tensor | None]:
     inputs = loop.by_body_input(copies)
 
     def step(given: Sequence[Tensor], _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = loop.call_body(given, [], inputs)
+        results = loop.call_body(given, [], inputs, ops.recomputed)
         return [results[carry.next] for carry in loop.carries], []
 
     initial = [inputs[carry.parameter] for carry in loop.carries]
@@ -139,7 +139,9 @@ def _backward_step(
         of_stacks = [next(arguments) for _ in active.stacks]
 
         copies = dict(zip(scan.captures, copies_of(scan.captures), strict=True))
-        results = scan.call_body(list(carries.values()), list(own_rows.values()), copies)
+        results = scan.call_body(
+            list(carries.values()), list(own_rows.values()), copies, ops.recomputed
+        )
         ys = [results[carry.next] for carry in active.carries]
         ys += [results[stack.row] for stack in active.stacks]
         xs = [carries[carry] for carry in active.carries]

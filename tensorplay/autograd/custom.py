@@ -82,15 +82,16 @@ def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: 
     record = Call(name, where, arguments, graph._nodes_from(start), reach_of(grad_fn))
     visible = (x for x in record.reach.tensors if is_visible(x, graph))
     inputs = _by_role(values, arguments, record.nodes, visible)
-    traced = _deferred(inputs, terms, record)
-    once = functools.cache(traced)
-
-    def backward() -> ops.Backward:
-        # `grad_fn` may call `gradients`, and an override lasts only for its block.
-        return traced() if has_overrides() else once()
-
+    backward = traced_once(_deferred(inputs, terms, record))
     vars(backward).update(owner=owner, call=record)
     return unflatten(structure, values and custom_node(inputs, backward, name, where))
+
+
+def traced_once(traced: Callable[[], ops.Backward]) -> Callable[[], ops.Backward]:
+    """`traced`, with its result kept for later calls."""
+    once = functools.cache(traced)
+    # A gradient may call `gradients`, and an override lasts only for its block.
+    return lambda: traced() if has_overrides() else once()
 
 
 def custom_node(

@@ -13,7 +13,7 @@ from tensorplay.autograd.infinities import saturated_nodes, saturation
 from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.patches import in_loop
 from tensorplay.autograd.paths import Activity, activity, depending_on, is_blocked, leading_to
-from tensorplay.autograd.sweep import copies_of, scope_for
+from tensorplay.autograd.sweep import after_prints, copies_of, scope_for
 from tensorplay.autograd.transposition import Tangents, transposed
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError
@@ -68,7 +68,8 @@ def push_forward(seeds: Sequence[tuple[Tensor, Cotangent]], ys: Sequence[Tensor]
         incoming = [tangents.get(x) for x in node.inputs]
         if any(used) and any(incoming) and not is_blocked(node):
             with scope_for(node, "tangents"), saturation(node in saturated):
-                found = list(zip(node.outputs, _push(node, incoming, used), strict=True))
+                pushed = after_prints(node, _push(node, incoming, used))
+                found = list(zip(node.outputs, pushed, strict=True))
                 if node in squares:
                     found.append((node.outputs[0], _of_correction(node, squares, tangents)))
                 for y, tangent in found:
@@ -101,7 +102,7 @@ def _push(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:
 
 def _through_expansion(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:
     inputs = copies_of(node.inputs)
-    outputs = expand_node(node, inputs)
+    outputs = expand_node(node, inputs, ops.recomputed)
     seeds = [(x, tangent) for x, tangent in zip(inputs, tangents, strict=True) if tangent]
     found = iter(push_forward(seeds, [y for i, y in enumerate(outputs) if used[i]]))
     return [next(found) if is_used else None for is_used in used]
@@ -131,7 +132,7 @@ def _through_cond(cond: Cond, tangents: Tangents, used: list[bool]) -> dict[Tens
 
     def forward(body: Subgraph) -> list[Tensor]:
         copies = dict(zip(cond.captures, copies_of(cond.captures), strict=True))
-        results = call(body, [], copies)
+        results = call(body, [], copies, ops.recomputed)
         seeds = [(copies[x], given[x]) for x in xs]
         return [*results, *_in_body(seeds, [results[y.position] for y in active])]
 
@@ -182,7 +183,9 @@ def _forward_step(loop: Loop, active: Activity, tangents: Mapping[Tensor, Tensor
         copies = dict(zip(loop.captures, copies_of(loop.captures), strict=True))
         seeds += [(copies[x], tangents[x]) for x in active.captures]
 
-        results = loop.call_body(list(carries.values()), list(own_rows.values()), copies)
+        results = loop.call_body(
+            list(carries.values()), list(own_rows.values()), copies, ops.recomputed
+        )
         ys = [results[carry.next] for carry in active.carries]
         ys += [results[stack.row] for stack in active.stacks]
         found = iter(_in_body(seeds, ys))

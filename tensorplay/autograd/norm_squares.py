@@ -28,7 +28,7 @@ _SCALINGS = ("multiply", "divide", "negative")
 # Each element of their result is 0 or an element of an input, so they commute with squaring.
 _MOVES = (
     *("identity", "cast", "ensure_shape", "reshape", "broadcast_to", "permute_dims"),
-    *("flip", "slice", "pad", "concat", "gather", "where"),
+    *("flip", "slice", "pad", "concat", "gather", "where", ops.DEBUG_PRINT),
 )
 _KINKED = frozenset({"abs", "hypot", "where"})
 # Of a longer product of norms only these are looked at, which keeps the search linear.
@@ -195,6 +195,8 @@ def _amplified(hidden: Tensor, gain: Tensor) -> Tensor:
 
 
 def _of_move(node: Node, known: dict[Tensor, Tensor], read: Read) -> Tensor:
+    if node.op == ops.DEBUG_PRINT:
+        return known[node.inputs[0]]
     inputs = [
         known[x] if x in known else ops.filled_like(x, 0) if is_inexact(x.dtype) else x
         for x in split_inputs(node)[0]

@@ -26,7 +26,7 @@ from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, describe
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import may_be_equal, may_broadcast_to, may_match
-from tensorplay.graph.subgraphs import call, captures_of, copy_node
+from tensorplay.graph.subgraphs import call, captures_of
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
@@ -165,6 +165,7 @@ def pull_back(
     rule = effective_gradient(op_of(node))
     try:
         with scope_for(node):
+            cotangents = after_prints(node, cotangents)
             if callable(rule):
                 return _through_rule(node, rule, cotangents, request)
             if op_of(node).is_composite:
@@ -177,6 +178,17 @@ def pull_back(
     except TensorPlayError as error:
         locate(error, f"the gradient of {describe(node)}", node.source, final=True)
         raise
+
+
+def after_prints(node: Node, terms: Sequence[Cotangent | None]) -> list[Cotangent | None]:
+    """The cotangents or tangents of a node's outputs, which wait for those if its bodies print.
+
+    A derivative builds the bodies again without their prints, and might not need the node at all.
+    """
+    if not (node.subgraphs and ops.prints(node)):
+        return list(terms)
+    pairs = zip(terms, node.outputs, strict=True)
+    return [t and t._replace(value=ops.barrier(t.value, ops.stop_gradient(y))) for t, y in pairs]
 
 
 def raw_terms(node: Node, cotangents: list[Cotangent | None]) -> list[Tensor | None]:
@@ -217,7 +229,7 @@ def _recomputed(node: Node, grads: Sequence[Tensor]) -> tuple[list[Tensor], list
     after = [ops.stop_gradient(grad) for grad in newest]
 
     def rebuild(inner: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
-        outputs = copy_node(inner, inputs)
+        outputs = ops.recomputed(inner, inputs)
         # A draw depends on no input, and would be merged with the first one, and so stored.
         return [ops.barrier(*outputs, *after)] if inner.op == ops.STREAM_KEY else outputs
 

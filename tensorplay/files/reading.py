@@ -32,7 +32,6 @@ Item = TypeVar("Item")
 
 # What Python raises on JSON of another structure than a graph's.
 _MALFORMED = (TensorPlayError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
-_NUMBERED = {ops.STREAM_KEY: "stream", ops.LOOP_CAPACITY: "loop", ops.WHILE_LOOP: "loop"}
 
 
 def load_graph(path: Any) -> Graph:
@@ -198,7 +197,7 @@ class _Reader:
                 raise ValueError("its calls are not those of a layer with this statistic")
         if model.op == ops.CUSTOM_GRADIENT:
             self._customs.append((node, _typed(number, int)))
-        if kind := _NUMBERED.get(model.op):  # Nodes that are built later must get other numbers.
+        if kind := ops.NUMBERED.get(model.op):  # Nodes that are built later must get other numbers.
             self._root._counts[kind] = max(self._root._counts[kind], attrs[kind])
         return node
 

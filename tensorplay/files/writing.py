@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorplay.arrays.layer_state import StatisticUpdate
@@ -17,16 +17,10 @@ from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.source import user_source
 from tensorplay.graph.subgraphs import explicit_inputs
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import with_bodies
 from tensorplay.registry import ops
+from tensorplay.registry.backwards import Traced, traced_gradients
 from tensorplay.registry.op import Op
 from tensorplay.registry.table import op_of
-
-# A custom gradient as it was traced, or why it is not saved.
-_Traced = dict[Callable[[], ops.Backward], ops.Backward | str]
-
-# A function can also call itself through ever new closures.
-_DEEPEST_GRADIENT = 6
 
 
 def save_graph(graph: Graph, path: Any) -> None:
@@ -54,9 +48,7 @@ def graph_pieces(graph: Graph) -> tuple[Iterator[bytes], list[Op]]:
     if _depth(graph.nodes) > MAX_DEPTH:
         raise ArgumentError(f"the graph's bodies nest deeper than a file's limit of {MAX_DEPTH}")
     with graph._lock:
-        traced: _Traced = {}
-        _trace_gradients(graph.nodes, traced, ())
-        writer = _Writer(traced)
+        writer = _Writer(traced_gradients(graph.nodes, _warn_of_unsaved))
         description = writer.description(graph)
     text = json.dumps(description, separators=(",", ":")).encode()
     if len(text) > MAX_TEXT_BYTES:
@@ -68,33 +60,15 @@ def _depth(nodes: Iterable[Node]) -> int:
     return max((1 + _depth(body.nodes) for node in nodes for body in node.subgraphs), default=0)
 
 
-def _trace_gradients(nodes: Iterable[Node], traced: _Traced, callers: tuple[Any, ...]) -> None:
-    for node in with_bodies(nodes):
-        if node.op != ops.CUSTOM_GRADIENT or node.attrs["backward"] in traced:
-            continue
-        backward, name = node.attrs["backward"], node.attrs["function"]
-        own = getattr(backward, "owner", backward)
-        if own in callers or len(callers) == _DEEPEST_GRADIENT:
-            traced[backward] = "it calls itself, and so was saved to first order only"
-            continue
-        try:
-            found = traced[backward] = backward()
-            if any(x.graph.parent for x in found.body.captures):
-                raise ArgumentError("it closes over a tensor inside a body")
-        except ops.UnsavedGradientError as error:
-            traced[backward] = error.reason
-        except Exception as error:  # The values are worth saving even so.
-            traced[backward] = f"tracing it raised {type(error).__name__}: {error}"
-            message = f"the gradient of {name} is not saved: {traced[backward]}"
-            warnings.warn_explicit(message, UserWarning, *user_source())
-        else:
-            _trace_gradients(found.body.nodes, traced, (*callers, own))
+def _warn_of_unsaved(node: Node, error: ops.UnsavedGradientError) -> None:
+    message = f"the gradient of {node.attrs['function']} is not saved: {error.reason}"
+    warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 class _Writer:
     """Numbers nodes in the order in which a reader makes them: bodies before their owners."""
 
-    def __init__(self, traced: _Traced) -> None:
+    def __init__(self, traced: Traced) -> None:
         self.encode = Encoder()
         self.ops: list[Op] = []
         self._traced = traced
@@ -106,8 +80,8 @@ class _Writer:
     def description(self, graph: Graph) -> dict[str, Any]:
         nodes = list(map(self._node, graph._all_nodes()))
         gradients = [
-            {"absent": found}
-            if isinstance(found, str)
+            {"absent": found.reason}
+            if isinstance(found, ops.UnsavedGradientError)
             else self._body(found.body) | {"positions": found.positions}
             for found in self._traced.values()
         ]

@@ -142,6 +142,7 @@ _EXAMPLES: dict[str, Callable[[], Tensor]] = {
     "while_loop": lambda: arrays.while_loop(lambda c: c < 9, ops.exp, _symbol()),
     "checkpoint": lambda: checkpoint(ops.sin)(_symbol()),
     "custom_gradient": lambda: custom_gradient(_doubled)(_symbol()),
+    ops.DEBUG_PRINT: lambda: arrays.debug_print(_symbol()),
     "differentiated_once": lambda: ops.differentiated_once(_symbol(), function="backward"),
 }
 

@@ -41,10 +41,12 @@ class Capacities:
         if not needed:
             return attempt({})
         capacity, key = self.capacity(program, feeds), _kind_of_run(program, feeds)
+        transcript = ops.Transcript()
         while True:
             self._remember(key, capacity)
             try:
-                return attempt(capacity)
+                with transcript.attempt():
+                    return attempt(capacity)
             except LoopCapacityError as error:
                 trips, loop = error.details
                 needed[loop], capacity = trips, {**capacity, loop: _rounded_up(trips)}

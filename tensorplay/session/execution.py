@@ -15,6 +15,7 @@ from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import AnomalyError, ArgumentTypeError
 from tensorplay.graph.modes import anomalies_detected
 from tensorplay.graph.node import VARIABLE
+from tensorplay.registry import ops
 from tensorplay.runtime.backend import Backend, Linked
 from tensorplay.runtime.float_mode import is_default_float_mode
 from tensorplay.runtime.implicit_feeds import ImplicitFeeds
@@ -83,9 +84,9 @@ class Executor:
                 capacity = self.implicit_feeds.capacities.capacity(checked.program, arrays)
                 feeds = [*arrays, *self.implicit_feeds.feeds(program, capacity)]
                 state = {variable: self.backend.read(variable) for variable in variables}
-                raise (
-                    self.guard.exclusively(anomalies.find_anomaly, program, feeds, state) or error
-                ) from None
+                with ops.Transcript(is_closed=True).attempt():
+                    found = self.guard.exclusively(anomalies.find_anomaly, program, feeds, state)
+                raise found or error from None
 
     def _run(self, request: Request, arrays: list[Array]) -> list[Any]:
         run = self.backend.run

@@ -2,22 +2,25 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from tensorplay.backends.discovery import open_backend
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import (
     ArgumentError,
     ArgumentTypeError,
 )
-from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.graph import Graph, default_graph, root_of
 from tensorplay.graph.growth import GrowthWatch
 from tensorplay.graph.nesting import flatten, rebuilder, unflatten
 from tensorplay.graph.node import PLACEHOLDER
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.shapes import is_known
+from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.runtime.backend import Plan
 from tensorplay.runtime.implicit_feeds import ImplicitFeeds
@@ -34,6 +37,9 @@ from tensorplay.session.guard import Guard
 from tensorplay.session.requests import Requests
 
 MAX_THREADS = 1024
+
+# The sessions whose `with` blocks this thread or task is in, outermost first.
+_entered: ContextVar[tuple["Session", ...]] = ContextVar("entered", default=())
 
 
 class Session:
@@ -196,9 +202,11 @@ class Session:
 
     def __enter__(self) -> Self:
         self._guard.require_open()
+        _entered.set((*_entered.get(), self))
         return self
 
     def __exit__(self, *_: object) -> None:
+        _entered.set(tuple(session for session in _entered.get() if session is not self))
         self.close()
 
     def __reduce__(self) -> NoReturn:
@@ -209,3 +217,15 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session on {self._device!r}{', closed' * self._guard.is_closed}>"
+
+
+def evaluate(tensor: Tensor, feed_dict: Mapping[Any, Any] | None, session: Session | None) -> Array:
+    """`Tensor.eval`."""
+    if isinstance(feed_dict, Session) or not isinstance(session, Session | None):
+        raise ArgumentTypeError("eval takes the feeds first, and then a tp.Session as session=")
+    graph = root_of(tensor.graph)
+    around = (each for each in reversed(_entered.get()) if each.graph is graph)
+    if session := session or next(around, None):
+        return session.run(tensor, feed_dict)
+    with Session(graph) as session:
+        return session.run(tensor, feed_dict)

@@ -18,6 +18,7 @@ TESTED_ELSEWHERE = {
     *("broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type", "nonzero"),
     *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
     *("AnomalyError", "checkpoint", "custom_gradient", "jvp", "value_and_grad", "vmap"),
+    *("Node", "debug_print", "reset_default_graph"),
     *("batch_jacobian", "hessian", "hessian_diagonal", "hvp", "jacobian"),
     *("fori_loop", "grad", "jit", "switch"),
 }

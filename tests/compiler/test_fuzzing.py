@@ -43,6 +43,7 @@ def test_the_graphs_use_every_op_that_computes():
     assert {op.name for op in BUILT_IN_OPS} - used == {
         *("all_reduce", "broadcast", "reduce_to_root"),  # They need other processes.
         *("add_to_grad", "zero_grad", "moving_average", "differentiated_once"),  # Mere marks.
+        "tensorplay.debug_print",  # It computes nothing.
         "accumulate",  # What accumulate_n expands to.
         "complete_basis",  # Any basis is right.
     }

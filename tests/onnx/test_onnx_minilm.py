@@ -78,3 +78,9 @@ def test_fine_tuned_and_exported_with_a_gradient(path):
 def test_the_saliency_example():
     similarity, saliency = importlib.import_module("saliency").main([])
     assert 0.3 < similarity < 0.6 and max(saliency, key=saliency.get) == "guitar"
+
+
+def test_the_adapters_example():
+    before, after, without = importlib.import_module("adapters").main([]).values()
+    assert before["loss"] == pytest.approx(without["loss"], rel=1e-4)
+    assert before["matched"] < after["matched"] == 6

@@ -50,20 +50,51 @@ def test_fashion_mnist(device, tmp_path):
     assert example("fashion_mnist").main(["--data", str(tmp_path), "--device", device]) > 0.9
 
 
+def write_tokenizer(folder, words):
+    model = {"type": "WordLevel", "vocab": {w: i for i, w in enumerate(words)}}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "model": model | {"unk_token": words[0]},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+
+@on_devices("cpu", SLOW_OPENCL)
+def test_adapters(device, tmp_path):
+    import onnx.parser
+
+    adapters, rng = example("adapters"), np.random.default_rng(0)
+    words = sorted(set(" ".join([*adapters.MEANINGS, *adapters.MEANINGS.values()]).split()))
+    write_tokenizer(tmp_path, words)
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        tiny (int64[n, t] input_ids, int64[n, t] attention_mask)
+            => (float[n, t, 8] last_hidden_state) {
+            embedded = Gather(table, input_ids)
+            wide = MatMul(embedded, first)
+            hidden = Tanh(wide)
+            last_hidden_state = MatMul(hidden, second)
+        }""")
+    for name, shape in {"table": (len(words), 8), "first": (8, 16), "second": (16, 8)}.items():
+        weight = rng.normal(0, 0.4, shape).astype("float32")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    (tmp_path / "onnx").mkdir()
+    onnx.save(model, tmp_path / "onnx/model.onnx")
+    options = ["--model", str(tmp_path), "--steps=100", "--rate=0.02", "--device", device]
+    before, after, without = adapters.main(options).values()
+    assert before["loss"] == pytest.approx(without["loss"], rel=1e-5)
+    assert before["matched"] < after["matched"] == 6 and after["loss"] < before["loss"] / 10
+
+
 @on_devices("cpu", SLOW_OPENCL)
 def test_gpt2(device, tmp_path):
     gpt2, rng = example("gpt2"), np.random.default_rng(0)
     words = sorted(set(gpt2.LESSON.split()))
     config = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 40, "vocab_size": len(words)}
-    model = {"type": "WordLevel", "vocab": {w: i for i, w in enumerate(words)}, "unk_token": "A"}
-    tokenizer = {
-        "version": "1.0",
-        "added_tokens": [],
-        "model": model,
-        "pre_tokenizer": {"type": "WhitespaceSplit"},
-    }
     (tmp_path / "config.json").write_text(json.dumps(config))
-    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    write_tokenizer(tmp_path, words)
     variables, session = gpt2.GPT2(config).variables(), tp.Session()
     session.assign({v: rng.normal(0, 0.5, v.shape) for v in variables})
     session.save(tmp_path / "model.safetensors")

@@ -19,10 +19,11 @@ from tensorplay.runtime import backend as base
 from tensorplay.runtime import profile
 
 SNAPSHOT = TESTS / "released" / "names.txt"
-# Users get these from functions, and never name their classes.
+# Users get these from functions, and never call their classes.
 RETURNED = [Node, base.Plan, base.PlannedKernel, base.PlannedTransfer, base.Held]
 RETURNED += [profile.Profile, profile.ProfiledKernel, profile.SlowSpot]
-INTERNAL = {"Node.aggregates", "Node.origin", "Node.serial", "tp.Tensor.position", "tp.Tensor.spec"}
+INTERNAL = {"tp.Tensor.position", "tp.Tensor.spec"}
+INTERNAL |= {f"{n}.{x}" for n in ("Node", "tp.Node") for x in ("aggregates", "origin", "serial")}
 
 
 class Shown(str):
@@ -67,7 +68,8 @@ def names_in(module, prefix):
         if isinstance(value, ModuleType):
             yield from names_in(value, path)
         else:
-            yield path + (signature(value) if callable(value) else "")
+            is_called = callable(value) and value not in RETURNED
+            yield path + (signature(value) if is_called else "")
             if inspect.isclass(value):
                 yield from members(value, path)
 

@@ -20,6 +20,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.attributes import Size, split_inputs
+from tensorplay.registry.backwards import owner_of
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import NoGradient
 from tensorplay.registry.table import op_of, registered_gradient
@@ -125,5 +126,5 @@ def _with_batched_backward(
 
         return ops.Backward(trace(terms, specs), positions)
 
-    backward.owner = getattr(of_one_row, "owner", of_one_row)  # type: ignore[attr-defined]
+    backward.owner = owner_of(of_one_row)  # type: ignore[attr-defined]
     return custom_node(inputs, backward, function, defined_at)

@@ -128,6 +128,7 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["all_reduce", "broadcast", "reduce_to_root", ops.MOVING_AVERAGE], _as_it_is),
     "broadcast_to": _broadcast_to,
     "check_indices": _broadcasting,
+    ops.DEBUG_PRINT: _as_it_is,
     "differentiated_once": _as_it_is,
     "dimension_size": lambda rows: rows.apply(rows.operands, axis=rows.attrs["axis"] + 1),
     ops.FIRST_IN_ORDER: _as_it_is,

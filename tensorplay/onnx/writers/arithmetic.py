@@ -56,6 +56,7 @@ def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Ten
 REWRITES.update(
     {
         **dict.fromkeys(["identity", "stop_gradient", "barrier"], lambda x, *others: x),
+        ops.DEBUG_PRINT: lambda x, label: x,
         **dict.fromkeys(["add_n", "accumulate"], lambda *terms: functools.reduce(ops.add, terms)),
         **dict.fromkeys(["floor", "ceil", "round"], lambda x: None if _is_float(x) else x),
         **dict.fromkeys(["isnan", "isinf"], lambda x: None if _is_float(x) else _all(x, False)),

@@ -23,7 +23,7 @@ WRITTEN = {"complex", "fft", "real", "imag"}
 # Ops that do the same to each part.
 _LINEAR = {
     *("add", "subtract", "negative", "add_n", "accumulate", "sum", "sum_to_shape", "where"),
-    *("identity", "stop_gradient", "ensure_shape", "require", "cumulative_sum"),
+    *("identity", "stop_gradient", "ensure_shape", "require", "cumulative_sum", ops.DEBUG_PRINT),
     *("reshape", "broadcast_to", "permute_dims", "flip", "slice", "pad", "concat"),
     *("gather", "scatter_add", "scatter_set", "skew_slice", "skew_pad"),
 }
