@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorplay.graph.errors import NestingError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, default_graph
-from tensorplay.graph.nesting import MAX_DEPTH, attributes_of, is_record
+from tensorplay.graph.nesting import MAX_DEPTH, Wrapper, attributes_of, flatten, is_record
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
@@ -97,6 +97,8 @@ def _tensors_in(arguments: Iterable[Any], depth: int = 0) -> Iterator[Tensor]:
             yield from _tensors_in(argument, depth + 1)
         elif isinstance(argument, dict):
             yield from _tensors_in(argument.values(), depth + 1)
+        elif isinstance(argument, Wrapper):
+            yield from _tensors_in(flatten(argument)[0], depth + 1)
         elif isinstance(argument, slice):
             yield from _tensors_in((argument.start, argument.stop), depth + 1)
         elif depth < _RECORD_DEPTH and is_record(argument):

@@ -20,6 +20,19 @@ _CONTAINERS = (list, tuple, dict)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 
 
+class Wrapper:
+    """An object around one leaf, as a sparse matrix is around its values.
+
+    In a structure, the function that wraps another leaf stands in the place of its type.
+    """
+
+    __slots__ = ()
+
+    def _unwrapped(self) -> tuple[Callable[[list[Any]], object], object]:
+        """What makes another such object from a list of one leaf, and this one's leaf."""
+        raise NotImplementedError
+
+
 def flatten(nested: Any, keep_whole: KeepWhole = None) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure that puts them back. None holds no leaf."""
     leaves: list[Any] = []
@@ -76,6 +89,9 @@ def leaves_like(structure: Any, nested: Any) -> list[Any] | None:
         leaves, found = flatten(nested)
         return leaves if found is structure else None
     container, keys, children = structure
+    if not isinstance(container, type):
+        leaves, found = flatten(nested)
+        return leaves if found == structure else None
     if not issubclass(container, _CONTAINERS):
         nested = attributes_of(nested) if type(nested) is container else None
     if keys is None and isinstance(nested, list | tuple) and len(nested) == len(children):
@@ -108,6 +124,10 @@ def _flatten(nested: Any, leaves: list[Any], keep_whole: KeepWhole, depth: int) 
         held = nested
     elif is_record(nested) and not (keep_whole and keep_whole(nested)):
         held = attributes_of(nested)
+    elif isinstance(nested, Wrapper):
+        wrap, leaf = nested._unwrapped()
+        leaves.append(leaf)
+        return wrap, None, (...,)
     else:
         leaves.append(nested)
         return ...

@@ -267,7 +267,14 @@ class Tensor:
             "or keep building with tp's functions"
         )
 
-    __array__ = __float__ = __int__ = __complex__ = _has_no_value
+    __float__ = __int__ = __complex__ = _has_no_value
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        # SciPy's sparse matrices ask for this where NumPy's arrays would defer to `__rmatmul__`.
+        raise NoValueError(
+            f"{self!r} has no value until it is run; get it with session.run, or keep building "
+            "with tp's functions (for a SciPy sparse matrix a, write tp.matmul(a, x), not a @ x)"
+        )
 
     def __copy__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 from support import Feeds, assert_same, run
 
 import tensorplay as tp
@@ -35,6 +36,13 @@ def _systems(a, b):
     solution, determinant = tp.linalg.solve(a, b), tp.linalg.det(a)
     slopes = tp.gradients(tp.sum(solution) + tp.sum(determinant), a)
     return [solution, determinant, *slopes, tp.linalg.inv(a), *tp.linalg.slogdet(a)]
+
+
+def _sparse_products(x, long):
+    a = tp.sparse.matrix(scipy.sparse.csr_array(np.maximum(_normal(67, 67) - 1.5, 0)))
+    row = scipy.sparse.csr_array(_normal(1, 4200))
+    large = tp.sparse.matrix(scipy.sparse.csr_array(_normal(67, 241)))
+    return [a @ x, a @ x[:, 0], x.T @ a, a @ (x[:, :2] * 1j), tp.matmul(row, long), x[:, 0] @ large]
 
 
 def _loop(x):
@@ -97,6 +105,7 @@ KINDS = {
     ),
     "stretches between seams": (lambda x: [tp.roll(x, 70, 1), tp.tile(x, 2)], _normal(29, 151)),
     "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
+    "sparse products": (_sparse_products, _normal(67, 19), _normal(4200)),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
     "short axes first": (
         lambda x, m: [tp.sum(tp.exp(-((x[:, None] - x) ** 2)), axis=0), m @ m @ m, m * x[:, None]],

@@ -26,6 +26,7 @@ from tensorplay.registry.ops.reduction import *
 from tensorplay.registry.ops.solving import *
 from tensorplay.registry.ops.sorting import *
 from tensorplay.registry.ops.sources import *
+from tensorplay.registry.ops.sparse import *
 from tensorplay.registry.ops.special import *
 from tensorplay.registry.ops.transcendental import *
 from tensorplay.registry.ops.windows import *

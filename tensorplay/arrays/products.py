@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze, stack
+from tensorplay.arrays.sparse import is_sparse, sparse_product
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import as_axes, as_integer
@@ -16,7 +17,12 @@ __all__ = ["cross", "dot", "inner", "matmul", "outer", "tensordot", "vecdot"]
 
 @builds_nodes
 def matmul(x1: Any, x2: Any, /) -> Tensor:
-    """`x1 @ x2`: matrices in the last two axes, broadcast over the others, or vectors."""
+    """`x1 @ x2`: matrices in the last two axes, broadcast over the others, or vectors.
+
+    Either operand may be a SciPy sparse matrix or a `tp.sparse.SparseTensor`.
+    """
+    if is_sparse(x1) or is_sparse(x2):
+        return sparse_product(x1, x2)
     a, b = promote_operands([x1, x2])
     added = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
     product = ops.matmul(

@@ -12,7 +12,15 @@ from tensorplay.arrays.arguments import is_array
 from tensorplay.graph.dtypes import SUPPORTED_NAMES, Array, as_array
 from tensorplay.graph.errors import ArgumentTypeError, NestingError
 from tensorplay.graph.fingerprints import fingerprint
-from tensorplay.graph.nesting import MAX_DEPTH, TOO_DEEP, KeepWhole, attributes_of, is_record
+from tensorplay.graph.nesting import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    KeepWhole,
+    Wrapper,
+    attributes_of,
+    flatten,
+    is_record,
+)
 from tensorplay.graph.tensor import Tensor
 
 _FED_AS_THEY_ARE = frozenset(map(np.dtype, SUPPORTED_NAMES))
@@ -49,6 +57,10 @@ def split(
         elif isinstance(item, dict):
             key.append((kind, tuple([k if type(k) is str else fingerprint(k) for k in item])))
             split(item.values(), key, arrays, others, keep_whole, depth + 1)
+        elif isinstance(item, Wrapper):
+            leaves, structure = flatten(item)
+            key.append(structure)
+            others += leaves
         elif is_fed_array(item):
             array = as_array(item)
             key.append((array.shape, array.dtype))

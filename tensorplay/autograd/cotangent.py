@@ -50,8 +50,10 @@ def either(masks: Sequence[Tensor | None]) -> Tensor | None:
 
 def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tensor | None]:
     """For each input of `node`, where its term is live, before any broadcast is undone."""
-    mask = either([cotangent.mask for cotangent in cotangents if cotangent is not None])
     kind = op_of(node).kind
+    if len(node.outputs) > 1 and kind is not Kind.ELEMENTWISE:
+        return [None] * len(node.inputs)  # Its outputs' masks need not even broadcast together.
+    mask = either([cotangent.mask for cotangent in cotangents if cotangent is not None])
     if node.op == "where":
         chosen = node.inputs[0]
         return [None, *(side if mask is None else side & mask for side in (chosen, ~chosen))]

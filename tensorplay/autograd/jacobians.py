@@ -78,7 +78,7 @@ def hessian(
     y: Tensor, x: Tensor, *, mode: str | None = None, chunk_size: int | None = None
 ) -> Tensor:
     """The second derivatives of the sum of y, with shape `x.shape + x.shape`. See `jacobian`."""
-    return dense_jacobian(_slope(y, x), x, **_checked(mode, chunk_size))
+    return dense_jacobian(slope_of(y, x), x, **_checked(mode, chunk_size))
 
 
 @differentiates
@@ -122,8 +122,8 @@ def dense_jacobian(
         except (ForwardModeError, GradientNotRegisteredError):
             pass
     if mode == "forward":
-        return _stacked(partial(_column, y, x), x, shared, chunk_size, y.ndim)
-    return _stacked(partial(_row, y, x), y, shared, chunk_size, shared)
+        return _stacked(partial(jacobian_column, y, x), x, shared, chunk_size, y.ndim)
+    return _stacked(partial(jacobian_row, y, x), y, shared, chunk_size, shared)
 
 
 def _checked(mode: Any, chunk_size: Any) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def _checked(mode: Any, chunk_size: Any) -> dict[str, Any]:
 
 
 def _warned_jacobian(y: Tensor, x: Tensor, **options: Any) -> Tensor:
-    _warn_if_unrelated(y, x)
+    warn_if_unrelated(y, x)
     return dense_jacobian(y, x, **options)
 
 
@@ -146,7 +146,8 @@ def _require_tensors(y: Any, x: Any) -> None:
     tensor_list([y, x], "y and x")
 
 
-def _warn_if_unrelated(y: Tensor, x: Tensor) -> None:
+def warn_if_unrelated(y: Tensor, x: Tensor) -> None:
+    """Raise unless both are tensors, and warn if y has no derivative in x."""
     _require_tensors(y, x)
     if not (is_inexact(x.dtype) and is_computed_from(y, x)):
         warnings.warn_explicit(
@@ -154,8 +155,9 @@ def _warn_if_unrelated(y: Tensor, x: Tensor) -> None:
         )
 
 
-def _slope(y: Tensor, x: Tensor) -> Tensor:
-    _warn_if_unrelated(y, x)
+def slope_of(y: Tensor, x: Tensor) -> Tensor:
+    """The gradient whose Jacobian is the Hessian."""
+    warn_if_unrelated(y, x)
     require_real(y, x)
     return gradients(y, x, unconnected="zero")[0]
 
@@ -179,12 +181,15 @@ def _unit(chosen: Tensor, like: Tensor, number: complex = 1) -> Cotangent:
     return Cotangent(ops.broadcast_to(value, shape=ops.shape_of(like)), chosen)
 
 
-def _row(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+def jacobian_row(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+    """The sum of the Jacobian's rows for the chosen elements of a real y, by a reverse sweep."""
     found = sweep([(y, _unit(chosen, y))], [x], find_aggregation("add_n"))
     return ops.conjugate(*or_zeros(values_of(found), [x]))
 
 
-def _column(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+def jacobian_column(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
+    """The sum of its columns for the chosen elements of x, by a forward sweep."""
+
     def along(number: complex) -> Tensor:
         return or_zeros(values_of(push_forward([(x, _unit(chosen, x, number))], [y])), [y])[0]
 
@@ -192,12 +197,12 @@ def _column(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
 
 
 def _diagonal(y: Tensor, x: Tensor) -> Tensor:
-    slope = _slope(y, x)
+    slope = slope_of(y, x)
     if not is_inexact(x.dtype):
         return slope
 
     def entry(chosen: Tensor) -> Tensor:
-        own = ops.where(chosen, _row(slope, x, chosen), 0)
+        own = ops.where(chosen, jacobian_row(slope, x, chosen), 0)
         return ops.sum(own, axis=tuple(range(x.ndim)), keepdims=False)
 
     return _stacked(entry, x, 0, _DIAGONAL_CHUNK, 0)

@@ -9,12 +9,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorplay.autograd.cotangent import Cotangent, either
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_type
+from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import has_built_in_rule, op_of
@@ -32,7 +34,7 @@ class Masked(NamedTuple):
 def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked | None:
     """How masks pass a product or a function of matrices. None if they do not, or there is none."""
     is_matrix_op = op_of(node).kind is Kind.MATRIX
-    if not (is_matrix_op or node.op in ("matmul", "conv2d", *ops.FOURIER_TRANSFORMS)):
+    if not (is_matrix_op or node.op in _PRODUCTS or node.op in ops.FOURIER_TRANSFORMS):
         return None
     masks = {y: c.mask for y, c in zip(node.outputs, cotangents, strict=True) if c is not None}
     present = {y: mask for y, mask in masks.items() if mask is not None and not _is_drawn(mask)}
@@ -44,7 +46,7 @@ def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Maske
     (mask,) = ranked.values()
     if node.op in ops.FOURIER_TRANSFORMS:
         return _first_masked(node, _any_along(mask, node.attrs["axis"]))
-    return {"matmul": _matmul, "conv2d": _conv}.get(node.op, _solve)(node, mask)
+    return _PRODUCTS.get(node.op, _solve)(node, mask)
 
 
 def _first_masked(node: Node, mask: Tensor | None) -> Masked:
@@ -65,6 +67,24 @@ def _conv(node: Node, mask: Tensor) -> Masked:
     attrs = {**node.attrs, "groups": 1}
     pixels = ops.transposed_conv(as_type(results, FLOAT32), taps, ops.shape_of(x)[1:3], **attrs) > 0
     return Masked(_with_zeros(node, [pixels, None]), [pixels, None])
+
+
+def _sparse_matmul(node: Node, mask: Tensor) -> Masked:
+    """An entry is live if its row of the result is, and an element of x if a live entry read it."""
+    (values, _, *pattern), (y,) = node.inputs, node.outputs
+    results = ops.broadcast_to(mask, shape=ops.shape_of(y))
+    ones = ops.filled(ops.shape_of(values)[-1:], 1, FLOAT32)
+    read = ops.with_transpose(ops.sparse_matmul, node, ones, as_type(results, FLOAT32)) > 0
+    rows = ops.rows_at(results, pattern[-1], ops.entry_lines(node.attrs["transposed"])[0])
+    entries = ops.any_(rows, axis=(rows.ndim - 1,), keepdims=False)
+    # Masking the values gives each row of a vmap a matrix of its own, which constants can spare.
+    is_finite = values.node.op == CONSTANT and np.isfinite(values.node.attrs["value"]).all()
+    rest = [None] * len(pattern)
+    stand_in = _with_zeros(node, [None if is_finite else entries, read, *rest])
+    return Masked(stand_in, [entries, read, *rest])
+
+
+_PRODUCTS = {"matmul": _matmul, "conv2d": _conv, ops.SPARSE_MATMUL: _sparse_matmul}
 
 
 def _solve(node: Node, mask: Tensor) -> Masked:

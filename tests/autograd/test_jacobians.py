@@ -223,3 +223,19 @@ def test_functional_nests_and_refuses_complex_hessians():
     for function, point in [(lambda x: x**2 * 1j, 1.0), (tp.abs, 1j)]:
         with pytest.raises(TypeError, match="real y and a real x"):
             functional.hessian(function, point)
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        lambda x: tp.scan(lambda carry, row: (2 * carry, 3 * row), x[:2], x[2:], length=3),
+        lambda x: tp.cond(x[0] > 0, lambda: (8 * x[:2], 3 * x[2:]), lambda: (x[:2], x[2:])),
+        tp.custom_gradient(
+            lambda x: ((8 * x[:2], 3 * x[2:]), lambda g, h: tp.concat([8 * g, 3 * h]))
+        ),
+    ],
+)
+def test_masks_reach_a_node_whose_outputs_differ_in_shape(split):
+    x = tp.Variable(np.ones(5))
+    found = run(tp.jacobian(tp.concat(split(x)), x, mode="reverse"), device="reference")
+    np.testing.assert_array_equal(found, np.diag([8, 8, 3, 3, 3]))

@@ -57,7 +57,8 @@ def test_every_op(op):
     assert ours
     for pair in zip(run(ours, feeds), run(expected, feeds, "reference"), strict=True):
         assert_same(*pair)
-    if op.name not in ("argsort", "searchsorted", "pinv"):
+    # A sparse op's pattern differs from row to row only here. tests/sparse maps its other inputs.
+    if op.bare_name not in ("argsort", "searchsorted", "pinv", "sparse_matmul", "sparse_solve"):
         assert "scan" not in {node.op for node in tp.default_graph().nodes}
 
 

@@ -26,6 +26,7 @@ _TRANSFORMS = {"fft", "tensorplay.rfft", "tensorplay.hfft"}
 # Ops of several roundings, which are nearly exact for operands that are a few ulp away.
 _COMPOUND = {
     *("sum", "sum_to_shape", "prod", "matmul", "scatter_add"),
+    *("tensorplay.sparse_matmul", "tensorplay.sparse_solve"),
     *_TRANSFORMS,
     *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
     *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),

@@ -7,6 +7,7 @@ the library refuses, such as a shift of floats or an axis of a scalar, is simply
 import functools
 
 import numpy as np
+import scipy.sparse
 
 import tensorplay as tp
 from fuzzing.pool import DTYPES, FLOATS, LARGEST
@@ -316,6 +317,28 @@ def matrices(pool, x):
         return named(f"linalg.{name}")(*[definite, a][: 1 + name.startswith("solve")])
 
     pool.apply(of_definite, x)
+
+
+@step(1)
+def sparse(pool, x):
+    if not x.ndim or x.shape[-1] > 70:
+        return
+    side = x.shape[-1]
+    is_stored = (pool.rng.random((side, side)) < 0.2) | np.eye(side, dtype=bool)
+    pattern, on_diagonal = scipy.sparse.csr_array(is_stored), np.eye(side, dtype=bool)[is_stored]
+    function = pool.choose(
+        [
+            lambda a, v: a @ tp.sparse.matrix(pattern, v),
+            lambda a, v: (tp.sparse.matrix(pattern, v) @ a[..., None])[..., 0],
+            lambda a, v: tp.sparse.solve(
+                tp.sparse.matrix(pattern, tp.sin(real(v)) / 128 + on_diagonal),
+                tp.sin(real(a))[..., None],
+            ),
+        ]
+    )
+    # The matrix has one size in every run.
+    if not {side, pattern.nnz} & pool.resized.keys() and isinstance(x.tensor.shape[-1], int):
+        pool.apply(function, x, pool.leaf((pattern.nnz,), x.dtype))
 
 
 @step(1)

@@ -20,6 +20,7 @@ from tensorplay.registry.op import Kind
 COMPLEX = {"real", "imag", "conj", "complex", *ops.FOURIER_TRANSFORMS}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
 FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det", "expm"}
+FACTORISATIONS.add(ops.SPARSE_SOLVE)
 INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS
 EXPRESSIBLE = [op for op in BUILT_IN_OPS if op.samples and op.name not in INEXPRESSIBLE]
 # Its gradient is in ops that ONNX lacks.

@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.optimize
 from support import SLOW_OPENCL, on_devices
 
 import tensorplay as tp
@@ -132,3 +133,24 @@ def test_memory(compiled_device, capsys):
     for plain, accumulated in (rows[:2], rows[2:]):
         assert plain.endswith("refused")
         assert float(accumulated.rpartition("off by")[2]) < 1e-5
+
+
+def test_optimal_control():
+    """Against single shooting in plain Python, with differences for derivatives."""
+    control, steps = example("optimal_control"), 25
+    step, limit = control.DURATION / steps, control.LARGEST_FORCE
+
+    def cost(forces):
+        (x, v), total = control.START, 0
+        for force in forces:
+            y, w = x + step / 2 * v, v + step / 2 * ((1 - x * x) * v - x + force)
+            x, v = x + step * w, v + step * ((1 - y * y) * w - y + force)
+            total += step * (force * force + x * x + v * v)
+        return total
+
+    options = {"bounds": [(-limit, limit)] * steps, "method": "SLSQP", "tol": 1e-13}
+    expected = scipy.optimize.minimize(cost, np.zeros(steps), jac="3-point", **options)
+    forces, found = control.main([f"--steps={steps}"])
+    assert expected.x.max() == pytest.approx(limit)
+    assert found == pytest.approx(expected.fun, rel=1e-6)
+    np.testing.assert_allclose(forces, expected.x, atol=1e-3)

@@ -95,6 +95,21 @@ def _times_shared(a: Tensor, matrix: Tensor) -> Tensor:
     return ops.reshape(product, shape=(*leading, ops.size_of(matrix, 1)))
 
 
+def _sparse(rows: Rows) -> Sequence[Tensor] | None:
+    """For a product or a system. Where all rows share one matrix, they become further columns."""
+    values, x, *pattern = rows.operands
+    if any(map(rows.is_batched, range(2, len(rows.pairs)))):
+        return None
+    is_vector, rank = rows.node.inputs[1].ndim == 1, max(rows.node.outputs[0].ndim, 2)
+    x = x[..., None] if is_vector else x
+    if values.ndim == 1:
+        y = ops.as_columns(lambda wide: rows.apply([values, wide, *pattern])[0], x)
+    else:
+        values = with_rank(values, rank - 1) if rows.is_batched(0) else values
+        (y,) = rows.apply([values, with_rank(x, rank) if rows.is_batched(1) else x, *pattern])
+    return [y[..., 0] if is_vector else y]
+
+
 def _with_row_numbers(rows: Rows, start: int) -> list[Tensor]:
     """The indices, which are the operands from `start` on, behind one for the axis of rows."""
     rank = max(old.ndim for _, old in rows.pairs[start:])
@@ -126,6 +141,7 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["scatter_add", "scatter_set"], _scatter),
     **dict.fromkeys(["skew_slice", "skew_pad"], _along_axis),
     **dict.fromkeys(["all_reduce", "broadcast", "reduce_to_root", ops.MOVING_AVERAGE], _as_it_is),
+    **dict.fromkeys([ops.SPARSE_MATMUL, ops.SPARSE_SOLVE], _sparse),
     "broadcast_to": _broadcast_to,
     "check_indices": _broadcasting,
     ops.DEBUG_PRINT: _as_it_is,

@@ -169,6 +169,17 @@ def _first_in_order(x: Tensor, count: tuple[Size], descending: bool) -> Tensor:
     return ops.slice_along(arrays.argsort(x, descending=descending), x.ndim - 1, 0, *count)
 
 
+@rewrites(ops.SPARSE_MATMUL)
+def _sparse_matmul(
+    values: Tensor, x: Tensor, *pattern: Tensor, shape: tuple[int, int], transposed: bool
+) -> Tensor:
+    entries, (written, read) = pattern[-1], ops.entry_lines(transposed)
+    terms = ops.rows_first(values[..., None] * ops.rows_at(x, entries, read))
+    zeros = ops.filled((shape[transposed], *ops.shape_of(terms)[1:]), 0, x.dtype)
+    product = ops.rows_back(ops.scatter_add(zeros, terms, ops.as_index(entries[written])))
+    return product[:, 0] if x.ndim == 1 else product
+
+
 @rewrites("require")
 def _require(x: Tensor, holds: Tensor, *details: Tensor, **attrs: Any) -> Tensor:
     if attrs["error"] == "capacity":

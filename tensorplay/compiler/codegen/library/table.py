@@ -8,6 +8,7 @@ from tensorplay.compiler.codegen.library.fourier import FFT, HFFT, RFFT
 from tensorplay.compiler.codegen.library.qr import QR
 from tensorplay.compiler.codegen.library.solve import INV, SOLVE
 from tensorplay.compiler.codegen.library.sorting import FIRST_IN_ORDER
+from tensorplay.compiler.codegen.library.sparse import SPARSE_MATMUL
 from tensorplay.compiler.codegen.library.svd import SVD
 from tensorplay.compiler.codegen.library.triangular import SOLVE_TRIANGULAR
 
@@ -17,6 +18,7 @@ LIBRARY: dict[str, LibraryOp] = {
     "tensorplay.rfft": RFFT,
     "tensorplay.hfft": HFFT,
     "tensorplay.first_in_order": FIRST_IN_ORDER,
+    "tensorplay.sparse_matmul": SPARSE_MATMUL,
     "cofactors": COFACTORS,
     "det": DET,
     "eigh": EIGH,
