@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.compiler.frontend.grad_updates import join_accumulations
+from tensorplay.compiler.frontend.masked_products import as_one_product, masked_product
 from tensorplay.compiler.frontend.repeated_loops import Replacement, find_replacements
 from tensorplay.compiler.frontend.shared_updates import replay_joined
 from tensorplay.graph.dtypes import is_inexact
@@ -16,7 +17,7 @@ from tensorplay.graph.modes import setting
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, describe
 from tensorplay.graph.scope import Scope, changed_scope, current_scope
 from tensorplay.graph.shapes import is_known, may_match
-from tensorplay.graph.subgraphs import copy_node, replay, trace
+from tensorplay.graph.subgraphs import call_in_place, copy_node, replay, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors, post_order, with_bodies
 from tensorplay.registry import ops
@@ -202,6 +203,8 @@ class _Inliner:
         with changed_scope(origin=user_node(node)):
             if node.op == "concat":
                 inputs = _in_few_pieces(inputs, node.attrs["axis"])
+            if node.op == "matmul" and self._uses_kernels and (parts := masked_product(*inputs)):
+                return call_in_place(trace(lambda: [as_one_product(parts)], []), (), self)
             if not (op.is_composite and self._should_inline(node)):
                 return copy_node(node, inputs, self)
             outputs, nodes = _expansion(node, inputs)

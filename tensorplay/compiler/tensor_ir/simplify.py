@@ -32,6 +32,8 @@ Rule = Callable[[Emitter, Value], Value | None]
 
 # So many powers of one base repay storing its logarithm.
 _SHARED_POWERS = 8
+# It keeps the time to simplify linear in the graph.
+_MOST_MASK_VIEWS = 8
 
 
 def simplify(emit: Emitter, value: Value) -> Value | None:
@@ -171,19 +173,35 @@ def _abs(emit: Emitter, value: Value) -> Value | None:
 
 def _where(emit: Emitter, value: Value) -> Value | None:
     condition, a, b = value.inputs
-    return (
-        None
-        if _number(condition) is None
-        else _broadcast_like(emit, a if _number(condition) else b, value)
-    )
+    if _number(condition) is not None:
+        return _broadcast_like(emit, a if _number(condition) else b, value)
+    if a.op == "where" and a.inputs[0] is condition:  # A gradient's mask, applied again.
+        return _broadcast_like(emit, emit.map("where", condition, a.inputs[1], b), value)
+    return None
 
 
 def _logical(emit: Emitter, value: Value) -> Value | None:
+    if value.inputs[0] is value.inputs[1]:
+        return value.inputs[0]
     for x, other in (value.inputs, value.inputs[::-1]):
         if value.dtype.kind == "b" and _number(other) is not None:
             is_neutral = _number(other) == (value.op == "bitwise_and")
             return _broadcast_like(emit, x if is_neutral else other, value)
     return None
+
+
+def _greater(emit: Emitter, value: Value) -> Value | None:
+    """A gradient's mask goes through a view's rule as a number, and is then compared with 0."""
+    x, views = value.inputs[0], []
+    while x.op in VIEWS and len(x.inputs) == 1 and len(views) < _MOST_MASK_VIEWS:
+        views.append(x)
+        x = x.inputs[0]
+    if _number(value.inputs[1]) != 0 or x.op != "cast" or x.inputs[0].dtype.kind != "b":
+        return None
+    mask = x.inputs[0]
+    for view in reversed(views):
+        mask = emit.view(view.op, mask, view.shape, **view.attrs)
+    return _broadcast_like(emit, mask, value)
 
 
 def _add_n(emit: Emitter, value: Value) -> Value | None:
@@ -228,6 +246,7 @@ _RULES: dict[str, Rule] = {
     "cast": _cast,
     "concat": _concat,
     "divide": _divide,
+    "greater": _greater,
     "multiply": _multiply,
     "pad": _same_shape,
     "permute_dims": _permute_dims,
