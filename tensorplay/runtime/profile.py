@@ -12,6 +12,7 @@ from tensorplay.graph.atomic import write_atomically
 from tensorplay.graph.node import Node
 from tensorplay.graph.source import Source
 from tensorplay.graph.text import printable, table
+from tensorplay.runtime.collector import collector_paused
 
 # Told of each step of a run as it ends: the step, its start, and its length, in seconds.
 Recorder: TypeAlias = Callable[[Any, float, float], None]
@@ -145,7 +146,8 @@ def measure(
     recordings = []
     for _ in range(repeats + 1):
         recordings.append(Recording())
-        run(recordings[-1])
+        with collector_paused():  # A collection would count as the time of some small step.
+            run(recordings[-1])
     last, kernels = recordings[-1], {}
     for step, calls in last.calls.items():
         name, nodes = describe(step)
