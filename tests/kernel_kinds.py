@@ -96,6 +96,7 @@ KINDS = {
         lambda x: [tp.fft.irfft2(tp.fft.rfft2(x)), tp.fft.rfft(x[:, :9])],
         _normal(11, 20),
     ),
+    "transform of a large prime": (lambda x: [tp.fft.irfft(tp.fft.rfft(x))], _normal(5, 38)),
     "long transform": (lambda x: [tp.fft.irfft(tp.fft.rfft(x))], _normal(540)),
     "systems": (_systems, _normal(2, 4, 4), _normal(4, 3)),
     "tiled systems": (_systems, _definite(1, 19) / 38, _normal(19, 11)),

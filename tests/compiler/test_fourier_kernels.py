@@ -79,6 +79,13 @@ def test_random_shapes_for_other_vectors(width, count, monkeypatch):
         check([((outer, length, inner), 1)], [name], dtype, "cpu", rng.random() < 0.3)
 
 
+@on_devices("cpu", SLOW_OPENCL)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_prime_factors_whose_butterflies_are_loops(dtype, device):
+    cases = [((127,), 0), ((9, 76), 1), ((17 * 19, 5), 0), ((2 * 23 * 29,), 0)]
+    check(cases[dtype == "float64" :: 2], NAMES[1:4], dtype, device)
+
+
 def test_three_passes(monkeypatch):
     monkeypatch.setattr(fourier_plan, "_LONGEST_IN_VECTORS", 16)
     check([((1260,), 0)], NAMES[1:4], "float64", "cpu")
@@ -95,10 +102,10 @@ def test_one_session_serves_many_lengths_and_batches():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_large_prime_factor_takes_one_host_call(name):
-    feeds, x = Feeds(), signal(np.random.default_rng(2), (3, 34), "float64", name)
-    y = getattr(tp.fft, name)(feeds(x), n=34)
+    feeds, x = Feeds(), signal(np.random.default_rng(2), (3, 262), "float64", name)
+    y = getattr(tp.fft, name)(feeds(x), n=262)
     assert len(tp.Session().plan(y, feeds).host_nodes) == 1
-    assert_close(run(y, feeds), exact(name, x, n=34), "float64")
+    assert_close(run(y, feeds), exact(name, x, n=262), "float64")
 
 
 def test_a_signal_with_nan_leaves_its_neighbours_alone():

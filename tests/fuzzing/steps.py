@@ -344,7 +344,7 @@ def sparse(pool, x):
 @step(1)
 def fourier(pool, x):
     name, axis = pool.name_among("fft ifft rfft irfft"), pool.axis(x)
-    points = pool.choose([None, None, None, 24, 35, 140])
+    points = pool.choose([None, None, None, 24, 38, 140])
 
     def transformed(a):
         """Which of a signal's results an infinity or a NaN spoils depends on the algorithm."""

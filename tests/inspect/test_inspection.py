@@ -21,7 +21,7 @@ def test_summary_figures(graph):
         w = tp.Variable(np.ones((100, 300), "float32"), name="w")
         y = tp.identity(tp.tanh(x @ w), name="y")
     tp.Variable(0, trainable=False)
-    spectrum = tp.fft.fft(y[0, :17])
+    spectrum = tp.fft.fft(y[0, :17], 131)
     found = summary(graph, y, sizes={"batch": 50})
     assert (found.parameters, found.ops["tanh"], found.scopes["layer"]) == (30000, 1, 4)
     assert found.plan.flops == 2 * 50 * 100 * 300 + 50 * 300
@@ -132,7 +132,7 @@ def test_a_profile_leads_to_lines_and_changes_nothing(device, tmp_path):
     w, noise = tp.Variable(np.eye(200)), tp.random.normal()
     product, line = tp.tanh(w @ w + noise), here()
     looped, _ = tp.scan(lambda c, _: (tp.sin(c), None), product, length=7)
-    step = tp.group(w.assign(product), tp.fft.fft(looped[0, :17]))
+    step = tp.group(w.assign(product), tp.fft.fft(looped[0, :17], 131))
     with tp.Session(device=device, seed=0) as session:
         profile = session.profile(step, repeats=2)
         assert np.array_equal(session.run(w), np.eye(200))

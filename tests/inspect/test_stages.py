@@ -39,7 +39,7 @@ def save_model(name="x"):
         w = tp.Variable(np.eye(40, dtype="float32"), name=f"{name}w")
 
         def largest(a):
-            return tp.fft.fft(a[0], 17).real[0]
+            return tp.fft.fft(a[0], 131).real[0]
 
         def step(total, row):
             return tp.cond(total > 0, lambda: total + row.sum(), lambda: largest(w * total)), row

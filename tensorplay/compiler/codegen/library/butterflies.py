@@ -85,13 +85,16 @@ class Butterflies:
         results = [functools.reduce(Complex.__add__, sums, first)] * count
         for k in half:
             roots = roots_of_unity(np.array(half) * k % count, count)
-            even = self._weighted_sum(first, sums, roots.real)
+            even = self.weighted_sum(first, sums, roots.real)
             start = differences[0].scaled(-roots[0].imag)
-            odd = self._weighted_sum(start, differences[1:], -roots.imag[1:])
+            odd = self.weighted_sum(start, differences[1:], -roots.imag[1:])
             results[k], results[-k] = even.minus_and_plus_i(odd)
         return results
 
-    def _weighted_sum(self, total: Complex, terms: Sequence[Complex], weights: Array) -> Complex:
+    def weighted_sum(
+        self, total: Complex, terms: Sequence[Complex], weights: Array | Sequence[Number]
+    ) -> Complex:
+        """`total`, plus each term times its real weight."""
         for z, weight in zip(terms, weights, strict=True):
             total = Complex(
                 self._multiply_add(z.real, weight, total.real),

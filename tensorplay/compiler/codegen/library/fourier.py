@@ -16,6 +16,7 @@ from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, L
 from tensorplay.compiler.codegen.library.fourier_plan import (
     COARSE_STEP,
     FINE_ROOTS,
+    LARGEST_UNROLLED,
     Form,
     FourierPlan,
     has_small_factors,
@@ -24,6 +25,7 @@ from tensorplay.compiler.codegen.library.fourier_plan import (
     table_of,
 )
 from tensorplay.compiler.codegen.library.grid import GridKernel
+from tensorplay.compiler.codegen.library.long_butterflies import transform_in_loops
 from tensorplay.compiler.codegen.library.signals import Signals, copy, work_array
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import LANE, Number
@@ -121,13 +123,23 @@ class _Writer(GridKernel):
         """One stage of `done * radix * rest` points. `twiddles` multiply its results."""
 
         def butterfly(p: Polynomial, q: Polynomial) -> None:
-            points = [source.get(q + (p + j * rest) * done) for j in range(radix)]
-            for k, z in enumerate(self.maths.transform(points)):
+            def get(j: Polynomial | int) -> Complex:
+                return source.get(q + (p + polynomial(j) * rest) * done)
+
+            def put(k: Polynomial, z: Complex) -> None:
                 at = q + (p * radix + k) * done
-                if k and rest > 1:
+                if k != ZERO and rest > 1:
                     z = self.maths.times(z, roots.get(p * (k * done)))
                 factors = (each.get(at) for each in twiddles)
                 destination.put(at, reduce(self.maths.times, factors, z))
+
+            if radix <= LARGEST_UNROLLED:
+                for k, z in enumerate(self.maths.transform(list(map(get, range(radix))))):
+                    put(polynomial(k), z)
+            else:
+                work = work_array(self.code, radix, source.lanes, real_dtype(self.plan.dtype))
+                own_roots = _every(roots, ZERO, done * rest)
+                transform_in_loops(self.maths, radix, own_roots, work, get, put)
 
         self.each(rest)(lambda p: self.each(done)(partial(butterfly, p)))
 
@@ -290,7 +302,7 @@ def _row(form: Form) -> LibraryOp:
         outer, inner = (
             lanes_for(math.prod(axes), dtype, target) for axes in (shape[:axis], shape[axis + 1 :])
         )
-        return f"stockham {length} {outer} {inner}" if has_small_factors(length) else None
+        return f"stockham {length} {outer} {inner}" if has_small_factors(length, target) else None
 
     def plan_of(
         x: Operand | TensorSpec, length: int, outer: int, inner: int, target: Target

@@ -16,7 +16,10 @@ from tensorplay.compiler.codegen.library.butterflies import roots_of_unity
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array, DType
 
-_PRIMES = (13, 11, 7, 5, 3, 2)
+# A butterfly of up to this many points is written out in registers. A larger one is a loop, whose
+# work for each point grows with its size, and which is too long for a GPU's work-item.
+LARGEST_UNROLLED, _LARGEST_PRIME = 13, 127
+_PRIMES = [n for n in range(_LARGEST_PRIME, 1, -1) if all(n % k for k in range(2, n))]
 # The most points of a pass. Its work arrays are to fit a processor's cache, or a GPU's registers.
 _LONGEST_IN_VECTORS, _LONGEST_IN_SCALARS = 8192, 16
 
@@ -108,9 +111,10 @@ def lanes_for(count: int, dtype: DType, target: Target) -> int:
     return 1 << most.bit_length() - 1
 
 
-def has_small_factors(length: int) -> bool:
+def has_small_factors(length: int, target: Target) -> bool:
     """Whether there is a butterfly for each of its prime factors."""
-    return math.prod(_factors(length)) == length
+    largest = _LARGEST_PRIME if target.has_vectors else LARGEST_UNROLLED
+    return math.prod(factor for factor in _factors(length) if factor <= largest) == length
 
 
 def radices(points: int) -> list[int]:
