@@ -45,3 +45,12 @@ def test_only_a_strided_operand_that_is_reused_is_copied():
     assert "copy" in listing("tensor", lambda x: x[:, :1] - x[:, 1])
     assert "copy" not in listing("tensor", lambda x: x[:, :1] - x[1])
     assert "copy" not in listing("tensor", lambda x: x[:, 0] - x[:, 1])
+
+
+def test_the_columns_of_a_matrix_beyond_the_cache_are_summed_in_parts():
+    a, feeds = np.random.default_rng(1).integers(-99, 99, (1031, 4099)).astype("int16"), Feeds()
+    x, weights = feeds(a), np.arange(1031, dtype="float32") % 7
+    outputs = [weights @ x.astype("float32"), tp.max(x, axis=0)]
+    for threads in (1, 3):
+        total, largest = tp.Session(threads=threads).run(outputs, feeds)
+        assert np.array_equal(total, weights @ a) and np.array_equal(largest, a.max(0))

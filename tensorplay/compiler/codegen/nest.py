@@ -34,6 +34,8 @@ _VECTORS_PER_UPDATE = 4
 _TILE_ROWS, _SMALLEST_TILED = 16, 2**14
 # A matrix's columns are reduced in about this many strips, of at most so many vectors.
 _STRIPS, _WIDEST_STRIP = 8, 64
+# From memory, long runs of a row come fastest. So strips are wider, and each part has so many rows.
+_SMALLEST_STREAMED, _WIDEST_SPLIT_STRIP, _FEWEST_ROWS = 2**22, 320, 128
 # A processor fetches ahead in only so many rows at once.
 _STRIP_ROWS = 8
 # A part of a split reduction covers at least this many vectors.
@@ -69,8 +71,18 @@ def _strip_vectors(formula: Formula, target: Target) -> int:
     if axis is None or axis.is_serial or rows <= _SUM_BLOCK:
         return 1
     columns = nominal(axis.extent)
+    if _is_out_of_cache(formula):
+        vectors = -(-columns // lanes)
+        return -(-vectors // -(-vectors // _WIDEST_SPLIT_STRIP))
     is_large = rows * columns >= 4 * _SMALLEST_TILED
     return min(columns // lanes // _STRIPS, _WIDEST_STRIP) if is_large else 1
+
+
+def _is_out_of_cache(formula: Formula) -> bool:
+    """Whether a reduction is so large that its tasks had better share out rows than columns."""
+    length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
+    points = product(axis.extent for axis in formula.axes).constant
+    return (length or 0) >= _STRIPS * _FEWEST_ROWS and (points or 0) >= _SMALLEST_STREAMED
 
 
 def _transposed_axis(formula: Formula, vector: Axis) -> Axis | None:
@@ -100,6 +112,8 @@ def vector_parts(formula: Formula, target: Target) -> int:
     length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
     if length is None:
         return target.parallel_tasks // tasks
+    if _is_out_of_cache(formula) and (width := _strip_vectors(formula, target)) > 1:
+        return min(target.parallel_tasks // -(-tasks // width), length // _FEWEST_ROWS)
     vectors = length // lanes if axis is not None and axis.is_serial else length
     return min(target.parallel_tasks // tasks, vectors // _SMALLEST_PART)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -125,6 +125,7 @@ def iteration_space(value: Value) -> Space:
 def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]:
     """What every reader computes again: views, and cheap functions of small values or of none."""
     windowed = _read_through_windows(values)
+    readers = Counter(x for value in values for x in value.inputs)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
     broadcasts: set[Value] = set()
@@ -147,7 +148,18 @@ def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]
         ):
             cost[value] = total
             broadcasts.add(value)
+        if total == 1 and value not in live_out and _is_scaled_copy(value, readers):
+            cost[value] = total
     return set(cost)
+
+
+def _is_scaled_copy(value: Value, readers: Counter[Value]) -> bool:
+    """Whether it is a constant times a large value that others read too, and so is stored."""
+    varying = [x for x in value.inputs if x.op != "fill"]
+    is_scaled = value.op in ("negative", "multiply") and len(varying) == 1
+    return (
+        is_scaled and readers[varying[0]] > 1 and nominal_count(value.shape) >= _SMALLEST_BROADCAST
+    )
 
 
 def _is_cheap_broadcast(value: Value, broadcasts: set[Value], generated: set[Value]) -> bool:
