@@ -18,7 +18,7 @@ import scipy.linalg
 import scipy.special
 import torch
 from measuring import median_seconds
-from sweep_cases import CASES, NOT_COMPUTING, SHAPES
+from sweep_cases import CASES, NOT_COMPUTING, PARTICULAR, SHAPES
 
 import tensorplay as tp
 
@@ -91,9 +91,8 @@ def wait_until_idle():
         busy = time.process_time() - before
 
 
-def compare(name, size, seconds):
+def compare(name, case, size, seconds):
     """Our seconds, the fastest peer's, and its name."""
-    case = CASES[name]
     arrays = case.arrays(np.random.default_rng(0), size)
     with tp.Graph():
         xs = [tp.placeholder(array.dtype, array.shape) for array in arrays]
@@ -106,20 +105,32 @@ def compare(name, size, seconds):
     return own, times[fastest], fastest
 
 
+def particular(seconds):
+    ratios = []
+    for label, (name, case) in PARTICULAR.items():
+        own, best, peer = compare(name, case, "large", seconds)
+        ratios.append(best / own)
+        print(f"{label:<28}{own * 1e6:>9,.0f} us {ratios[-1]:>6.2f}x {peer}", flush=True)
+    return int(min(ratios) < 1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(CASES), metavar="NAME")
     parser.add_argument("--sizes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
     parser.add_argument("--seconds", type=float, default=0.02, help="for each library and case")
+    parser.add_argument("--particular", action="store_true", help="the calls that must reach 1x")
     options = parser.parse_args()
     if missing := set(public_functions()) - set(CASES) - NOT_COMPUTING:
         sys.exit(f"sweep_cases.py has no case for {', '.join(sorted(missing))}")
     warnings.simplefilter("ignore")
+    if options.particular:
+        return particular(options.seconds)
     short = []
     for name in options.only or CASES:
         line = f"{name:<24}"
         for size in options.sizes:
-            own, best, peer = compare(name, size, options.seconds)
+            own, best, peer = compare(name, CASES[name], size, options.seconds)
             line += f"  {size} {own * 1e6:>9,.0f} us {best / own:>6.2f}x {peer:<5}"
             short += [(best / own, name, size)] * (best < own and size != "small")
         print(line, flush=True)

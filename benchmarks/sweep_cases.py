@@ -197,3 +197,45 @@ add(
     "fft.irfft fft.irfft2 fft.irfftn fft.hfft",
     lambda rng, size: [x[..., : x.shape[-1] // 2 + 1].copy() for x in complexes(rng, size)],
 )
+
+
+def at_shapes(*shapes, dtype="float32"):
+    return lambda rng, _: [rng.uniform(0.1, 0.9, shape).astype(dtype) for shape in shapes]
+
+
+def definite_of(side):
+    def arrays(rng, _):
+        root, right = rng.normal(size=(2, 10**6 // side**2, side, side))
+        return root @ root.mT + np.eye(side), right[..., :1].copy()
+
+    return arrays
+
+
+def shaped(name, arrays, call=None):
+    return name, CASES[name]._replace(arrays=arrays, call=call or CASES[name].call)
+
+
+# Calls at shapes of their own, which are to be as quick as the peer's. Each is a name and a case.
+PARTICULAR = {
+    "top_k, 10 of 1,000": shaped("top_k", at_shapes((1000, 1000)), with_arguments(10)),
+    "asin, float64": shaped("asin", at_shapes(10**6, dtype="float64")),
+    "exp, complex": shaped("exp", complexes),
+    "pow, by 0 to 99": shaped(
+        "pow",
+        lambda rng, _: [rng.uniform(0.5, 1, (10**4, 1)).astype("f4"), np.arange(100, dtype="f4")],
+    ),
+    "vector @ matrix": shaped("matmul", at_shapes(3500, (3500, 4100))),
+    "transpose, 2,048 x 4,096": shaped("matrix_transpose", at_shapes((2048, 4096))),
+    "rfft2, 30 x 96 x 160": shaped("fft.rfft2", at_shapes((30, 96, 160))),
+    "solve_triangular, side 6": shaped("linalg.solve_triangular", definite_of(6)),
+    **{f"solve, side {n}": shaped("linalg.solve", definite_of(n)) for n in (3, 7)},
+    **{
+        f"{name}, side {n}": shaped(f"linalg.{name}", definite_of(n), lambda f, a, _: f(a))
+        for name in ("cholesky", "eigvalsh")
+        for n in (3, 7)
+    },
+    **{
+        name: (name, CASES[name])
+        for name in ("sort", "sinh", "atan2", "tan", "special.erfc", "special.gammaln")
+    },
+}
