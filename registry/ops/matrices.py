@@ -1,6 +1,7 @@
 """What the linear-algebra families share. They act on the last two axes."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,13 @@ import numpy as np
 
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError
-from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal
+from tensorplay.graph.shapes import (
+    Dimension,
+    TensorSpec,
+    broadcast_shapes,
+    common_shape,
+    may_be_equal,
+)
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import built_in
@@ -41,6 +48,15 @@ def square_spec(a: TensorSpec, **_: object) -> TensorSpec:
     if not may_be_equal(rows, columns):
         raise MatrixShapeError(f"expected square matrices, not shape {a.shape}")
     return TensorSpec((*batch, *common_shape((rows,), (columns,)) * 2), a.dtype)
+
+
+def broadcast_squares(a: TensorSpec, *directions: TensorSpec) -> TensorSpec:
+    """The common spec of a stack of square matrices, and of directions in which they change."""
+    specs = [square_spec(x) for x in (a, *directions)]
+    if not all(may_be_equal(x.shape[-1], specs[0].shape[-1]) for x in specs):
+        raise ShapeError(f"each direction must be a matrix of the size of shape {a.shape}")
+    sides = functools.reduce(common_shape, (x.shape[-2:] for x in specs))
+    return TensorSpec((*broadcast_shapes(*(x.shape[:-2] for x in specs)), *sides), a.dtype)
 
 
 class MatrixShapeError(ShapeError, np.linalg.LinAlgError):

@@ -7,6 +7,7 @@ the squarings from losing digits.
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,12 +20,16 @@ from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import sample
 from tensorplay.registry.ops.matrices import (
     SQUARE_SAMPLE_SHAPES,
+    broadcast_squares,
     diagonal_offsets,
     matrix_op,
     square_spec,
     with_nan_passing,
 )
 from tensorplay.registry.views import build_scan, trace_step
+
+# A matrix, and perhaps its derivative along some direction.
+Jet: TypeAlias = Sequence[Tensor]
 
 # The series is a polynomial in the `_BLOCK`th power, whose coefficients are sums of lower powers.
 _BLOCK, _TERMS = 4, 20
@@ -38,13 +43,27 @@ def _expm(a: Array) -> Array:
     return scipy.linalg.expm(a) if a.size else a
 
 
-def _expand(a: Tensor) -> Tensor:
-    # The inverse is never computed. Its type rule refuses a matrix that proves not to be square.
-    a = ops.reshape(a, shape=ops.shape_of(ops.inv(a)))
+def _expm_frechet(a: Array, direction: Array) -> Array:
+    import scipy.linalg
+
+    a, direction = np.broadcast_arrays(a, direction)
+    result = np.full(a.shape, np.nan, a.dtype)
+    for place in np.ndindex(a.shape[:-2] if a.size else (0,)):
+        if np.isfinite(a[place]).all() and np.isfinite(direction[place]).all():
+            result[place] = scipy.linalg.expm_frechet(a[place], direction[place])[1]
+    return result
+
+
+def _expand(a: Tensor, *directions: Tensor) -> Tensor:
+    """The exponential; or with a direction, its derivative along that."""
     is_finite = _everywhere(ops.isfinite(a))
     halvings = ops.where(is_finite, _halvings(ops.abs(a)), 0)
-    scaled = a * 0.5**halvings
-    return ops.where(is_finite, _squared(_series(scaled), scaled, halvings), np.nan)
+    scaled = [x * 0.5**halvings for x in (a, *directions)]
+    return ops.where(is_finite, _squared(_series(scaled), scaled[0], halvings)[-1], np.nan)
+
+
+def _product(a: Jet, b: Jet) -> list[Tensor]:
+    return [a[0] @ b[0], *(a[0] @ db + da @ b[0] for da, db in zip(a[1:], b[1:], strict=True))]
 
 
 def _everywhere(truths: Tensor) -> Tensor:
@@ -68,46 +87,40 @@ def _halvings(sizes: Tensor) -> Tensor:
     return ops.minimum(ops.maximum(needed, 0), -np.finfo(sizes.dtype).minexp)
 
 
-def _series(a: Tensor) -> Tensor:
+def _series(a: Jet) -> Jet:
     """Paterson and Stockmeyer's scheme, which takes seven products."""
-    powers = [as_type(diagonal_offsets(a) == 0, a.dtype), a]
+    powers = [[as_type(diagonal_offsets(a[0]) == 0, a[0].dtype)], a]
     while len(powers) <= _BLOCK:
-        powers.append(powers[-1] @ a)
-    total = powers[_BLOCK] * (1 / math.factorial(_TERMS))
+        powers.append(_product(powers[-1], a))
+    total = [part * (1 / math.factorial(_TERMS)) for part in powers[_BLOCK]]
     for lowest in reversed(range(0, _TERMS, _BLOCK)):
         for k in reversed(range(_BLOCK)):
-            total += powers[k] * (1 / math.factorial(lowest + k))
-        total = total @ powers[_BLOCK] if lowest else total
+            for position, part in enumerate(powers[k]):
+                total[position] += part * (1 / math.factorial(lowest + k))
+        total = _product(total, powers[_BLOCK]) if lowest else total
     return total
 
 
-def _squared(start: Tensor, scaled: Tensor, halvings: Tensor) -> Tensor:
+def _squared(start: Jet, scaled: Tensor, halvings: Tensor) -> Jet:
     """Each matrix of `start`, squared as often as it was halved."""
     offsets, is_zero = diagonal_offsets(scaled), scaled == 0
-    is_triangular = _everywhere(is_zero | (offsets <= 0)) | _everywhere(is_zero | (offsets >= 0))
+    is_lower, is_upper = (_everywhere(is_zero | half) for half in (offsets <= 0, offsets >= 0))
+    # Outside its triangle the result is 0, even if the inside overflows.
+    is_known = (is_lower & (offsets >= 0)) | (is_upper & (offsets <= 0))
     diagonal = ops.sum(ops.where(offsets == 0, scaled, 0), axis=(scaled.ndim - 1,), keepdims=True)
 
     def step(carries: Sequence[Tensor], _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        power, exponents, done = carries
-        square = ops.where(is_triangular & (offsets == 0), ops.exp(2 * exponents), power @ power)
-        return [ops.where(done < halvings, square, power), 2 * exponents, done + 1], []
+        done, exponents, *power = carries
+        square, known = _product(power, power), ops.where(offsets == 0, ops.exp(2 * exponents), 0)
+        square[0] = ops.where(is_known, known, square[0])
+        kept = (ops.where(done < halvings, *pair) for pair in zip(square, power, strict=True))
+        return [done + 1, 2 * exponents, *kept], []
 
-    most = ops.max(halvings, axis=tuple(range(start.ndim)), keepdims=False, allow_empty=True)
-    initial = [start, diagonal, as_tensor(halvings.dtype.type(0))]
+    most = ops.max(halvings, axis=tuple(range(scaled.ndim)), keepdims=False, allow_empty=True)
+    initial = [as_tensor(halvings.dtype.type(0)), diagonal, *start]
     limit, trips = -np.finfo(halvings.dtype).minexp, ops.cast(ops.maximum(most, 0), dtype=INT64)
-    return build_scan(trace_step(step, initial), initial, [], limit, bound=trips).carries[0].output
-
-
-def _gradient(node: Node, grad: Tensor) -> list[Tensor]:
-    """The upper right block of `expm([[A', G], [0, A']])` is the derivative at A' along G."""
-    a, rows, columns = node.inputs[0].mT, grad.ndim - 2, grad.ndim - 1
-    # A large G would make the exponential square more often than A needs, and lose digits.
-    largest = ops.max(ops.abs(grad), axis=(rows, columns), keepdims=True, allow_empty=True)
-    scale = ops.stop_gradient(ops.where(largest > 0, largest, 1))
-    upper = ops.concat(a, grad / scale, axis=columns)
-    lower = ops.concat(ops.filled_like(a, 0), a, axis=columns)
-    whole, size = expm(ops.concat(upper, lower, axis=rows)), ops.size_of(a, -1)
-    return [scale * ops.slice_along(ops.slice_along(whole, rows, 0, size), columns, size, size)]
+    loop = build_scan(trace_step(step, initial), initial, [], limit, bound=trips)
+    return [carry.output for carry in loop.carries[2:]]
 
 
 expm: Builder = matrix_op(
@@ -115,6 +128,38 @@ expm: Builder = matrix_op(
     compute=with_nan_passing(_expm),
     infer=square_spec,
     expand=_expand,
-    gradient=_gradient,
+    gradient=lambda node, grad: [expm_frechet(node.inputs[0].mT, grad)],
     samples=lambda draw: [sample(draw(*shape, low=0, high=1)) for shape in SQUARE_SAMPLE_SHAPES],
+)
+
+
+def _frechet_gradient(node: Node, grad: Tensor) -> list[Tensor]:
+    """The node is a block of a larger exponential, and its derivative a block of that one's."""
+    a, direction = (ops.broadcast_to(x.mT, shape=ops.shape_of(grad)) for x in node.inputs)
+    rows, columns, side = grad.ndim - 2, grad.ndim - 1, ops.size_of(grad, -1)
+
+    def blocks(diagonal: Tensor, corner: Tensor) -> Tensor:
+        lower = ops.concat(ops.filled_like(diagonal, 0), diagonal, axis=columns)
+        return ops.concat(ops.concat(diagonal, corner, axis=columns), lower, axis=rows)
+
+    # A large direction would make that exponential square more often than the matrix needs.
+    largest = ops.max(ops.abs(direction), axis=(rows, columns), keepdims=True, allow_empty=True)
+    scale = ops.stop_gradient(ops.where(largest > 0, largest, 1))
+    whole = expm_frechet(blocks(a, direction / scale), blocks(grad, ops.filled_like(grad, 0)))
+    corner = ops.slice_along(ops.slice_along(whole, rows, 0, side), columns, side, side)
+    return [scale * corner, expm_frechet(a, grad)]
+
+
+# The derivative of `expm` along a direction.
+expm_frechet: Builder = matrix_op(
+    "expm_frechet",
+    operands="a direction",
+    compute=_expm_frechet,
+    infer=broadcast_squares,
+    expand=_expand,
+    gradient=_frechet_gradient,
+    samples=lambda draw: [
+        sample(*(draw(*shape, low=0, high=1) for shape in shapes))
+        for shapes in [((2, 3, 3), (3, 3)), ((1, 1), (2, 1, 1)), ((0, 2, 2), (2, 2))]
+    ],
 )

@@ -1,6 +1,5 @@
 """Linear systems, inverses and determinants."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tensorplay.graph.dtypes import Array, real_dtype
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.node import Node
-from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, common_shape, may_be_equal
+from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, may_be_equal
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.cofactors import cofactor_derivative
@@ -22,6 +21,7 @@ from tensorplay.registry.ops.matrices import (
     adjoint,
     any_in_line,
     as_row,
+    broadcast_squares,
     diagonal_offsets,
     matrix_op,
     matrix_samples,
@@ -159,14 +159,6 @@ det: Builder = matrix_op(
 )
 
 
-def _infer_cofactors(a: TensorSpec, *directions: TensorSpec) -> TensorSpec:
-    specs = [square_spec(x) for x in (a, *directions)]
-    if not all(may_be_equal(x.shape[-1], specs[0].shape[-1]) for x in specs):
-        raise ShapeError(f"each direction must be a matrix of the size of shape {a.shape}")
-    sides = functools.reduce(common_shape, (x.shape[-2:] for x in specs))
-    return TensorSpec((*broadcast_shapes(*(x.shape[:-2] for x in specs)), *sides), a.dtype)
-
-
 def _cofactors_gradient(node: Node, grad: Tensor) -> list[Tensor]:
     """A derivative of `det` is symmetric in its directions, and `grad` is one more of them."""
     a, *directions = node.inputs
@@ -187,7 +179,7 @@ cofactors: Builder = matrix_op(
     "cofactors",
     operands="a *directions",
     compute=cofactor_derivative,
-    infer=_infer_cofactors,
+    infer=broadcast_squares,
     gradient=_cofactors_gradient,
     samples=_cofactors_samples,
 )

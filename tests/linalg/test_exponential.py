@@ -60,3 +60,9 @@ def test_it_and_its_gradient_stay_native_in_a_loop():
     whole, corner = times.sum() * feeds[rates], np.array([[1.0, 0], [0, 0]])
     expected = times.sum() * scipy.linalg.expm_frechet(whole.T, corner)[1]
     assert_same(run(slope, feeds, "cpu"), expected)
+
+
+def test_an_overflow_stays_out_of_the_empty_triangle():
+    found = exponential(np.array([np.diag([2000.0, 1, 2]), np.triu(np.full((3, 3), 2000.0))]))
+    np.testing.assert_allclose(found[0], np.diag([np.inf, np.e, np.e**2]))
+    assert not np.tril(found[1], -1).any()

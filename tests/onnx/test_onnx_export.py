@@ -19,7 +19,8 @@ from tensorplay.registry.op import Kind
 # These have a complex input or output, and a test of their own.
 COMPLEX = {"real", "imag", "conj", "complex", *ops.FOURIER_TRANSFORMS}
 COLLECTIVES = {"all_reduce", "broadcast", "reduce_to_root"}
-FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - {"det", "expm"}
+WRITTEN_OUT = {"det", "expm", "tensorplay.expm_frechet"}
+FACTORISATIONS = {op.name for op in BUILT_IN_OPS if op.kind is Kind.MATRIX} - WRITTEN_OUT
 FACTORISATIONS.add(ops.SPARSE_SOLVE)
 INEXPRESSIBLE = COMPLEX | COLLECTIVES | FACTORISATIONS
 EXPRESSIBLE = [op for op in BUILT_IN_OPS if op.samples and op.name not in INEXPRESSIBLE]

@@ -26,6 +26,7 @@ from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.kernels import kernel_devices
 from tensorplay.registry.needs import Needs, value_inputs
+from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op, op_of
 
 # Constants up to this size are folded or merged by their contents. Of a larger one, the compiler
@@ -207,6 +208,9 @@ class _Inliner:
                 return call_in_place(trace(lambda: [as_one_product(parts)], []), (), self)
             if not (op.is_composite and self._should_inline(node)):
                 return copy_node(node, inputs, self)
+            if op.kind is Kind.MATRIX and not all(is_known(x.shape) for x in inputs):
+                # Nothing reads this copy. Its type rule gives the error for a matrix's real shape.
+                copy_node(node, inputs)
             outputs, nodes = _expansion(node, inputs)
         substitution = {tensor: tensor for tensor in inputs}
         replay(nodes, substitution, self)

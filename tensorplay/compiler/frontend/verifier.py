@@ -31,7 +31,7 @@ def verify_program(program: Program) -> None:
         if new.node.op != ops.ASSIGN or new.dtype != variable.dtype:
             raise _error(new.node, f"is no assignment to {variable.name!r}")
     for node in nodes:
-        if op_of(node).is_composite and node not in program.fallbacks:
+        if op_of(node).is_composite and is_live(node, program) and node not in program.fallbacks:
             raise _error(node, "is a composite that was not inlined")
         if node.subgraphs or not is_live(node, program):
             continue

@@ -1,6 +1,7 @@
 """Determinants and cofactors of real matrices of side 2 or 3, with a matrix in each lane."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -90,7 +91,7 @@ def _determinant(rows: Rows) -> Number:
     for factor in sizes[1:]:
         size *= factor
         is_exact &= is_in_range(size)
-    is_singular = functools.reduce(Number.__or__, (x.equals(0) for x in pivots))
+    is_singular = functools.reduce(operator.or_, (x.equals(0) for x in pivots))
 
     def in_any_range() -> Number:
         def one(lane: int) -> Number:
