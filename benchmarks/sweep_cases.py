@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 import torch
 
@@ -64,6 +65,51 @@ def with_indices(shape_of):
         return x, rng.integers(0, x.shape[-2], shape_of(x))
 
     return arrays
+
+
+def general(rng, size):
+    """Not symmetric, and with eigenvalues whose real parts are positive."""
+    a, noise = definite(2)(rng, size)
+    return [a + noise / noise.shape[-1]]
+
+
+def factored(factorise):
+    def arrays(rng, size):
+        a, b = definite(2)(rng, size)
+        return [*(part.numpy() for part in factorise(torch.from_numpy(a))), b]
+
+    return arrays
+
+
+def from_zero(a):
+    factors, pivots = torch.linalg.lu_factor(a)
+    return factors.contiguous(), pivots - 1
+
+
+def banded(count):
+    def arrays(rng, size):
+        *batch, side = {"small": (8,), "large": (100_000,), "batched": (1024, 64)}[size]
+        bands = rng.uniform(-1, 1, (*batch, count, side))
+        bands[..., count // 2, :] += count
+        return bands, rng.uniform(-1, 1, (*batch, side, 1))
+
+    return arrays
+
+
+def three_diagonals(rng, size):
+    bands, b = banded(3)(rng, size)
+    return bands[..., 2, :-1].copy(), bands[..., 1, :].copy(), bands[..., 0, 1:].copy(), b
+
+
+def solve_tridiagonal(below, main, above, b):
+    bands = np.zeros((*main.shape[:-1], 3, main.shape[-1]))
+    bands[..., 0, 1:], bands[..., 1, :], bands[..., 2, :-1] = above, main, below
+    return scipy.linalg.solve_banded((1, 1), bands, b)
+
+
+def chain(rng, size):
+    side = {"small": 8, "large": 1024, "batched": 128}[size]
+    return [rng.uniform(size=shape) for shape in [(side, side), (side, side), (side, 8)]]
 
 
 def with_table(rng, size):
@@ -190,6 +236,24 @@ add(
     definite(2),
     torch=lambda a, b: torch.linalg.solve_triangular(a, b, upper=True),
 )
+add("linalg.eig linalg.eigvals linalg.sqrtm linalg.polar linalg.lu_factor", general)
+add("linalg.cho_factor", definite(), lambda factorise, a: factorise(a)[0])
+add(
+    "linalg.cho_solve",
+    factored(lambda a: [torch.linalg.cholesky(a).contiguous()]),
+    lambda solve, factor, b: solve((factor, True), b),
+    torch=lambda pair, b: torch.cholesky_solve(b, pair[0]),
+)
+add(
+    "linalg.lu_solve",
+    factored(from_zero),
+    lambda solve, factors, pivots, b: solve((factors, pivots), b),
+    torch=lambda pair, b: torch.linalg.lu_solve(pair[0], pair[1] + 1, b),
+)
+add("linalg.solve_banded", banded(5), lambda solve, bands, b: solve((2, 2), bands, b))
+add("linalg.solve_tridiagonal", three_diagonals, scipy=solve_tridiagonal)
+add("linalg.block_diag", two)
+add("linalg.multi_dot", chain, as_a_list())
 
 add("fft.fft fft.ifft fft.fft2 fft.ifft2 fft.fftn fft.ifftn", complexes)
 add("fft.rfft fft.rfft2 fft.rfftn fft.ihfft fft.fftshift fft.ifftshift", one)

@@ -216,6 +216,24 @@ CASES = {
         *(Call((x,), {"full_matrices": False}, up_to_phase) for x in (TALL, WIDE, SQUARE)),
         *(Call((x,), {}, with_projectors) for x in (normal(5, 3), normal(2, 3, 5))),
     ),
+    **each("linalg.eig linalg.eigvals", call(SQUARE - 2 * SQUARE.mT)),
+    **each("linalg.sqrtm", call(SQUARE), call(DEFINITE, hermitian=True)),
+    **each("linalg.polar", call(SQUARE[0]), call(M, "left")),
+    **each("linalg.lu_factor", call(SQUARE[0, ::-1])),
+    **each(
+        "linalg.lu_solve",
+        *(call((SQUARE[0], np.int32([2, 2, 2])), b, n) for n, b in enumerate([V[:3], M, M])),
+    ),
+    **each(
+        "linalg.cho_factor",
+        Call((DEFINITE[0],), {}, lambda xp, result: xp.triu(result[0])),
+        Call((DEFINITE[0], True), {}, lambda xp, result: xp.tril(result[0])),
+    ),
+    **each("linalg.cho_solve", call((SQUARE[0], False), M), call((SQUARE[0], True), V[:3])),
+    **each("linalg.solve_banded", call((1, 1), M, V[:4]), call((2, 1), M.T, N)),
+    **each("linalg.solve_tridiagonal", call(V[1:], W, V[:4], V)),
+    **each("linalg.block_diag", call(M, V, V[0, ...], WHOLE), call(M)),
+    **each("linalg.multi_dot", call([M, N.T, M]), call([V[:3], M, N.T, M, W[:4]]), call([V, W])),
     **each("linalg.svdvals linalg.pinv", call(TALL), call(WIDE)),
     **each("linalg.matrix_rank", call(TALL), values_only(np.outer(V, W))),
     **each("linalg.lstsq", call(TALL[0], M[0]), call(TALL[0], TALL[1])),
@@ -266,7 +284,28 @@ def oracles(xp, special, linalg):
         solution, residuals, rank, values = xp.linalg.lstsq(a, b)
         return solution, residuals, xp.astype(xp.asarray(rank), "int64"), values
 
+    def eig(a):
+        return [xp.astype(part, xp.result_type(a, 1j)) for part in xp.linalg.eig(a)]
+
+    def sqrtm(a, hermitian=False):
+        return xp.stack([linalg.sqrtm(x) for x in ((a + xp.conj(a).mT) / 2 if hermitian else a)])
+
+    def solve_banded(counts, bands, b):
+        side, offsets = bands.shape[1], range(counts[1], -counts[0] - 1, -1)
+        pairs = zip(offsets, bands, strict=True)
+        return xp.linalg.solve(sum(xp.eye(side, k=k, dtype=bool) * row for k, row in pairs), b)
+
+    def solve_tridiagonal(below, main, above, b):
+        return xp.linalg.solve(xp.diag(below, -1) + xp.diag(main) + xp.diag(above, 1), b)
+
+    in_scipy = ["block_diag", "cho_factor", "cho_solve", "lu_factor", "lu_solve", "polar"]
     return {
+        **{f"linalg.{name}": getattr(linalg, name) for name in in_scipy},
+        "linalg.eig": eig,
+        "linalg.eigvals": lambda a: eig(a)[0],
+        "linalg.sqrtm": sqrtm,
+        "linalg.solve_banded": solve_banded,
+        "linalg.solve_tridiagonal": solve_tridiagonal,
         "identity": lambda x: x,
         "stop_gradient": lambda x: x,
         "add_n": lambda terms: functools.reduce(operator.add, terms),

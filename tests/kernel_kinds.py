@@ -45,6 +45,15 @@ def _sparse_products(x, long):
     return [a @ x, a @ x[:, 0], x.T @ a, a @ (x[:, :2] * 1j), tp.matmul(row, long), x[:, 0] @ large]
 
 
+def _banded(bands, b):
+    def solved(upper):
+        is_main = (np.arange(upper + 3) == upper)[:, None]
+        return tp.linalg.solve_banded((2, upper), tp.where(is_main, 6, bands[:, : upper + 3]), b)
+
+    solution = solved(1) + solved(5)
+    return [solution, *tp.gradients(solution, [bands, b])]
+
+
 def _loop(x):
     return tp.while_loop(lambda y: tp.sum(y * y) < 500, lambda y: y * 1.5, x)
 
@@ -105,6 +114,12 @@ KINDS = {
         _normal(37, 3, 3),
     ),
     "stretches between seams": (lambda x: [tp.roll(x, 70, 1), tp.tile(x, 2)], _normal(29, 151)),
+    "factors and pivots": (
+        lambda a, b: [tp.linalg.lu_solve(tp.linalg.lu_factor(a), b, n) for n in (0, 1)],
+        _definite(2, 5)[:, ::-1],
+        _normal(5, 3),
+    ),
+    "banded systems": (_banded, _normal(2, 8, 7), _normal(7, 3)),
     "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
     "sparse products": (_sparse_products, _normal(67, 19), _normal(4200)),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),

@@ -12,12 +12,15 @@ from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *
 from tensorplay.registry.ops.cumulative import *
 from tensorplay.registry.ops.effects import *
+from tensorplay.registry.ops.eigenvalues import *
+from tensorplay.registry.ops.elimination import *
 from tensorplay.registry.ops.factorisations import *
 from tensorplay.registry.ops.fourier import *
 from tensorplay.registry.ops.indexing import *
 from tensorplay.registry.ops.logic import *
 from tensorplay.registry.ops.matrices import *
 from tensorplay.registry.ops.matrix_exponential import *
+from tensorplay.registry.ops.matrix_roots import *
 from tensorplay.registry.ops.movement import *
 from tensorplay.registry.ops.neural import *
 from tensorplay.registry.ops.printing import *

@@ -1,7 +1,7 @@
 """Cholesky, QR, and the eigenvalue and singular value decompositions.
 
 None is holomorphic. Each formula is written for the true gradient, dL/dRe + i dL/dIm, and
-`_conjugated` fits it to the sweep.
+`conjugated_rule` fits it to the sweep.
 """
 
 import functools
@@ -44,7 +44,8 @@ _REPEATED = "where values repeat, theirs is along the vectors found, and their v
 _SMALLEST_HALVED, _MOST_HALVINGS = 160, 2
 
 
-def _conjugated(formula: Callable[..., Tensor]) -> GradientRule:
+def conjugated_rule(formula: Callable[..., Tensor]) -> GradientRule:
+    """The rule for an op of one input, from a formula for its true gradient."""
     return lambda node, *grads: [conjugate(formula(node, *map(conjugate, grads)))]
 
 
@@ -94,7 +95,7 @@ cholesky: Builder = matrix_op(
     attrs={"on_error": ON_ERROR},
     compute=with_on_error(_of_hermitian_part(np.linalg.cholesky)),
     infer=square_spec,
-    gradient=_conjugated(_cholesky_gradient),
+    gradient=conjugated_rule(_cholesky_gradient),
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
 
@@ -119,7 +120,7 @@ qr = matrix_op(
     "qr",
     compute=np.linalg.qr,
     infer=_infer_qr,
-    gradient=_conjugated(_qr_gradient),
+    gradient=conjugated_rule(_qr_gradient),
     samples=matrix_samples(SAMPLE_SHAPES),
 )
 
@@ -142,7 +143,7 @@ def are_tied(values: Tensor) -> Tensor:
     return ops.abs(values - values.mT) <= rounding_level(values, ulps=16)
 
 
-def _over_gaps(x: Tensor, values: Tensor, grads: Sequence[Tensor]) -> Tensor:
+def over_gaps(x: Tensor, values: Tensor, grads: Sequence[Tensor]) -> Tensor:
     """`x[i, j] / (values[j] - values[i])` off the diagonal, where `values` is a row.
 
     The vectors of tied values have no derivative, so the result is NaN, unless no column of
@@ -167,7 +168,7 @@ def _eigh_gradient(node: Node, of_values: Tensor, of_vectors: Tensor) -> Tensor:
     # Repeated eigenvalues make the vectors' term 0/0, so it is left out unless they are used.
     if current_request.get().used_outputs[1]:
         turning = _skew(adjoint(v) @ of_vectors) / 2
-        left += v @ _over_gaps(turning, values, [of_vectors, as_row(of_values)])
+        left += v @ over_gaps(turning, values, [of_vectors, as_row(of_values)])
     return left @ adjoint(v)
 
 
@@ -175,7 +176,7 @@ eigh = matrix_op(
     "eigh",
     compute=_of_hermitian_part(np.linalg.eigh),
     infer=_infer_eigh,
-    gradient=_conjugated(_eigh_gradient),
+    gradient=conjugated_rule(_eigh_gradient),
     kinks=_REPEATED,
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),
 )
@@ -198,7 +199,7 @@ def _svd_gradient(node: Node, of_u: Tensor, of_s: Tensor, of_vh: Tensor) -> Tens
         return total
     within_u, within_v = adjoint(u) @ of_u, vh @ adjoint(of_vh)
     turning = (_skew(within_u) * s + s.mT * _skew(within_v)) / (s + s.mT)
-    core = _over_gaps(turning, s, [of_u, as_row(of_s), of_vh.mT])
+    core = over_gaps(turning, s, [of_u, as_row(of_s), of_vh.mT])
     if u.dtype.kind == "c":
         core += ops.where(diagonal_offsets(core) == 0, _skew(within_u) / (2 * s), 0)
     total += u @ core @ vh
@@ -214,7 +215,7 @@ svd = matrix_op(
     "svd",
     compute=with_nan_passing(lambda a: np.linalg.svd(a, full_matrices=False)),
     infer=_infer_svd,
-    gradient=_conjugated(_svd_gradient),
+    gradient=conjugated_rule(_svd_gradient),
     kinks=_REPEATED,
     samples=matrix_samples([*SAMPLE_SHAPES, (2, 4)]),
 )

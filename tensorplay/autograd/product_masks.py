@@ -21,7 +21,7 @@ from tensorplay.registry.needs import value_inputs
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import has_built_in_rule, op_of
 
-_SOLVERS = ("solve", "solve_triangular")
+_SOLVERS = ("solve", "solve_triangular", "tensorplay.solve_banded")
 
 
 class Masked(NamedTuple):
@@ -95,7 +95,7 @@ def _solve(node: Node, mask: Tensor) -> Masked:
 
 
 def _live_matrices(node: Node, masks: dict[Tensor, Tensor]) -> Tensor | None:
-    batch = node.inputs[0].ndim - 2
+    batch = max(x.ndim for x in node.inputs) - 2
     return either(
         [
             ops.per_matrix(ops.any_(mask, axis=tuple(range(batch, mask.ndim)), keepdims=False))

@@ -25,7 +25,7 @@ from tensorplay.registry.apply import as_type
 from tensorplay.registry.table import has_built_in_rule
 
 # Which output holds the values. The others hold vectors, as columns but for one.
-_VALUES = {"eigh": 0, "svd": 1}
+_VALUES = {"eigh": 0, "svd": 1, "tensorplay.eig": 0}
 _ROW_VECTORS = ("svd", 2)
 
 # A reverse sweep: seeds, xs and stops to the cotangent of each x.

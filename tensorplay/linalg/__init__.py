@@ -7,8 +7,12 @@ A singular or indefinite matrix makes the run raise `LinAlgError`, unless the fu
 from numpy.linalg import LinAlgError
 
 from tensorplay.arrays import cross, matmul, matrix_transpose, outer, tensordot, vecdot
+from tensorplay.linalg.assembly import block_diag, multi_dot
+from tensorplay.linalg.banded import solve_banded, solve_tridiagonal
 from tensorplay.linalg.decompositions import cholesky, eigh, eigvalsh, qr, svd, svdvals
+from tensorplay.linalg.factored import cho_factor, cho_solve, lu_factor, lu_solve
 from tensorplay.linalg.norms import matrix_norm, norm, vector_norm
+from tensorplay.linalg.spectral import eig, eigvals, polar, sqrtm
 from tensorplay.linalg.systems import (
     det,
     diagonal,
@@ -25,8 +29,9 @@ from tensorplay.linalg.systems import (
 )
 
 __all__ = [
-    "LinAlgError", "cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "expm", "inv",
-    "lstsq", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm",
-    "outer", "pinv", "qr", "slogdet", "solve", "solve_triangular", "svd", "svdvals", "tensordot",
-    "trace", "vecdot", "vector_norm",
+    "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cross", "det", "diagonal",
+    "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "lstsq", "lu_factor", "lu_solve", "matmul",
+    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer",
+    "pinv", "polar", "qr", "slogdet", "solve", "solve_banded", "solve_triangular",
+    "solve_tridiagonal", "sqrtm", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip

@@ -168,7 +168,11 @@ def test_every_argument_of_numpys_gives_its_result_or_is_refused_by_name(name, s
     compared = 0
     for varied, arguments, options in forms(name):
         expected = numpys_result(name, arguments, options)
-        if name.startswith("linalg.eig") and len(arguments) < 2 and "UPLO" not in options:
+        if (
+            name in ("linalg.eigh", "linalg.eigvalsh")
+            and len(arguments) < 2
+            and "UPLO" not in options
+        ):
             continue  # That is the Hermitian part.
         is_private = any(x is NOT_GIVEN for x in (*arguments, *options.values()))
         if expected is None or (spelling == "tp" and is_private):

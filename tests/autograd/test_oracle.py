@@ -39,7 +39,45 @@ def oracle(name, jax):
             vh = v.mT
         return u, s, vh
 
+    def eig(a):
+        """A step of Newton's method from the solution has the solution's slope."""
+        found = xp.linalg.eig(jax.lax.stop_gradient(a))
+
+        def refined(a, value, vector):
+            entry = xp.argmax(abs(vector.real))
+
+            def residual(parts):
+                z = parts[0] + 1j * parts[1]
+                scaling = xp.sum(parts[:, 1:] ** 2) - 1 + 1j * z[1:][entry].imag
+                whole = xp.append(a @ z[1:] - z[0] * z[1:], scaling)
+                return xp.concat([whole.real, whole.imag])
+
+            start = xp.append(value, vector)
+            parts = xp.stack([start.real, start.imag])
+            slope = jax.jacfwd(residual)(parts).reshape(parts.size, -1)
+            parts -= xp.linalg.solve(slope, residual(parts)).reshape(2, -1)
+            return parts[0, 0] + 1j * parts[1, 0], parts[0, 1:] + 1j * parts[1, 1:]
+
+        return jax.vmap(jax.vmap(refined, (None, 0, 1), (0, 1)))(a, *found)
+
+    def sqrtm(a, hermitian=False):
+        """Denman and Beavers's iteration."""
+        root, inverse = (a + a.mT) / 2 if hermitian else a, xp.eye(a.shape[-1])
+        for _ in range(12):
+            root, inverse = (root + xp.linalg.inv(inverse)) / 2, (inverse + xp.linalg.inv(root)) / 2
+        return root
+
+    def cho_factor(a, lower=False):
+        """JAX's shares the gradient between the triangles, though only one is read."""
+        half = xp.tril(a) if lower else xp.triu(a)
+        return jax.scipy.linalg.cho_factor(half + half.T - xp.diag(xp.diag(a)), lower)
+
+    def polar(a, side="right"):
+        return jax.scipy.linalg.polar(a, side, method="svd")
+
     stand_ins = {"split": split, "linalg.svd": svd, "nextafter": lambda a, b: a + 0 * b}
+    stand_ins |= {"linalg.eig": eig, "linalg.eigvals": xp.linalg.eigvals, "linalg.sqrtm": sqrtm}
+    stand_ins |= {"linalg.polar": polar, "linalg.cho_factor": cho_factor}
     return stand_ins.get(name) or theirs(name, xp, jax.scipy.special, jax.scipy.linalg)
 
 

@@ -342,6 +342,31 @@ def sparse(pool, x):
 
 
 @step(1)
+def structured_matrices(pool, x):
+    if x.ndim < 2 or max(x.shape[-2:]) > 17:
+        return
+    linalg = tp.linalg
+    # Each gets a matrix near the identity, and a right side.
+    functions = [
+        lambda a, b: linalg.lu_solve(linalg.lu_factor(a[..., ::-1, :]), b),
+        lambda a, b: linalg.solve_tridiagonal(
+            *(linalg.diagonal(a, offset=k) for k in (-1, 0, 1)), b
+        ),
+        lambda a, b: tp.sum(tp.real(tp.exp(linalg.eigvals(a))), axis=-1),
+        lambda a, b: linalg.sqrtm(a),
+        lambda a, b: linalg.sqrtm(a, hermitian=True),
+        lambda a, b: linalg.polar(a).U,
+    ]
+    function = pool.choose(functions)
+
+    def near_identity(b):
+        b = tp.sin(real(b)) + 0 * floating(b)
+        return function(b @ tp.cos(b).mT / 600 + tp.eye(tp.shape(b)[-2], dtype=b.dtype), b)
+
+    pool.apply(near_identity, x)
+
+
+@step(1)
 def fourier(pool, x):
     name, axis = pool.name_among("fft ifft rfft irfft"), pool.axis(x)
     points = pool.choose([None, None, None, 24, 38, 140])

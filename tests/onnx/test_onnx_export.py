@@ -367,7 +367,8 @@ def test_host_ops_are_refused_by_name(name):
     (op,) = (op for op in BUILT_IN_OPS if op.name == name)
     feeds, (inputs, attrs) = Feeds(), op.samples(drawing(generator(op), "float64"))[0]
     outputs = apply_op(op, list(map(feeds, inputs)), attrs)
-    lacking = "svd" if name == "pinv" else name
+    lacking = "eigh" if "hermitian" in name else name
+    lacking = "svd" if name in ("pinv", "tensorplay.polar_factor") else lacking
     with pytest.raises(NotImplementedError, match=f"\n  {lacking}, first in '{name}"):
         tp.onnx.export(list(feeds), outputs)
 

@@ -24,6 +24,8 @@ import tensorplay as tp
 from tensorplay.registry.examples import generator
 from tensorplay.registry.table import find_op, registered_gradient
 
+# Only `cpu` has a kernel for svd.
+BUILT_ON_SVD = {"pinv", "tensorplay.polar_factor"}
 OTHER_TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "complex64"]
 
 
@@ -59,7 +61,8 @@ def test_values(op, compiled_device):
     outputs += [y for ys, _ in build(op, rng, types[-1], feeds) for y in ys]
     compare_with_reference(outputs, feeds, compiled_device)
     if op.primitive or op.expand is not None:
-        assert tp.Session(device=compiled_device).plan(outputs, feeds).host_nodes == []
+        on_host = tp.Session(device=compiled_device).plan(outputs, feeds).host_nodes
+        assert bool(on_host) == (compiled_device == "opencl" and op.name in BUILT_ON_SVD)
 
 
 @each(SAMPLED)

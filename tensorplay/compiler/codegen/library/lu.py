@@ -164,9 +164,9 @@ class _Elimination:
         kernel.each(j, self.side, lambda i: update(i, j))
         chosen = self._pivot_row(j, lambda i: matrix.get(i, j))
         kernel.each(ZERO, self.side, lambda k: Strip(matrix, k).swap(j, chosen))
-        pivot, limits = _nonzero(matrix.get(j, j)), np.finfo(matrix.dtype)
+        pivot, limits = nonzero_pivot(matrix.get(j, j)), np.finfo(matrix.dtype)
         # A subnormal pivot has no reciprocal, so then the column is scaled up first.
-        scale = (_size(pivot) < limits.tiny).select(pivot.real.like(1 / limits.eps), 1)
+        scale = (pivot_size(pivot) < limits.tiny).select(pivot.real.like(1 / limits.eps), 1)
         reciprocal = pivot.like(1).over(pivot.scaled(scale))
 
         def divide(i: Polynomial) -> None:
@@ -218,7 +218,7 @@ class _Elimination:
         chosen = self._pivot_row(j, lambda i: strip.matrix.get(i, lane))
         strip.swap(j, chosen)
         code.loop(ZERO, first, lanes, (), lambda k, _: Strip(matrix, k, lanes).swap(j, chosen))
-        pivot, top = _nonzero(strip.matrix.get(j, lane)), strip.get(j)
+        pivot, top = nonzero_pivot(strip.matrix.get(j, lane)), strip.get(j)
         beyond = code.evaluate(atom(LANE) - lane, lanes)
         is_later, is_own = beyond > 0, beyond.equals(0)
 
@@ -235,18 +235,20 @@ class _Elimination:
         code = self.kernel.code
 
         def visit(i: Polynomial, best: Sequence[Number]) -> list[Number]:
-            own = _size(entry(i))
+            own = pivot_size(entry(i))
             wins = (own > best[1]) | own.differs(own)
             return [wins.select(code.evaluate(i), best[0]), wins.select(own, best[1])]
 
-        return code.loop(j + 1, self.side, 1, [code.evaluate(j), _size(entry(j))], visit)[0].index
+        return code.loop(j + 1, self.side, 1, [code.evaluate(j), pivot_size(entry(j))], visit)[
+            0
+        ].index
 
 
-def _size(x: Element) -> Number:
+def pivot_size(x: Element) -> Number:
     """The sum of the parts' sizes, by which LAPACK chooses pivots."""
     return reduce(Number.__add__, map(abs, x.parts))
 
 
-def _nonzero(pivot: Element) -> Element:
+def nonzero_pivot(pivot: Element) -> Element:
     """Below a pivot of 0 the whole column is 0, and it must stay so."""
     return pivot.like(1).where(pivot.is_zero(), pivot)

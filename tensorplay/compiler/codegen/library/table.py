@@ -1,10 +1,12 @@
 """The ops that have kernels in the library. One that a row declines runs on the host."""
 
+from tensorplay.compiler.codegen.library.banded import SOLVE_BANDED
 from tensorplay.compiler.codegen.library.calls import LibraryOp
 from tensorplay.compiler.codegen.library.cholesky import CHOLESKY
 from tensorplay.compiler.codegen.library.determinants import COFACTORS, DET, SLOGDET
 from tensorplay.compiler.codegen.library.eigh import EIGH
 from tensorplay.compiler.codegen.library.fourier import FFT, HFFT, RFFT
+from tensorplay.compiler.codegen.library.pivots import LU_FACTOR, PIVOT_ORDER
 from tensorplay.compiler.codegen.library.qr import QR
 from tensorplay.compiler.codegen.library.solve import INV, SOLVE
 from tensorplay.compiler.codegen.library.sorting import FIRST_IN_ORDER
@@ -19,6 +21,9 @@ LIBRARY: dict[str, LibraryOp] = {
     "tensorplay.hfft": HFFT,
     "tensorplay.first_in_order": FIRST_IN_ORDER,
     "tensorplay.sparse_matmul": SPARSE_MATMUL,
+    "tensorplay.lu_factor": LU_FACTOR,
+    "tensorplay.pivot_order": PIVOT_ORDER,
+    "tensorplay.solve_banded": SOLVE_BANDED,
     "cofactors": COFACTORS,
     "det": DET,
     "eigh": EIGH,
