@@ -114,7 +114,8 @@ def _sqrtm(a: Array) -> Array:
     import scipy.linalg
 
     wide = a.astype(np.promote_types(a.dtype, np.float64))
-    roots, rounding = np.empty(a.shape, np.complex128), _ULPS * float(np.finfo(a.dtype).eps)
+    roots: Array = np.empty(a.shape, np.complex128)
+    rounding = _ULPS * float(np.finfo(a.dtype).eps)
     # Eigenvectors are quicker than the Schur form, and do not mind a repeated 0.
     is_hermitian = np.asarray((a == np.conj(a).mT).all(axis=(-2, -1)))
     values, v = np.linalg.eigh(wide[is_hermitian])

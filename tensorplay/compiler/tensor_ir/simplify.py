@@ -192,7 +192,7 @@ def _logical(emit: Emitter, value: Value) -> Value | None:
 
 def _greater(emit: Emitter, value: Value) -> Value | None:
     """A gradient's mask goes through a view's rule as a number, and is then compared with 0."""
-    x, views = value.inputs[0], []
+    x, views = value.inputs[0], list[Value]()
     while x.op in VIEWS and len(x.inputs) == 1 and len(views) < _MOST_MASK_VIEWS:
         views.append(x)
         x = x.inputs[0]
