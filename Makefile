@@ -37,6 +37,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl
 	-.venv-peers/bin/python benchmarks/sweep.py
 	-.venv-peers/bin/python benchmarks/sparsity.py
+	-.venv-peers/bin/python benchmarks/networks.py
 	-.venv-peers/bin/python benchmarks/sweep.py --particular
 	.venv-peers/bin/python benchmarks/call_overhead.py
 	-.venv-peers/bin/python benchmarks/compare.py --science

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+REST_SECONDS = 0.004
+
 
 def seconds(function):
     start = time.perf_counter()
@@ -29,6 +31,15 @@ def medians(functions, duration, fewest):
 
 def median_seconds(function, duration=0.1, fewest=3):
     return medians([function], duration, fewest)[0]
+
+
+def wait_until_idle():
+    """Thread pools spin for a while after their work, which would slow the next library."""
+    busy = REST_SECONDS
+    while busy > REST_SECONDS / 4:
+        before = time.process_time()
+        time.sleep(REST_SECONDS)
+        busy = time.process_time() - before
 
 
 def peak_bytes():

@@ -9,7 +9,6 @@ import argparse
 import functools
 import inspect
 import sys
-import time
 import warnings
 
 import numpy as np
@@ -17,13 +16,12 @@ import scipy.fft
 import scipy.linalg
 import scipy.special
 import torch
-from measuring import median_seconds
+from measuring import median_seconds, wait_until_idle
 from sweep_cases import CASES, NOT_COMPUTING, PARTICULAR, SHAPES
 
 import tensorplay as tp
 
 LEAST = 0.5
-REST_SECONDS = 0.004
 
 
 def public_functions():
@@ -80,15 +78,6 @@ def peers(name, case, arrays):
             except (AttributeError, TypeError, RuntimeError, np.linalg.LinAlgError):
                 continue
             yield root.__name__, call
-
-
-def wait_until_idle():
-    """Thread pools spin for a while after their work, which would slow the next library."""
-    busy = REST_SECONDS
-    while busy > REST_SECONDS / 4:
-        before = time.process_time()
-        time.sleep(REST_SECONDS)
-        busy = time.process_time() - before
 
 
 def compare(name, case, size, seconds):

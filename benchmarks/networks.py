@@ -1,0 +1,103 @@
+"""Time the layers of published networks beside PyTorch, in float32 and with their gradients.
+
+The two take turns, after their results have been compared. The exit status is 1 if a case is under
+the speed that it is to reach.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from measuring import median_seconds, wait_until_idle
+
+import tensorplay as tp
+
+TURNS = 5
+
+
+class Case(NamedTuple):
+    """One function in both libraries. Both take arrays of these shapes, and give the same one."""
+
+    shapes: list[tuple[int, ...]]
+    ours: Callable[..., tp.Tensor]
+    theirs: Callable[..., torch.Tensor]
+    # Our speed, as a multiple of PyTorch's.
+    to_reach: float
+    has_gradients: bool = True
+
+
+def attention(queries, keys, to_reach, *, is_causal=False, has_gradients=True):
+    return Case(
+        [queries, keys, keys],
+        partial(tp.nn.scaled_dot_product_attention, is_causal=is_causal),
+        partial(torch.nn.functional.scaled_dot_product_attention, is_causal=is_causal),
+        to_reach,
+        has_gradients,
+    )
+
+
+CASES = {
+    "causal_attention": attention((1, 6, 1500, 64), (1, 6, 1500, 64), 1.5, is_causal=True),
+    "short_attention": attention((16, 4, 64, 32), (16, 4, 64, 32), 1, is_causal=True),
+    "one_query": attention((1, 6, 1, 64), (1, 6, 4096, 64), 1, has_gradients=False),
+}
+
+
+def in_tensorplay(case, arrays, cotangent):
+    with tp.Graph():
+        xs = [tp.placeholder(array.dtype, array.shape) for array in arrays]
+        y = case.ours(*xs)
+        slopes = tp.gradients(tp.sum(y * cotangent), xs) if case.has_gradients else []
+        return partial(tp.Session().compile([y, *slopes], xs), *arrays)
+
+
+def in_torch(case, arrays, cotangent):
+    xs = [torch.from_numpy(array).requires_grad_(case.has_gradients) for array in arrays]
+    seed = torch.from_numpy(cotangent)
+
+    def call():
+        y = case.theirs(*xs)
+        return [y.detach(), *(torch.autograd.grad(y, xs, seed) if case.has_gradients else [])]
+
+    return call
+
+
+def compare(case, seconds):
+    """Our median seconds, and PyTorch's."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, "float32") for shape in case.shapes]
+    shape = case.theirs(*map(torch.from_numpy, arrays)).shape
+    cotangent = rng.standard_normal(tuple(shape), "float32")
+    calls = [build(case, arrays, cotangent) for build in (in_tensorplay, in_torch)]
+    for ours, theirs in zip(*(call() for call in calls), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.abs().max()))
+
+    def turn(call):
+        wait_until_idle()
+        return median_seconds(call, seconds / TURNS, fewest=1)
+
+    return np.median([list(map(turn, calls)) for _ in range(TURNS)], axis=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--seconds", type=float, default=1, help="for each library and case")
+    options = parser.parse_args()
+    print(f"{'':<24}{'TensorPlay':>13}{'PyTorch':>13}{'speed':>8}{'to reach':>10}")
+    is_short = False
+    for name in options.only:
+        own, peer = compare(CASES[name], options.seconds)
+        to_reach = CASES[name].to_reach
+        times = f"{own * 1e3:>10.3f} ms{peer * 1e3:>10.3f} ms"
+        print(f"{name:<24}{times}{peer / own:>7.2f}x{to_reach:>9.1f}x", flush=True)
+        is_short |= peer / own < to_reach
+    return int(is_short)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
