@@ -41,6 +41,8 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	-.venv-peers/bin/python benchmarks/sweep.py --particular
 	.venv-peers/bin/python benchmarks/call_overhead.py
 	-.venv-peers/bin/python benchmarks/compare.py --science
+	-.venv-peers/bin/python benchmarks/solvers.py lotka_volterra
+	-.venv-peers/bin/python benchmarks/solvers.py robertson
 	.venv-peers/bin/python benchmarks/compare.py
 
 docs: $(VENV)/ready

@@ -134,6 +134,10 @@ class AnomalyError(TensorPlayError, FloatingPointError, RuntimeError):
     """Under `detect_anomaly`, a run would have given or assigned a NaN or an infinity."""
 
 
+class ConvergenceError(TensorPlayError, RuntimeError, ArithmeticError, ValueError):
+    """A solver did not find a solution, or a solution's derivative."""
+
+
 class FileFormatError(TensorPlayError, ValueError):
     """A file is not what it should be: of another kind, truncated, altered or newer."""
 

@@ -17,9 +17,13 @@ def value_inputs(node: Node) -> Sequence[Tensor]:
 
 
 class Needs:
-    """The tensors that a tensor's value is computed from, looking through bodies."""
+    """The tensors that a tensor's value is computed from, looking through bodies.
 
-    def __init__(self) -> None:
+    Without `counts_trips`, what only decides how many trips a loop makes is left out.
+    """
+
+    def __init__(self, counts_trips: bool = True) -> None:
+        self._counts_trips = counts_trips
         # For the outputs and parameters of each loop that has been entered.
         self._in_loops: dict[Tensor, list[Tensor]] = {}
 
@@ -34,18 +38,18 @@ class Needs:
             return value_inputs(node)
         if is_loop(node):
             if tensor not in self._in_loops:
-                self._in_loops.update(_loop_needs(loop_view(node)))
+                self._in_loops.update(_loop_needs(loop_view(node), self._counts_trips))
             return self._in_loops[tensor]
         results = [body.results[tensor.position] for body in node.subgraphs]
         return [Cond(node).predicate, *results] if node.op == ops.COND else results
 
 
-def _loop_needs(loop: Loop) -> dict[Tensor, list[Tensor]]:
+def _loop_needs(loop: Loop, counts_trips: bool) -> dict[Tensor, list[Tensor]]:
     """What each of the loop's outputs and parameters is computed from."""
     trip_count: list[Tensor] = []
-    if isinstance(loop, WhileLoop):
+    if counts_trips and isinstance(loop, WhileLoop):
         trip_count = [loop.condition.initial, loop.condition.next]
-    elif isinstance(loop, Scan) and loop.bound is not None:
+    elif counts_trips and isinstance(loop, Scan) and loop.bound is not None:
         trip_count = [loop.bound]
     return {
         **{carry.parameter: [carry.initial, carry.next] for carry in loop.carries},

@@ -9,6 +9,7 @@ from tensorplay.graph.dtypes import BOOL, Array
 from tensorplay.graph.errors import (
     AnomalyError,
     ArgumentError,
+    ConvergenceError,
     ConversionError,
     LoopCapacityError,
     OutOfRangeError,
@@ -33,6 +34,7 @@ ERRORS = {
     "conversion": ConversionError,
     "capacity": LoopCapacityError,
     "anomaly": AnomalyError,
+    "convergence": ConvergenceError,
 }
 
 

@@ -3,13 +3,17 @@
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.reach import reach_of
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.nesting import flatten, is_record
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.tensor import Tensor
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def wrapping(
@@ -32,6 +36,22 @@ def wrapping(
         return wrapper
 
     return decorate
+
+
+def builds_around(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """`builds_nodes` for a function that takes a user's function, and differentiates that.
+
+    Outside any graph, and given no tensor, it builds in the graph of one that its arguments close
+    over. As with `differentiates`, `no_grad` governs only its results.
+    """
+    build = differentiates(function)
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        with graph_for(None, (args, kwargs)):
+            return build(*args, **kwargs)
+
+    return wrapper
 
 
 def graph_for(fn: Any, arguments: Any) -> AbstractContextManager[Any]:

@@ -10,11 +10,12 @@ from tensorplay.autograd.cotangent import Cotangent, either, or_zeros, values_of
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import one_for_each, tensor_list
 from tensorplay.autograd.infinities import saturated_nodes, saturation
+from tensorplay.autograd.iterative_rules import Tangents
 from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.patches import in_loop
 from tensorplay.autograd.paths import Activity, activity, depending_on, is_blocked, leading_to
 from tensorplay.autograd.sweep import after_prints, copies_of, scope_for
-from tensorplay.autograd.transposition import Tangents, transposed
+from tensorplay.autograd.transposition import transposed
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.modes import setting

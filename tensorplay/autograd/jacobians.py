@@ -15,6 +15,7 @@ from tensorplay.autograd.forward import push_forward, tangent_for
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, tensor_list
 from tensorplay.autograd.sweep import sweep
+from tensorplay.autograd.transposition import accepts_iteration
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -23,6 +24,7 @@ from tensorplay.graph.errors import (
     GradientNotRegisteredError,
     ShapeError,
 )
+from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import flatten, leaves_like, mapped, unflatten
 from tensorplay.graph.shapes import Shape, as_integer, is_known, may_be_equal
 from tensorplay.graph.source import user_source
@@ -118,7 +120,8 @@ def dense_jacobian(
     is_narrow = _count(x.shape[shared:]) * (1 + (x.dtype.kind == "c")) < _count(y.shape[shared:])
     if mode is None and is_narrow and is_known(x.shape[shared:]):
         try:
-            return again(y, mode="forward")
+            with setting(accepts_iteration, False):
+                return again(y, mode="forward")
         except (ForwardModeError, GradientNotRegisteredError):
             pass
     if mode == "forward":

@@ -9,8 +9,8 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
 from tensorplay.registry import ops
-from tensorplay.registry.op import NoGradient
-from tensorplay.registry.table import effective_gradient, op_of
+from tensorplay.registry.op import BUILT_IN, NoGradient
+from tensorplay.registry.table import effective_gradient, has_built_in_rule, op_of
 from tensorplay.registry.views import Carry, Loop, ScannedInput, Stack
 
 # A step in a data-flow graph. Nodes are vertices too, so that one with many inputs and many outputs
@@ -21,6 +21,12 @@ Edge = tuple[Tensor | Node, Tensor | Node]
 def is_blocked(node: Node) -> bool:
     """Whether the node contributes nothing to any derivative."""
     return node.no_grad or isinstance(effective_gradient(op_of(node)), NoGradient)
+
+
+def has_exact_rule(node: Node) -> bool:
+    """Whether the node's gradient rule is the library's own, and so is its true derivative."""
+    is_own = node.op != ops.CUSTOM_GRADIENT or node.attrs["defined_at"] == BUILT_IN
+    return is_own and has_built_in_rule(node.op)
 
 
 def operands(node: Node) -> Sequence[Tensor]:

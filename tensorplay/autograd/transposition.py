@@ -3,29 +3,35 @@
 A rule is linear in its gradient, and its transpose is the op's derivative. So a reverse sweep over
 the rule's own nodes, seeded with the inputs' tangents, gives the outputs' tangents. It also carries
 masks, so both modes leave out the same unselected elements.
+
+A rule may also solve for its result in a `while_loop`, and so be linear only in the limit. If each
+trip is linear, the trips that it makes for an arbitrary gradient are transposed. Any other such
+rule is applied to each unit vector in turn.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 
-from tensorplay.autograd.cotangent import Cotangent
 from tensorplay.autograd.infinities import without_pinning
-from tensorplay.autograd.paths import is_blocked
-from tensorplay.autograd.sweep import pull_back, sweep
+from tensorplay.autograd.iterative_rules import Tangents, by_elements, checked, terms_with_tangents
+from tensorplay.autograd.paths import has_exact_rule, is_blocked, operands
+from tensorplay.autograd.probes import probe
+from tensorplay.autograd.sweep import sweep
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ForwardModeError, GradientNotRegisteredError, StateError, locate
 from tensorplay.graph.nesting import flatten, unflatten
 from tensorplay.graph.node import Node, describe, op_label
 from tensorplay.graph.subgraphs import call_in_place, trace_nested
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import ancestors, post_order
+from tensorplay.graph.traversal import post_order, with_bodies
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.needs import Needs, value_inputs
-from tensorplay.registry.request import Request
-from tensorplay.registry.table import has_built_in_rule, without_overrides
+from tensorplay.registry.table import without_overrides
 
-Tangents = Sequence[Cotangent | None]
+# Whether a rule that iterates on its gradient has a forward mode. Only a run can check that one.
+accepts_iteration = ContextVar("accepts_iteration", default=True)
 
 # Their result is 0 only if every floating input is.
 _ADDITIVE = frozenset(
@@ -42,39 +48,80 @@ def transposed(node: Node, tangents: Tangents, used: Sequence[bool]) -> Tangents
 
 
 def _transposed(node: Node, tangents: Tangents, used: Sequence[bool]) -> Tangents:
-    # Any value would do for a linear rule. Some of the library's look at which entries are 0.
-    pairs = zip(node.outputs, used, strict=True)
-    grads = {y: ops.identity(ops.filled_like(y, 1)) for y, is_used in pairs if is_used}
-    add_n, weights = find_aggregation("add_n"), list(grads.values())
-    request = Request(list(used), [tangent is not None for tangent in tangents], add_n)
-    terms = pull_back(
-        node, [Cotangent(grads[y]) if y in grads else None for y in node.outputs], request
-    )
-    seeds = [(term.value, t) for term, t in zip(terms, tangents, strict=True) if term and t]
+    # Any value would do for a linear rule. Some of the library's look at which entries are 0, and
+    # a loop in a user's may end early for a special vector.
+    is_exact = has_exact_rule(node)
+    grads = {
+        y: ops.identity(ops.filled_like(y, 1) if is_exact else probe(y, y.position))
+        for y, is_used in zip(node.outputs, used, strict=True)
+        if is_used
+    }
+    weights, seeds = list(grads.values()), terms_with_tangents(node, grads, tangents)
+    terms = [term for term, _ in seeds]
+    iterates = not is_exact and accepts_iteration.get() and _holds_a_loop(terms, weights)
     try:
         with without_overrides(), without_pinning():
-            results = sweep(seeds, weights, add_n)
+            results = sweep(seeds, weights, find_aggregation("add_n"))
     except (GradientNotRegisteredError, StateError) as error:
-        raise _refusal(node, "cannot be differentiated in") from error
-    is_trusted = has_built_in_rule(node.op) and node.op != ops.CUSTOM_GRADIENT
-    if not is_trusted and (
-        _reads(flatten(results)[0], weights) or not _vanishes([y for y, _ in seeds], weights)
-    ):
-        raise _refusal(node, "is not linear in")
+        if not iterates:
+            raise _refusal(node, "cannot be differentiated in") from error
+        return checked(node, tangents, by_elements(node, tangents, grads))
     found = dict(zip(grads, results, strict=True))
-    return [found.get(y) for y in node.outputs]
+    if is_exact or _is_linear(terms, results, weights, counts_trips=True):
+        return [found.get(y) for y in node.outputs]
+    if not iterates:
+        raise _refusal(node, "is not linear in")
+    if not _is_linear(terms, results, weights, counts_trips=False):
+        return checked(node, tangents, by_elements(node, tangents, grads))
+    return checked(node, tangents, found)
 
 
-def _reads(results: Iterable[Tensor], weights: Sequence[Tensor]) -> bool:
-    needs, oldest = Needs(), weights[0].node.serial
-    read = post_order(results, lambda x: needs(x) if x.node.serial > oldest else ())
-    return not set(weights).isdisjoint(read)
+def _holds_a_loop(terms: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
+    """Whether the gradient enters a `while_loop` on its way to the terms."""
+    varying = set(weights)
+    for node in _between(weights, terms, _inputs):
+        if not varying.isdisjoint(node.inputs):
+            if any(inner.op == ops.WHILE_LOOP for inner in with_bodies([node])):
+                return True
+            varying.update(node.outputs)
+    return False
 
 
-def _vanishes(terms: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
+def _is_linear(
+    terms: Sequence[Tensor], results: Tangents, weights: Sequence[Tensor], counts_trips: bool
+) -> bool:
+    """Without `counts_trips`, the gradient may decide when a loop ends, as an iterative solve's
+    does, and a custom gradient within the rule is taken at its word."""
+    needs = Needs(counts_trips)
+
+    def sources(x: Tensor) -> Iterable[Tensor]:
+        return operands(x.node) if x.node.op == ops.CUSTOM_GRADIENT else needs(x)
+
+    read = _between(weights, flatten(results)[0], needs)
+    if not {x.node for x in weights}.isdisjoint(read):
+        return False
+    return _vanishes(terms, weights, _between(weights, terms, _inputs if counts_trips else sources))
+
+
+def _inputs(x: Tensor) -> Sequence[Tensor]:
+    """How the value of a node with an exact rule was found does not matter."""
+    return operands(x.node) if has_exact_rule(x.node) else x.node.inputs
+
+
+def _between(
+    weights: Sequence[Tensor], ys: Iterable[Tensor], sources: Callable[[Tensor], Iterable[Tensor]]
+) -> list[Node]:
+    """The nodes of the rule that lead to `ys`, oldest first, but for those inside their bodies."""
+    oldest, graph = weights[0].node.serial, weights[0].graph
+    found = post_order(ys, lambda x: sources(x) if x.node.serial > oldest else ())
+    nodes = {x.node for x in found if x.graph is graph and x.node.serial >= oldest}
+    return sorted(nodes, key=lambda node: node.serial)
+
+
+def _vanishes(terms: Sequence[Tensor], weights: Sequence[Tensor], nodes: Iterable[Node]) -> bool:
     """Whether the terms are 0 where the weights are, and no step hides from the sweep."""
     varying, zero = set(weights), set(weights)
-    for node in ancestors(terms, since=weights[-1].node.serial + 1):
+    for node in nodes:
         inputs = node.inputs if node.subgraphs else value_inputs(node)
         outputs = [y for y in node.outputs if is_inexact(y.dtype)]
         if not varying.isdisjoint(inputs):

@@ -22,7 +22,7 @@ from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.attributes import Size, split_inputs
 from tensorplay.registry.backwards import owner_of
 from tensorplay.registry.declare import expand_node
-from tensorplay.registry.op import NoGradient
+from tensorplay.registry.op import BUILT_IN, NoGradient
 from tensorplay.registry.table import op_of, registered_gradient
 
 
@@ -126,5 +126,10 @@ def _with_batched_backward(
 
         return ops.Backward(trace(terms, specs), positions)
 
-    backward.owner = owner_of(of_one_row)  # type: ignore[attr-defined]
-    return custom_node(inputs, backward, function, defined_at)
+    if defined_at != BUILT_IN:
+        vars(backward).update(owner=owner_of(of_one_row))
+        return custom_node(inputs, backward, function, defined_at)
+    # The library's rules refer to each other in a cycle. Batched, they must too, or no file could
+    # hold every order.
+    known = vars(of_one_row).setdefault("batched", {})
+    return custom_node(inputs, known.setdefault(tuple(specs), backward), function, defined_at)
