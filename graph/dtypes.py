@@ -20,7 +20,12 @@ BOOL: DType = np.dtype("bool")
 INT64: DType = np.dtype("int64")
 FLOAT32: DType = np.dtype("float32")
 FLOAT64: DType = np.dtype("float64")
+# How a 16-bit float is held where only its bits matter.
+HALF_BITS: DType = np.dtype("uint16")
 
+# Storage types: a tensor may have one, but arithmetic on it is float32.
+HALF_NAMES = ("float16", "bfloat16")
+# The types that there is arithmetic in.
 SUPPORTED_NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float32", "float64", "complex64", "complex128"),
@@ -29,27 +34,46 @@ _SUPPORTED: dict[DType, DType] = {np.dtype(name): np.dtype(name) for name in SUP
 
 
 def as_dtype(dtype: Any) -> DType:
-    """`dtype` as one of the supported NumPy types."""
+    """`dtype` as one of the NumPy types that there is arithmetic in."""
+    found = as_storage_dtype(dtype)
+    if is_half(found):
+        raise ArgumentTypeError(
+            f"{found} only stores numbers; compute in float32, and round the result with tp.astype"
+        )
+    return found
+
+
+def as_storage_dtype(dtype: Any) -> DType:
+    """`dtype` as one of the NumPy types that a tensor may have."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        from tensorplay.graph.bfloat import bfloat16
+
+        return bfloat16
     try:
         if isinstance(dtype, np.dtype) and dtype in _SUPPORTED:
             return _SUPPORTED[dtype]
         if dtype is not None:
-            return _SUPPORTED[np.dtype(dtype).newbyteorder("=")]
+            native = np.dtype(dtype).newbyteorder("=")
+            return np.dtype(native.type) if is_half(native) else _SUPPORTED[native]
     except (TypeError, ValueError, KeyError, SyntaxError):
         pass
-    raise ArgumentTypeError(
-        f"{dtype!r} is not a supported type; use one of {', '.join(SUPPORTED_NAMES)}"
-    )
+    names = ", ".join((*SUPPORTED_NAMES, *HALF_NAMES))
+    raise ArgumentTypeError(f"{dtype!r} is not a supported type; use one of {names}")
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether the type is a 16-bit float. Its `kind` does not tell, since bfloat16's is "V"."""
+    return dtype.type.__name__ in HALF_NAMES
 
 
 def widened(dtype: DType) -> DType:
-    """The type that we give where NumPy gives `dtype`."""
-    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 2 else as_dtype(dtype)
+    """The type of arithmetic on `dtype`, and of its gradients: float32 for a 16-bit float."""
+    return FLOAT32 if is_half(dtype) else as_storage_dtype(dtype)
 
 
 def is_inexact(dtype: DType) -> bool:
     """Whether the type is real or complex floating point, and so can have a gradient."""
-    return dtype.kind in "fc"
+    return dtype.kind in "fc" or is_half(dtype)
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -63,7 +87,7 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
         return complex(-np.inf, -np.inf), complex(np.inf, np.inf)
     if dtype.kind == "b":
         return False, True
-    if dtype.kind == "f":
+    if is_inexact(dtype):
         return -np.inf, np.inf
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
@@ -78,12 +102,30 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
         dtype = widened(array.dtype)
     if array.dtype == dtype:
         return array
+    if is_half(array.dtype):
+        array = array.astype(FLOAT32)
+        return array if dtype == FLOAT32 else as_array(array, dtype)
     if array.dtype.kind == "c" and dtype.kind != "c":
         _refuse_where(array.imag != 0, array, dtype, "its imaginary part would be lost")
         array = array.real
     if is_inexact(dtype):
         return _to_inexact(array, dtype)
     return _to_exact(array, dtype)
+
+
+def rounded(array: Array, dtype: DType) -> Array:
+    """`array.astype(dtype)`, which to a 16-bit float too rounds once: to nearest, ties to even."""
+    with np.errstate(all="ignore"):
+        if not is_half(dtype):
+            return array.astype(dtype)
+        single = array.astype(FLOAT32)
+        if not np.can_cast(array.dtype, FLOAT32):
+            # Rounding to float32 could make a tie of what is just beside one. Rounding to odd
+            # cannot: it truncates, and sets the last bit if anything was lost.
+            back, bits = single.astype(array.dtype), single.view("int32")
+            bits -= np.where(array > 0, back > array, back < array)
+            bits |= back != array
+        return single.astype(dtype)
 
 
 def frozen_copy(array: Array) -> Array:
@@ -107,7 +149,7 @@ def _numeric_array(value: Any, dtype: DType | None) -> Array:
         raise
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise ConversionError(f"the value is not an array of numbers: {error}") from error
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" and not is_half(array.dtype):
         found = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
         raise ConversionError(f"expected numbers, not {found}")
     return array
@@ -134,8 +176,8 @@ def _may_have_rounded(value: Any, array: Array, dtype: DType | None) -> bool:
     return wants_integers and isinstance(value, list | tuple) and array.dtype.kind == "f"
 
 
-def _whole_numbers(exact: Array, rounded: Array, dtype: Any) -> Array:
-    _require_whole(rounded, dtype)
+def _whole_numbers(exact: Array, floats: Array, dtype: Any) -> Array:
+    _require_whole(floats, dtype)
     return _to_exact(np.vectorize(int, otypes="O")(exact), dtype)
 
 
@@ -150,8 +192,7 @@ def _unboxed(array: Array, dtype: DType | None) -> Array:
 
 
 def _to_inexact(array: Array, dtype: DType) -> Array:
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
+    converted = rounded(array, dtype)
     if is_inexact(array.dtype) and not np.isfinite(converted).all():
         overflowed = np.isfinite(array) & ~np.isfinite(converted)
         _refuse_where(overflowed, array, dtype, "it is too large")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from tensorplay.graph.dtypes import DType, as_dtype
+from tensorplay.graph.dtypes import DType, as_storage_dtype
 from tensorplay.graph.errors import ArgumentTypeError, AxisError, ShapeError
 
 # An int is known. None is unknown; so is a name, but equal names stand for equal sizes.
@@ -28,7 +28,7 @@ class TensorSpec:
 
     def __init__(self, shape: Iterable[Dimension] | int, dtype: Any) -> None:
         object.__setattr__(self, "shape", as_shape(shape))
-        object.__setattr__(self, "dtype", as_dtype(dtype))
+        object.__setattr__(self, "dtype", as_storage_dtype(dtype))
 
     @property
     def ndim(self) -> int:

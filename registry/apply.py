@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from tensorplay.graph.building import current_graph
-from tensorplay.graph.dtypes import Array, DType, as_array, frozen_copy, is_inexact
+from tensorplay.graph.dtypes import (
+    Array,
+    DType,
+    as_array,
+    frozen_copy,
+    is_inexact,
+    rounded,
+    widened,
+)
 from tensorplay.graph.errors import ArgumentTypeError, adopt
 from tensorplay.graph.graph import append_node
 from tensorplay.graph.shapes import TensorSpec
@@ -77,6 +85,12 @@ def as_tensor(value: Any) -> Tensor:
     return constant_node(as_array(value))
 
 
+def as_widened(value: object) -> Tensor:
+    """`as_tensor`, for a function that computes in its argument's type: never a 16-bit float."""
+    tensor = as_tensor(value)
+    return as_type(tensor, widened(tensor.dtype))
+
+
 def as_type(value: Any, dtype: DType) -> Tensor:
     """A tensor or a Python number as a tensor of `dtype`."""
     if isinstance(value, Tensor):
@@ -85,8 +99,8 @@ def as_type(value: Any, dtype: DType) -> Tensor:
         converted: Tensor = apply_op(find_op("cast"), [value], {"dtype": dtype})
         return converted
     if dtype.kind == "b" or (is_inexact(dtype) and not isinstance(value, int)):
-        with np.errstate(over="ignore"):  # As in NumPy, 1e300 beside a float32 is infinity.
-            return constant_node(np.asarray(value).astype(dtype))
+        # As in NumPy, 1e300 beside a float32 is infinity.
+        return constant_node(rounded(np.asarray(value), dtype))
     return constant_node(as_array(value, dtype))
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorplay.graph.dtypes import as_array, as_dtype, frozen_copy
+from tensorplay.graph.dtypes import as_array, as_storage_dtype, frozen_copy
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import Dimension, as_integer
@@ -34,7 +34,7 @@ def frozen(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(frozen, value))
     if isinstance(value, np.dtype):
-        return as_dtype(value)
+        return as_storage_dtype(value)
     if isinstance(value, np.ndarray):
         return frozen_copy(as_array(value))
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):

@@ -33,7 +33,7 @@ from tensorplay.registry.op import (
 )
 from tensorplay.registry.parameters import Attribute, declared_signature
 from tensorplay.registry.plugins import LIBRARY, current_provider, is_plugin, load_plugins
-from tensorplay.registry.promotion import keep_types, promoted
+from tensorplay.registry.promotion import keep_storage, keep_types, promoted
 from tensorplay.registry.table import (
     add_built_in,
     add_declared,
@@ -46,6 +46,8 @@ from tensorplay.registry.table import (
 Builder: TypeAlias = Callable[..., Tensor]
 
 _NAME = Parameter("name", Parameter.KEYWORD_ONLY, default=None)
+# The kinds of op that do no arithmetic, and so by default take 16-bit floats as they are.
+_STORING = (Kind.SOURCE, Kind.MOVEMENT, Kind.INDEXING, Kind.STRUCTURED, Kind.CALL, Kind.EFFECT)
 
 
 def declare_op(
@@ -135,7 +137,7 @@ def built_in(
     expand: Callable[..., Any] | None = None,
     gradient: GradientRule | NoGradient | None = None,
     samples: Callable[[Draw], Iterable[Sample]] | None = None,
-    promote: Promotion = keep_types,
+    promote: Promotion | None = None,
     ordered: bool = False,
     on_host: bool = False,
     doc: str | None = None,
@@ -160,7 +162,7 @@ def built_in(
         source=module_source(),
         compute=compute,
         expand=expand,
-        promote=promote,
+        promote=promote or (keep_storage if kind in _STORING else keep_types),
         ordered=ordered,
         primitive=expand is None and not on_host,
         samples=samples,

@@ -17,6 +17,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, infer_outputs
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.op import BUILT_IN, Op
+from tensorplay.registry.ops.calls import gradient_specs
 from tensorplay.registry.parameters import has_kind, is_count, positional
 from tensorplay.registry.table import op_of
 from tensorplay.registry.views import Scan, WhileLoop, loop_view, row_specs
@@ -48,9 +49,10 @@ def validate_node(node: Node) -> None:
 
 def validate_backward(node: Node, backward: ops.Backward) -> None:
     """Raise unless `backward` fits a custom_gradient node."""
-    grads = [y for y in node.outputs if y.dtype.kind in "fc"]
+    grads = gradient_specs(node.outputs)
     body, positions, (first, end, _) = *backward, node.attrs["ends"]
-    _need(_alike(body.parameters, [*node.inputs, *grads]), "its gradient takes other arguments")
+    taken, given = ([x.spec for x in each] for each in (body.parameters, node.inputs))
+    _need(_match(taken, given + grads), "its gradient takes other arguments")
     are_arguments = all(is_count(i) and first <= i < end for i in positions)
     _need(are_arguments and len(positions) == len(body.results), "its gradient has other results")
 

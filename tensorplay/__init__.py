@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
     from tensorplay.autograd.jit import jit
     from tensorplay.autograd.value_and_grad import grad, value_and_grad
     from tensorplay.backends.discovery import devices
+    from tensorplay.graph.bfloat import bfloat16
     from tensorplay.session import Session
 else:
     __getattr__, __dir__ = _lazy_names(
@@ -98,6 +99,7 @@ else:
             "autograd.jit": ["jit"],
             "autograd.value_and_grad": ["grad", "value_and_grad"],
             "backends.discovery": ["devices"],
+            "graph.bfloat": ["bfloat16"],
             "session": ["Session"],
         },
     )
@@ -109,7 +111,7 @@ __array_namespace_info__ = _standard.NamespaceInfo
 bool = _np.dtype("bool")
 int8, int16, int32, int64 = (_np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (_np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
-float32, float64 = _np.dtype("float32"), _np.dtype("float64")
+float16, float32, float64 = (_np.dtype(f"float{bits}") for bits in (16, 32, 64))
 complex64, complex128 = _np.dtype("complex64"), _np.dtype("complex128")
 e, inf, nan, pi, newaxis = _np.e, _np.inf, _np.nan, _np.pi, None
 
@@ -124,6 +126,7 @@ __all__ = [
     "TensorSpec",
     "autograd",
     "batch_jacobian",
+    "bfloat16",
     "bool",
     "checkpoint",
     "complex64",
@@ -135,6 +138,7 @@ __all__ = [
     "distributed",
     "e",
     "fft",
+    "float16",
     "float32",
     "float64",
     "grad",

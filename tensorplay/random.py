@@ -22,7 +22,7 @@ from tensorplay.graph.scope import current_scope
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, holds_tensors
 from tensorplay.registry.attributes import Size
 
 __all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uniform"]
@@ -63,7 +63,7 @@ def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32)
 @builds_nodes
 def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
     """1 with probability p, else 0. The shape is p's by default."""
-    precision = p.dtype if isinstance(p, Tensor) and p.dtype.kind == "f" else FLOAT32
+    precision = FLOAT64 if isinstance(p, Tensor) and p.dtype == FLOAT64 else FLOAT32
     chance = converted(p, precision)
     message = "a probability must lie in [0, 1]"
     chance = ops.require(chance, (chance >= 0) & (chance <= 1), error="value", message=message)
@@ -112,7 +112,7 @@ def categorical(logits: Any, shape: Any = None) -> Tensor:
 
     There is one for each row by default; the rows broadcast to `shape`.
     """
-    logits = as_tensor(logits)
+    logits = as_widened(logits)
     logits = logits if logits.dtype.kind == "f" else converted(logits, FLOAT32)
     largest = ops.stop_gradient(arrays.max(logits, axis=-1, keepdims=True))
     message = "each row of logits needs a finite largest value"

@@ -1,15 +1,18 @@
 """Ops that leave values as they are, and change how their derivatives are found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, GradientNotRegisteredError, StateError
 from tensorplay.graph.node import Node, Subgraph
+from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.subgraphs import call_in_place
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.parameters import COUNTS, FUNCTION, TEXT
+from tensorplay.registry.promotion import keep_storage
 from tensorplay.registry.request import current_request
 
 BARRIER = "barrier"
@@ -39,6 +42,11 @@ class Backward(NamedTuple):
     body: Subgraph
     # The input that each of its results is for.
     positions: tuple[int, ...]
+
+
+def gradient_specs(tensors: Iterable[Tensor | TensorSpec]) -> list[TensorSpec]:
+    """The shape and type of each floating tensor's gradient."""
+    return [TensorSpec(x.shape, widened(x.dtype)) for x in tensors if is_inexact(x.dtype)]
 
 
 class UnsavedGradientError(GradientNotRegisteredError):
@@ -99,6 +107,7 @@ built_in(
     attrs={"ends": COUNTS, "backward": FUNCTION, "function": TEXT, "defined_at": TEXT},
     infer=_values,
     expand=_values,
+    promote=keep_storage,
     gradient=_custom_gradient,
 )
 
@@ -118,5 +127,6 @@ differentiated_once: Builder = built_in(
     attrs={"function": TEXT},
     infer=lambda x, *others, function: x,
     expand=lambda x, *others, function: x,
+    promote=keep_storage,
     gradient=_refuse,
 )

@@ -6,7 +6,7 @@ conjugate. Only the rules here know of that.
 
 import numpy as np
 
-from tensorplay.graph.dtypes import Array, DType, extremes, real_dtype
+from tensorplay.graph.dtypes import FLOAT32, Array, DType, extremes, is_half, real_dtype, rounded
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.graph.tensor import Tensor
@@ -14,14 +14,16 @@ from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import Derivative, rule, samples_of
 from tensorplay.registry.parameters import DTYPE
-from tensorplay.registry.promotion import to_inexact_type
+from tensorplay.registry.promotion import keep_storage, to_inexact_type
 
 
 def _cast(x: Array, dtype: DType) -> Array:
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         x = x.real
+    if is_half(x.dtype):
+        x = rounded(x, FLOAT32)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
-        return x.astype(dtype)
+        return rounded(x, dtype)
     # NumPy leaves NaN and out-of-range values to the processor; every device here saturates.
     lowest, highest = extremes(dtype)
     below, above = x <= lowest, x >= highest
@@ -41,6 +43,7 @@ cast: Builder = built_in(
     attrs={"dtype": DTYPE},
     compute=_cast,
     infer=lambda x, dtype: TensorSpec(x.shape, dtype),
+    promote=keep_storage,
     # The sweep converts every term to the type of the input that it is for.
     gradient=lambda node, grad: [grad],
     samples=_cast_samples,

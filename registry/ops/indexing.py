@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, extremes, real_dtype
+from tensorplay.graph.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    Array,
+    DType,
+    extremes,
+    real_dtype,
+    widened,
+)
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.node import PARAMETER, VARIABLE, Node
 from tensorplay.graph.shapes import Dimension, TensorSpec, broadcast_shapes, may_match
@@ -19,9 +28,10 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, as_type
 from tensorplay.registry.declare import Builder, built_in
-from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Sample, sample
+from tensorplay.registry.op import Draw, GradientRule, Kind, OperandType, Promotion, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE
 from tensorplay.registry.parameters import FLAG, TEXT
+from tensorplay.registry.promotion import keep_types
 
 # A float32 loop over this many terms is within 2e-4 at the very worst, and usually 1e-6.
 _LONGEST_PLAIN_SUM = 4096
@@ -124,7 +134,8 @@ def _gather_samples(draw: Draw) -> list[Sample]:
 
 def _gather_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     x, *indices = node.inputs
-    return [scatter_add(ops.filled_like(x, 0), grad, *indices), *[None] * len(indices)]
+    zeros = ops.filled(ops.shape_of(x), 0, widened(x.dtype))
+    return [scatter_add(zeros, grad, *indices), *[None] * len(indices)]
 
 
 gather: Builder = built_in(
@@ -151,7 +162,11 @@ def _updates_follow(types: Sequence[OperandType]) -> list[DType]:
 
 
 def _scatter(
-    name: str, write: Callable[..., Any], gradient: GradientRule, kinks: str | None = None
+    name: str,
+    write: Callable[..., Any],
+    gradient: GradientRule,
+    promote: Promotion,
+    kinks: str | None = None,
 ) -> Builder:
     def compute(x: Array, updates: Array, *indices: Array) -> Array:
         result = x.copy()
@@ -164,7 +179,7 @@ def _scatter(
         operands="x updates *indices",
         compute=compute,
         infer=_infer_scatter,
-        promote=_updates_follow,
+        promote=promote,
         gradient=gradient,
         kinks=kinks,
         samples=lambda draw: [
@@ -260,10 +275,13 @@ def _long_sums(starts: Array, targets: Array, updates: Array) -> Array:
     return plain
 
 
-scatter_add: Builder = _scatter("scatter_add", _add_at, _add_gradient)
+scatter_add: Builder = _scatter(
+    "scatter_add", _add_at, _add_gradient, lambda types: keep_types(_updates_follow(types))
+)
 scatter_set: Builder = _scatter(
     "scatter_set",
     _write_in_order,
     _set_gradient,
+    _updates_follow,
     "of several writes to one place, the last gets the gradient",
 )

@@ -26,7 +26,7 @@ from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient, sample
 from tensorplay.registry.ops.elementwise import samples_of
 from tensorplay.registry.parameters import COUNT, COUNTS, SIZES, TEXT
-from tensorplay.registry.promotion import to_common_type
+from tensorplay.registry.promotion import to_common_storage
 
 # The most inputs that one kernel joins or adds.
 MAX_OPERANDS = 16
@@ -276,7 +276,7 @@ concat: Builder = built_in(
     attrs={"axis": COUNT},
     compute=lambda *parts, axis: np.concatenate(parts, axis),
     infer=_infer_concat,
-    promote=to_common_type,
+    promote=to_common_storage,
     gradient=_concat_gradient,
     samples=lambda draw: [
         sample(draw(2, 3), draw(2, 18), draw(2, 1), axis=1),

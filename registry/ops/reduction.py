@@ -16,7 +16,7 @@ from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import DISCRETE, TIES
 from tensorplay.registry.parameters import COUNTS, FLAG, SIZES
-from tensorplay.registry.promotion import to_inexact_type, to_real_float_type
+from tensorplay.registry.promotion import keep_types, to_inexact_type, to_real_float_type
 
 Axes = tuple[int, ...]
 
@@ -100,6 +100,7 @@ sum_to_shape: Builder = built_in(
     attrs={"shape": SIZES},
     compute=lambda x, shape: accurate_sum(x, broadcast_axes(x.shape, shape), True).reshape(shape),
     infer=_infer_sum_to_shape,
+    promote=keep_types,
     gradient=lambda node, g: [ops.broadcast_to(g, shape=ops.shape_of(node.inputs[0]))],
     samples=lambda draw: [
         sample(draw(2, 3, 4), shape=(3, 1)),

@@ -13,7 +13,7 @@ from tensorplay.graph.scope import current_scope, device
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, constant_node, holds_tensors
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, constant_node, holds_tensors
 from tensorplay.registry.attributes import Size
 
 
@@ -90,8 +90,10 @@ def converted(value: Any, dtype: DType) -> Tensor:
     x = as_tensor(value)
     if x.dtype.kind == "c" and dtype.kind != "c":
         raise ConversionError(f"{x.dtype} cannot become {dtype}; take tp.real or tp.abs first")
+    x = x if x.dtype == dtype else as_widened(x)
     result = as_type(x, dtype)
-    if np.can_cast(x.dtype, dtype) or (is_inexact(dtype) and not is_inexact(x.dtype)):
+    holds_any_integer = is_inexact(dtype) and dtype != np.float16
+    if np.can_cast(x.dtype, dtype) or (holds_any_integer and not is_inexact(x.dtype)):
         return result
     if is_inexact(dtype):
         kept, reason = ops.isfinite(result) | ~ops.isfinite(x), "is too large"

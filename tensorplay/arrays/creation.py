@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger, on_device
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_dtype, real_dtype
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_storage_dtype, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import root_of
 from tensorplay.graph.scope import changed_scope
@@ -38,13 +38,13 @@ def placeholder(dtype: Any, shape: Any, name: str | None = None) -> Tensor:
     if shape is None:
         raise ArgumentTypeError("the rank must be known; write a shape like (None, 3), or ()")
     with changed_scope(graph=root_of(current_graph())):
-        return ops.placeholder(shape=as_shape(shape), dtype=as_dtype(dtype), name=name)
+        return ops.placeholder(shape=as_shape(shape), dtype=as_storage_dtype(dtype), name=name)
 
 
 @builds_nodes
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor that holds a copy of `value`."""
-    return constant_node(as_array(value, None if dtype is None else as_dtype(dtype)), name)
+    return constant_node(as_array(value, None if dtype is None else as_storage_dtype(dtype)), name)
 
 
 @builds_nodes
@@ -57,7 +57,7 @@ def asarray(
     with on_device(device):
         if not holds_tensors(obj):
             return constant(obj, dtype)
-        return as_tensor(obj) if dtype is None else as_type(as_tensor(obj), as_dtype(dtype))
+        return as_tensor(obj) if dtype is None else as_type(as_tensor(obj), as_storage_dtype(dtype))
 
 
 @builds_nodes
@@ -72,7 +72,11 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """A tensor with `fill_value` everywhere."""
     with on_device(device):
-        value = as_tensor(fill_value) if dtype is None else converted(fill_value, as_dtype(dtype))
+        value = (
+            as_tensor(fill_value)
+            if dtype is None
+            else converted(fill_value, as_storage_dtype(dtype))
+        )
         return ops.broadcast_to(value, shape=as_sizes(shape))
 
 
@@ -135,7 +139,7 @@ def arange(
         if natural.kind == "f" and isinstance(count, int) and _is_listed(count, dtype):
             return constant((start + np.arange(count) * step).astype(FLOAT32))
         values = start + as_type(ops.iota(shape=(count,)), natural) * step
-        return values if dtype is None else as_type(values, as_dtype(dtype))
+        return values if dtype is None else as_type(values, as_storage_dtype(dtype))
 
 
 @builds_nodes
@@ -163,7 +167,7 @@ def linspace(
         values = ops.where(steps == divisor, stop, values)
         if dtype is None:
             return values
-        dtype = as_dtype(dtype)
+        dtype = as_storage_dtype(dtype)
         return as_type(ops.floor(values) if dtype.kind in "iu" else values, dtype)
 
 
@@ -175,12 +179,14 @@ def eye(
     with on_device(device):
         rows = ops.iota(shape=(as_size(n_rows), 1))
         columns = ops.iota(shape=(as_size(n_rows if n_cols is None else n_cols),))
-        return as_type(rows + as_size(k) == columns, FLOAT64 if dtype is None else as_dtype(dtype))
+        return as_type(
+            rows + as_size(k) == columns, FLOAT64 if dtype is None else as_storage_dtype(dtype)
+        )
 
 
 def _is_listed(count: int, dtype: Any) -> bool:
     """Whether a float32 range is made a constant. It needs float64, which some devices lack."""
-    return 0 <= count <= 2**20 and dtype is not None and as_dtype(dtype) == FLOAT32
+    return 0 <= count <= 2**20 and dtype is not None and as_storage_dtype(dtype) == FLOAT32
 
 
 def _count(start: Any, stop: Any, step: Any) -> int:

@@ -8,12 +8,18 @@ import numpy as np
 from tensorplay.arrays.arguments import on_device, tensor_list
 from tensorplay.arrays.standard import nonzero
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import BOOL, as_dtype, extremes, is_inexact, real_dtype
+from tensorplay.graph.dtypes import (
+    BOOL,
+    as_storage_dtype,
+    extremes,
+    is_inexact,
+    real_dtype,
+)
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.promotion import is_weak, like_ufunc
 
 __all__ = [
@@ -25,8 +31,11 @@ __all__ = [
 
 @builds_nodes
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
-    """x in another type. A float outside an integer type's range saturates, and NaN becomes 0."""
-    x, dtype = as_tensor(x), as_dtype(dtype)
+    """x in another type. A float outside an integer type's range saturates, and NaN becomes 0.
+
+    To float16 or bfloat16 it rounds to the nearest, and in a tie to even.
+    """
+    x, dtype = as_tensor(x), as_storage_dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         raise ArgumentTypeError(f"{dtype} would drop the imaginary part; take tp.real first")
     with on_device(device):
@@ -131,7 +140,7 @@ def sign(x: Any, /) -> Tensor:
 @builds_nodes
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """x rounded to a number of decimal places, halves to even."""
-    x, decimals = as_tensor(x), as_integer(decimals, "decimals")
+    x, decimals = as_widened(x), as_integer(decimals, "decimals")
     if decimals >= 0 and not is_inexact(x.dtype):
         return x
     if decimals == 0:
@@ -144,7 +153,7 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
 @builds_nodes
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """x limited to [min, max]; None is no limit. The slope at a bound is 1."""
-    x = as_tensor(x)
+    x = as_widened(x)
     lowest, highest = extremes(real_dtype(x.dtype))
     if x.dtype.kind == "b":
         lowest, highest = np.False_, np.True_

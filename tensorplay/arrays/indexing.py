@@ -20,7 +20,7 @@ from tensorplay.graph.errors import (
 from tensorplay.graph.shapes import MAX_ELEMENTS, as_axis, as_integer, broadcast_shapes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, holds_tensors
+from tensorplay.registry.apply import as_tensor, as_widened, holds_tensors
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.ops.indexing import is_small_part, is_updatable
 
@@ -86,6 +86,7 @@ def at(
     x: Tensor, key: Any, value: Any, scatter: Callable[..., Tensor], combine: Callable[..., Tensor]
 ) -> Tensor:
     """x updated at `key`: by `scatter` for index arrays, else by `combine(old, value)`."""
+    x = as_widened(x) if scatter is ops.scatter_add else x
     selection = _select(x, key)
     value = converted(value, x.dtype)
     if is_updatable(x) and not selection.added:

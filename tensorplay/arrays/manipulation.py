@@ -14,6 +14,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 from tensorplay.registry.attributes import DIMENSION_SIZE, Size
+from tensorplay.registry.promotion import to_common_storage
 
 __all__ = [
     "broadcast_to", "concat", "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims",
@@ -163,7 +164,7 @@ def broadcast_to(x: Any, /, shape: Any) -> Tensor:
 @builds_nodes
 def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
     """Tensors joined along an existing axis; flattened first if `axis` is None."""
-    parts = promote_operands(tensor_list(arrays))
+    parts = promote_operands(tensor_list(arrays), to_common_storage)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
     return ops.concat(*parts, axis=as_axis(axis, parts[0].ndim))
@@ -172,6 +173,6 @@ def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
 @builds_nodes
 def stack(arrays: Any, /, axis: int = 0) -> Tensor:
     """Tensors of one shape joined along a new axis."""
-    parts = promote_operands(tensor_list(arrays))
+    parts = promote_operands(tensor_list(arrays), to_common_storage)
     common_shape(*(part.shape for part in parts))
     return concat([expand_dims(part, axis) for part in parts], axis)

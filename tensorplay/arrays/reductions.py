@@ -13,7 +13,7 @@ from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
@@ -30,7 +30,7 @@ def _reduce(build: Callable[..., Tensor], x: Any, axis: Axis, keepdims: bool) ->
 
 def summable(x: Any, dtype: Any) -> Tensor:
     """x in the type that NumPy sums it in."""
-    x = as_tensor(x)
+    x = as_widened(x)
     if dtype is None:
         dtype = {"b": INT64, "i": INT64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
     return as_type(x, as_dtype(dtype))
@@ -38,7 +38,7 @@ def summable(x: Any, dtype: Any) -> Tensor:
 
 def averageable(x: Any, dtype: Any) -> Tensor:
     """x in the type that NumPy averages it in."""
-    x = as_tensor(x)
+    x = as_widened(x)
     if dtype is None:
         dtype = x.dtype if is_inexact(x.dtype) else FLOAT64
     return as_type(x, as_dtype(dtype))

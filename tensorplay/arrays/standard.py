@@ -6,7 +6,14 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from tensorplay.graph import shapes
-from tensorplay.graph.dtypes import FLOAT64, INT64, SUPPORTED_NAMES, DType, as_dtype, widened
+from tensorplay.graph.dtypes import (
+    FLOAT64,
+    INT64,
+    SUPPORTED_NAMES,
+    DType,
+    as_storage_dtype,
+    widened,
+)
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.promotion import is_weak
@@ -22,32 +29,44 @@ Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
 def _dtype_of(value: Any) -> DType:
-    return as_dtype(value.dtype if isinstance(value, Tensor | np.ndarray | np.generic) else value)
+    return as_storage_dtype(
+        value.dtype if isinstance(value, Tensor | np.ndarray | np.generic) else value
+    )
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The type that these promote to. Python numbers are weak."""
     if not arrays_and_dtypes:
         raise ArgumentTypeError("expected at least one tensor or type")
-    items = (x if is_weak(x) or isinstance(x, bool) else _dtype_of(x) for x in arrays_and_dtypes)
+    items = (
+        x if is_weak(x) or isinstance(x, bool) else widened(_dtype_of(x)) for x in arrays_and_dtypes
+    )
     return widened(np.result_type(*items))
 
 
 def can_cast(from_: Any, to: Any, casting: Casting = "safe") -> bool:
     """Whether promotion, or another of NumPy's rules, can take a type or a tensor's to another."""
-    return np.can_cast(_dtype_of(from_), as_dtype(to), casting)
+    return np.can_cast(_dtype_of(from_), as_storage_dtype(to), casting)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether a type is of a kind, such as "real floating", or of one of several."""
+    own, kinds = as_storage_dtype(dtype), kind if isinstance(kind, tuple) else (kind,)
     try:
-        return np.isdtype(as_dtype(dtype), kind)
+        return any(
+            np.isdtype(widened(own), each) if isinstance(each, str) else own == np.dtype(each)
+            for each in kinds
+        )
     except ValueError as error:
         raise ArgumentError(str(error)) from None
 
 
 def finfo(type: Any, /) -> Any:
     """The limits of a floating-point type, or of a tensor's."""
+    if _dtype_of(type).name == "bfloat16":
+        from tensorplay.graph.bfloat import limits
+
+        return limits
     return np.finfo(_of_kind(type, "fc", "a floating-point"))
 
 

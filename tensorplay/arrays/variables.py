@@ -4,10 +4,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import BOOL, as_array, frozen_copy, is_inexact
+from tensorplay.graph.dtypes import (
+    BOOL,
+    as_array,
+    as_storage_dtype,
+    frozen_copy,
+    is_inexact,
+    widened,
+)
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import append_node, root_of
 from tensorplay.graph.modes import setting
@@ -29,13 +37,22 @@ class Variable(Tensor):
     """A tensor whose value each session keeps, starting from a copy of `value`.
 
     Every read in a run sees the value at its start. Assignments take effect together at its end.
+    Its type is `dtype`, or else the value's. Only `dtype` makes it float16 or bfloat16: without
+    that, an array of those becomes float32.
     """
 
     # Its name scope, for as long as a module may still name it.
     __slots__ = ("_folder",)
 
-    def __init__(self, value: Any, name: str | None = None, trainable: bool = True) -> None:
-        variable(value, name, bool(trainable), lambda: self)
+    def __init__(
+        self,
+        value: Any,
+        name: str | None = None,
+        trainable: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        variable(value, name, bool(trainable), dtype, lambda: self)
         self._folder = current_scope.get().prefix if name is None else None
 
     def __getstate__(self) -> dict[str, object]:
@@ -68,10 +85,12 @@ class Variable(Tensor):
         self._finalize_name()
         name = f"{self.name}/grad"
         with self.graph._lock, setting(current_scope, Scope(self.graph, device=self.device)):
-            held = self.graph._find(name)
-            if isinstance(held, Variable) and held.spec == self.spec and not held.trainable:
+            held, spec = self.graph._find(name), TensorSpec(self.shape, widened(self.dtype))
+            if isinstance(held, Variable) and held.spec == spec and not held.trainable:
                 return held
-            return Variable(np.zeros_like(self.node.attrs["value"]), name, trainable=False)
+            return Variable(
+                np.zeros_like(self.node.attrs["value"], spec.dtype), name, trainable=False
+            )
 
     @builds_nodes
     def assign(self, value: Any) -> Tensor:
@@ -94,17 +113,19 @@ class Variable(Tensor):
     def _increment(self, value: Any) -> Tensor:
         # Integers of two types, or beside a float, would be added as floats and lose digits.
         can_wait = holds_tensors(value) and is_inexact(self.dtype)
-        return as_tensor(value) if can_wait else converted(value, self.dtype)
+        return as_tensor(value) if can_wait else converted(value, widened(self.dtype))
 
 
 @builds_nodes
-def variable(value: Any, name: str | None, trainable: bool, instance: Any) -> None:
+def variable(
+    value: Any, name: str | None, trainable: bool, dtype: DTypeLike | None, instance: Any
+) -> None:
     """Build a variable's node. `instance()` is its output, hidden so because it is still blank."""
     if isinstance(value, Tensor) and value.node.op == CONSTANT:
-        value = value.node.attrs["value"]
+        value, dtype = value.node.attrs["value"], value.dtype if dtype is None else dtype
     if holds_tensors(value):
         raise ArgumentTypeError("a variable starts from an array, not a tensor; use np.zeros etc.")
-    array = frozen_copy(as_array(value))
+    array = frozen_copy(as_array(value, None if dtype is None else as_storage_dtype(dtype)))
     spec = TensorSpec(array.shape, array.dtype)
     attrs = {"value": array, "trainable": trainable}
     graph = root_of(current_graph())

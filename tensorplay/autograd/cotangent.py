@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorplay.autograd.patches import in_loop
-from tensorplay.graph.dtypes import BOOL, FLOAT32
+from tensorplay.graph.dtypes import BOOL, FLOAT32, widened
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
@@ -35,9 +35,14 @@ def values_of(cotangents: Iterable[Cotangent | None]) -> list[Tensor | None]:
     return [None if cotangent is None else cotangent.value for cotangent in cotangents]
 
 
+def uniform_gradient(x: Tensor, number: int) -> Tensor:
+    """`number` everywhere, in the shape and type of x's gradient."""
+    return ops.filled(ops.shape_of(x), number, widened(x.dtype))
+
+
 def or_zeros(terms: Sequence[Tensor | None], xs: Sequence[Tensor]) -> list[Tensor]:
-    """Each term, or zeros like its x where it is absent."""
-    return [ops.filled_like(x, 0) if t is None else t for t, x in zip(terms, xs, strict=True)]
+    """Each term, or a gradient of zeros for its x where it is absent."""
+    return [uniform_gradient(x, 0) if t is None else t for t, x in zip(terms, xs, strict=True)]
 
 
 def either(masks: Sequence[Tensor | None]) -> Tensor | None:

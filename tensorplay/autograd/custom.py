@@ -15,7 +15,7 @@ from tensorplay.autograd.paths import leading_to
 from tensorplay.autograd.reach import reach_of
 from tensorplay.autograd.sweep import checked_term
 from tensorplay.graph.building import current_graph
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import append_node, is_visible
 from tensorplay.graph.modes import grad_enabled, setting
@@ -27,6 +27,7 @@ from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import GROUP, as_tensor, as_type
+from tensorplay.registry.ops.calls import gradient_specs
 from tensorplay.registry.request import outside_rules
 from tensorplay.registry.table import checked_callable, has_overrides
 
@@ -121,7 +122,7 @@ def in_current_scope() -> Callable[[Callable[[], ops.Backward]], Callable[[], op
 
 def _deferred(inputs: ops.CustomInputs, terms: Terms, record: Call) -> Callable[[], ops.Backward]:
     flat = [x for part in inputs for x in part]
-    grad_specs = [y.spec for y in inputs.values if is_inexact(y.dtype)]
+    grad_specs = gradient_specs(inputs.values)
 
     @in_current_scope()
     def backward() -> ops.Backward:
@@ -208,4 +209,5 @@ def _aligned(entry: Any, arg: Any) -> list[Any]:
 def _fitted(entry: Any, x: Tensor, others: Sequence[Tensor]) -> Tensor | None:
     if entry is None or not is_inexact(x.dtype):
         return None
-    return ops.sum_like(as_type(ops.conjugate(checked_term(entry, x, others)), x.dtype), x)
+    term = ops.conjugate(checked_term(entry, x, others))
+    return ops.sum_like(as_type(term, widened(x.dtype)), x)

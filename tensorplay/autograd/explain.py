@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tensorplay.autograd.cotangent import Cotangent
+from tensorplay.autograd.cotangent import Cotangent, uniform_gradient
 from tensorplay.autograd.paths import depending_on, is_blocked, operands
 from tensorplay.autograd.sweep import pull_back
 from tensorplay.graph.dtypes import is_inexact
@@ -123,7 +123,7 @@ class _Walk:
         used, wanted = [z is y for z in node.outputs], [x in self.reached for x in node.inputs]
 
         def terms() -> list[Tensor]:
-            seeds = [Cotangent(ops.filled_like(y, 1)) if is_used else None for is_used in used]
+            seeds = [Cotangent(uniform_gradient(y, 1)) if is_used else None for is_used in used]
             found = pull_back(node, seeds, Request(used, wanted, find_aggregation("add_n")))
             return [term.value for term in found if term is not None]
 

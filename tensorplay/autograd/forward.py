@@ -16,7 +16,7 @@ from tensorplay.autograd.patches import in_loop
 from tensorplay.autograd.paths import Activity, activity, depending_on, is_blocked, leading_to
 from tensorplay.autograd.sweep import after_prints, copies_of, scope_for
 from tensorplay.autograd.transposition import transposed
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, Subgraph
@@ -47,7 +47,7 @@ def tangent_for(x: Tensor, given: Any) -> Tensor:
     """A user's direction for `x`, in its shape and type."""
     if not is_inexact(x.dtype):
         raise ArgumentTypeError(f"{x.name!r} is {x.dtype}, and only floating tensors have tangents")
-    return ops.shaped_like(converted(given, x.dtype), x, f"the tangent for {x.name!r}")
+    return ops.shaped_like(converted(given, widened(x.dtype)), x, f"the tangent for {x.name!r}")
 
 
 def push_forward(seeds: Sequence[tuple[Tensor, Cotangent]], ys: Sequence[Tensor]) -> Tangents:

@@ -11,10 +11,12 @@ from typing import Any
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd import forward, jacobians
+from tensorplay.autograd.cotangent import uniform_gradient
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import as_floating, require_trained, scratch
 from tensorplay.graph.building import current_graph
+from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.graph import ScratchGraph
 from tensorplay.graph.nesting import flatten
@@ -131,7 +133,7 @@ def _built(build: Func, func: Func, inputs: Any, v: Any) -> Any:
     # Copies keep an input apart from another that equals it, and from what `func` closes over.
     xs = [ops.identity(x if holds_tensors(x) else as_floating(x)) for x in _items(inputs)]
     for x in xs:
-        if x.dtype.kind not in "fc":
+        if not is_inexact(x.dtype):
             raise ArgumentTypeError(f"an input is {x.dtype}; only floating ones have derivatives")
     returned = func(*xs)
     return build(_like(returned, list(map(as_tensor, _items(returned)))), _like(inputs, xs), v)
@@ -158,7 +160,7 @@ def _vectors(v: Any, tensors: Any, of_what: str) -> list[Any]:
         )
     if len(items) != 1 or items[0].size != 1:
         raise ArgumentError(f"v can be left out only if the {of_what} have one element in all")
-    return [ops.filled_like(items[0], 1)]
+    return [uniform_gradient(items[0], 1)]
 
 
 def _scalar(y: Any) -> Tensor:

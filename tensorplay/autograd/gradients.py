@@ -5,12 +5,12 @@ from typing import Any
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.elementwise import conj
-from tensorplay.autograd.cotangent import Cotangent, or_zeros
+from tensorplay.autograd.cotangent import Cotangent, or_zeros, uniform_gradient
 from tensorplay.autograd.explain import explanation
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.sweep import sweep
 from tensorplay.graph.building import current_graph
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import require_visible
 from tensorplay.graph.scope import changed_scope, current_scope
@@ -38,8 +38,8 @@ def gradients(
     Parameters
     ----------
     ys, xs
-        A tensor or several. An x may be any tensor, and its gradient has its shape and type.
-        For a complex x it is dL/dRe + i dL/dIm.
+        A tensor or several. An x may be any tensor, and its gradient has its shape and type,
+        or float32 for a 16-bit float. For a complex x it is dL/dRe + i dL/dIm.
     grad_ys
         The weight of each element of each y, by default 1.
     aggregation
@@ -113,6 +113,8 @@ def _seed(y: Tensor, weight: Any) -> Cotangent | None:
     prefix = f"{current_scope.get().prefix}gradients/"
     with changed_scope(prefix=prefix, device=y.node.device, gradient_of=y.node):
         if weight is None:
-            return Cotangent(ops.filled_like(y, 1))
-        seed = ops.shaped_like(converted(weight, y.dtype), y, f"the grad_ys entry for {y.name!r}")
+            return Cotangent(uniform_gradient(y, 1))
+        seed = ops.shaped_like(
+            converted(weight, widened(y.dtype)), y, f"the grad_ys entry for {y.name!r}"
+        )
         return Cotangent(_converted(seed))

@@ -10,6 +10,7 @@ from tensorplay.arrays.control_flow import scan
 from tensorplay.autograd.cotangent import Cotangent
 from tensorplay.autograd.probes import probe, real_total
 from tensorplay.autograd.sweep import pull_back
+from tensorplay.graph.dtypes import widened
 from tensorplay.graph.node import Node, op_label
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -42,7 +43,7 @@ def by_elements(node: Node, tangents: Tangents, ys: Iterable[Tensor]) -> dict[Te
         shape = ops.shape_of(y)
 
         def element(_: None, number: Tensor) -> tuple[None, Tensor]:
-            grad = ops.where(ops.iota(shape=shape) == number, as_type(unit, y.dtype), 0)
+            grad = ops.where(ops.iota(shape=shape) == number, as_type(unit, widened(y.dtype)), 0)
             pairs = terms_with_tangents(node, {y: grad}, tangents)
             return None, real_total((term * t.value for term, t in pairs), y)
 

@@ -16,7 +16,7 @@ from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, tensor_list
 from tensorplay.autograd.sweep import sweep
 from tensorplay.autograd.transposition import accepts_iteration
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -110,7 +110,7 @@ def dense_jacobian(
     """The Jacobian at each position of the first `shared` axes, which y and x have in common."""
     again = partial(dense_jacobian, x=x, shared=shared, mode=mode, chunk_size=chunk_size)
     if not (is_inexact(x.dtype) and is_inexact(y.dtype)):
-        dtype = x.dtype if is_inexact(x.dtype) else y.dtype
+        dtype = widened(x.dtype if is_inexact(x.dtype) else y.dtype)
         return ops.filled((*ops.shape_of(y), *ops.shape_of(x)[shared:]), 0, dtype)
     if y.dtype.kind == "c":
         of_real_part = again(ops.real(y))
@@ -180,7 +180,7 @@ def _count(shape: Shape) -> int:
 
 def _unit(chosen: Tensor, like: Tensor, number: complex = 1) -> Cotangent:
     """A basis vector. Its mask keeps an infinite slope elsewhere from spoiling it with NaN."""
-    value = ops.where(chosen, as_type(number, like.dtype), 0)
+    value = ops.where(chosen, as_type(number, widened(like.dtype)), 0)
     return Cotangent(ops.broadcast_to(value, shape=ops.shape_of(like)), chosen)
 
 
@@ -196,7 +196,8 @@ def jacobian_column(y: Tensor, x: Tensor, chosen: Tensor) -> Tensor:
     def along(number: complex) -> Tensor:
         return or_zeros(values_of(push_forward([(x, _unit(chosen, x, number))], [y])), [y])[0]
 
-    return as_type(ops.complex(along(1), along(1j)) if x.dtype.kind == "c" else along(1), x.dtype)
+    column = ops.complex(along(1), along(1j)) if x.dtype.kind == "c" else along(1)
+    return as_type(column, widened(x.dtype))
 
 
 def _diagonal(y: Tensor, x: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tensorplay.autograd.cotangent import or_zeros
 from tensorplay.autograd.patches import in_loop
 from tensorplay.graph.node import Subgraph
 from tensorplay.graph.scope import changed_scope
@@ -16,6 +15,7 @@ from tensorplay.graph.shapes import is_known
 from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order, with_bodies
+from tensorplay.registry import ops
 from tensorplay.registry.attributes import DIMENSION_SIZE
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.ops.indexing import is_small_part, is_updatable, nominal_size
@@ -67,7 +67,10 @@ def branches_with_residuals(cond: Cond, traced: Sequence[Subgraph]) -> Sequence[
     def storing(side: int) -> list[Tensor]:
         built = _part_of(bodies[side], [*forwards[side], *own[side]], {})
         found = dict(zip(own[side], built[count:], strict=True))
-        return [*built[:count], *or_zeros(list(map(found.get, residuals)), residuals)]
+        return [
+            *built[:count],
+            *(found[x] if x in found else ops.filled_like(x, 0) for x in residuals),
+        ]
 
     outputs = build_cond(cond.predicate, *(_copied(partial(storing, side)) for side in (0, 1)))
     given = dict(zip(residuals, outputs[count:], strict=True))

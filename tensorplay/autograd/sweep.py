@@ -6,14 +6,21 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tensorplay.autograd.cotangent import Cotangent, either, input_masks, unbroadcast, values_of
+from tensorplay.autograd.cotangent import (
+    Cotangent,
+    either,
+    input_masks,
+    unbroadcast,
+    uniform_gradient,
+    values_of,
+)
 from tensorplay.autograd.infinities import pinned, saturated_nodes, saturation, with_finite_slopes
 from tensorplay.autograd.norm_squares import NormSquares
 from tensorplay.autograd.patches import in_loop, patched_sum
 from tensorplay.autograd.paths import depending_on, is_blocked
 from tensorplay.autograd.product_masks import Masked, through_product
 from tensorplay.autograd.repeated_values import has_vectors, undefined_at_ties
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -25,13 +32,13 @@ from tensorplay.graph.errors import (
 from tensorplay.graph.modes import setting
 from tensorplay.graph.node import Node, describe
 from tensorplay.graph.scope import changed_scope, current_scope
-from tensorplay.graph.shapes import may_be_equal, may_broadcast_to, may_match
+from tensorplay.graph.shapes import TensorSpec, may_be_equal, may_broadcast_to, may_match
 from tensorplay.graph.subgraphs import call, captures_of
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import BUILT_IN, Aggregation, find_aggregation
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 from tensorplay.registry.attributes import split_inputs
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import GradientRule, Kind
@@ -149,10 +156,11 @@ def _sum(terms: list[Cotangent], tensor: Tensor, aggregate: Aggregation) -> Cota
         values = [term.value for term in terms]
         is_patched = in_loop.get() and aggregate in BUILT_IN.values()
         total = patched_sum(values, aggregate) if is_patched else aggregate(values)
-    if not isinstance(total, Tensor) or total.dtype != tensor.dtype:
-        raise ArgumentTypeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
+    spec = TensorSpec(tensor.shape, widened(tensor.dtype))
+    if not isinstance(total, Tensor) or total.dtype != spec.dtype:
+        raise ArgumentTypeError(f"the aggregation must return a {spec}, not {total!r}")
     if not may_match(total.shape, tensor.shape):
-        raise ShapeError(f"the aggregation must return a {tensor.spec}, not {total!r}")
+        raise ShapeError(f"the aggregation must return a {spec}, not {total!r}")
     if total.node.op not in ("add_n", "accumulate_n") or total.node.inputs[0] is not terms[0].value:
         total = ops.shaped_like(total, tensor, "the aggregation's result")
     return Cotangent(total, either([term.mask for term in terms]) if tensor.node.inputs else None)
@@ -242,7 +250,7 @@ def _through_rule(
     node: Node, rule: GradientRule, cotangents: list[Cotangent | None], request: Request
 ) -> list[Cotangent | None]:
     grads = [
-        cotangent.value if cotangent else ops.filled_like(y, 0) if is_inexact(y.dtype) else None
+        cotangent.value if cotangent else uniform_gradient(y, 0) if is_inexact(y.dtype) else None
         for y, cotangent in zip(node.outputs, cotangents, strict=True)
     ]
     stand_in, masks = through_product(node, cotangents) or Masked(
@@ -279,7 +287,7 @@ def _listed(returned: Any, node: Node) -> list[Any]:
 
 def checked_term(term: Any, x: Tensor, others: Sequence[Tensor]) -> Tensor:
     """What a rule returned for `x`: like x, or x broadcast and promoted among `others`."""
-    value = as_tensor(term)
+    value = as_widened(term)
     if value.dtype.kind not in {"f", *(y.dtype.kind for y in others if is_inexact(y.dtype))}:
         raise ArgumentTypeError(f"the rule returned {value.dtype} for an input of type {x.dtype}")
     if not (may_broadcast_to(x.shape, value.shape) and _is_stretched_by(value, x, others)):
@@ -307,7 +315,7 @@ def _fitted(
     only_moves = is_trusted and (node.op == "where" or kind in (Kind.MOVEMENT, Kind.INDEXING))
     if mask is not None and not only_moves:
         value = ops.where(mask, value, 0)
-    result = Cotangent(as_type(value, x.dtype), mask if x.node.inputs else None)
+    result = Cotangent(as_type(value, widened(x.dtype)), mask if x.node.inputs else None)
     if is_trusted and (is_alone or kind is Kind.INDEXING) and value.shape == x.shape:
         return result
     return unbroadcast(result, x)

@@ -12,6 +12,7 @@ rule is applied to each unit vector in turn.
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 
+from tensorplay.autograd.cotangent import uniform_gradient
 from tensorplay.autograd.infinities import without_pinning
 from tensorplay.autograd.iterative_rules import Tangents, by_elements, checked, terms_with_tangents
 from tensorplay.autograd.paths import has_exact_rule, is_blocked, operands
@@ -52,7 +53,7 @@ def _transposed(node: Node, tangents: Tangents, used: Sequence[bool]) -> Tangent
     # a loop in a user's may end early for a special vector.
     is_exact = has_exact_rule(node)
     grads = {
-        y: ops.identity(ops.filled_like(y, 1) if is_exact else probe(y, y.position))
+        y: ops.identity(uniform_gradient(y, 1) if is_exact else probe(y, y.position))
         for y, is_used in zip(node.outputs, used, strict=True)
         if is_used
     }

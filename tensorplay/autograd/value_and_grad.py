@@ -15,7 +15,7 @@ from tensorplay.autograd.compiled import (
 from tensorplay.autograd.gradients import gradients
 from tensorplay.autograd.traced import as_floating, is_numbers, scratch
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import FLOAT64, Array, is_inexact
+from tensorplay.graph.dtypes import FLOAT64, Array, is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.graph import Graph, next_serial
 from tensorplay.graph.modes import grad_enabled, setting
@@ -220,7 +220,7 @@ class Differentiated(CompiledFunction):
                 "the function must return a scalar, not a pair; for (value, aux) pass has_aux=True"
             )
         value = as_tensor(returned[0] if is_pair else returned)
-        if value.dtype.kind != "f":
+        if widened(value.dtype).kind != "f":
             raise ArgumentTypeError(f"the function must return a real float, not {value.dtype}")
         if value.size != 1:
             raise ShapeError(

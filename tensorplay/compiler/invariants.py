@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorplay.compiler.traits import traits_of
-from tensorplay.graph.dtypes import BOOL, DType
+from tensorplay.graph.dtypes import BOOL, FLOAT32, HALF_BITS, DType
 from tensorplay.graph.text import printable
 
 
@@ -18,9 +18,13 @@ class VerificationError(AssertionError):
 
 
 def is_well_typed(op: str, operands: Sequence[DType], result: DType) -> bool:
-    """Whether an elementwise op takes and gives these types. Only `cast` converts."""
+    """Whether an elementwise op takes and gives these types. Only conversions change one."""
     if op == "cast":
         return len(operands) == 1
+    if traits_of(op).widens:
+        return (*operands, result) == (HALF_BITS, FLOAT32)
+    if traits_of(op).narrows:
+        return len(operands) == 1 and result == HALF_BITS
     if op == "where":
         return list(operands) == [BOOL, result, result]
     if not operands or any(dtype != operands[0] for dtype in operands):

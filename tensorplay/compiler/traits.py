@@ -66,6 +66,10 @@ class Traits:
     is_variadic: bool = False
     # Quick and exact, so it may be rematerialised: computed again in each reader, to the same bits.
     is_cheap: bool = False
+    # It makes float32 of a 16-bit float's bits. Each reader does that as it loads, as for a view.
+    widens: bool = False
+    # It rounds any real number to those bits.
+    narrows: bool = False
     # Its result is always stored, and never computed inside a reader.
     is_stored: bool = False
     # It reads its operands in another order than that of its own elements.
@@ -155,6 +159,9 @@ TRAITS: dict[str, Traits] = {
     **_rows("fill size", Traits(Pattern.GENERATED, None)),
     # The two halves of a power whose base is broadcast.
     **_rows("log_error pow_by_log", replace(_MAP, lowering=None)),
+    # Between the bits of a 16-bit float and its value.
+    **_rows("from_float16 from_bfloat16", replace(_CHEAP, lowering=None, widens=True)),
+    **_rows("to_float16 to_bfloat16", replace(_CHEAP, lowering=None, narrows=True)),
     "copy": Traits(Pattern.ELEMENTWISE, None, is_stored=True),
     "check": Traits(Pattern.CHECK, None, is_stored=True, permutes=True, can_fail=True),
     **_rows("host_call kernel_call loop transfer", _CALL),

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import SUPPORTED_NAMES, Array, DType, frozen_copy
+from tensorplay.graph.dtypes import (
+    HALF_NAMES,
+    SUPPORTED_NAMES,
+    Array,
+    DType,
+    as_storage_dtype,
+    frozen_copy,
+)
 from tensorplay.graph.shapes import as_shape, is_known
 
 
@@ -96,6 +103,6 @@ def little_endian_bytes(array: Array) -> Array:
 
 def dtype_named(name: Any) -> DType:
     """A type by its exact name."""
-    if name not in SUPPORTED_NAMES:
+    if name not in (*SUPPORTED_NAMES, *HALF_NAMES):
         raise ValueError(f"{name!r} is not a supported type")
-    return np.dtype(name)
+    return as_storage_dtype(name)

@@ -14,6 +14,7 @@ from tensorplay.graph.shapes import may_be_equal
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
+from tensorplay.registry.promotion import to_common_storage
 
 # What an unknown size counts as when orders are compared.
 _GUESSED_SIZE = 128
@@ -35,7 +36,7 @@ def block_diag(*arrs: Tensor | ArrayLike) -> Tensor:
     """
     if not arrs:
         return ops.filled((1, 0), 0, FLOAT64)
-    blocks = [x[(None,) * (2 - x.ndim)] for x in promote_operands(arrs)]
+    blocks = [x[(None,) * (2 - x.ndim)] for x in promote_operands(arrs, to_common_storage)]
     batch = broadcast_sizes(*(ops.filled(ops.shape_of(x)[:-2], 0, FLOAT64) for x in blocks))
     *starts, width = itertools.accumulate((ops.size_of(x, -1) for x in blocks), initial=0)
     rows = [

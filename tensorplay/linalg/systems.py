@@ -15,7 +15,7 @@ from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.decompositions import as_matrices, checked_on_error, svdvals
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
 
 class SlogdetResult(NamedTuple):
@@ -128,7 +128,7 @@ def lstsq(a: Any, b: Any, /, rcond: Any = None) -> LstsqResult:
 @builds_nodes
 def matrix_power(x: Any, n: int, /) -> Tensor:
     """x multiplied by itself n times; its inverse for a negative n."""
-    x, n = as_tensor(x), as_integer(n, "the power")
+    x, n = as_widened(x), as_integer(n, "the power")
     ops.square_spec(x.spec)
     if n == 0:
         square = ops.ensure_shape(x, shape=ops.shape_of(x.mT), what="a square matrix")

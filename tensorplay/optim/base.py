@@ -12,6 +12,7 @@ from tensorplay.arrays.layer_state import statistic_updates
 from tensorplay.arrays.variables import Variable, grouped, trainable_behind, variables_of
 from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
 from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import is_half, is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.scope import changed_scope, name_scope
@@ -56,7 +57,7 @@ class Trainer(ABC):
         By default it updates every trainable variable that the loss has a gradient for. A variable
         that is listed, or is a listed module's, must have one.
         """
-        if not (isinstance(loss, Tensor) and loss.dtype.kind == "f"):
+        if not (isinstance(loss, Tensor) and widened(loss.dtype).kind == "f"):
             raise ArgumentTypeError(f"the loss must be a real floating-point tensor, not {loss!r}")
         if loss.ndim:
             raise ShapeError(f"the loss must be a scalar, not of shape {loss.shape}; take tp.mean")
@@ -88,7 +89,7 @@ class Trainer(ABC):
             ):
                 raise ArgumentTypeError(f"expected a (gradient, variable) pair, not {pair!r}")
             grad, variable = pair
-            if variable in grads or variable.dtype.kind not in "fc":
+            if variable in grads or not is_inexact(variable.dtype):
                 raise ArgumentError(f"{variable.name!r} is given twice, or is not floating")
             if grad is not None:
                 what = f"the gradient for {variable.name!r}"
@@ -145,6 +146,11 @@ class Optimizer(Trainer):
     def _step(
         self, grads: dict[Variable, Tensor], roots: Sequence[Tensor], name: str | None
     ) -> Step:
+        if halves := [variable for variable in grads if is_half(variable.dtype)]:
+            raise ArgumentTypeError(
+                f"{halves[0].name!r} is {halves[0].dtype}, in which small steps would round away; "
+                "train it in float32, or leave it out with trainable=False or variables="
+            )
         earlier = dict(self._slots)
         try:
             with name_scope(type(self).__name__.lower()):

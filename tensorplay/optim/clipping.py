@@ -10,7 +10,7 @@ from tensorplay.graph.scope import beside
 from tensorplay.graph.tensor import Tensor
 from tensorplay.optim.rates import checked_rate, in_precision_of
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_type, as_widened
 
 
 @builds_nodes
@@ -20,7 +20,7 @@ def clip_by_global_norm(grads: Iterable[Any], max_norm: Any) -> tuple[list[Any],
     A None stays None.
     """
     limit = checked_rate(max_norm, "max_norm")
-    tensors = [None if grad is None else as_tensor(grad) for grad in grads]
+    tensors = [None if grad is None else as_widened(grad) for grad in grads]
     present = [grad for grad in tensors if grad is not None]
     # Gradients are clipped when they explode, and then their squares would overflow.
     peaks = list(map(_peak, present))

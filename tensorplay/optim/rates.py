@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import DType, as_array, real_dtype
+from tensorplay.graph.dtypes import DType, as_array, real_dtype, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import as_type
@@ -13,7 +13,7 @@ from tensorplay.registry.apply import as_type
 def checked_rate(rate: Any, what: str, below: float = np.inf) -> Any:
     """A scalar tensor, or a Python number in [0, below)."""
     value = rate if isinstance(rate, Tensor) else as_array(rate)
-    if value.ndim or value.dtype.kind not in "iuf":
+    if value.ndim or widened(value.dtype).kind not in "iuf":
         raise ArgumentTypeError(f"{what} must be a real number or a scalar tensor, not {rate!r}")
     if isinstance(value, Tensor):
         return value

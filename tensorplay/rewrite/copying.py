@@ -13,7 +13,6 @@ from tensorplay.arrays.layer_state import StatisticUpdate, are_calls_of
 from tensorplay.arrays.variables import require_top_level
 from tensorplay.autograd.custom import in_current_scope, traced_once
 from tensorplay.graph.building import current_graph
-from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import append_node, default_graph, root_of
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE, Node, Subgraph, detached_node
@@ -23,6 +22,7 @@ from tensorplay.graph.subgraphs import Substitution, call, captures_of, explicit
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.backwards import owner_of
+from tensorplay.registry.ops.calls import gradient_specs
 from tensorplay.registry.views import Scan
 from tensorplay.rewrite.arguments import with_known_sizes
 from tensorplay.rewrite.dependencies import Dependencies
@@ -184,7 +184,7 @@ class Copier:
         # A tensor in a body must be an input, so that it follows the node when the body is copied.
         saved = [x for x in read if self.stand_in(x).graph.parent]
         inputs = [*parts.inputs, *map(self.stand_in, saved)]
-        specs = [*(x.spec for x in inputs), *(y for y in parts.specs if is_inexact(y.dtype))]
+        specs = [*(x.spec for x in inputs), *gradient_specs(parts.specs)]
         backward = _copied_gradient(self, node, saved, specs)
         return Parts(inputs, {**parts.attrs, "backward": backward}, parts.specs)
 

@@ -12,7 +12,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
+from tensorplay.registry.apply import as_type, as_widened, holds_tensors
 from tensorplay.solvers.adaptive import Control, integrate
 from tensorplay.solvers.failures import NOT_FINITE, OUT_OF_STEPS, STALLED, Causes, Reporter
 from tensorplay.solvers.options import step_limit, tolerance
@@ -115,7 +115,7 @@ def ode(
 
 
 def _checked_times(times: Tensor | ArrayLike, like: Tensor) -> Tensor:
-    given = as_tensor(times)
+    given = as_widened(times)
     if given.ndim != 1 or given.shape[0] == 0:
         raise ShapeError(
             f"times must be a vector that starts with the time of y0, not of shape {given.shape}"

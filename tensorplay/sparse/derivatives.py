@@ -10,7 +10,7 @@ from tensorplay.arrays.sparse import Pattern, SparseTensor
 from tensorplay.autograd.batching.vmap import vmap
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.jacobians import jacobian_column, jacobian_row, slope_of, warn_if_unrelated
-from tensorplay.graph.dtypes import INT64, Array, DType, is_inexact
+from tensorplay.graph.dtypes import INT64, Array, DType, is_inexact, widened
 from tensorplay.graph.errors import ForwardModeError, GradientNotRegisteredError, ShapeError
 from tensorplay.graph.shapes import is_known
 from tensorplay.graph.tensor import Tensor
@@ -111,8 +111,8 @@ def _evaluated(
 def _result_type(y: Tensor, x: Tensor) -> DType:
     """That of the dense Jacobian."""
     if not is_inexact(x.dtype):
-        return y.dtype
-    return np.promote_types(x.dtype, "complex64") if y.dtype.kind == "c" else x.dtype
+        return widened(y.dtype)
+    return np.promote_types(widened(x.dtype), "complex64" if y.dtype.kind == "c" else "float32")
 
 
 def _values(

@@ -103,7 +103,7 @@ BAD_CALLS = {
     "mask": (lambda x, i: x[x.graph["mask"]], IndexError, "tp.where"),
     "empty max": (lambda x, i: tp.max(np.ones(0)), ValueError, "no elements"),
     "text": (lambda x, i: x + "1", TypeError, "expected numbers"),
-    "float16": (lambda x, i: x.astype("float16"), TypeError, "not a supported type"),
+    "longdouble": (lambda x, i: x.astype("clongdouble"), TypeError, "not a supported type"),
     "overflow": (lambda x, i: i + 2**63, OverflowError, "does not fit int64"),
     "negative power": (lambda x, i: i**-1, ValueError, "negative power"),
     "rank": (lambda x, i: tp.zeros((1,) * 33), ValueError, "limit of 32"),

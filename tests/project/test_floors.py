@@ -20,7 +20,6 @@ CONFIG.read(ROOT / "setup.cfg")
 # What the chosen tests need of the extra "dev". Its onnx is newer than the one for users.
 TEST_TOOLS = {
     "array-api-strict",
-    "ml_dtypes",
     "onnxruntime",
     "pandas",
     "pytest",
@@ -31,6 +30,7 @@ TEST_TOOLS = {
 # Each file, with the packages that it is here for.
 CHOSEN = [
     "arrays/test_arrays.py",  # numpy
+    "arrays/test_half_precision.py",  # ml_dtypes
     "files/test_checkpoints.py",  # safetensors
     "cli/test_command_line.py",  # scikit-learn, tqdm
     "arrays/test_control_flow.py",  # llvmlite, pyopencl

@@ -28,6 +28,7 @@ def test_importing_loads_no_heavy_dependency():
     script = (
         "import sys, tensorplay as tp\n"
         "heavy = {'llvmlite', 'pyopencl', 'scipy', 'networkx', 'tensorplay.compiler'}\n"
+        "heavy.add('ml_dtypes')\n"
         "print(sorted(heavy & set(sys.modules)))\n"
         "tp.Session().run(tp.nn.relu(tp.Variable([1.0, 2.0])))\n"
         "print(sorted(heavy & set(sys.modules)))"

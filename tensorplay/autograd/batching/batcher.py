@@ -23,6 +23,7 @@ from tensorplay.registry.attributes import Size, split_inputs
 from tensorplay.registry.backwards import owner_of
 from tensorplay.registry.declare import expand_node
 from tensorplay.registry.op import BUILT_IN, NoGradient
+from tensorplay.registry.ops.calls import gradient_specs
 from tensorplay.registry.table import op_of, registered_gradient
 
 
@@ -92,8 +93,8 @@ def _own_backward(node: Node) -> ops.Backward:
         xs = [inputs[position] for position in positions]
         return or_zeros(values_of(sweep(seeds, xs, find_aggregation("add_n"))), xs)
 
-    grads = [y for y in node.outputs if is_inexact(y.dtype)]
-    body = trace(terms, [x.spec for x in (*node.outputs, *node.inputs, *grads)])
+    specs = [x.spec for x in (*node.outputs, *node.inputs)]
+    body = trace(terms, specs + gradient_specs(node.outputs))
     return ops.Backward(body, tuple(count + position for position in positions))
 
 
@@ -113,7 +114,7 @@ def _with_batched_backward(
 ) -> Sequence[Tensor]:
     """Each term has rows. For an input that all rows share, the sweep sums them."""
     specs = [x.spec for part in inputs for x in part]
-    specs += [y.spec for y in inputs.values if is_inexact(y.dtype)]
+    specs += gradient_specs(inputs.values)
 
     @in_current_scope()
     def backward() -> ops.Backward:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tensorplay.arrays.standard import finfo
 from tensorplay.autograd.forward import jvp
 from tensorplay.autograd.gradients import gradients
 from tensorplay.autograd.traced import scratch
@@ -91,7 +92,7 @@ class Problem:
                 varying.update(
                     y for inner in with_bodies([node]) if inner.inputs for y in inner.outputs
                 )
-        return max(float(np.finfo(x.dtype).eps) for x in varying if is_inexact(x.dtype))
+        return max(float(finfo(x.dtype).eps) for x in varying if is_inexact(x.dtype))
 
     def rounded(self, point: Array) -> Array:
         """The point as the xs' types hold it."""

@@ -145,7 +145,7 @@ def _positions(inputs: list[Any], wrt: Any) -> list[int]:
 def _is_floating(value: Any) -> bool:
     if not is_array(value):
         return isinstance(value, float | complex)
-    return (value if isinstance(value, Tensor) else np.asarray(value)).dtype.kind in "fc"
+    return is_inexact((value if isinstance(value, Tensor) else np.asarray(value)).dtype)
 
 
 def _with_tensors(value: Any, name: str, differentiated: Callable[[Any, str], Tensor]) -> Any:

@@ -209,8 +209,8 @@ def _plain(array: Array) -> Array:
 
 
 def _address(array: Array) -> int:
-    # The first way is several times as quick, but takes only what can be written to.
-    if array.flags.writeable:
+    # The first way is several times as quick, but takes only writable arrays of NumPy's types.
+    if array.flags.writeable and array.dtype.kind != "V":
         return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return int(array.ctypes.data)
 

@@ -136,6 +136,7 @@ def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]
         total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
         # Padding is tested once as it is stored, and not for every tap of every window.
         is_view = value.op in VIEWS and not (value.op == "pad" and value in windowed)
+        is_view |= traits_of(value.op).widens
         limit = _MAX_VIEWS if value in windowed else _MAX_REMATERIALISED
         if (is_generated or is_view) and total <= limit and value not in live_out:
             cost[value] = total

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.kernel_ir.elementary import floats, functions_for, powers
+from tensorplay.compiler.kernel_ir.halves import CONVERSIONS
 from tensorplay.compiler.loop_ir.polynomial import ZERO, polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.traits import traits_of
@@ -19,7 +20,7 @@ def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -
     x = operands[-1]
     if op == "cast":
         return x.differs(0) if dtype == BOOL else x.convert(dtype)
-    for table in (_BY_KIND[x.dtype.kind], _ANY_TYPE):
+    for table in (_BY_KIND[x.dtype.kind], _ANY_TYPE, CONVERSIONS):
         if op in table:
             return table[op](*operands)
     functions = functions_for(target)

@@ -11,6 +11,7 @@ from tensorplay.compiler.frontend.symbols import Space, nominal_count
 from tensorplay.compiler.tensor_ir.complex_functions import FUNCTIONS
 from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.expressions import Expression
+from tensorplay.compiler.tensor_ir.halves import held_as
 from tensorplay.compiler.tensor_ir.primitives import lower_primitive
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import CONTRACTIONS, Pattern, traits_of
@@ -34,7 +35,7 @@ Lowered: TypeAlias = Value | Pair
 
 def memory_layout(shape: Space, dtype: DType) -> tuple[Space, DType]:
     """The shape and type of the real tensor that stores one of `shape` and `dtype`."""
-    return ((*shape, 2), real_dtype(dtype)) if dtype.kind == "c" else (shape, dtype)
+    return ((*shape, 2), real_dtype(dtype)) if dtype.kind == "c" else (shape, held_as(dtype))
 
 
 def unpack(emit: Emitter, stored: Value, dtype: DType) -> Lowered:

@@ -9,6 +9,7 @@ from tensorplay.compiler.frontend.program import is_live
 from tensorplay.compiler.frontend.symbols import nominal_count
 from tensorplay.compiler.tensor_ir.blocks import Context
 from tensorplay.compiler.traits import Lowering, Pattern, traits_of
+from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
@@ -44,6 +45,8 @@ def split_body(body: Subgraph, context: Context) -> tuple[Sequence[Node], Sequen
         is_stored = traits.pattern is Pattern.STORED
         largest[y] = count(y) if is_stored else max((largest[x] for x in operands), default=0)
         is_work = traits.pattern not in _FREE and (not traits.is_cheap or count(y) > _FEW)
+        # Reading 16-bit floats on each trip is quicker than reading a float32 copy.
+        is_work &= not (node.op == "cast" and is_half(operands[0].dtype))
         is_work |= traits.is_cheap and not costly.isdisjoint(operands)
         if is_work and count(y) <= max(largest[y], _FEW):
             costly.add(y)

@@ -9,10 +9,11 @@ from tensorplay.compiler.tensor_ir.calls import lower_call
 from tensorplay.compiler.tensor_ir.checks import lower_check
 from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, lower_complex, unpack
 from tensorplay.compiler.tensor_ir.control_flow import lower_control_flow
+from tensorplay.compiler.tensor_ir.halves import held_as, narrow, widen
 from tensorplay.compiler.tensor_ir.primitives import lower_primitive
 from tensorplay.compiler.tensor_ir.values import Block, Value
 from tensorplay.compiler.traits import GENERATED, Lowering, traits_of
-from tensorplay.graph.dtypes import BOOL, real_dtype
+from tensorplay.graph.dtypes import BOOL, is_half, real_dtype
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
 from tensorplay.graph.traversal import post_order
@@ -78,13 +79,19 @@ def _operands(build: BlockBuilder, node: Node) -> list[Lowered]:
 
 def _direct(build: BlockBuilder, node: Node) -> None:
     (output,), symbols, inputs = node.outputs, build.symbols, _operands(build, node)
+    if node.op == "cast" and is_half(source := node.inputs[0].dtype):
+        inputs = [widen(build.emit, cast(Value, inputs[0]), source)]
+    if node.op == "cast" and is_half(output.dtype):
+        real = inputs[0].real if isinstance(inputs[0], Pair) else inputs[0]
+        build.bind(output, narrow(build.emit, real, output.dtype))
+        return
     shape, attrs = symbols.shape(output), symbols.attrs(node)
     if node in symbols.summations:
         attrs["summation"] = symbols.summations[node]
-    reals = [x for x in inputs if isinstance(x, Value)]
-    if output.dtype.kind != "c" and len(reals) == len(inputs):
-        build.bind(output, lower_primitive(build.emit, node.op, reals, shape, output.dtype, attrs))
-    elif value := lower_complex(build.emit, node.op, inputs, shape, output.dtype, attrs):
+    reals, dtype = [x for x in inputs if isinstance(x, Value)], held_as(output.dtype)
+    if dtype.kind != "c" and len(reals) == len(inputs):
+        build.bind(output, lower_primitive(build.emit, node.op, reals, shape, dtype, attrs))
+    elif value := lower_complex(build.emit, node.op, inputs, shape, dtype, attrs):
         build.bind(output, value)
     else:
         lower_call(build, node)
@@ -101,6 +108,7 @@ def _variable(build: BlockBuilder, node: Node) -> None:
 def _constant(build: BlockBuilder, node: Node) -> None:
     (tensor,), array, emit = node.outputs, node.attrs["value"], build.emit
     if array.size <= 1:
+        array = array.view(held_as(array.dtype))
         number, dtype = array.flat[0] if array.size else 0, real_dtype(array.dtype)
         shape = build.symbols.shape(tensor)
         real, imag = (emit.fill(part, dtype, shape) for part in (number.real, number.imag))

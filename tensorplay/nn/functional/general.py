@@ -12,7 +12,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.promotion import to_real_float_type
 
 __all__ = ["dropout", "embedding", "linear", "one_hot", "scaled_dot_product_attention"]
@@ -46,7 +46,7 @@ def one_hot(labels: Any, classes: Any, dtype: Any = FLOAT32) -> Tensor:
 @builds_nodes
 def dropout(x: Any, *, rate: float = 0.5, training: Any = True) -> Tensor:
     """In training, each element is 0 with probability `rate`, and else scaled to keep the mean."""
-    x, training, rate = as_tensor(x), as_mode(training), checked_probability(rate)
+    x, training, rate = as_widened(x), as_mode(training), checked_probability(rate)
     if training is False or rate == 0:
         return x
     is_kept = ~random.bernoulli(rate, ops.shape_of(x), "bool")
@@ -81,7 +81,7 @@ def scaled_dot_product_attention(
     allowed = ops.diagonal_offsets(scores) <= 0 if is_causal else None
     attends = None
     if mask is not None:
-        mask = as_tensor(mask)
+        mask = as_widened(mask)
         if mask.dtype.kind not in "bf":
             raise ArgumentTypeError(
                 f"the mask must be boolean or floating, not {mask.dtype}; compare it with 0"

@@ -7,7 +7,7 @@ from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.promotion import to_inexact_type
 
 __all__ = [
@@ -50,7 +50,9 @@ def nll_loss(
     log_probabilities: Any, labels: Any, *, reduction: str = "mean", ignore_index: int | None = None
 ) -> Tensor:
     """`cross_entropy` of what is a `log_softmax` already."""
-    return _over_labels(as_tensor(log_probabilities), as_tensor(labels), reduction, ignore_index, 0)
+    return _over_labels(
+        as_widened(log_probabilities), as_tensor(labels), reduction, ignore_index, 0
+    )
 
 
 @builds_nodes
@@ -116,7 +118,7 @@ def _weighted(weight: Tensor, x: Tensor) -> Tensor:
 
 def _alike(x: Any, target: Any) -> tuple[Tensor, Tensor]:
     """Broadcasting (n, 1) against (n,) would compare every pair, and train on nonsense."""
-    x, target = as_tensor(x), as_tensor(target)
+    x, target = as_widened(x), as_tensor(target)
     if x.dtype.kind not in "fc":  # Differences and squares of integers would wrap.
         x, target = promote_operands([x, target], to_inexact_type)
     elif target.dtype.kind != "c" or x.dtype.kind == "c":

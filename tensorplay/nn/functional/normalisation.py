@@ -5,11 +5,12 @@ from typing import Any
 from tensorplay import arrays
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn.functional.general import as_mode
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
 __all__ = ["batch_norm", "layer_norm", "rms_norm"]
 
@@ -47,7 +48,7 @@ def batch_norm(
     In training, an optimiser's step moves the running statistics, which must then be variables or
     None, by `momentum` of the way to the batch's. `training` may be a bool tensor.
     """
-    x, training = as_tensor(x), True if running_mean is None else as_mode(training)
+    x, training = as_widened(x), True if running_mean is None else as_mode(training)
     if x.ndim < 2:
         raise ShapeError(f"expected a batch with features last, not shape {x.shape}")
     x = _with_features(x, running_mean if weight is None else weight)
@@ -74,6 +75,11 @@ def batch_norm(
         if not isinstance(running, Variable):
             raise ArgumentTypeError(
                 "in training, the running statistics must be variables, or None"
+            )
+        if is_half(running.dtype):
+            raise ArgumentTypeError(
+                f"a running statistic is {running.dtype}, in which small steps would round away; "
+                "keep it in float32, or pass training=False"
             )
         value = ops.shaped_like(as_type(value, running.dtype), running, "the input's last axis")
         y = ops.moving_average(y, running, value, as_type(rate, running.dtype))

@@ -15,7 +15,7 @@ from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, promote_operands
+from tensorplay.registry.apply import as_widened, promote_operands
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import to_inexact_type
 
@@ -231,7 +231,7 @@ def _conv_transpose(
 def _pool(
     rank: int, reduce: Callable[..., Tensor], x: Any, size: Any, stride: Any, padding: Any
 ) -> Tensor:
-    x, taps = _images(as_tensor(x), rank, 1, "the input"), _in_two(size, rank, "size")
+    x, taps = _images(as_widened(x), rank, 1, "the input"), _in_two(size, rank, "size")
     stride = taps if stride is None else _in_two(stride, rank, "stride")
     margins = _padding(padding, rank, ops.shape_of(x)[1:3], taps, stride)
     padded = ops.padded_images(x, margins)
