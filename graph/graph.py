@@ -13,7 +13,7 @@ from tensorplay.graph.consumers import Consumers
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
 from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import grad_enabled
-from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node, Subgraph
+from tensorplay.graph.node import CUSTOM_GRADIENT, PLACEHOLDER, VARIABLE, Node, Subgraph
 from tensorplay.graph.scope import checked_name, current_scope
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.source import user_source
@@ -41,6 +41,8 @@ class Graph:
         self._next_suffix: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
         self._consumers = Consumers()
+        # The serial of the oldest custom gradient's node, here or in a body.
+        self._first_custom_gradient: int | None = None
         self._finalized = False
         self._lock = new_lock()
 
@@ -297,6 +299,8 @@ def append_node(
         for position, (tensor, spec) in enumerate(zip(tensors, specs, strict=True)):
             tensor._attach(node, position, spec)
         graph._nodes[node.name], graph._order[node] = node, None
+    if op == CUSTOM_GRADIENT and (root := root_of(graph))._first_custom_gradient is None:
+        root._first_custom_gradient = node.serial
     return node
 
 

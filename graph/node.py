@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 PLACEHOLDER = "placeholder"
 VARIABLE = "variable"
 PARAMETER = "parameter"
+# The op that may refer to tensors that were built after its node.
+CUSTOM_GRADIENT = "custom_gradient"
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, GradientNotRegisteredError, StateError
+from tensorplay.graph.node import CUSTOM_GRADIENT as CUSTOM_GRADIENT
 from tensorplay.graph.node import Node, Subgraph
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.subgraphs import call_in_place
@@ -17,7 +18,6 @@ from tensorplay.registry.request import current_request
 
 BARRIER = "barrier"
 CHECKPOINT = "checkpoint"
-CUSTOM_GRADIENT = "custom_gradient"
 
 # Its one body has no parameters. The sweep builds that again instead of reading its values.
 built_in(CHECKPOINT, Kind.CALL, operands="", infer=lambda results: tuple(results))

@@ -1,8 +1,9 @@
 """What a copy of a node needs besides the node's inputs."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from tensorplay.arrays.layer_state import StatisticUpdate
+from tensorplay.graph.graph import default_graph, root_of
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
@@ -37,3 +38,17 @@ class Dependencies:
     ) -> list[Node]:
         """`traversal.ancestors`, through hidden inputs too."""
         return ancestors(tensors, cut=cut, since=since, also=self.hidden_inputs)
+
+    def earliest_reader(self, olds: Collection[Tensor], tensors: Iterable[Tensor]) -> int:
+        """A serial below which no node behind `tensors` depends on any of `olds`.
+
+        Only a custom gradient can make a node depend on a later one.
+        """
+        since = min(old.node.serial for old in olds)
+        roots = {default_graph(), *(root_of(old.graph) for old in olds)}
+        firsts = (root._first_custom_gradient for root in roots)
+        first = min((serial for serial in firsts if serial is not None), default=since)
+        for node in reversed(self.ancestors(tensors, since=first)) if first < since else ():
+            if any(x.node.serial >= since for x in self.hidden_inputs(node)):
+                since = min(since, node.serial)
+        return since

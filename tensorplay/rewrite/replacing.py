@@ -51,8 +51,9 @@ def replace(outputs: Outputs, replacements: Mapping[Tensor, Tensor | ArrayLike])
     require_usable(leaves)
     with all_or_nothing():
         pairs = _checked(replacements)
-        edit = _Replacer(since=min((old.node.serial for old in pairs), default=0))
+        edit = _Replacer()
         if pairs:
+            edit.since = edit.dependencies.earliest_reader(pairs, [*leaves, *pairs.values()])
             edit.put_in(pairs, leaves)
             edit.rebuild(leaves)
     return unflatten(structure, map(edit.stand_in, leaves))
@@ -90,8 +91,9 @@ class _Replacer(SharingCopier):
         self.stand_ins.update({old: pairs[old] for old in olds})
         upstream = _Upstream(self, olds, [pairs[old] for old in olds if old.node.inputs])
         for old in olds:
-            new = self._with_earlier(pairs[old], upstream, upstream.of[old.node])
-            self.stand_ins[old] = self.adopt(new, old)
+            # A custom gradient that reads its own result does not put that result before itself.
+            earlier = upstream.of[old.node] & ~upstream.bits[old]
+            self.stand_ins[old] = self.adopt(self._with_earlier(pairs[old], upstream, earlier), old)
 
     def rebuild(self, tensors: Iterable[Tensor]) -> None:
         """Find the stand-ins of the tensors, and of all that they need."""
@@ -159,7 +161,20 @@ class _Upstream:
         self.bits = defaultdict(int, {x: 1 << i for i, x in enumerate([*olds, *edit.inner])})
         self.of: dict[Node, int] = defaultdict(int)
         wanted = [*(old for old in olds if old.node.inputs), *news]
-        for node in edit.dependencies.ancestors(wanted, since=edit.since):
-            read = [*node.inputs, *edit.dependencies.hidden_inputs(node), *edit.inner_olds(node)]
+        nodes = edit.dependencies.ancestors(wanted, since=edit.since)
+        hidden = edit.dependencies.hidden_inputs
+        reads = {node: [*node.inputs, *hidden(node), *edit.inner_olds(node)] for node in nodes}
+        # What a custom gradient reads of later nodes is known only to a further pass.
+        reads_later = any(x.node.serial > node.serial for node in nodes for x in hidden(node))
+        while self._spread(reads) and reads_later:
+            pass
+
+    def _spread(self, reads: Mapping[Node, Sequence[Tensor]]) -> bool:
+        """Give each node the sets of the tensors that it reads, and tell whether any grew."""
+        has_grown = False
+        for node, read in reads.items():
             parts = [part for x in read for part in (self.bits[x], self.of[x.node]) if part]
-            self.of[node] = functools.reduce(operator.or_, parts) if parts else 0
+            found = functools.reduce(operator.or_, parts) if parts else 0
+            has_grown = has_grown or found != self.of[node]
+            self.of[node] = found
+        return has_grown

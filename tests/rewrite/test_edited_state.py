@@ -67,6 +67,37 @@ def test_a_custom_gradient_reads_the_edited_tensors(edit, place):
         close(values(tp.gradients(slope, [x])[0]), 9 * np.sin(X))
 
 
+@each_edit
+@pytest.mark.parametrize("place", ["top", "scan", "copy"])
+def test_a_custom_gradient_reads_a_tensor_that_is_built_after_its_call(edit, place):
+    scaled = tp.custom_gradient(lambda a: (a, lambda g: g * square))
+    x = tp.Variable(X)
+    y = tp.scan(lambda c, row: (c, scaled(row)), 0, x)[1] if place == "scan" else scaled(x)
+    scale = tp.placeholder("float64", (), name="scale")
+    square = scale * scale
+    outputs, old = copy.deepcopy(([y, x], scale)) if place == "copy" else ([y, x], scale)
+    with old.graph:
+        y, x = edit(outputs, old, np.float64(3))
+        close(values(tp.gradients(y, [x])[0]), [9, 9, 9])
+
+
+def test_a_replacement_sees_another_that_only_a_gradient_behind_it_reads():
+    x = tp.Variable(X)
+    y = tp.custom_gradient(lambda a: (a, lambda g: g * square))(x)
+    scale = tp.constant(2.0)
+    square = scale * scale
+    y = replace(y, {y: 2 * y, scale: 3.0})
+    close(values([y, *tp.gradients(y, [x])]), [2 * X, [18, 18, 18]])
+
+
+@pytest.mark.parametrize("through", [lambda y: y, tp.identity])
+def test_a_result_that_its_own_gradient_reads_is_replaced_once(through):
+    x = tp.Variable(X)
+    y = tp.custom_gradient(lambda a: (a, lambda g: g * read))(x)
+    read = through(y)
+    close(values(replace(y, {y: y + 1})), X + 1)
+
+
 def test_a_custom_gradient_follows_an_edit_into_a_body(graph):
     scale, x = tp.placeholder("float64", (), name="scale"), tp.Variable(X, name="x")
     y = with_slope(scale)(x)
