@@ -243,6 +243,11 @@ def without_overrides() -> AbstractContextManager[None]:
     return setting(_overrides, {})
 
 
+def overrides_in_force() -> Mapping[str, GradientRule]:
+    """The rules of the enclosing `override_gradient` blocks, by op name."""
+    return _overrides.get()
+
+
 def has_overrides() -> bool:
     """Whether any override is in force."""
     return bool(_overrides.get())

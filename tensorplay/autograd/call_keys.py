@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.arrays.arguments import is_array
+from tensorplay.arrays.sparse import is_sparse
 from tensorplay.graph.dtypes import SUPPORTED_NAMES, Array, as_array
 from tensorplay.graph.errors import ArgumentTypeError, NestingError
 from tensorplay.graph.fingerprints import fingerprint
@@ -22,6 +23,7 @@ from tensorplay.graph.nesting import (
     is_record,
 )
 from tensorplay.graph.tensor import Tensor
+from tensorplay.registry.table import overrides_in_force
 
 _FED_AS_THEY_ARE = frozenset(map(np.dtype, SUPPORTED_NAMES))
 _PLAIN = frozenset({float, int, bool, str})
@@ -84,14 +86,26 @@ def has_tensor(leaves: Iterable[object]) -> bool:
     return any(isinstance(leaf, Tensor) for leaf in leaves)
 
 
+def trace_key(parts: list[Hashable]) -> Hashable:
+    """The key of a call. A trace has its derivatives built in, so overrides of rules count too."""
+    overrides = overrides_in_force()
+    return (*parts, fingerprint(overrides)) if overrides else tuple(parts)
+
+
 def static_key(leaf: object) -> Hashable:
     """What a trace depends on, of a value that the function sees as it is."""
     if type(leaf) is bool:
         return bool, leaf
     if not is_hashable(leaf):
+        advice = (
+            "let the function close over it, and to change its values pass its .data and "
+            "rebuild it with tp.sparse.matrix(matrix, data)"
+            if is_sparse(leaf)
+            else "pass its arrays in a dict, a tuple or a dataclass, or let the function close "
+            "over it"
+        )
         raise ArgumentTypeError(
-            f"a {type(leaf).__name__} cannot be hashed, so a change in it would go unseen; pass "
-            "its arrays in a dict, a tuple or a dataclass, or let the function close over it"
+            f"a {type(leaf).__name__} cannot be hashed, so a change in it would go unseen; {advice}"
         )
     return fingerprint(leaf)
 

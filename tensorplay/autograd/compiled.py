@@ -28,6 +28,8 @@ MAX_TRACES = 64
 
 # While `grad` traces a function in the user's own graph: the serial of the first node it built.
 differentiating_since: ContextVar[int | None] = ContextVar("differentiating_since", default=None)
+# Whether `jit` is tracing a function, whose later calls must see what the variables are by then.
+under_jit: ContextVar[bool] = ContextVar("under_jit", default=False)
 
 _NUMBERS = (bool, int, float, complex)
 _clock = itertools.count()

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.autograd.call_keys import has_tensor, is_fed_array, split, static_key
+from tensorplay.autograd.call_keys import has_tensor, is_fed_array, split, static_key, trace_key
 from tensorplay.autograd.compiled import (
     CompiledFunction,
     is_tracing,
+    under_jit,
     warn_of_lost_assignments,
     with_tensors,
 )
@@ -18,6 +19,7 @@ from tensorplay.autograd.traced import scratch
 from tensorplay.graph.dtypes import FLOAT64, Array, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, NoValueError
 from tensorplay.graph.fingerprints import fingerprint
+from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import mapped
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
@@ -116,7 +118,7 @@ class Jitted(CompiledFunction):
             key += map(static_key, static)
         if is_tracing():
             return self._call_with(args, kwargs, as_tensor, _precision(arrays), as_type)
-        found = tuple(key)
+        found = trace_key(key)
         run = self._find(found)
         if run is None:
             with self._lock:
@@ -159,7 +161,7 @@ class Jitted(CompiledFunction):
     ) -> Callable[..., Any]:
         """The compiled function of the arrays, followed by the floats."""
         precision, count = _precision(arrays), len(arrays)
-        with scratch() as graph:
+        with scratch() as graph, setting(under_jit, True):
             feeds = [ops.placeholder(shape=x.shape, dtype=x.dtype) for x in arrays]
             unused = iter(feeds[:])
 

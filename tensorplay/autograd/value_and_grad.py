@@ -3,13 +3,21 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tensorplay.autograd.call_keys import has_tensor, is_fed_array, is_hashable, split, static_key
+from tensorplay.autograd.call_keys import (
+    has_tensor,
+    is_fed_array,
+    is_hashable,
+    split,
+    static_key,
+    trace_key,
+)
 from tensorplay.autograd.compiled import (
     CompiledFunction,
     differentiating_since,
     is_trace,
     is_tracing,
     tensors_in,
+    under_jit,
     with_tensors,
 )
 from tensorplay.autograd.gradients import gradients
@@ -132,7 +140,7 @@ class Differentiated(CompiledFunction):
             results = self._on_tensors(points, rest, others)
             if any(self._may_vary(node, start) for node in ancestors(tensors_in(results))):
                 return results
-        found = (*key, *map(static_key, others))
+        found = trace_key([*key, *map(static_key, others)])
         run = self._find(found)
         if run is None:
             with self._lock:
@@ -164,7 +172,7 @@ class Differentiated(CompiledFunction):
     def _may_vary(self, node: Node, start: int) -> bool:
         """Whether a node's value is not to be had now, in a trace. The call began at `start`."""
         if node.op == VARIABLE:
-            return self._given_session is None
+            return self._given_session is None or under_jit.get()
         if node.op in (PLACEHOLDER, ops.STREAM_KEY):
             return True
         since = differentiating_since.get()

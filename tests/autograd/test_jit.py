@@ -204,6 +204,26 @@ def test_layers_train_through_a_session():
         tp.jit(lambda x: tp.nn.Linear(2, 1)(x), session=session)(x)
 
 
+def test_a_gradient_inside_jit_reads_the_variables_of_each_call():
+    w, session = tp.Variable(2.0), tp.Session(device="reference")
+    slope = tp.grad(lambda a: a * w, session=session)
+    scaled = tp.jit(lambda x: x * slope(1.0), session=session)
+    assert scaled(1.0) == 2
+    session.assign({w: 3.0})
+    assert scaled(1.0) == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jit], ids=["grad", "jit"])
+def test_an_override_governs_just_the_calls_inside_its_block(wrap):
+    traces, rules = [], {"floor": lambda node, grad: [grad]}
+    slope = wrap(grad(lambda x: traces.append(x) or tp.floor(x)))
+    for _ in range(2):
+        with tp.registry.override_gradient(rules):
+            assert slope(1.5) == 1
+        assert slope(1.5) == 0
+    assert len(traces) == 2
+
+
 def test_an_assignment_is_made_only_if_it_is_returned():
     count, session = tp.Variable(0), tp.Session(device="reference")
     add = tp.jit(lambda: count.assign_add(1), session=session)

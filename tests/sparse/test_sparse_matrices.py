@@ -261,6 +261,7 @@ def malformed():
         (lambda m, a: a @ 2.0, ValueError, "not a scalar"),
         (lambda m, a: a @ m.T, TypeError, "one operand must be dense"),
         (lambda m, a: tp.sum(a), TypeError, "todense"),
+        (lambda m, a: tp.jit(tp.matmul)(m, np.ones(4)), TypeError, "pass its .data"),
         (lambda m, a: tp.sparse.matrix(np.eye(2)), TypeError, "csr_array makes one"),
         (lambda m, a: tp.sparse.matrix(m, np.ones(99)), ValueError, "one for each entry"),
         (lambda m, a: tp.sparse.matrix(scipy.sparse.coo_array([1])), ValueError, "two dimensions"),
