@@ -111,26 +111,38 @@ hermitian_sylvester: Builder = matrix_op(
 
 
 def _sqrtm(a: Array) -> Array:
+    wide, epsilon = a.astype(np.promote_types(a.dtype, np.float64)), float(np.finfo(a.dtype).eps)
+    roots, is_hermitian = np.empty_like(wide), np.asarray((a == np.conj(a).mT).all(axis=(-2, -1)))
+    roots[is_hermitian] = _hermitian_roots(wide[is_hermitian], epsilon)
+    roots[~is_hermitian] = _general_roots(wide[~is_hermitian], epsilon)
+    return roots.astype(a.dtype)
+
+
+def _hermitian_roots(a: Array, epsilon: float) -> Array:
+    """Eigenvectors are quicker than the Schur form, and do not mind a repeated 0."""
+    values, v = np.linalg.eigh(a)
+    level = _ULPS * epsilon * np.abs(values).max(axis=-1, keepdims=True, initial=0)
+    values = np.where(values < -level, values, values.clip(0)).astype(a.dtype)
+    with np.errstate(invalid="ignore"):  # A real matrix with a negative value gives NaN.
+        return np.asarray(v * np.sqrt(values)[..., None, :] @ np.conj(v).mT)
+
+
+def _general_roots(a: Array, epsilon: float) -> Array:
     import scipy.linalg
 
-    wide = a.astype(np.promote_types(a.dtype, np.float64))
-    roots: Array = np.empty(a.shape, np.complex128)
-    rounding = _ULPS * float(np.finfo(a.dtype).eps)
-    # Eigenvectors are quicker than the Schur form, and do not mind a repeated 0.
-    is_hermitian = np.asarray((a == np.conj(a).mT).all(axis=(-2, -1)))
-    values, v = np.linalg.eigh(wide[is_hermitian])
-    level = rounding * np.abs(values).max(axis=-1, keepdims=True, initial=0)
-    scaled = v * np.emath.sqrt(np.where(values < -level, values, values.clip(0)))[..., None, :]
-    roots[is_hermitian] = scaled @ np.conj(v).mT
+    def size(x: Array) -> Array:
+        return np.asarray(np.abs(x).max(axis=(-2, -1), keepdims=True, initial=0))
+
     with warnings.catch_warnings(action="ignore"):  # SciPy warns of a singular matrix.
-        for place in map(tuple, np.argwhere(~is_hermitian)):
-            roots[place] = scipy.linalg.sqrtm(wide[place])
-    largest = np.abs(roots).max(axis=(-2, -1), keepdims=True, initial=0)
-    exists = np.isfinite(largest)
-    if a.dtype.kind == "f":
-        imaginary = np.abs(roots.imag).max(axis=(-2, -1), keepdims=True, initial=0)
-        roots, exists = roots.real, exists & (imaginary <= rounding**0.5 * largest)
-    return np.where(exists, roots, np.nan).astype(a.dtype)
+        roots = np.array([scipy.linalg.sqrtm(matrix) for matrix in a]).reshape(a.shape)
+        # Where there is no root, SciPy may give huge numbers whose square is not the matrix.
+        exists = size(roots @ roots - a) <= (_ULPS * epsilon) ** 0.5 * size(a)
+        if a.dtype.kind == "f":
+            # The real part's square misses the matrix by this. The bound is generous, since the
+            # eigenvalues 0 of a matrix that is not Hermitian may be very sensitive to rounding.
+            exists &= size(roots.imag @ roots.imag) <= epsilon ** (2 / 3) * size(a)
+            roots = roots.real
+    return np.where(exists, roots, np.nan)
 
 
 sqrtm: Builder = matrix_op(

@@ -68,7 +68,13 @@ def cho_solve(
         factor = factor if lower else ops.adjoint(factor)
     else:  # A carry, or a result of `jit`, has an array in place of the bool.
         ops.square_spec(factor.spec)
-        factor = ops.where(ops.per_matrix(as_tensor(lower)), factor, ops.adjoint(factor))
+        is_lower = as_tensor(lower)
+        if is_lower.ndim > factor.ndim - 2:
+            raise ArgumentTypeError(
+                "the first argument must be the pair that cho_factor returns, whose second item "
+                "is a bool; for that of lu_factor, use lu_solve"
+            )
+        factor = ops.where(ops.per_matrix(is_lower), factor, ops.adjoint(factor))
     columns, is_vector = as_columns(b)
     solve = partial(solve_triangular, factor, lower=True, on_error=on_error)
     solution = solve(solve(columns), "C")

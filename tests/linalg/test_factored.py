@@ -159,6 +159,7 @@ def test_a_singular_matrix_raises_or_gives_nan(name, device):
         (lambda a, b: la.lu_solve(la.lu_factor(a), b[:2]), "the right side"),
         (lambda a, b: la.lu_solve(la.lu_factor(a), b, 3), "trans must be"),
         (lambda a, b: la.cho_solve(a, b), "pair that cho_factor"),
+        (lambda a, b: la.cho_solve(la.lu_factor(a), b), "use lu_solve"),
         (lambda a, b: la.solve_banded((1, 2), a, b), "take 4 rows"),
         (lambda a, b: la.solve_banded((3, -1), a, b), "not negative"),
         (lambda a, b: la.solve_banded((1, 1), a, b[:2]), "right side"),

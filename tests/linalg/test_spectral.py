@@ -88,6 +88,27 @@ def test_a_root_is_complex_only_if_the_matrix_is():
     assert np.isnan(on_reference(la.sqrtm, np.array([[0.0, 1], [0, 0]]))).all()
 
 
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        np.diag([1.0, 0], k=1),
+        np.diag([1j, 0], k=1),
+        [[0.0, 1, 1], [0, 0, 0], [0, 0, 1]],
+        [[1.0, -1], [1, -1]],
+        [[1, 1e9, 0], [0, 1, 0], [0, 0, -1]],
+    ],
+)
+def test_a_matrix_without_a_root_gives_nan(matrix):
+    assert np.isnan(on_reference(la.sqrtm, np.array(matrix))).all()
+
+
+def test_a_product_of_singular_covariances_has_a_real_root():
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 20, 10))
+    root = on_reference(la.sqrtm, (a @ a.mT) @ (b @ b.mT))
+    expected = np.linalg.svdvals(a.mT @ b).sum(axis=-1)
+    np.testing.assert_allclose(np.linalg.trace(root), expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("side", ["right", "left"])
 @pytest.mark.parametrize("shape", [(4, 2), (2, 4)])
 def test_polar_factors_are_scipys(shape, side):
