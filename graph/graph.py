@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
+from weakref import WeakSet
 
 from tensorplay.graph.consumers import Consumers
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, StateError, UnknownNameError
@@ -203,6 +204,7 @@ class ScratchGraph(Graph):
 
 
 _default = Graph()
+_former_defaults: WeakSet[Graph] = WeakSet()
 
 
 def default_graph() -> Graph:
@@ -217,6 +219,7 @@ def reset_default_graph() -> None:
     entered by `with graph:` is not touched.
     """
     global _default
+    _former_defaults.add(_default)
     _default = Graph()
 
 
@@ -323,6 +326,9 @@ def require_visible(tensor: Tensor, graph: Graph) -> None:
             f"{described} exists only inside a control-flow body, a vmap or a checkpoint; "
             "pass it in as an argument, or return it from the body"
         )
-    raise ArgumentError(
-        f"{described} belongs to another graph; build everything under one `with graph:`"
+    advice = (
+        "after tp.reset_default_graph(), make the earlier tensors and sessions again"
+        if any(root_of(each) in _former_defaults for each in (tensor.graph, graph))
+        else "build everything under one `with graph:`"
     )
+    raise ArgumentError(f"{described} belongs to another graph; {advice}")

@@ -67,13 +67,14 @@ def test_cells_run_twice_in_ipython(tmp_path):
         RULE_ALONE,
         "print(results[0].eval({'x': 5}), results[0].graph is tp.default_graph())",
         "try: tp.Variable(1.0, name='w')\nexcept ValueError as e: print('reset_default' in str(e))",
+        "try: results[0] + w\nexcept ValueError as e: print('after tp.reset_default' in str(e))",
     ]
     assert output_of(SHELL, *cells, IPYTHONDIR=tmp_path).splitlines() == [
         *("y: 2.0", "2.0 8.0 2.0 2"),
         *("y: 3.0", "3.0 18.0 3.0 3"),
         *("3.0 7.0", "3.0 7.0"),
         *("y: 10.0", "10.0 False"),
-        "True",
+        *("True", "True"),
     ]
 
 
