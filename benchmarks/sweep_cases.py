@@ -161,7 +161,20 @@ add("add_n accumulate_n", uniform(4), as_a_list(), numpy=sum, torch=sum)
 add("special.digamma special.erf special.erfc special.erfinv special.expit special.gammaln", one)
 add("special.log_ndtr special.logit", one)
 add("special.softplus", one, torch=torch.nn.functional.softplus)
-add("special.xlogy", two)
+add("special.gamma special.rgamma special.gammasgn special.erfcx special.erfcinv", one)
+add("special.ndtr special.ndtri special.entr special.exprel special.log_expit", one)
+add("special.i0 special.i0e special.i1 special.i1e", uniform(1, 0.1, 16))
+for name, theirs in {
+    **{name: f"bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
+    **{name: f"modified_bessel_{name}" for name in ("k0", "k1")},
+    **{f"{name}e": f"scaled_modified_bessel_{name}" for name in ("k0", "k1")},
+}.items():
+    add(f"special.{name}", uniform(1, 0.1, 16), torch=getattr(torch.special, theirs))
+add("special.xlogy special.xlog1py special.rel_entr special.kl_div", two)
+add("special.beta special.betaln special.gammainc special.gammaincc", uniform(2, 0.1, 16))
+add("special.iv special.ive special.kv special.kve", uniform(2, 0.1, 16))
+add("special.betainc special.betaincc", uniform(3), lambda f, a, b, x: f(16 * a, 16 * b, x))
+add("special.multigammaln", uniform(1, 2, 9), lambda multigammaln, a: multigammaln(a, 3))
 add("special.polygamma", one, lambda polygamma, x: polygamma(1, x))
 
 add("sum prod mean std var max min argmax argmin all any count_nonzero diff", one, along_rows)

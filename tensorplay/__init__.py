@@ -46,6 +46,7 @@ if _typing.TYPE_CHECKING:
         solvers,
         sparse,
         special,
+        stats,
         testing,
         utils,
     )
@@ -81,6 +82,7 @@ else:
             "solvers",
             "sparse",
             "special",
+            "stats",
             "testing",
             "utils",
         ],
@@ -170,6 +172,7 @@ __all__ = [
     "solvers",
     "sparse",
     "special",
+    "stats",
     "testing",
     "uint8",
     "uint16",

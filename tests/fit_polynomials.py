@@ -25,6 +25,7 @@ Fit: TypeAlias = dict[str, tuple[float, ...]]
 # fmt: off
 '''
 NODES = 48
+DIGITS = {"float32": 8, "float64": 16}
 PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 HALF = Decimal("0.5")
 
@@ -233,6 +234,16 @@ def polynomial(terms, low, high, error):
     return total
 
 
+def table(name, meaning, coefficients):
+    """The lines that define one polynomial, from its coefficients for each type."""
+    lines = [f"# {meaning}", f"{name}: Fit = {{"]
+    for dtype, digits in DIGITS.items():
+        numbers = (f"{float(c):.{digits}e}," for c in coefficients[dtype])
+        rows = textwrap.wrap(" ".join(numbers), 92, break_on_hyphens=False)
+        lines += [f'    "{dtype}": (', *(" " * 8 + row for row in rows), "    ),"]
+    return [*lines, "}"]
+
+
 def source():
     """The text of the module."""
     lines = []
@@ -241,13 +252,9 @@ def source():
         for name, (meaning, function, interval, error) in FITS.items():
             low, high = map(Decimal, interval)
             terms = chebyshev_series(function, low, high)
-            lines += [f"# {meaning}", f"{name}: Fit = {{"]
-            for dtype, digits in (("float32", 8), ("float64", 16)):
-                allowed = Decimal(error * float(np.finfo(dtype).eps))
-                numbers = (f"{float(c):.{digits}e}," for c in polynomial(terms, low, high, allowed))
-                rows = textwrap.wrap(" ".join(numbers), 92, break_on_hyphens=False)
-                lines += [f'    "{dtype}": (', *(" " * 8 + row for row in rows), "    ),"]
-            lines.append("}")
+            allowed = {dtype: Decimal(error * float(np.finfo(dtype).eps)) for dtype in DIGITS}
+            fits = {dtype: polynomial(terms, low, high, allowed[dtype]) for dtype in DIGITS}
+            lines += table(name, meaning, fits)
     return HEADER + "\n".join([*lines, "# fmt: on\n"])
 
 

@@ -80,6 +80,10 @@ def each(names, *calls):
     return dict.fromkeys(names.split(), calls)
 
 
+def special_values(names, *arguments):
+    return {f"special.{name}": (values_only(*arguments),) for name in names.split()}
+
+
 CASES = {
     **each(
         "abs negative positive sign square exp expm1 sin cos tan sinh cosh tanh atan asinh floor "
@@ -95,6 +99,18 @@ CASES = {
     **each("acosh", call(between(1.2, 4))),
     **each("special.logit", call(between(0.1, 0.9))),
     **each("special.polygamma", call(0, between(0.3, 4)), call(2, between(0.3, 4))),
+    # The derivatives of these take long to compile, and are checked in tests/special.
+    **special_values(
+        "gamma rgamma gammasgn erfcx ndtr exprel log_expit i0 i0e i1 i1e j0 j1", 3 * M
+    ),
+    **special_values("k0 k0e k1 k1e y0 y1 entr", 5 * abs(M)),
+    **special_values("ndtri erfcinv", scipy.special.expit(M)),
+    **special_values(
+        "beta betaln xlog1py rel_entr kl_div gammainc gammaincc", 3 * abs(M), abs(N[0])
+    ),
+    **special_values("betainc betaincc", 3 * abs(M), abs(N[0]), scipy.special.expit(N)),
+    **special_values("iv ive kv kve", M, 5 * abs(N[0])),
+    **special_values("multigammaln", 2 + abs(M), 3),
     **each("pow special.xlogy", call(between(0.3, 3), normal(3) + 4)),
     **each(
         "add subtract multiply divide floor_divide remainder maximum minimum atan2 hypot copysign "

@@ -23,6 +23,7 @@ from tensorplay.registry.ops.matrix_exponential import *
 from tensorplay.registry.ops.matrix_roots import *
 from tensorplay.registry.ops.movement import *
 from tensorplay.registry.ops.neural import *
+from tensorplay.registry.ops.polynomials import *
 from tensorplay.registry.ops.printing import *
 from tensorplay.registry.ops.randomness import *
 from tensorplay.registry.ops.reduction import *

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -208,13 +209,22 @@ xlogy: Builder = _special(
 
 
 def _is_far_tail(x: Tensor) -> Tensor:
-    """Where erfc is about to underflow, and the asymptotic series is exact."""
-    return x < (-20 if x.dtype.itemsize == 8 else -8)
+    """Where `_tail_series` is exact. Further out, erfc magnifies its argument's rounding."""
+    return x < (-6 if x.dtype.itemsize == 8 else -3)
 
 
 def _tail_series(x: Tensor) -> Tensor:
-    """The normal distribution function over `density / -x`, far to the left."""
-    return _series(1 / x**2, [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(11)])
+    """The normal distribution function over `density / -x`, far to the left.
+
+    This is Laplace's continued fraction to 21 terms, as a quotient of polynomials in `1 / x**2`.
+    """
+    above, below = ([1], [1]), ([1], [1, 1])
+    for k in range(2, 22):
+        above, below = (
+            (last, [a + k * b for a, b in zip_longest(last, [0, *before], fillvalue=0)])
+            for before, last in (above, below)
+        )
+    return _series(1 / x**2, above[1]) / _series(1 / x**2, below[1])
 
 
 def _expand_log_ndtr(x: Tensor) -> Tensor:

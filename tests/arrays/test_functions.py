@@ -94,7 +94,9 @@ def test_values(name, device):
 def test_values_in_single_precision_with_unknown_sizes(name):
     feeds = Feeds(unknown_sizes=name not in NEED_KNOWN_SIZES)
     built = build(name, feeds, to_single)
-    if name.startswith(("segment", "nn.cross", "interp", "special.polygamma", "diff")):
+    if name.startswith(
+        ("segment", "nn.cross", "interp", "special.polygamma", "special.multi", "diff")
+    ):
         # These oracles compute in float64 whatever they are given.
         built = [
             (y, x, [np.asarray(e, t.dtype) for e, t in zip(es, y, strict=True)], c)

@@ -54,7 +54,7 @@ def test_a_printed_formula_evaluates_to_the_gradient(op):
     y = getattr(ops, op.bare_name)(*inputs, **attrs)
     g = tp.constant(np.full(y.shape, 0.7), y.dtype)
     names = vars(ops) | dict(zip(found.inputs, inputs, strict=True))
-    names |= {"y": y, "g": g, "pi": np.pi, "inf": np.inf}
+    names |= {"y": y, "g": g, "pi": np.pi, "inf": np.inf, "tensorplay": ops}
     for text, expected in zip(found.backward, tp.gradients(y, inputs, g), strict=True):
         main_part, _, parts = text.partition(", where ")
         exec(parts, names)

@@ -142,7 +142,8 @@ def floating_elementwise():
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_zeros_infinities_and_extremes(op, arity, dtype):
     feeds, values = Feeds(), np.array(SPECIAL, dtype)
-    attrs = {"order": 2} if op.name == "polygamma" else {}
+    needed = {"polygamma": {"order": 2}, "polynomial": {"coefficients": (1.0, -0.5, 2.0)}}
+    attrs = needed.get(op.bare_name, {})
     y = apply_op(op, list(map(feeds, np.meshgrid(*[values] * arity))), attrs)
     (found,), expected = in_runtime(*exported([y], feeds)), run(y, feeds, "reference")
     eps = np.finfo(dtype).eps

@@ -127,6 +127,16 @@ def test_fitting(compiled_device):
     )
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning:arviz")
+def test_bayesian_regression():
+    regression = example("bayesian_regression")
+    draws = regression.main(["--draws=400"])
+    for sample, exact in zip(draws.T, regression.exact_posterior(*regression.data()), strict=True):
+        # The draws are correlated, so these are several times their standard errors.
+        assert abs(sample.mean() - exact.mean()) < 0.2 * exact.std()
+        assert abs(sample.std() / exact.std() - 1) < 0.15
+
+
 def test_memory(compiled_device, capsys):
     example("memory").main(compiled_device, terms=40, side=128)
     _, *rows = capsys.readouterr().out.splitlines()[:5]

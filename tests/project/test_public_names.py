@@ -17,6 +17,7 @@ from tensorplay.cli.main import _parser
 from tensorplay.graph.node import Node
 from tensorplay.runtime import backend as base
 from tensorplay.runtime import profile
+from tensorplay.stats.families import Family
 
 SNAPSHOT = TESTS / "released" / "names.txt"
 # Users get these from functions, and never call their classes.
@@ -72,6 +73,9 @@ def names_in(module, prefix):
             yield path + (signature(value) if is_called else "")
             if inspect.isclass(value):
                 yield from members(value, path)
+            elif isinstance(value, Family):
+                methods = sorted(item for item in vars(value).items() if item[0][0] != "_")
+                yield from (f"{path}.{key}{signature(method)}" for key, method in methods)
 
 
 def flags_of(parser, prefix):

@@ -1,31 +1,29 @@
-"""Random tensors.
-
-Each call builds a stream of its own, which gives fresh values in each run and in each trip of a
-loop. A gradient sees the draws of its forward pass. With the session's `seed`, the bits repeat, on
-any device.
-"""
+"""Uniform, normal and categorical draws, integers and permutations."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted, larger
+from tensorplay.arrays.arguments import as_sizes, converted, larger
 from tensorplay.arrays.namesakes import shape_comes_first
-from tensorplay.graph.building import builds_nodes, current_graph
-from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, as_array, as_dtype, extremes
-from tensorplay.graph.errors import ArgumentTypeError, StateError
-from tensorplay.graph.graph import next_number
-from tensorplay.graph.scope import current_scope
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_dtype, extremes
+from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
+from tensorplay.random.streams import (
+    as_parameter,
+    draw_shape,
+    float_type,
+    new_bits,
+    new_key,
+    to_unit,
+)
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened, holds_tensors
 from tensorplay.registry.attributes import Size
-
-__all__ = ["bernoulli", "categorical", "integers", "normal", "permutation", "uniform"]
 
 # A float32 uniform has 24 bits, which tell a chance this small to a thousandth. Smaller ones get
 # more bits. Larger ones do not, so that what a seed draws for them stays the same.
@@ -42,9 +40,9 @@ _LOW_HALF = 2**32 - 1
 @shape_comes_first(lambda low, high: low < high)
 def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
-    sizes, dtype = _shape(shape, low, high), _float_type(dtype)
-    low, high = (_parameter(bound, sizes, dtype) for bound in (low, high))
-    values = low + (high - low) * _unit(_bits(sizes), dtype)
+    sizes, dtype = draw_shape(shape, low, high), float_type(dtype)
+    low, high = (as_parameter(bound, sizes, dtype) for bound in (low, high))
+    values = low + (high - low) * to_unit(new_bits(sizes), dtype)
     # Rounding can reach the upper bound.
     return ops.where(values == high, ops.nextafter(high, low), values)
 
@@ -53,11 +51,11 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32
 @shape_comes_first(lambda mean, std: std > 0)
 def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
     """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
-    sizes, dtype = _shape(shape, mean, std), _float_type(dtype)
+    sizes, dtype = draw_shape(shape, mean, std), float_type(dtype)
     # Box and Muller's transform.
-    radius = ops.sqrt(-2 * ops.log1p(-_unit(_bits(sizes), dtype)))
-    standard = radius * ops.cos(2 * math.pi * _unit(_bits(sizes), dtype))
-    return _parameter(mean, sizes, dtype) + _parameter(std, sizes, dtype) * standard
+    radius = ops.sqrt(-2 * ops.log1p(-to_unit(new_bits(sizes), dtype)))
+    standard = radius * ops.cos(2 * math.pi * to_unit(new_bits(sizes), dtype))
+    return as_parameter(mean, sizes, dtype) + as_parameter(std, sizes, dtype) * standard
 
 
 @builds_nodes
@@ -67,16 +65,16 @@ def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
     chance = converted(p, precision)
     message = "a probability must lie in [0, 1]"
     chance = ops.require(chance, (chance >= 0) & (chance <= 1), error="value", message=message)
-    sizes = _shape(shape, chance)
-    bits, chance = _bits(sizes), _parameter(chance, sizes, precision)
+    sizes = draw_shape(shape, chance)
+    bits, chance = new_bits(sizes), as_parameter(chance, sizes, precision)
     exact = None if holds_tensors(p) else as_array(p, FLOAT64)
     may_be_rare = exact is None or np.any(exact < _RARE)
-    hits = _unit(bits, precision, chance < _RARE if may_be_rare else None) < chance
+    hits = to_unit(bits, precision, chance < _RARE if may_be_rare else None) < chance
     if exact is not None and np.any(1 - exact < _RARE):
         # Rounding p to float32 has lost the chance of a miss, so misses are drawn from the top.
-        miss = _parameter(1 - exact, sizes, precision)
+        miss = as_parameter(1 - exact, sizes, precision)
         is_rare = miss < _RARE
-        hits = ops.where(is_rare, _unit(~bits, precision, is_rare) >= miss, hits)
+        hits = ops.where(is_rare, to_unit(~bits, precision, is_rare) >= miss, hits)
     return as_type(hits, as_dtype(dtype))
 
 
@@ -93,9 +91,9 @@ def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) 
     first, above = converted(low, dtype), high if isinstance(high, int) else as_tensor(high)
     first = ops.require(first, first < above, error="value", message="high must be above low")
     last = converted(above - 1, dtype)
-    sizes = _shape(shape, first, last)
-    start, stop = (as_type(_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
-    key, positions, span = _key(), ops.iota(shape=tuple(sizes)), stop - start
+    sizes = draw_shape(shape, first, last)
+    start, stop = (as_type(as_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
+    key, positions, span = new_key(), ops.iota(shape=tuple(sizes)), stop - start
     bits = ops.random_bits(key, positions)
     offset = bits % (span + 1)
     if dtype.itemsize > 4 and _may_be_wide(low, high):
@@ -121,7 +119,7 @@ def categorical(logits: Any, shape: Any = None) -> Tensor:
     draws = tuple(rows) if shape is None else as_sizes(shape)
     sizes = (*draws, classes)
     if shape is None or _fit_at_once(ops.product(draws), ops.product(rows), classes):
-        return _first_to_end(ops.broadcast_to(shifted, shape=sizes), _bits(sizes))
+        return _first_to_end(ops.broadcast_to(shifted, shape=sizes), new_bits(sizes))
     return _in_chunks(ops.stop_gradient(shifted), draws)
 
 
@@ -131,7 +129,7 @@ def permutation(x: Any, axis: int = 0) -> Tensor:
     if not isinstance(x, int):
         x = as_tensor(x)
     if isinstance(x, int) or x.ndim == 0:
-        return arrays.argsort(_bits(as_sizes(x)))
+        return arrays.argsort(new_bits(as_sizes(x)))
     return arrays.take(x, permutation(ops.size_of(x, as_axis(axis, x.ndim))), axis=axis)
 
 
@@ -156,7 +154,7 @@ def _scaled(count: Tensor, high: Tensor, low: Tensor) -> Tensor:
 def _first_to_end(shifted: Tensor, bits: Tensor) -> Tensor:
     """The class whose exponential waiting time, at the rate exp(logit), ends first."""
     is_rare = (shifted < math.log(_RARE)) | (ops.size_of(shifted, -1) > _MANY_CLASSES)
-    unit = _unit(bits, shifted.dtype, is_rare)
+    unit = to_unit(bits, shifted.dtype, is_rare)
     waiting = ops.maximum(-ops.log1p(-unit), np.finfo(shifted.dtype).tiny)
     return arrays.argmax(shifted - ops.log(waiting), axis=-1)
 
@@ -172,7 +170,7 @@ def _fit_at_once(draws: Size, rows: Size, classes: Size) -> bool:
 def _in_chunks(shifted: Tensor, draws: tuple[Size, ...]) -> Tensor:
     """`_first_to_end` for a few draws at a time. Each has the bits that it would have among all."""
     *rows, classes = ops.shape_of(shifted)
-    key, count = _key(), ops.product(draws)
+    key, count = new_key(), ops.product(draws)
     table = ops.reshape(shifted, shape=(ops.product(rows), classes))
     row_of = ops.reshape(ops.broadcast_to(ops.iota(shape=tuple(rows)), shape=draws), shape=(count,))
     most = larger(_CHUNK // larger(classes, 1), 1)
@@ -189,55 +187,3 @@ def _in_chunks(shifted: Tensor, draws: tuple[Size, ...]) -> Tensor:
     _, chunks = arrays.scan(chunk, np.int64(0), length=trips)
     padded = ops.reshape(chunks, shape=(trips * length,))
     return ops.reshape(ops.slice(padded, starts=(0,), steps=(1,), shape=(count,)), shape=draws)
-
-
-def _key() -> Tensor:
-    """The key of a new stream, in the current trip of each loop around it."""
-    scope = current_scope.get()
-    if scope.is_expansion:
-        raise StateError(
-            "an op's expansion is built more than once, and so cannot draw random numbers; "
-            "draw them outside, and pass them as an input"
-        )
-    key = ops.stream_key(stream=next_number(current_graph(), "stream"))
-    for trip in scope.trips:
-        key = ops.random_bits(key, trip)
-    return key
-
-
-def _bits(shape: Sequence[Size]) -> Tensor:
-    return ops.random_bits(_key(), ops.iota(shape=tuple(shape)))
-
-
-def _unit(bits: Tensor, dtype: DType, is_fine: Tensor | None = None) -> Tensor:
-    """Uniform in [0, 1), in steps of the type's spacing just below 1.
-
-    Where `is_fine`, float32 has finer steps near 0 than float64 has, and may round up to 1.
-    """
-    digits = np.finfo(dtype).nmant + 1
-    # Through a signed type, which processors convert in vectors.
-    signed = np.dtype(f"i{dtype.itemsize}")
-    unit = as_type(as_type(bits >> (64 - digits), signed), dtype) * 2.0**-digits
-    if is_fine is None or dtype != FLOAT32:
-        return unit
-    # The next 31 bits. With the last one set they mark the middle of a step, which is never 0.
-    rest = as_type(bits >> 9, signed) & (2**31 - 1) | 1
-    return ops.where(is_fine, unit + as_type(rest, dtype) * 2.0**-55, unit)
-
-
-def _shape(shape: Any, *parameters: Any) -> Sequence[Size]:
-    """The shape asked for, or else the one that the parameters broadcast to."""
-    if type(shape) is int and shape == 0:  # As in NumPy's normal(0, 1, size).
-        raise ArgumentTypeError("the shape comes first, unlike in NumPy; for no draws, pass (0,)")
-    return broadcast_sizes(*map(as_tensor, parameters)) if shape is None else as_sizes(shape)
-
-
-def _float_type(dtype: Any) -> DType:
-    if as_dtype(dtype).kind != "f":
-        raise ArgumentTypeError(f"expected float32 or float64, not {dtype}")
-    return as_dtype(dtype)
-
-
-def _parameter(value: Any, shape: Sequence[Size], dtype: DType) -> Tensor:
-    tensor = converted(value, dtype)
-    return ops.broadcast_to(tensor, shape=tuple(shape)) if tensor.ndim else tensor

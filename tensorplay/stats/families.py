@@ -1,0 +1,186 @@
+"""What all distributions share: their methods, their support, and invalid parameters.
+
+A family is one function with SciPy's parameters, which describes the distribution at some points.
+Each method calls it, and builds only the part of the description that it needs.
+"""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, ParamSpec, TypeVar
+
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import FLOAT64
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.promotion import is_weak, promoted
+from tensorplay.special.series import Operand
+from tensorplay.special.tails import Tails
+
+Parameters = ParamSpec("Parameters")
+
+
+@dataclass(frozen=True)
+class Standard:
+    """Points in a family's standard form, and the support there."""
+
+    z: Tensor
+    # None for a discrete family, whose points must be whole.
+    scale: Tensor | None
+    low: Tensor | float = -math.inf
+    high: Tensor | float = math.inf
+
+    def between(self, low: Tensor | float, high: Tensor | float = math.inf) -> "Standard":
+        """The same points, for a family with this support."""
+        return Standard(self.z, self.scale, low, high)
+
+    def is_outside(self) -> Tensor:
+        """Whether a point has no density or mass."""
+        is_outside = ops.isinf(self.z) | (self.z < self.low) | (self.z > self.high)
+        return is_outside | (self.z != ops.floor(self.z)) if self.scale is None else is_outside
+
+
+@dataclass(frozen=True)
+class Law:
+    """A distribution at some points. Its formulas need hold only within the support."""
+
+    points: Standard
+    is_valid: Tensor | bool
+    log_density: Callable[[], Tensor]
+    tails: Callable[[], Tails] | None = None
+
+    def log(self) -> Tensor:
+        """The logarithm of the density or the mass."""
+        value, scale = self.log_density(), self.points.scale
+        value = value if scale is None else value - ops.log(scale)
+        return _confined(value, self.points.is_outside(), self._is_undefined())
+
+    def sides(self) -> Tails:
+        """The probability up to each point, and that above it."""
+        assert self.tails is not None
+        z, low = self.points.z, self.points.low
+        is_below = z < low if self.points.scale is None else z <= low
+        tails = self.tails().with_ends(is_below, z >= self.points.high)
+        return tails.undefined_where(self._is_undefined())
+
+    def _is_undefined(self) -> Tensor:
+        z, scale = self.points.z, self.points.scale
+        return ~(self.is_valid & (z == z) & (True if scale is None else scale > 0))
+
+
+def _confined(log_density: Tensor, is_outside: Tensor, is_undefined: Tensor) -> Tensor:
+    """-inf with gradient 0 where there is no density, and NaN for invalid parameters."""
+    is_impossible = is_outside | (log_density == -math.inf)
+    return ops.undefined_where(is_undefined, ops.where(is_impossible, -math.inf, log_density))
+
+
+def reals(*operands: Operand) -> list[Tensor]:
+    """The operands in the precision of the floats among them. Counts do not widen that."""
+    values = [x if is_weak(x) else as_tensor(x) for x in operands]
+    types = [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind in "fc"]
+    dtype = promoted(types or [FLOAT64])
+    if dtype.kind == "c" or any(isinstance(x, complex) for x in values):
+        raise ArgumentTypeError("expected real numbers, not complex ones")
+    return [as_type(x, dtype) for x in values]
+
+
+def standardised(
+    x: Operand, loc: Operand, scale: Operand, *shapes: Operand
+) -> tuple[Standard, Tensor, list[Tensor]]:
+    """The points of a continuous family, their values `(x - loc) / scale`, and its shapes."""
+    point, start, unit, *others = reals(x, loc, scale, *shapes)
+    z = (point - start) / unit
+    return Standard(z, unit), z, others
+
+
+def counted(k: Operand, loc: Operand, *shapes: Operand) -> tuple[Standard, Tensor, list[Tensor]]:
+    """The points of a discrete family, the whole parts of `k - loc`, and its shapes."""
+    point, start, *others = reals(k, loc, *shapes)
+    return Standard(point - start, None, low=0), ops.floor(point - start), others
+
+
+@dataclass(frozen=True)
+class JointLaw:
+    """A distribution of vectors at some points."""
+
+    log_density: Tensor
+    is_outside: Tensor
+    is_undefined: Tensor
+
+    def log(self) -> Tensor:
+        """The logarithm of the density or the mass."""
+        return _confined(self.log_density, self.is_outside, self.is_undefined)
+
+
+Described = TypeVar("Described", bound=Law | JointLaw)
+
+
+class Family(Generic[Parameters, Described]):
+    """A family of distributions, whose methods all take the parameters of its description."""
+
+    def __init__(self, describe: Callable[Parameters, Described]) -> None:
+        self._describe, self.__doc__ = describe, describe.__doc__
+
+    def __repr__(self) -> str:
+        return f"<tp.stats.{self._describe.__name__}>"
+
+    def _method(
+        self, name: str, meaning: str, evaluate: Callable[[Described], Tensor]
+    ) -> Callable[Parameters, Tensor]:
+        @functools.wraps(self._describe)
+        def method(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Tensor:
+            return evaluate(self._describe(*args, **kwargs))
+
+        own = inspect.signature(self._describe)
+        vars(method).update(__signature__=own.replace(return_annotation=Tensor))
+        method.__name__ = method.__qualname__ = f"{self._describe.__name__}.{name}"
+        method.__doc__ = (
+            f"{inspect.getdoc(self._describe)}\n\nReturns\n-------\nTensor\n    {meaning}"
+        )
+        return builds_nodes(method)
+
+
+class Density(Family[Parameters, Described]):
+    """A continuous family with `logpdf` and `pdf`."""
+
+    def __init__(self, describe: Callable[Parameters, Described]) -> None:
+        super().__init__(describe)
+        self.logpdf = self._method("logpdf", "The logarithm of the density.", lambda law: law.log())
+        self.pdf = self._method("pdf", "The density.", lambda law: ops.exp(law.log()))
+
+
+class Mass(Family[Parameters, Described]):
+    """A discrete family with `logpmf` and `pmf`."""
+
+    def __init__(self, describe: Callable[Parameters, Described]) -> None:
+        super().__init__(describe)
+        self.logpmf = self._method(
+            "logpmf", "The logarithm of the probability.", lambda law: law.log()
+        )
+        self.pmf = self._method("pmf", "The probability.", lambda law: ops.exp(law.log()))
+
+
+class _Cumulative(Family[Parameters, Law]):
+    def __init__(self, describe: Callable[Parameters, Law]) -> None:
+        super().__init__(describe)
+        below, above = "probability up to and at the point.", "probability above the point."
+        self.cdf = self._method("cdf", f"The {below}", lambda law: law.sides().lower())
+        self.sf = self._method("sf", f"The {above}", lambda law: law.sides().mirrored().lower())
+        self.logcdf = self._method(
+            "logcdf", f"The logarithm of the {below}", lambda law: law.sides().log_lower()
+        )
+        self.logsf = self._method(
+            "logsf", f"The logarithm of the {above}", lambda law: law.sides().mirrored().log_lower()
+        )
+
+
+class Continuous(Density[Parameters, Law], _Cumulative[Parameters]):
+    """A continuous family that also has `cdf`, `logcdf`, `sf` and `logsf`."""
+
+
+class Discrete(Mass[Parameters, Law], _Cumulative[Parameters]):
+    """A discrete family that also has `cdf`, `logcdf`, `sf` and `logsf`."""
