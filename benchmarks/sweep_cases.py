@@ -16,10 +16,10 @@ _NOT_COMPUTING = """
     batch_jacobian checkpoint custom_gradient default_graph device devices gradients hessian
     hessian_diagonal hvp jacobian jvp name_scope value_and_grad vmap cond scan while_loop group
     asarray constant from_dlpack placeholder shape broadcast_shapes can_cast finfo iinfo isdtype
-    result_type nonzero unique unique_all unique_counts unique_inverse unique_values
+    result_type iscomplexobj isrealobj ndim size vectorize
     empty empty_like fori_loop grad jit switch
 """
-# Transforms, functions of types and graphs, and those that are refused for their results' shapes.
+# Transforms, and functions of types, shapes and graphs.
 NOT_COMPUTING = set(_NOT_COMPUTING.split())
 
 
@@ -274,6 +274,139 @@ add(
     "fft.irfft fft.irfft2 fft.irfftn fft.hfft",
     lambda rng, size: [x[..., : x.shape[-1] // 2 + 1].copy() for x in complexes(rng, size)],
 )
+
+
+# NumPy's further functions. Where ours needs `size=` or `inplace=`, the peer is called without.
+
+
+def without_size(name):
+    return lambda *xs, size, **options: getattr(np, name)(*xs, **options)
+
+
+def on_a_copy(name):
+    def updated(x, *arguments, inplace):
+        x = x.copy()
+        getattr(np, name)(x, *arguments)
+        return x
+
+    return updated
+
+
+def with_gaps(rng, size):
+    return [np.where(x < 0.2, np.nan, x) for x in one(rng, size)]
+
+
+def with_taps(rng, size):
+    return [*flat(one)(rng, size), rng.random(100 if size == "large" else 5, "float32")]
+
+
+def rows_of(x):
+    return x.reshape(-1, x.shape[-1])
+
+
+def side_of(x):
+    return int(count_of(x) ** 0.5)
+
+
+def leading(count):
+    return lambda function, *xs: function(*(x[:count] for x in xs))
+
+
+integers = uniform(2, 0, 1000, "int64")
+
+add("cbrt exp2 fabs rint deg2rad degrees sinc i0 modf frexp spacing copy isposinf isneginf", one)
+add("logaddexp2 float_power heaviside fmax fmin fmod divmod isclose allclose", two)
+add("array_equal array_equiv", lambda rng, size: one(rng, size) * 2)
+add("ldexp", lambda rng, size: [*one(rng, size), uniform(1, -9, 9, "int32")(rng, size)[0]])
+add("isreal iscomplex", complexes)
+add("gcd lcm", integers)
+add("bitwise_count", uniform(1, 0, 1e9, "int32"))
+add("packbits", uniform(1, 0, 2, "uint8"))
+add("unpackbits", uniform(1, 0, 256, "uint8"))
+
+add("nan_to_num", with_gaps)
+add("nansum nanprod nanmean nanvar nanstd nanmax nanmin nanmedian", with_gaps, along_rows)
+add("nancumsum nancumprod", with_gaps, along_rows)
+add("nanargmax nanargmin ptp median unwrap trapezoid gradient", one, along_rows)
+add(
+    "quantile percentile nanquantile nanpercentile", one, lambda f, x: f(x.reshape(64, -1), 0.3, -1)
+)
+add("average", two, lambda average, x, weights: average(x, -1, weights))
+add("cov corrcoef", one, lambda function, x: function(rows_of(x).T))
+add("bincount", flat(uniform(1, 0, 1000, "int64")), with_arguments(minlength=1000))
+add("digitize", with_table)
+add("histogram histogram_bin_edges", one, with_arguments(100))
+add("histogram2d", flat(two))
+add("histogramdd", one, lambda histogram, x: histogram(x.reshape(-1, 2)))
+add("ediff1d", one)
+add("convolve correlate polymul", with_taps)
+add("bartlett blackman hamming hanning", one, lambda window, x: window(count_of(x)))
+add("kaiser", one, lambda window, x: window(count_of(x), 8.6))
+add("polyadd polysub", flat(two))
+add("polyder polyint", flat(one))
+add("polydiv", flat(two), lambda divide, u, v: divide(u[:1000], v[:10] + 1))
+add("poly roots", flat(one), leading(100))
+add("vander", flat(one), with_arguments(4))
+add("polyfit", flat(two), lambda fit, x, y: fit(x[:100_000], y[:100_000], 3))
+
+add("atleast_1d atleast_2d atleast_3d fliplr flipud rot90", one)
+add("append vdot", two)
+add("block column_stack dstack", two, as_a_list())
+add("hsplit vsplit", one, with_arguments(2))
+add("dsplit", one, lambda split, x: split(x.reshape(2, -1, 8), 2))
+add("rollaxis", one, with_arguments(-1))
+add("resize", one, lambda resize, x: resize(x, (3, count_of(x) // 2)))
+add("diagflat", flat(one), leading(1024))
+add("delete", one, with_arguments([1, 3], 0))
+add("insert", one, with_arguments([1, 3], 0.5, 0))
+add("kron", two, lambda kron, a, b: kron(rows_of(a)[:32, :32], rows_of(b)[:32, :32]))
+add("matvec", two, lambda product, a, b: product(a, b[..., 0, :]))
+add("vecmat", two, lambda product, a, b: product(b[..., 0, :], a))
+add("linalg.cond", definite())
+add("linalg.tensorinv", definite(), lambda invert, a: invert(a[(0,) * (a.ndim - 2)], 1))
+add("linalg.tensorsolve", definite(), lambda solve, a: solve(a[(0,) * (a.ndim - 2)], rows_of(a)[0]))
+
+add("logspace geomspace", one, lambda spaced, x: spaced(1, 2, count_of(x)))
+add("indices", one, lambda indices, x: indices(x.shape))
+add("fromfunction", one, lambda build, x: build(lambda *ij: ij[0] * ij[1], x.shape))
+add("ix_", flat(integers))
+add("ravel_multi_index", integers, as_a_list((1000, 1000)))
+add("unravel_index", integers, lambda unravel, i, j: unravel(i, (10, 100)))
+add("tri diag_indices tril_indices triu_indices", one, lambda function, x: function(side_of(x)))
+add(
+    "diag_indices_from tril_indices_from triu_indices_from",
+    one,
+    lambda function, x: function(x.reshape(side_of(x), -1)),
+)
+add("mask_indices", one, lambda indices, x: indices(side_of(x), np.triu))
+
+add("select", two, lambda select, a, b: select([a > 0.6, b > 0.5], [a, b]))
+add("piecewise", one, lambda piecewise, x: piecewise(x, [x > 0.5], [np.sqrt, 0]))
+add(
+    "choose",
+    lambda rng, size: [uniform(1, 0, 2, "int64")(rng, size)[0], *two(rng, size)],
+    lambda choose, i, a, b: choose(i, [a, b]),
+)
+add("partition argpartition", one, with_arguments(3))
+add("sort_complex", complexes)
+add("lexsort", integers, as_a_list())
+add("apply_along_axis", one, lambda apply, x: apply(np.cumsum, -1, x))
+add("apply_over_axes", one, lambda apply, x: apply(np.sum, x, (0, 1)))
+for name in ("nonzero", "flatnonzero", "argwhere"):
+    add(name, one, lambda f, x: f(x > 0.5, size=count_of(x) // 2), numpy=without_size(name))
+for name in ("compress", "extract"):
+    add(name, flat(one), lambda f, x: f(x > 0.5, x, size=len(x) // 2), numpy=without_size(name))
+for name in ("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"):
+    add(name, uniform(1, 0, 1000, "int32"), with_arguments(size=1000), numpy=without_size(name))
+for name in ("union1d", "intersect1d", "setdiff1d", "setxor1d"):
+    add(name, uniform(2, 0, 1000, "int32"), with_arguments(size=1000), numpy=without_size(name))
+for name, arrays, call in [
+    ("put", with_indices(lambda x: x.shape[-2]), lambda f, x, i: f(x, i, 1, inplace=False)),
+    ("place", two, lambda f, x, values: f(x, x > 0.5, values, inplace=False)),
+    ("put_along_axis", with_indices(lambda x: x.shape), with_arguments(1, -1, inplace=False)),
+    ("fill_diagonal", one, lambda f, x: f(rows_of(x), 1, inplace=False)),
+]:
+    add(name, arrays, call, numpy=on_a_copy(name))
 
 
 def at_shapes(*shapes, dtype="float32"):

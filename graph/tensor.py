@@ -129,7 +129,7 @@ class Tensor:
 
     @property
     def at(self) -> Any:
-        """Updated copies: `x.at[i].set(v)` and `x.at[i].add(v)`."""
+        """Updated copies: `x.at[i].set(v)`, and likewise `add`, `multiply`, `max` and `min`."""
         return self._functions.Updater(self)
 
     @property

@@ -20,8 +20,10 @@ import numpy as _np
 
 from tensorplay import arrays as _arrays
 from tensorplay import registry
+from tensorplay import routines as _routines
 from tensorplay.arrays import *
 from tensorplay.arrays import standard as _standard
+from tensorplay.arrays.advice import hint_for_missing as _hint_for_missing
 from tensorplay.autograd.gradients import gradients
 from tensorplay.graph.errors import AnomalyError, GradientNotRegisteredError, TensorPlayError
 from tensorplay.graph.graph import Graph, default_graph, reset_default_graph
@@ -65,6 +67,7 @@ if _typing.TYPE_CHECKING:
     from tensorplay.autograd.value_and_grad import grad, value_and_grad
     from tensorplay.backends.discovery import devices
     from tensorplay.graph.bfloat import bfloat16
+    from tensorplay.routines import *
     from tensorplay.session import Session
 else:
     __getattr__, __dir__ = _lazy_names(
@@ -103,7 +106,9 @@ else:
             "backends.discovery": ["devices"],
             "graph.bfloat": ["bfloat16"],
             "session": ["Session"],
+            **_routines._BY_MODULE,
         },
+        _hint_for_missing,
     )
 
 __version__ = "0.1.0"
@@ -183,4 +188,4 @@ __all__ = [
     "vmap",
 ]
 if not _typing.TYPE_CHECKING:  # A checker has these from the star import.
-    __all__ += _arrays.__all__
+    __all__ += _arrays.__all__ + _routines._ALL

@@ -366,6 +366,10 @@ def to_complex(array):
     return np.asarray(array + 1j * twist)
 
 
+def to_single(array):
+    return array.astype({"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype))
+
+
 def accepted(name, convert):
     """(call, its converted arrays, NumPy's results) for each call that NumPy accepts."""
     for case in CASES[name]:

@@ -27,6 +27,8 @@ from tensorplay.registry.ops.polynomials import *
 from tensorplay.registry.ops.printing import *
 from tensorplay.registry.ops.randomness import *
 from tensorplay.registry.ops.reduction import *
+from tensorplay.registry.ops.scatters import *
+from tensorplay.registry.ops.signals import *
 from tensorplay.registry.ops.solving import *
 from tensorplay.registry.ops.sorting import *
 from tensorplay.registry.ops.sources import *

@@ -161,13 +161,18 @@ def _updates_follow(types: Sequence[OperandType]) -> list[DType]:
     return [x, x, *indices]
 
 
-def _scatter(
+def declare_scatter(
     name: str,
     write: Callable[..., Any],
-    gradient: GradientRule,
+    gradient: GradientRule | None,
     promote: Promotion,
     kinks: str | None = None,
+    *,
+    kind: Kind = Kind.INDEXING,
+    expand: Builder | None = None,
 ) -> Builder:
+    """An op whose result is a copy of x after `write(copy, indices, updates)`."""
+
     def compute(x: Array, updates: Array, *indices: Array) -> Array:
         result = x.copy()
         write(result, _clamped(x, indices), updates)
@@ -175,9 +180,10 @@ def _scatter(
 
     return built_in(
         name,
-        Kind.INDEXING,
+        kind,
         operands="x updates *indices",
         compute=compute,
+        expand=expand,
         infer=_infer_scatter,
         promote=promote,
         gradient=gradient,
@@ -197,7 +203,7 @@ def _add_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
 def _set_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     x, updates, *indices = node.inputs
     of_updates = gather(grad, *indices)
-    if not _are_distinct(indices):
+    if not are_distinct(indices):
         trailing = x.ndim - len(indices)
         positions = ops.shape_of(updates)[: updates.ndim - trailing]
         survives = _is_last_at_its_place(x, indices, ops.iota(shape=positions))
@@ -207,7 +213,7 @@ def _set_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     return [of_x, of_updates, *[None] * len(indices)]
 
 
-def _are_distinct(indices: Sequence[Tensor]) -> bool:
+def are_distinct(indices: Sequence[Tensor]) -> bool:
     """Whether each axis of the updates has an index that counts along it, so that none collide."""
 
     def axes(some: Iterable[Tensor]) -> set[int]:
@@ -275,10 +281,13 @@ def _long_sums(starts: Array, targets: Array, updates: Array) -> Array:
     return plain
 
 
-scatter_add: Builder = _scatter(
-    "scatter_add", _add_at, _add_gradient, lambda types: keep_types(_updates_follow(types))
-)
-scatter_set: Builder = _scatter(
+def widened_updates(types: Sequence[OperandType]) -> list[DType]:
+    """The promotion of a scatter that computes, and so takes no 16-bit floats."""
+    return keep_types(_updates_follow(types))
+
+
+scatter_add: Builder = declare_scatter("scatter_add", _add_at, _add_gradient, widened_updates)
+scatter_set: Builder = declare_scatter(
     "scatter_set",
     _write_in_order,
     _set_gradient,

@@ -17,7 +17,9 @@ from tensorplay.arrays.elementwise import *
 from tensorplay.arrays.indexing import *
 from tensorplay.arrays.log_sums import *
 from tensorplay.arrays.manipulation import *
+from tensorplay.arrays.masks import *
 from tensorplay.arrays.namesakes import *
+from tensorplay.arrays.padding import *
 from tensorplay.arrays.printing import *
 from tensorplay.arrays.products import *
 from tensorplay.arrays.reductions import *
@@ -41,7 +43,6 @@ from tensorplay.arrays.dispatch import (  # noqa: F401
     from_numpy_form,
 )
 from tensorplay.arrays.indexing import Updater, getitem  # noqa: F401
-from tensorplay.arrays.namesakes import copy  # noqa: F401
 from tensorplay.graph.tensor import Tensor
 
 Tensor._functions = sys.modules[__name__]

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorplay.graph.dtypes import BOOL, DType, as_array, extremes, is_inexact
 from tensorplay.graph.errors import ArgumentError, ConversionError
@@ -13,8 +14,18 @@ from tensorplay.graph.scope import current_scope, device
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, as_widened, constant_node, holds_tensors
+from tensorplay.registry.apply import (
+    as_tensor,
+    as_type,
+    as_widened,
+    constant_node,
+    holds_tensors,
+    promote_operands,
+)
 from tensorplay.registry.attributes import Size
+from tensorplay.registry.promotion import to_linear_algebra_type
+
+TensorLike: TypeAlias = Tensor | ArrayLike
 
 
 def is_sequence(value: Any) -> bool:
@@ -78,6 +89,26 @@ def tensor_list(tensors: Any) -> Sequence[Any]:
     if not items:
         raise ArgumentError(f"expected a list of at least one tensor, not {tensors!r}")
     return items
+
+
+def inexact(*values: TensorLike) -> list[Tensor]:
+    """The values in their common floating or complex type. Integers count as float64."""
+    return promote_operands(values, to_linear_algebra_type)
+
+
+def required(x: Tensor, holds: Tensor | bool, message: str) -> Tensor:
+    """x, or an error unless the condition holds everywhere: now if that is known, else in a run."""
+    if isinstance(holds, Tensor):
+        return ops.require(x, holds, error="value", message=message)
+    if not holds:
+        raise ArgumentError(message)
+    return x
+
+
+def one_of(value: object, choices: Iterable[str], what: str) -> None:
+    """Refuse an option that is not among its choices."""
+    if not (isinstance(value, str) and value in choices):
+        raise ArgumentError(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def converted(value: Any, dtype: DType) -> Tensor:

@@ -1,10 +1,11 @@
-"""Functions that cut tensors into pieces, or build larger ones from copies and borders."""
+"""Functions that cut tensors into pieces, or build larger ones from copies."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import (
     as_size,
@@ -12,12 +13,12 @@ from tensorplay.arrays.arguments import (
     broadcast_sizes,
     converted,
     is_sequence,
-    larger,
+    required,
     smaller,
     tensor_list,
 )
 from tensorplay.arrays.indexing import take
-from tensorplay.arrays.manipulation import concat, expand_dims, moveaxis, ravel
+from tensorplay.arrays.manipulation import between, concat, expand_dims, moveaxis, ravel, with_rank
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -29,18 +30,9 @@ from tensorplay.registry.apply import as_tensor, holds_tensors
 from tensorplay.registry.attributes import Size
 
 __all__ = [
-    "array_split", "broadcast_arrays", "diff", "hstack", "meshgrid", "pad", "repeat", "roll",
+    "array_split", "broadcast_arrays", "diff", "hstack", "meshgrid", "repeat", "roll",
     "split", "tile", "unstack", "vstack",
 ]  # fmt: skip
-
-
-def _between(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
-    return x[(*[slice(None)] * axis, slice(start, stop))]
-
-
-def _with_rank(x: Any, rank: int) -> Tensor:
-    x = as_tensor(x)
-    return expand_dims(x, range(rank - x.ndim)) if x.ndim < rank else x
 
 
 @builds_nodes
@@ -61,7 +53,7 @@ def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
     else:
         count, size = _piece_count(indices_or_sections), ops.size_of(x, axis)
         cuts = [piece * (size // count) + smaller(piece, size % count) for piece in range(1, count)]
-    return [_between(x, axis, *bounds) for bounds in itertools.pairwise([None, *cuts, None])]
+    return [between(x, axis, *bounds) for bounds in itertools.pairwise([None, *cuts, None])]
 
 
 @builds_nodes
@@ -86,16 +78,16 @@ def _piece_count(sections: Any) -> int:
 
 
 @builds_nodes
-def vstack(arrays: Any, /) -> Tensor:
+def vstack(arrays: Any, /, *, dtype: DTypeLike | None = None) -> Tensor:
     """Tensors joined along their first axis, with vectors taken as rows."""
-    return concat([_with_rank(x, 2) for x in tensor_list(arrays)])
+    return concat([with_rank(x, 2) for x in tensor_list(arrays)], dtype=dtype)
 
 
 @builds_nodes
-def hstack(arrays: Any, /) -> Tensor:
+def hstack(arrays: Any, /, *, dtype: DTypeLike | None = None) -> Tensor:
     """Tensors joined along their second axis, or vectors end to end."""
-    parts = [_with_rank(x, 1) for x in tensor_list(arrays)]
-    return concat(parts, axis=min(parts[0].ndim - 1, 1))
+    parts = [with_rank(x, 1) for x in tensor_list(arrays)]
+    return concat(parts, axis=min(parts[0].ndim - 1, 1), dtype=dtype)
 
 
 @builds_nodes
@@ -107,22 +99,26 @@ def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
 
 
 @builds_nodes
-def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" does not."""
+def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
+    """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" does not.
+
+    If `sparse`, each has size 1 along the others' axes.
+    """
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     lines = zip(map(ravel, arrays), axes, strict=True)
-    return broadcast_arrays(*(expand_dims(x, [a for a in axes if a != own]) for x, own in lines))
+    grids = tuple(expand_dims(x, [a for a in axes if a != own]) for x, own in lines)
+    return grids if sparse else broadcast_arrays(*grids)
 
 
 @builds_nodes
 def tile(x: Any, repetitions: Any, /) -> Tensor:
     """x repeated whole, a number of times along each axis."""
     counts = as_sizes(repetitions)
-    x = _with_rank(x, len(counts))
+    x = with_rank(x, len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, ops.shape_of(x), strict=True))
     spaced = expand_dims(x, range(0, 2 * x.ndim, 2))
     copies = ops.broadcast_to(spaced, shape=[size for pair in pairs for size in pair])
@@ -130,15 +126,26 @@ def tile(x: Any, repetitions: Any, /) -> Tensor:
 
 
 @builds_nodes
-def repeat(x: Any, repeats: Any, /, axis: int | None = None) -> Tensor:
-    """Each element repeated along an axis, by one count or by an array with a count for each."""
+def repeat(
+    x: Any, repeats: Any, /, axis: int | None = None, *, total_repeat_length: Size | None = None
+) -> Tensor:
+    """Each element repeated along an axis, by one count or by an array with a count for each.
+
+    Counts in a tensor need `total_repeat_length`, the size of the result along the axis. What is
+    beyond it is dropped, and what is lacking is filled with the last element.
+    """
     x = ravel(x) if axis is None else as_tensor(x)
     axis = as_axis(axis or 0, x.ndim)
     before, (size, *after) = ops.shape_of(x)[:axis], ops.shape_of(x)[axis:]
+    if total_repeat_length is not None:
+        each = ops.broadcast_to(converted(repeats, INT64), shape=(size,))
+        ends = ops.cumulative_sum(required(each, each >= 0, "no count can be negative"), axis=0)
+        places = ops.iota(shape=(as_size(total_repeat_length),))
+        return take(x, ops.minimum(ops.searchsorted(ends, places, side="right"), size - 1), axis)
     if holds_tensors(repeats) and as_tensor(repeats).ndim:
         raise ArgumentTypeError(
             "counts in a tensor would give a shape that depends on values; pass a NumPy array, or "
-            "index with tp.searchsorted(tp.cumsum(counts), tp.arange(total), side='right')"
+            "write tp.repeat(x, counts, total_repeat_length=n)"
         )
     if isinstance(repeats, Tensor) or as_array(repeats).size == 1:
         count = as_size(repeats if isinstance(repeats, Tensor) else np.ravel(repeats)[0])
@@ -166,7 +173,7 @@ def roll(x: Any, /, shift: Any, axis: int | Sequence[int] | None = None) -> Tens
         size = ops.size_of(x, along)
         if isinstance(size, int) and isinstance(distance, int):
             cut = -distance % max(size, 1)
-            x = concat([_between(x, along, cut, None), _between(x, along, None, cut)], along)
+            x = concat([between(x, along, cut, None), between(x, along, None, cut)], along)
         else:
             x = take(x, (ops.iota(shape=(size,)) - distance) % size, axis=along)
     return x
@@ -185,65 +192,6 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]
         x = concat([p if p.ndim else ops.broadcast_to(p, shape=edge) for p in parts], axis)
     for _ in range(n):
-        later, earlier = _between(x, axis, 1, None), _between(x, axis, None, -1)
+        later, earlier = between(x, axis, 1, None), between(x, axis, None, -1)
         x = later ^ earlier if x.dtype == BOOL else later - earlier
     return x
-
-
-@builds_nodes
-def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
-    """x with borders: "constant", or its own elements by "edge", "reflect", "symmetric" or "wrap".
-
-    `pad_width` and `constant_values` are one number, (before, after), or such a pair for each axis.
-    `pad_width` may also be a dict from axes to widths.
-    """
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise ArgumentError(f"unknown mode {mode!r}; see help(tp.pad)")
-    x = as_tensor(x)
-    if isinstance(pad_width, dict):
-        by_axis = {as_axis(axis, x.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
-        pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    settings = zip(_pairs(pad_width, x.ndim), _pairs(constant_values, x.ndim), strict=True)
-    for axis, (widths, values) in enumerate(settings):
-        (before, after), size = as_sizes(widths), ops.size_of(x, axis)
-        if any(isinstance(width, int) and width < 0 for width in (before, after)):
-            raise ArgumentError(f"a width cannot be negative, as in {widths}")
-        if all(isinstance(width, int) and width == 0 for width in (before, after)):
-            continue
-        if mode != "constant":
-            positions = ops.iota(shape=(before + size + after,)) - before
-            x = take(x, _source_positions(positions, larger(size, 1), mode), axis=axis)
-            continue
-        x = ops.pad_along(x, axis, before, before + size + after)
-        first, last = values
-        if not all(isinstance(value, int) and value == 0 for value in values):
-            positions = ops.positions_along(x, axis) - before
-            x = ops.where(positions < 0, converted(first, x.dtype), x)
-            x = ops.where(positions >= size, converted(last, x.dtype), x)
-    return x
-
-
-def _pairs(setting: Any, rank: int) -> list[Sequence[Any]]:
-    """A number, a pair, or pairs, as a pair for each axis."""
-
-    def entries(value: Any) -> list[Any] | None:
-        return list(value) if is_sequence(value) else None
-
-    outer = entries(setting) or [setting]
-    rows = [entries(row) for row in outer]
-    pairs = [outer] if rows[0] is None else [row or [] for row in rows]
-    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise ShapeError(f"expected a number, (before, after), or {rank} such pairs")
-    return [(pair * 2)[:2] for pair in (pairs * rank)[:rank]]
-
-
-def _source_positions(positions: Tensor, size: Size, mode: str) -> Tensor:
-    if mode == "edge":
-        return ops.clip(positions, 0, size - 1)
-    if mode == "wrap":
-        return positions % size
-    # A mirror lies on the edge's element, or just beyond it.
-    beyond = int(mode == "symmetric")
-    period = 2 * (size - 1 + beyond)
-    phase = positions % larger(period, 1)
-    return ops.where(phase < size, phase, period - beyond - phase)

@@ -1,11 +1,22 @@
 """Functions that make tensors from nothing, from shapes, or from arrays."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tensorplay.arrays.arguments import as_size, as_sizes, converted, larger, on_device
+from tensorplay.arrays.arguments import (
+    TensorLike,
+    as_size,
+    as_sizes,
+    converted,
+    inexact,
+    larger,
+    on_device,
+)
+from tensorplay.arrays.manipulation import moveaxis, with_rank
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_storage_dtype, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
@@ -19,9 +30,8 @@ from tensorplay.registry.apply import (
     as_type,
     constant_node,
     holds_tensors,
-    promote_operands,
 )
-from tensorplay.registry.promotion import to_linear_algebra_type
+from tensorplay.registry.attributes import Size
 
 __all__ = [
     "arange", "asarray", "constant", "empty", "empty_like", "eye", "from_dlpack", "full",
@@ -49,15 +59,25 @@ def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 @builds_nodes
 def asarray(
-    obj: Any, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
+    ndmin: int = 0,
 ) -> Tensor:
-    """`obj` as a tensor: itself, a stack of the tensors that it lists, or a constant."""
+    """`obj` as a tensor: itself, a stack of the tensors that it lists, or a constant.
+
+    Leading axes of size 1 bring its rank up to `ndmin`.
+    """
     if copy is False and not isinstance(obj, Tensor):
         raise ArgumentError("a constant always copies its value; feed a placeholder to avoid that")
     with on_device(device):
         if not holds_tensors(obj):
-            return constant(obj, dtype)
-        return as_tensor(obj) if dtype is None else as_type(as_tensor(obj), as_storage_dtype(dtype))
+            return with_rank(constant(obj, dtype), ndmin)
+        x = with_rank(obj, ndmin)
+        return x if dtype is None else as_type(x, as_storage_dtype(dtype))
 
 
 @builds_nodes
@@ -94,23 +114,44 @@ def ones(shape: Any, dtype: Any = None, *, device: str | None = None) -> Tensor:
 
 @builds_nodes
 def full_like(
-    x: Any, /, fill_value: Any, dtype: Any = None, *, device: str | None = None
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    shape: Size | Sequence[Size] | None = None,
 ) -> Tensor:
-    """`fill_value` in the shape of x, and by default its type."""
+    """`fill_value` in the shape and the type of x, unless others are given."""
     x = as_tensor(x)
-    return full(ops.shape_of(x), fill_value, x.dtype if dtype is None else dtype, device=device)
+    sizes = ops.shape_of(x) if shape is None else shape
+    return full(sizes, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
 @builds_nodes
-def zeros_like(x: Any, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
-    """Zeros in the shape of x, and by default its type."""
-    return full_like(x, 0, dtype, device=device)
+def zeros_like(
+    x: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    shape: Size | Sequence[Size] | None = None,
+) -> Tensor:
+    """Zeros in the shape and the type of x, unless others are given."""
+    return full_like(x, 0, dtype, device=device, shape=shape)
 
 
 @builds_nodes
-def ones_like(x: Any, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
-    """Ones in the shape of x, and by default its type."""
-    return full_like(x, 1, dtype, device=device)
+def ones_like(
+    x: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    shape: Size | Sequence[Size] | None = None,
+) -> Tensor:
+    """Ones in the shape and the type of x, unless others are given."""
+    return full_like(x, 1, dtype, device=device, shape=shape)
 
 
 # Zeros are never stored unless they are fetched, so there is nothing to save by leaving them out.
@@ -142,33 +183,75 @@ def arange(
         return values if dtype is None else as_type(values, as_storage_dtype(dtype))
 
 
-@builds_nodes
+@overload
 def linspace(
-    start: Any,
-    stop: Any,
+    start: TensorLike,
+    stop: TensorLike,
     /,
-    num: Any = 50,
+    num: Size = 50,
     endpoint: bool = True,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
-) -> Tensor:
-    """`num` evenly spaced values from start to stop, along a new first axis if those have any."""
+    retstep: Literal[False] = False,
+    axis: int = 0,
+) -> Tensor: ...
+@overload
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    /,
+    num: Size = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    retstep: Literal[True],
+    axis: int = 0,
+) -> tuple[Tensor, Tensor]: ...
+@builds_nodes
+def linspace(
+    start: TensorLike,
+    stop: TensorLike,
+    /,
+    num: Size = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    retstep: bool = False,
+    axis: int = 0,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`num` evenly spaced values from start to stop, along a new `axis` if those have any.
+
+    With `retstep`, also the distance between neighbours.
+    """
     with on_device(device):
-        count = as_size(num)
-        are_numbers = all(type(bound) in (int, float) for bound in (start, stop))
-        if are_numbers and isinstance(count, int) and _is_listed(count, dtype):
-            with np.errstate(all="ignore"):
-                return constant(np.linspace(start, stop, count, bool(endpoint)).astype(FLOAT32))
-        start, stop = promote_operands([start, stop], to_linear_algebra_type)
-        steps = ops.iota(shape=(count, *(1,) * max(start.ndim, stop.ndim)))
-        divisor, real = larger(count - bool(endpoint), 1), real_dtype(start.dtype)
-        values = start + as_type(steps, real) * ((stop - start) / as_type(divisor, real))
-        values = ops.where(steps == divisor, stop, values)
-        if dtype is None:
+        values = moveaxis(_spaced(start, stop, as_size(num), bool(endpoint), dtype), 0, axis)
+        if not retstep:
             return values
-        dtype = as_storage_dtype(dtype)
-        return as_type(ops.floor(values) if dtype.kind in "iu" else values, dtype)
+        start, stop = inexact(start, stop)
+        steps = as_type(as_size(num) - bool(endpoint), real_dtype(start.dtype))
+        return values, ops.where(steps > 0, (stop - start) / steps, np.nan)
+
+
+def _spaced(
+    start: TensorLike, stop: TensorLike, count: Size, endpoint: bool, dtype: DTypeLike | None
+) -> Tensor:
+    are_numbers = all(type(bound) in (int, float) for bound in (start, stop))
+    if are_numbers and isinstance(count, int) and _is_listed(count, dtype):
+        with np.errstate(all="ignore"):
+            bounds = as_array([start, stop], FLOAT64)
+            return constant(np.linspace(bounds[0], bounds[1], count, endpoint).astype(FLOAT32))
+    start, stop = inexact(start, stop)
+    steps = ops.iota(shape=(count, *(1,) * max(start.ndim, stop.ndim)))
+    divisor, real = larger(count - endpoint, 1), real_dtype(start.dtype)
+    values = start + as_type(steps, real) * ((stop - start) / as_type(divisor, real))
+    values = ops.where(steps == divisor, stop, values)
+    if dtype is None:
+        return values
+    dtype = as_storage_dtype(dtype)
+    return as_type(ops.floor(values) if dtype.kind in "iu" else values, dtype)
 
 
 @builds_nodes

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorplay.arrays import creation, elementwise, standard
+from tensorplay.arrays import creation, standard
+from tensorplay.arrays.advice import what_to_write
 from tensorplay.arrays.signatures import Call, translated
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
-from tensorplay.graph.shapes import as_axes, element_count
 from tensorplay.graph.tensor import Tensor
-from tensorplay.registry.promotion import ufunc_signature
 
 # The namespace of ours that stands for each module whose functions dispatch here.
 _NAMESPACES = {
@@ -21,23 +20,15 @@ _NAMESPACES = {
     "numpy.fft": "tensorplay.fft",
 }
 # Ufuncs that we have under another name.
-_OTHER_NAMES = {"fabs": "abs", "rint": "round", "psi": "digamma"}
+_OTHER_NAMES = {"psi": "digamma"}
 
 
 def _identity(n: int, /, dtype: DTypeLike | None = None) -> Tensor:
     return creation.eye(n, dtype=dtype)
 
 
-def _size(x: Tensor, /, axis: int | Sequence[int] | None = None) -> int | None:
-    return element_count(tuple(x.shape[each] for each in as_axes(axis, x.ndim)))
-
-
-# NumPy's functions for which `tp` has nothing of that name, or has something else.
-_STAND_INS: dict[str, Callable[..., object]] = {
-    "numpy.identity": _identity,
-    "numpy.ndim": lambda x, /: x.ndim,
-    "numpy.size": _size,
-}
+# NumPy's functions for which `tp` has something else of that name.
+_STAND_INS: dict[str, Callable[..., object]] = {"numpy.identity": _identity}
 
 
 def array_namespace(api_version: str | None) -> Any:
@@ -60,9 +51,6 @@ def apply_ufunc(ufunc: Any, method: str, inputs: Sequence[Any], options: Mapping
         raise _unsupported(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")
     if options:
         inputs, options = translated(ufunc, function, ufunc.__name__, (inputs, options))
-    if ufunc in (np.fabs, np.rint):  # Unlike abs and round, these give floats for integers.
-        (x,) = inputs
-        inputs = [elementwise.astype(x, ufunc_signature(ufunc, (x.dtype,))[0])]
     return function(*inputs, **options)
 
 
@@ -73,8 +61,7 @@ def apply_function(original: Any, arguments: Sequence[Any], options: Mapping[str
     function = _STAND_INS.get(name) or (_find(namespace, original.__name__) if namespace else None)
     if function is None:
         raise _unsupported(name)
-    if function not in standard.REFUSED:
-        arguments, options = translated(original, function, name, (arguments, options))
+    arguments, options = translated(original, function, name, (arguments, options))
     return function(*arguments, **options)
 
 
@@ -109,4 +96,4 @@ def _find(namespace: str, name: str) -> Callable[..., Any] | None:
 
 
 def _unsupported(name: str) -> ArgumentTypeError:
-    return ArgumentTypeError(f"{name} does not take tensors; write it with tp's functions")
+    return ArgumentTypeError(f"{name} does not take tensors; {what_to_write(name)}")

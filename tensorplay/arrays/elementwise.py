@@ -1,12 +1,12 @@
 """Elementwise functions that are more than one op. The rest are in `builders.py`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from tensorplay.arrays.arguments import on_device, tensor_list
-from tensorplay.arrays.standard import nonzero
+from tensorplay.arrays.arguments import TensorLike, on_device, tensor_list
+from tensorplay.arrays.masks import nonzero
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import (
     BOOL,
@@ -20,6 +20,7 @@ from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
+from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import is_weak, like_ufunc
 
 __all__ = [
@@ -183,19 +184,38 @@ def conj(x: Any, /) -> Tensor:
 
 
 @builds_nodes
-def angle(x: Any, /) -> Tensor:
-    """The argument of a complex number, in (-pi, pi]."""
-    return ops.atan2(imag(x), real(x))
+def angle(x: Any, /, deg: bool = False) -> Tensor:
+    """The argument of a complex number, in (-pi, pi], or in degrees if `deg`."""
+    radians = ops.atan2(imag(x), real(x))
+    return radians * (180 / np.pi) if deg else radians
 
 
+@overload
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+@overload
+def where(
+    condition: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+) -> tuple[Tensor, ...]: ...
 @builds_nodes
-def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Tensor:
-    """x1 where the condition holds, else x2.
+def where(
+    condition: TensorLike,
+    x1: TensorLike | None = None,
+    x2: TensorLike | None = None,
+    /,
+    *,
+    size: Size | None = None,
+    fill_value: TensorLike | None = None,
+) -> Tensor | tuple[Tensor, ...]:
+    """x1 where the condition holds, else x2. Without those, `nonzero` of the condition.
 
     An element that was not selected contributes exactly 0 to a gradient, even if its branch is NaN
     or infinite there.
     """
-    return nonzero(condition) if x1 is None and x2 is None else ops.where(condition, x1, x2)
+    if x1 is None and x2 is None:
+        return nonzero(condition, size=size, fill_value=fill_value)
+    if not (size is None and fill_value is None):
+        raise ArgumentTypeError("size and fill_value go with a condition alone")
+    return ops.where(condition, x1, x2)
 
 
 @builds_nodes

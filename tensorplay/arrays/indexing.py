@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.arrays.arguments import as_size, converted, larger, smaller
+from tensorplay.arrays.arguments import TensorLike, as_size, converted, larger, one_of, smaller
 from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
@@ -22,7 +22,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_widened, holds_tensors
 from tensorplay.registry.attributes import Size
-from tensorplay.registry.ops.indexing import is_small_part, is_updatable
+from tensorplay.registry.ops.indexing import are_distinct, is_small_part, is_updatable
 
 __all__ = ["take", "take_along_axis"]
 
@@ -80,13 +80,38 @@ class Updater:
         """A copy of x with `value` added at the key, once for each time that a place is named."""
         return at(self.x, self.key, value, ops.scatter_add, ops.add)
 
+    def multiply(self, value: TensorLike) -> Tensor:
+        """A copy of x multiplied by `value` at the key, once for each time that a place is named.
+
+        Its derivatives are right where factors are zero.
+        """
+        return self._combined(value, ops.scatter_multiply, ops.multiply)
+
+    def max(self, value: TensorLike) -> Tensor:
+        """A copy of x that is at least `value` at the key. Ties share the gradient equally."""
+        return self._combined(value, ops.scatter_max, ops.maximum)
+
+    def min(self, value: TensorLike) -> Tensor:
+        """A copy of x that is at most `value` at the key. Ties share the gradient equally."""
+        return self._combined(value, ops.scatter_min, ops.minimum)
+
+    def _combined(
+        self, value: TensorLike, one_by_one: Callable[..., Tensor], combine: Callable[..., Tensor]
+    ) -> Tensor:
+        def scatter(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
+            if are_distinct(indices):
+                return ops.scatter_set(x, combine(ops.gather(x, *indices), updates), *indices)
+            return one_by_one(x, updates, *indices)
+
+        return at(self.x, self.key, value, scatter, combine)
+
 
 @builds_nodes
 def at(
     x: Tensor, key: Any, value: Any, scatter: Callable[..., Tensor], combine: Callable[..., Tensor]
 ) -> Tensor:
     """x updated at `key`: by `scatter` for index arrays, else by `combine(old, value)`."""
-    x = as_widened(x) if scatter is ops.scatter_add else x
+    x = x if scatter is ops.scatter_set else as_widened(x)
     selection = _select(x, key)
     value = converted(value, x.dtype)
     if is_updatable(x) and not selection.added:
@@ -111,10 +136,23 @@ def at(
 
 
 @builds_nodes
-def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
-    """The slices of x at `indices` along an axis; of the flattened x if `axis` is None."""
+def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+    """The slices of x at `indices` along an axis; of the flattened x if `axis` is None.
+
+    An index out of range is an error, unless `mode` says to "wrap" or "clip" it.
+    """
     x = ravel(x) if axis is None else as_tensor(x)
-    return getitem(x, (*[_EVERYTHING] * as_axis(axis or 0, x.ndim), integer_indices(indices)))
+    axis = as_axis(axis or 0, x.ndim)
+    return getitem(x, (*[_EVERYTHING] * axis, in_mode(indices, ops.size_of(x, axis), mode)))
+
+
+def in_mode(indices: TensorLike, size: Size, mode: str) -> TensorLike:
+    """Indices for an axis of this size, wrapped or clipped into it if the mode says so."""
+    one_of(mode, ("raise", "wrap", "clip"), "mode")
+    if mode == "raise":
+        return integer_indices(indices)
+    index = ops.as_index(as_tensor(integer_indices(indices)))
+    return index % size if mode == "wrap" else ops.clip(index, 0, size - 1)
 
 
 @builds_nodes

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tensorplay.arrays.arguments import as_sizes, larger, tensor_list
+from tensorplay.arrays.arguments import TensorLike, as_sizes, larger, one_of, tensor_list
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.dtypes import as_storage_dtype, widened
+from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis, common_shape, may_be_equal
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, promote_operands
 from tensorplay.registry.attributes import DIMENSION_SIZE, Size
 from tensorplay.registry.promotion import to_common_storage
 
@@ -34,9 +36,15 @@ def shape(x: Any, /) -> tuple[Size, ...]:
 
 
 @builds_nodes
-def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape. One size may be -1, for whatever is left."""
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape. One size may be -1, for whatever is left.
+
+    The last axis changes fastest as elements are read and placed, or with the order "F" the first.
+    """
     x, sizes = as_tensor(x), list(as_sizes(shape))
+    one_of(order, ("C", "F"), "order")
+    if order == "F":
+        return transpose(reshape(transpose(x), sizes[::-1]))
     missing = [axis for axis, size in enumerate(sizes) if isinstance(size, int) and size == -1]
     if len(missing) > 1:
         raise ShapeError("only one size can be -1")
@@ -78,9 +86,9 @@ def _is_dimension(size: Size, x: Tensor, axis: int) -> bool:
 
 
 @builds_nodes
-def ravel(x: Any, /) -> Tensor:
-    """The elements in one dimension."""
-    return reshape(x, -1)
+def ravel(x: Any, /, order: str = "C") -> Tensor:
+    """The elements in one dimension: row by row, or with the order "F" column by column."""
+    return reshape(x, -1, order)
 
 
 @builds_nodes
@@ -161,18 +169,44 @@ def broadcast_to(x: Any, /, shape: Any) -> Tensor:
     return ops.broadcast_to(x, shape=as_sizes(shape))
 
 
-@builds_nodes
-def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
-    """Tensors joined along an existing axis; flattened first if `axis` is None."""
+def _in_one_type(arrays: object, dtype: DTypeLike | None) -> list[Tensor]:
     parts = promote_operands(tensor_list(arrays), to_common_storage)
+    if dtype is None:
+        return parts
+    wanted = as_storage_dtype(dtype)
+    if not np.can_cast(widened(parts[0].dtype), widened(wanted), "same_kind"):
+        raise ArgumentTypeError(f"dtype={dtype} cannot hold {parts[0].dtype}; use tp.astype")
+    return [as_type(part, wanted) for part in parts]
+
+
+@builds_nodes
+def concat(arrays: Any, /, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Tensors joined along an existing axis; flattened first if `axis` is None."""
+    parts = _in_one_type(arrays, dtype)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
     return ops.concat(*parts, axis=as_axis(axis, parts[0].ndim))
 
 
 @builds_nodes
-def stack(arrays: Any, /, axis: int = 0) -> Tensor:
+def stack(arrays: Any, /, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
     """Tensors of one shape joined along a new axis."""
-    parts = promote_operands(tensor_list(arrays), to_common_storage)
+    parts = _in_one_type(arrays, dtype)
     common_shape(*(part.shape for part in parts))
     return concat([expand_dims(part, axis) for part in parts], axis)
+
+
+def with_rank(x: TensorLike, rank: int) -> Tensor:
+    """x with leading axes of size 1, if it has fewer than `rank`."""
+    x = as_tensor(x)
+    return expand_dims(x, range(rank - x.ndim)) if x.ndim < rank else x
+
+
+def between(x: Tensor, axis: int, start: Size | None, stop: Size | None) -> Tensor:
+    """The slice `start:stop` along an axis that is counted from the front."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def stored(x: Tensor) -> Tensor:
+    """x, kept in memory. A reshape or a flip of it then cannot spoil the loops that compute it."""
+    return ops.accumulate(x)

@@ -9,12 +9,13 @@ from typing import ParamSpec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 
-__all__ = ["identity"]
+__all__ = ["copy", "identity"]
 
 Parameters = ParamSpec("Parameters")
 
@@ -54,8 +55,24 @@ def identity(*operands: Tensor | ArrayLike, name: str | None = None, **attrs: ob
     return ops.identity(*operands, name=name, **attrs)
 
 
-def copy(x: Tensor, /, order: str = "C", *, name: str | None = None) -> Tensor:
-    """`x.copy()`. A tensor has no layout in memory for `order` to choose."""
+@builds_nodes
+def copy(x: Tensor | ArrayLike, /, order: str = "C", *, name: str | None = None) -> Tensor:
+    """x itself, as a new tensor. Tensors cannot change, so nothing is copied.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    order
+        Without effect, since a tensor has no layout in memory.
+    name
+        The new tensor's name.
+
+    Returns
+    -------
+    Tensor
+        The value of x.
+    """
     return ops.identity(x, name=name)
 
 

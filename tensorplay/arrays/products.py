@@ -80,14 +80,27 @@ def outer(x1: Any, x2: Any, /) -> Tensor:
 
 
 @builds_nodes
-def cross(x1: Any, x2: Any, /, *, axis: int | None = -1) -> Tensor:
-    """The cross product of vectors of three elements."""
-    axis = -1 if axis is None else axis
+def cross(
+    x1: Any,
+    x2: Any,
+    /,
+    *,
+    axis: int | None = None,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+) -> Tensor:
+    """The cross product of vectors of three elements.
 
-    def components(x: Any) -> list[Tensor]:
-        vectors = moveaxis(x, axis, 0)
+    They lie along `axisa` of x1, `axisb` of x2 and `axisc` of the result, or along `axis` of all.
+    """
+    if axis is not None:
+        axisa = axisb = axisc = axis
+
+    def components(x: Any, along: int) -> list[Tensor]:
+        vectors = moveaxis(x, along, 0)
         shape = (3, *ops.shape_of(vectors)[1:])
         return list(ops.ensure_shape(vectors, shape=shape, what="an operand, with its axis first,"))
 
-    a, b = components(x1), components(x2)
-    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axis)
+    a, b = components(x1, axisa), components(x2, axisb)
+    return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], axisc)

@@ -1,15 +1,21 @@
-"""Sums, extremes and moments. `axis` is an int, several, or None for all."""
+"""Sums, extremes and moments. `axis` is an int, several, or None for all.
+
+`where` is a boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+any gradient, even if it is NaN. `initial` is one more element, which every result takes in.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tensorplay.arrays.arguments import converted
+from tensorplay.arrays.arguments import TensorLike, converted
 from tensorplay.arrays.manipulation import ravel
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, as_dtype, is_inexact
-from tensorplay.graph.errors import ShapeError
+from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, as_dtype, extremes, is_inexact, real_dtype
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -44,40 +50,137 @@ def averageable(x: Any, dtype: Any) -> Tensor:
     return as_type(x, as_dtype(dtype))
 
 
-@builds_nodes
-def sum(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The sum. Floats are added in compensated blocks, so its error does not grow with length."""
-    return _reduce(ops.sum, summable(x, dtype), axis, keepdims)
+def as_mask(where: TensorLike, x: Tensor) -> Tensor:
+    """A reduction's `where`, in the shape of x."""
+    mask = as_tensor(where)
+    if mask.dtype != BOOL:
+        raise ArgumentTypeError(f"where must be boolean, not {mask.dtype}")
+    return ops.broadcast_to(mask, shape=ops.shape_of(x))
+
+
+def _selected(x: Tensor, where: TensorLike | None, neutral: complex) -> Tensor:
+    """x with `neutral` in place of the elements that `where` leaves out."""
+    if where is None or where is True:
+        return x
+    return ops.where(as_mask(where, x), x, as_type(neutral, x.dtype))
+
+
+def _taking_in(
+    combine: Callable[..., Tensor], result: Tensor, initial: TensorLike | None
+) -> Tensor:
+    if initial is None:
+        return result
+    start = converted(initial, result.dtype)
+    if start.ndim:
+        raise ShapeError(f"initial must be a scalar, not of shape {start.shape}")
+    return combine(result, start)
 
 
 @builds_nodes
-def prod(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The product. Its derivatives are right where factors are zero."""
-    return _reduce(ops.prod, summable(x, dtype), axis, keepdims)
+def sum(
+    x: Any,
+    /,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike | None = None,
+) -> Tensor:
+    """The sum of the elements where the mask `where` holds, and of `initial`.
+
+    Floats are added in compensated blocks, so the error does not grow with length.
+    """
+    terms = _selected(summable(x, dtype), where, 0)
+    return _taking_in(ops.add, _reduce(ops.sum, terms, axis, keepdims), initial)
 
 
 @builds_nodes
-def max(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element, or NaN if there is one. Ties share the gradient equally."""
-    return _reduce(ops.max, x, axis, keepdims)
+def prod(
+    x: Any,
+    /,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike | None = None,
+) -> Tensor:
+    """The product of the elements where the mask `where` holds, and of `initial`.
+
+    Its derivatives are right where factors are zero.
+    """
+    factors = _selected(summable(x, dtype), where, 1)
+    return _taking_in(ops.multiply, _reduce(ops.prod, factors, axis, keepdims), initial)
+
+
+def _extreme(
+    x: Tensor,
+    axis: Axis,
+    keepdims: bool,
+    initial: TensorLike | None,
+    where: TensorLike | None,
+    *,
+    largest: bool,
+) -> Tensor:
+    build, combine = (ops.max, ops.maximum) if largest else (ops.min, ops.minimum)
+    if initial is None:
+        if not (where is None or where is True):
+            raise ArgumentError("with where=, give initial=: the result if nothing is selected")
+        return _reduce(build, x, axis, keepdims)
+    candidates = _selected(x, where, extremes(x.dtype)[0 if largest else 1])
+    result = _reduce(partial(build, allow_empty=True), candidates, axis, keepdims)
+    return _taking_in(combine, result, initial)
 
 
 @builds_nodes
-def min(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element, or NaN if there is one. Ties share the gradient equally."""
-    return _reduce(ops.min, x, axis, keepdims)
+def max(
+    x: Any,
+    /,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike | None = None,
+) -> Tensor:
+    """The largest element, or NaN if there is one. Ties share the gradient equally.
+
+    The result is at least `initial`, which a mask `where` or an empty axis needs.
+    """
+    return _extreme(as_widened(x), axis, keepdims, initial, where, largest=True)
 
 
 @builds_nodes
-def any(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """Whether some element is non-zero."""
-    return _reduce(ops.any_, x, axis, keepdims)
+def min(
+    x: Any,
+    /,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    initial: TensorLike | None = None,
+    where: TensorLike | None = None,
+) -> Tensor:
+    """The smallest element, or NaN if there is one. Ties share the gradient equally.
+
+    The result is at most `initial`, which a mask `where` or an empty axis needs.
+    """
+    return _extreme(as_widened(x), axis, keepdims, initial, where, largest=False)
 
 
 @builds_nodes
-def all(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """Whether every element is non-zero."""
-    return _reduce(ops.all_, x, axis, keepdims)
+def any(
+    x: Any, /, axis: Axis = None, *, keepdims: bool = False, where: TensorLike | None = None
+) -> Tensor:
+    """Whether some element is non-zero, among those where the mask `where` holds."""
+    return _reduce(ops.any_, _selected(as_widened(x), where, 0), axis, keepdims)
+
+
+@builds_nodes
+def all(
+    x: Any, /, axis: Axis = None, *, keepdims: bool = False, where: TensorLike | None = None
+) -> Tensor:
+    """Whether every element is non-zero, among those where the mask `where` holds."""
+    return _reduce(ops.all_, _selected(as_widened(x), where, 1), axis, keepdims)
 
 
 @builds_nodes
@@ -86,36 +189,90 @@ def count_nonzero(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Te
     return sum(as_type(as_tensor(x), BOOL), axis, keepdims=keepdims)
 
 
+def _count(x: Tensor, axis: Axis, keepdims: bool, where: TensorLike | None) -> Tensor | int:
+    """How many elements each result takes in, as an operand that keeps x's type."""
+    if where is None:
+        return ops.count_along(x, as_axes(axis, x.ndim))
+    return as_type(sum(as_mask(where, x), axis, keepdims=keepdims), real_dtype(x.dtype))
+
+
 @builds_nodes
-def mean(x: Any, /, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean."""
+def mean(
+    x: Any,
+    /,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    where: TensorLike | None = None,
+) -> Tensor:
+    """The arithmetic mean of the elements where the mask `where` holds."""
     x = averageable(x, dtype)
     precise = x if is_inexact(x.dtype) else as_type(x, FLOAT64)
-    return as_type(_reduce(ops.mean, precise, axis, keepdims), x.dtype)
+    if where is None:
+        return as_type(_reduce(ops.mean, precise, axis, keepdims), x.dtype)
+    total = sum(precise, axis, keepdims=keepdims, where=where)
+    return as_type(total / _count(precise, axis, keepdims, where), x.dtype)
+
+
+# `var` and `std` have a parameter of that name.
+_mean = mean
 
 
 @builds_nodes
 def var(
-    x: Any, /, axis: Axis = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    x: Any,
+    /,
+    axis: Axis = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    where: TensorLike | None = None,
+    mean: TensorLike | None = None,
 ) -> Tensor:
-    """The variance, dividing by the count less `correction` (NumPy's `ddof`)."""
+    """The variance, dividing by the count less `correction` (NumPy's `ddof`).
+
+    It is of the elements where the mask `where` holds, about `mean` if that is given.
+    """
     x = averageable(x, None)
-    deviation = x - mean(x, axis, keepdims=True)
-    if x.dtype.kind == "c":
+    if dtype is not None:
+        x = as_type(x, np.promote_types(x.dtype, as_dtype(dtype)))
+    centre = _mean(x, axis, keepdims=True, where=where) if mean is None else mean
+    deviation = _selected(x - centre, where, 0)
+    if deviation.dtype.kind == "c":
         squares = ops.real(deviation) ** 2 + ops.imag(deviation) ** 2
     else:
         squares = deviation**2
-    count = ops.count_along(squares, as_axes(axis, x.ndim))
+    count = _count(squares, axis, keepdims, where)
     divisor = ops.subtract(count, converted(correction or ddof, squares.dtype))
-    return sum(squares, axis, keepdims=keepdims) / ops.maximum(divisor, 0)
+    result = sum(squares, axis, keepdims=keepdims) / ops.maximum(divisor, 0)
+    return result if dtype is None else as_type(result, as_dtype(dtype))
 
 
 @builds_nodes
 def std(
-    x: Any, /, axis: Axis = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    x: Any,
+    /,
+    axis: Axis = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    where: TensorLike | None = None,
+    mean: TensorLike | None = None,
 ) -> Tensor:
     """The square root of `var`. Its slope is 0 where all elements are equal."""
-    variance = var(x, axis, correction=correction, ddof=ddof, keepdims=keepdims)
+    ddof = correction or ddof
+    return root_of_variance(
+        var(x, axis, ddof=ddof, keepdims=keepdims, dtype=dtype, where=where, mean=mean)
+    )
+
+
+def root_of_variance(variance: Tensor) -> Tensor:
+    """The square root, with slope 0 at 0."""
     return ops.where(variance == 0, 0, ops.sqrt(variance))
 
 

@@ -22,6 +22,7 @@ _NATIVE: dict[str, Callable[..., None]] = {
         None
     ),
     "asarray": lambda a, dtype=None, order=None, *, device=None, copy=None, like=None: None,
+    "bincount": lambda x, /, weights=None, minlength=0: None,
     "can_cast": lambda from_, to, casting="safe": None,
     "concatenate": lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
     "dot": lambda a, b, out=None: None,
@@ -29,7 +30,13 @@ _NATIVE: dict[str, Callable[..., None]] = {
     "empty_like": lambda prototype, dtype=None, order="K", subok=True, shape=None: None,
     "from_dlpack": lambda x, /: None,
     "inner": lambda a, b, /: None,
+    "lexsort": lambda keys, axis=-1: None,
+    "packbits": lambda a, /, axis=None, bitorder="big": None,
+    "ravel_multi_index": lambda multi_index, dims, mode="raise", order="C": None,
     "result_type": lambda *arrays_and_dtypes: None,
+    "unpackbits": lambda a, /, axis=None, count=None, bitorder="big": None,
+    "unravel_index": lambda indices, shape, order="C": None,
+    "vdot": lambda a, b, /: None,
     "where": lambda condition, x=None, y=None, /: None,
     "zeros": lambda shape, dtype=None, order="C", *, device=None, like=None: None,
     # The method's, which takes more than the function.
@@ -46,13 +53,13 @@ _WITHOUT_EFFECT: dict[str, tuple[object, ...]] = {
     "casting": ("unsafe",),
     "copy": (False, True, None),
     "keepdims": (False,),
-    "kind": ("heapsort", "mergesort", "quicksort", "sort", "stable", "table"),
+    "kind": ("heapsort", "introselect", "mergesort", "quicksort", "sort", "stable", "table"),
     "order": ("A", "C", "F", "K"),
+    "overwrite_input": (False, True),
+    "sorted": (False, True),
     "subok": (False, True),
     "where": (True,),
 }
-# In these `order` is the order of the elements. Elsewhere it is their layout in memory.
-_ORDERED = ("ravel", "reshape")
 
 
 @cache
@@ -141,7 +148,8 @@ def _counterpart(key: str, source: Signature, target: Signature) -> str | None:
     if key not in source.parameters:
         own = target.parameters.get(key)
         is_keyword = own and own.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-        return key if is_keyword else None
+        takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in target.parameters.values())
+        return key if is_keyword or takes_any else None
     for theirs, ours in zip(_positional(source), _positional(target), strict=False):
         is_operand = ours.kind is Parameter.POSITIONAL_ONLY or ours.default is Parameter.empty
         if theirs.name == key and is_operand:
@@ -153,8 +161,6 @@ def _counterpart(key: str, source: Signature, target: Signature) -> str | None:
 def _check_droppable(key: str, value: object, source: Signature, name: str) -> None:
     if key in source.parameters:
         harmless = (source.parameters[key].default, *_WITHOUT_EFFECT.get(key, ()))
-        if key == "order" and name.endswith(_ORDERED):
-            harmless = ("C",)
         # Types first, since a tensor or an array answers `==` with another of its kind.
         if any(type(value) is type(each) and value == each for each in harmless):
             return

@@ -29,9 +29,20 @@ class TopK(NamedTuple):
 
 @builds_nodes
 def argsort(
-    x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    kind: str | None = None,
 ) -> Tensor:
-    """The indices that sort x along an axis, or flattened if `axis` is None."""
+    """The indices that sort x along an axis, or flattened if `axis` is None.
+
+    Every `kind` of NumPy's gives a stable sort.
+    """
+    if kind is not None and not str(kind).lower().startswith(("h", "m", "q", "s")):  # NumPy's rule.
+        raise ArgumentError(f"kind must be heapsort, mergesort, quicksort or stable, not {kind!r}")
     x, axis = (ravel(x), 0) if axis is None else (as_tensor(x), axis)
     lines = moveaxis(x, axis, -1)
     if descending:
@@ -44,10 +55,16 @@ def argsort(
 
 @builds_nodes
 def sort(
-    x: Any, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    kind: str | None = None,
 ) -> Tensor:
     """x sorted along an axis, or flattened if `axis` is None."""
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    return take_along_axis(x, argsort(x, axis, descending=descending, kind=kind), axis)
 
 
 @builds_nodes

@@ -1,7 +1,6 @@
-"""The parts of the array API standard that build nothing: types, limits, and what is refused."""
+"""The parts of the array API standard that build nothing: types and their limits."""
 
-from collections.abc import Callable
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,10 +17,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.promotion import is_weak
 
-__all__ = [
-    "broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "nonzero", "result_type", "unique",
-    "unique_all", "unique_counts", "unique_inverse", "unique_values",
-]  # fmt: skip
+__all__ = ["broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -112,28 +108,3 @@ class NamespaceInfo:
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The supported types, or those of a kind."""
         return {n: np.dtype(n) for n in SUPPORTED_NAMES if kind is None or isdtype(n, kind)}
-
-
-def _refusal(name: str, instead: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise ArgumentTypeError(
-            f"{name} would give a shape that depends on values, and a graph's shapes are fixed "
-            f"before it runs; {instead}"
-        )
-
-    refuse.__name__, refuse.__doc__ = name, f"Refused, since its shape is not fixed; {instead}."
-    return refuse
-
-
-_DISTINCT = "take s = tp.sort(x), where s[1:] != s[:-1] marks each new value"
-
-nonzero = _refusal(
-    "nonzero",
-    "mask with tp.where(x != 0, ...), or take the first k positions as tp.argsort(x == 0)[:k]",
-)
-unique = _refusal("unique", _DISTINCT)
-unique_all = _refusal("unique_all", _DISTINCT)
-unique_values = _refusal("unique_values", _DISTINCT)
-unique_counts = _refusal("unique_counts", "count into n bins with tp.zeros(n).at[x].add(1)")
-unique_inverse = _refusal("unique_inverse", "number the values with tp.searchsorted(tp.sort(x), x)")
-REFUSED = (nonzero, unique, unique_all, unique_counts, unique_inverse, unique_values)

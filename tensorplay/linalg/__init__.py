@@ -27,11 +27,13 @@ from tensorplay.linalg.systems import (
     solve_triangular,
     trace,
 )
+from tensorplay.linalg.tensors import cond, tensorinv, tensorsolve
 
 __all__ = [
-    "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cross", "det", "diagonal",
-    "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "lstsq", "lu_factor", "lu_solve", "matmul",
-    "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "multi_dot", "norm", "outer",
-    "pinv", "polar", "qr", "slogdet", "solve", "solve_banded", "solve_triangular",
-    "solve_tridiagonal", "sqrtm", "svd", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det",
+    "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv", "lstsq", "lu_factor",
+    "lu_solve", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose",
+    "multi_dot", "norm", "outer", "pinv", "polar", "qr", "slogdet", "solve", "solve_banded",
+    "solve_triangular", "solve_tridiagonal", "sqrtm", "svd", "svdvals", "tensordot", "tensorinv",
+    "tensorsolve", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip

@@ -154,8 +154,8 @@ def test_the_namespace():
         "float64",
     ]
     assert run(np.linalg.norm(np.concatenate([x, x]))) == 2
-    with pytest.raises(TypeError, match="numpy.median does not take tensors"):
-        np.median(x)
+    with pytest.raises(TypeError, match="numpy.trim_zeros does not take tensors"):
+        np.trim_zeros(x)
 
 
 @pytest.mark.parametrize(

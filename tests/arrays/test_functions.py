@@ -5,7 +5,8 @@ import importlib
 import array_api_strict
 import numpy as np
 import pytest
-from function_cases import CASES, accepted, build, ours, theirs, to_complex
+from function_cases import CASES, accepted, build, ours, theirs, to_complex, to_single
+from routine_cases import NOT_ARRAYS, ROUTINES
 from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
@@ -15,8 +16,7 @@ TESTED_ELSEWHERE = {
     *("Graph", "Session", "Tensor", "TensorSpec", "Variable", "constant", "placeholder", "group"),
     *("TensorPlayError", "GradientNotRegisteredError", "linalg.LinAlgError", "gradients", "shape"),
     *("default_graph", "device", "devices", "name_scope", "cond", "scan", "while_loop"),
-    *("broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type", "nonzero"),
-    *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"),
+    *("broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
     *("AnomalyError", "checkpoint", "custom_gradient", "jvp", "value_and_grad", "vmap"),
     *("Node", "debug_print", "reset_default_graph"),
     *("batch_jacobian", "hessian", "hessian_diagonal", "hvp", "jacobian"),
@@ -39,7 +39,7 @@ def public_functions():
 
 
 def test_the_cases_cover_every_public_function():
-    covered = set(map(ours, CASES))
+    covered = set(map(ours, [*CASES, *ROUTINES, *NOT_ARRAYS]))
     assert {name for name in public_functions() if ours(name) not in covered} == TESTED_ELSEWHERE
 
 
@@ -67,10 +67,6 @@ def test_the_array_api_is_complete():
 
 def floating(values):
     return [value for value in values if value.dtype.kind in "fc"]
-
-
-def to_single(array):
-    return array.astype({"f": "float32", "c": "complex64"}.get(array.dtype.kind, array.dtype))
 
 
 def check_values(built, feeds, device):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import scipy.special
 from function_cases import CASES, COMPLEX, CUBE, DEFINITE, KNOTS, SQUARE, TALL, M, N, V, W, ours
+from routine_cases import NEED_SIZE, ROUTINES, WRITING
 from support import Feeds, assert_same, check_derivatives, evaluate, gradient_of, here, run
 
 import tensorplay as tp
 from tensorplay.arrays.signatures import numpy_signature
-from tensorplay.arrays.standard import REFUSED
 from tensorplay.graph.nesting import flatten, unflatten
 
 PREFIXES = {"": np, "linalg.": np.linalg, "fft.": np.fft}
@@ -25,7 +25,7 @@ def dispatched():
         for name in (ours(prefix[:-1]) if prefix else tp).__all__:
             function = getattr(module, name, None)
             is_handed_over = isinstance(function, type(np.sum)) or prefix + name in CREATING
-            if is_handed_over and ours(prefix + name) not in REFUSED:
+            if is_handed_over and name not in (*NEED_SIZE, *WRITING):
                 yield prefix + name, function
 
 
@@ -52,12 +52,17 @@ OPERANDS = {
     "searchsorted": (KNOTS, np.array([-0.2, 1.0])),
     "angle": (COMPLEX,),
     "clip": (M,),
+    **dict.fromkeys(["iscomplexobj", "isrealobj", "ndim", "size"], (M,)),
+    "bincount": ([1, 0, 1, 3], M[0]),
+    "compress": ([True, False, True], M),
+    "extract": ([True, False, True], M),
     "take_along_axis": (M, np.array([[0], [2], [1]]), 1),
 }
 FLAGS = [
     *("assume_unique", "compute_uv", "copy", "deg", "endpoint", "full_matrices", "hermitian"),
     *("include_initial", "invert", "keepdims", "optimize", "retstep", "sparse", "stable", "subok"),
-    "upper",
+    *("upper", "bias", "density", "equal_nan", "increasing", "overwrite_input", "returned"),
+    *("rowvar", "cov", "full"),
 ]
 # What each optional parameter of NumPy's is tried with. A new one has to be listed.
 VALUES = {
@@ -67,6 +72,15 @@ VALUES = {
     **dict.fromkeys(["a_min", "min", "initial", "prepend", "append"], (-0.25,)),
     **dict.fromkeys(["a_max", "max", "rcond", "rtol", "tol"], (0.5,)),
     **dict.fromkeys(FLAGS, (False, True)),
+    **dict.fromkeys(["nan", "posinf", "neginf", "to_begin", "to_end", "default"], (-0.25,)),
+    **dict.fromkeys(["atol", "dx", "discont", "base"], (0.5,)),
+    **dict.fromkeys(["N", "m", "ind", "p", "edge_order", "bins", "count", "start"], (2,)),
+    **dict.fromkeys(["weights", "fweights", "aweights", "w"], ([1, 2, 1, 3], [1, 2, 1, 3, 2])),
+    "bitorder": ("little",),
+    "interpolation": (),  # The older name of `method`.
+    "method": ("nearest", "hazen"),
+    "minlength": (9,),
+    "range": ((-1, 1), ((-1, 1), (0, 2))),
     "UPLO": ("L", "U"),
     "axes": ((1, 0), (2, 0, 1), 1),
     "axis2": (-1,),
@@ -91,22 +105,14 @@ VALUES = {
     "y": (2.0,),
 }
 # The arguments that are refused, as docs/functions.md lists them.
-UNSUPPORTED = {
-    *("axisa", "axisb", "axisc", "casting", "deg", "hermitian", "initial", "mean", "ndmax"),
-    *("ndmin", "retstep", "sparse", "tol", "where"),
-}
-UNSUPPORTED_IN = {
-    "axis": {"linspace"},
-    "dtype": {"clip", "concat", "concatenate", "einsum", "hstack", "stack", "std", "var", "vstack"},
-    "mode": {"take"},
-    "order": {"ravel", "reshape"},
-    "shape": {"empty_like", "full_like", "ones_like", "zeros_like"},
-}
+UNSUPPORTED = {"casting", "hermitian", "ndmax", "tol"}
+UNSUPPORTED_IN = {"copy": {"nan_to_num"}, "dtype": {"clip", "einsum"}, "where": {"clip", "einsum"}}
 
 
 def operands_of(name):
-    twin = next((known for known in CASES if ours(known) is ours(name)), None)
-    return OPERANDS[name] if name in OPERANDS else CASES[twin][0].arguments
+    cases = ROUTINES | CASES
+    twin = next((known for known in cases if ours(known) is ours(name)), None)
+    return OPERANDS[name] if name in OPERANDS else cases[twin][0].arguments
 
 
 def forms(name):
@@ -141,8 +147,10 @@ def comparable(name, result):
     parts = [np.asarray(str(x) if isinstance(x, np.dtype) else x) for x in flatten(result)[0]]
     if name.startswith("empty"):
         return list(map(np.zeros_like, parts))
-    if name == "linalg.lstsq":
+    if name in ("linalg.lstsq", "polyfit"):  # Their ranks are int32 in NumPy.
         return parts[:1]
+    if name in ("partition", "argpartition", "roots"):
+        return [np.sort(parts[0] + 0j, None)]
     return list(map(np.abs, parts)) if name in ("linalg.eigh", "linalg.svd") else parts
 
 
@@ -151,7 +159,7 @@ def numpys_result(name, arguments, options):
     try:
         with warnings.catch_warnings(action="ignore"):
             return comparable(name, FUNCTIONS[name](*arguments, **options))
-    except (TypeError, ValueError, IndexError):
+    except (TypeError, ValueError, IndexError, RuntimeError):
         return None
 
 
@@ -230,7 +238,7 @@ def test_functions_and_methods_in_numpys_form(xp, call, device):
 UFUNCS = [name for name in dir(np) if isinstance(getattr(np, name), np.ufunc)]
 
 
-@pytest.mark.parametrize("name", [n for n in UFUNCS if n in tp.__all__ or n in ("fabs", "rint")])
+@pytest.mark.parametrize("name", [n for n in UFUNCS if n in tp.__all__])
 def test_a_ufunc_takes_its_default_options_and_refuses_others(name):
     ufunc = getattr(np, name)
     arrays = [np.array([[1, 2], [3, 1]])] * ufunc.nin
@@ -239,8 +247,11 @@ def test_a_ufunc_takes_its_default_options_and_refuses_others(name):
     options = {"casting": "same_kind", "order": "K", "dtype": None, "subok": True}
     with np.errstate(all="ignore"):
         expected = ufunc(*arrays) if name != "reciprocal" else 1 / arrays[0]
-    assert_same(run(ufunc(*tensors, **options), feeds, "reference"), expected)
+    found = run(ufunc(*tensors, **options), feeds, "reference")
+    for pair in zip(flatten(found)[0], flatten(expected)[0], strict=True):
+        assert_same(*pair)
     for key, value in {"dtype": "float32", "where": tensors[0] > 1, "out": arrays[0]}.items():
+        value = (value,) * ufunc.nout if key == "out" else value
         with pytest.raises(TypeError, match=f"{ufunc.__name__}.*{key}"):
             ufunc(*tensors, **{key: value})
 
@@ -254,8 +265,8 @@ def test_sizes_and_refusals():
         np.clip(x, 0, 1, min=2)
     with pytest.raises(TypeError, match=r"numpy.sum\(\) does not support NumPy's out="):
         np.sum(x, 0, None, np.zeros(3))
-    with pytest.raises(TypeError, match="reflect_type='odd'"):
-        np.pad(x, 1, "reflect", reflect_type="odd")
+    with pytest.raises(TypeError, match="width=2"):
+        np.pad(x, 1, "reflect", width=2)
 
 
 @pytest.mark.parametrize("triangle", ["L", "U", "u"])

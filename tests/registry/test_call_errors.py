@@ -10,11 +10,11 @@ import pytest
 from support import here, run, unique
 
 import tensorplay as tp
-from tensorplay.arrays.standard import REFUSED
 from tensorplay.registry import declare_op, get_op
 
 # They hand their arguments on, or take any as their standard demands.
 TAKE_ANYTHING = ("tp.onnx.backend.", "tp.registry.sample", "tp.utils.checkpoint.")
+TAKE_ANYTHING += ("tp.apply_along_axis", "tp.fromfunction", "tp.piecewise")
 
 
 def public(module=tp, prefix="tp"):
@@ -24,7 +24,7 @@ def public(module=tp, prefix="tp"):
             yield from public(value, path)
         elif inspect.isfunction(value) or inspect.isclass(value):
             is_error = inspect.isclass(value) and issubclass(value, Exception)
-            if not (is_error or value in REFUSED or path.startswith(TAKE_ANYTHING)):
+            if not (is_error or path.startswith(TAKE_ANYTHING)):
                 yield path, value
 
 

@@ -139,6 +139,7 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["reshape", "ensure_shape"], _to_shape),
     **dict.fromkeys(["slice", "pad"], _window),
     **dict.fromkeys(["scatter_add", "scatter_set"], _scatter),
+    **dict.fromkeys(ops.COMBINING_SCATTERS, _scatter),
     **dict.fromkeys(["skew_slice", "skew_pad"], _along_axis),
     **dict.fromkeys(["all_reduce", "broadcast", "reduce_to_root", ops.MOVING_AVERAGE], _as_it_is),
     **dict.fromkeys([ops.SPARSE_MATMUL, ops.SPARSE_SOLVE], _sparse),

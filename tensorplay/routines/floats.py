@@ -1,0 +1,184 @@
+"""The parts of floating-point numbers, and their special values."""
+
+import numpy as np
+
+from tensorplay.arrays.arguments import TensorLike, converted
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.errors import ArgumentTypeError, ImmutableError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.registry import ops
+from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.promotion import to_real_float_type
+
+__all__ = ["frexp", "isneginf", "isposinf", "ldexp", "modf", "nan_to_num", "spacing"]
+
+
+@builds_nodes
+def modf(x: TensorLike, /) -> tuple[Tensor, Tensor]:
+    """The fractional part and the whole part.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    tuple of Tensor
+        Both have the sign of x.
+    """
+    (x,) = promote_operands([x], to_real_float_type)
+    sign, whole = ops.copysign(1, x), ops.trunc(x)
+    return sign * ops.where(ops.isinf(x), 0, sign * x - sign * whole), whole
+
+
+@builds_nodes
+def ldexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 * 2**x2`, exactly, even where the power alone would overflow.
+
+    Parameters
+    ----------
+    x1
+        Real numbers.
+    x2
+        Integers.
+
+    Returns
+    -------
+    Tensor
+        Floating point.
+    """
+    (x,), exponent = promote_operands([x1], to_real_float_type), as_tensor(x2)
+    if is_inexact(exponent.dtype):
+        raise ArgumentTypeError(f"the exponents must be integers, not {exponent.dtype}")
+    limits = np.finfo(x.dtype)
+    lowest, highest = limits.minexp, limits.maxexp - 1
+    powers = as_tensor(np.ldexp(x.dtype.type(1), np.arange(lowest, highest + 1)))
+    # Three normal powers span the type's range. The most extreme is applied last, so that a
+    # subnormal result is rounded only once.
+    rest, steps = ops.as_index(exponent), []
+    for _ in range(3):
+        steps.append(ops.clip(rest, lowest, highest))
+        rest = rest - steps[-1]
+    for step in reversed(steps):
+        x = x * ops.gather(powers, step - lowest)
+    return x
+
+
+@builds_nodes
+def frexp(x: TensorLike, /) -> tuple[Tensor, Tensor]:
+    """The mantissa and the exponent, for which x is `mantissa * 2**exponent`.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    tuple of Tensor
+        A mantissa whose size is in [0.5, 1), and an int32. For 0, NaN and the infinities, x and 0.
+    """
+    (x,) = promote_operands([x], to_real_float_type)
+    is_regular = ops.isfinite(x) & (x != 0)
+    guess = as_type(ops.floor(ops.log2(ops.abs(x))), np.dtype("int32")) + 1
+    scaled = ldexp(x, -guess)
+    # Rounding may put the logarithm on the wrong side of a whole number.
+    is_large, is_small = ops.abs(scaled) >= 1, ops.abs(scaled) < 0.5
+    mantissa = ops.where(is_large, scaled / 2, ops.where(is_small, scaled * 2, scaled))
+    return ops.where(is_regular, mantissa, x), ops.where(is_regular, guess + is_large - is_small, 0)
+
+
+@builds_nodes
+def spacing(x: TensorLike, /) -> Tensor:
+    """The distance to the next float that is further from 0.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        With the sign of x.
+    """
+    (x,) = promote_operands([x], to_real_float_type)
+    return ops.nextafter(x, ops.where(x < 0, as_type(-np.inf, x.dtype), np.inf)) - x
+
+
+@builds_nodes
+def nan_to_num(
+    x: TensorLike,
+    copy: bool = True,
+    nan: TensorLike = 0.0,
+    posinf: TensorLike | None = None,
+    neginf: TensorLike | None = None,
+) -> Tensor:
+    """x with numbers in place of NaN and the infinities.
+
+    Parameters
+    ----------
+    x
+        Numbers. The parts of complex ones are replaced separately.
+    copy
+        Must be true, since a tensor cannot be changed.
+    nan, posinf, neginf
+        The replacements. Those of the infinities are by default the type's largest numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's type. What was replaced has gradient 0.
+    """
+    if not copy:
+        raise ImmutableError(
+            "a tensor cannot be changed; write x = tp.nan_to_num(x), without copy="
+        )
+    x = as_tensor(x)
+    if not is_inexact(x.dtype):
+        return x
+    if x.dtype.kind == "c":
+        return ops.complex(
+            *(nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        )
+    largest = np.finfo(x.dtype).max
+    high = converted(largest if posinf is None else posinf, x.dtype)
+    low = converted(-largest if neginf is None else neginf, x.dtype)
+    finite = ops.where(x == np.inf, high, ops.where(x == -np.inf, low, x))
+    return ops.where(ops.isnan(x), converted(nan, x.dtype), finite)
+
+
+@builds_nodes
+def isposinf(x: TensorLike) -> Tensor:
+    """Whether x is positive infinity.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Boolean.
+    """
+    return promote_operands([x], to_real_float_type)[0] == np.inf
+
+
+@builds_nodes
+def isneginf(x: TensorLike) -> Tensor:
+    """Whether x is negative infinity.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Boolean.
+    """
+    return promote_operands([x], to_real_float_type)[0] == -np.inf
