@@ -26,6 +26,13 @@ def test_a_jacobian_is_one_product_and_keeps_an_infinity_in_its_place(
             np.testing.assert_array_equal(found, w.T)
 
 
+def test_a_masked_matrix_whose_sizes_have_names():
+    w, matrix = RNG.normal(size=(70, 65)), tp.placeholder("float64", ("inputs", "outputs"))
+    x = tp.placeholder("float64", ("inputs",))
+    found = tp.Session().run(tp.jacobian(x @ matrix, x), {matrix: w, x: np.ones(70)})
+    np.testing.assert_array_equal(found, w.T)
+
+
 @pytest.mark.parametrize("rows", [70, 1])
 def test_a_product_that_a_user_masks(rows):
     w, t, feeds = RNG.normal(size=(rows, 4100 // rows + 9)), RNG.normal(size=(4, 3, 70)), Feeds()
