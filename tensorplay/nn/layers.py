@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from numpy.typing import ArrayLike
+
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.dtypes import FLOAT32, Array, as_array
@@ -23,6 +25,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "Embedding",
+    "GroupNorm",
     "LayerNorm",
     "Linear",
     "MultiheadAttention",
@@ -164,6 +167,27 @@ class RMSNorm(Module):
 
     def forward(self, x: Any) -> Tensor:
         return functional.rms_norm(as_input(x), self.weight, self.eps)
+
+
+class GroupNorm(Module):
+    """`group_norm`, with a weight and a bias for each channel.
+
+    Parameters
+    ----------
+    groups, channels
+        Their numbers. The first divides the second.
+    eps
+        It is added to the variance.
+    """
+
+    def __init__(self, groups: int, channels: int, eps: float = 1e-5) -> None:
+        if groups < 1 or channels % groups:
+            raise ArgumentError(f"{groups} groups do not divide {channels} channels")
+        self.weight, self.bias = Variable(init.ones(channels)), Variable(init.zeros(channels))
+        self.groups, self.eps = groups, eps
+
+    def forward(self, x: Tensor | ArrayLike) -> Tensor:
+        return functional.group_norm(as_input(x), self.groups, self.weight, self.bias, self.eps)
 
 
 class BatchNorm(Module):

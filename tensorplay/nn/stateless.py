@@ -20,9 +20,11 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "ReLU",
+    "ReLU6",
     "SiLU",
     "Sigmoid",
     "Tanh",
+    "Upsample",
 ]
 
 
@@ -64,6 +66,12 @@ class ReLU(_Applied):
     """`relu`."""
 
     _function = "relu"
+
+
+class ReLU6(_Applied):
+    """`relu6`."""
+
+    _function = "relu6"
 
 
 class LeakyReLU(_Applied):
@@ -118,3 +126,9 @@ class AvgPool2d(_Applied):
     """`avg_pool2d`."""
 
     _function = "avg_pool2d"
+
+
+class Upsample(_Applied):
+    """`interpolate`."""
+
+    _function = "interpolate"

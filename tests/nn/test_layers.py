@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import scipy.special
 from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
@@ -39,10 +40,23 @@ def attention(x, allowed):
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ TARGET
 
 
+def zoomed(x, sizes, align_corners=False):
+    factors = [1, *(new / old for new, old in zip(sizes, x.shape[1:], strict=False)), 1]
+    return scipy.ndimage.zoom(x, factors, order=1, mode="nearest", grid_mode=not align_corners)
+
+
+def rotated(pairs, positions, base):
+    """Each pair as a complex number."""
+    half = pairs.shape[-1]
+    return pairs * np.exp(1j * np.asarray(positions)[..., None] * base ** (-np.arange(half) / half))
+
+
+HALVES = rotated(IMAGES[..., :2] + 1j * IMAGES[..., 2:], np.arange(6), 10_000)
 MASK = np.array([[1, 0, 1], [0, 0, 0], [1, 1, 1]], bool)
 CASES = {
     "leaky_relu": (nn.leaky_relu, [X], np.where(X > 0, X, X / 100)),
     "elu": (nn.elu, [X], np.where(X > 0, X, np.expm1(X))),
+    "relu6": (nn.relu6, [5 * X], np.clip(5 * X, 0, 6)),
     "silu": (nn.silu, [X], X / (1 + np.exp(-X))),
     "log_sigmoid": (nn.log_sigmoid, [X], scipy.special.log_expit(X)),
     "gelu": (nn.gelu, [X], X * scipy.special.ndtr(X)),
@@ -74,6 +88,42 @@ CASES = {
     "layer_norm of two": (nn.layer_norm, [X, X[0]], standardised(X, (1, 2)) * X[0]),
     "rms_norm": (nn.rms_norm, [X], X / np.sqrt(np.mean(X**2, -1, keepdims=True) + 1e-5)),
     "batch_norm": (lambda x: nn.batch_norm(x, None, None), [X], standardised(X, (0, 1))),
+    "group_norm": (
+        lambda x, w, b: nn.group_norm(x, 2, w.reshape(4), b),
+        [IMAGES, X[0, 0, :4], X[1, 1, :4]],
+        standardised(IMAGES.reshape(2, 42, 2, 2), (1, 3)).reshape(IMAGES.shape) * X[0, 0, :4]
+        + X[1, 1, :4],
+    ),
+    "nearest": (
+        lambda x: nn.interpolate(x, scale_factor=(2, 0.7)),
+        [IMAGES],
+        IMAGES.repeat(2, 1)[:, :, [0, 1, 2, 4]],
+    ),
+    "bilinear": (
+        lambda x: nn.interpolate(x, (14, 4), mode="bilinear"),
+        [IMAGES],
+        zoomed(IMAGES, (14, 4)),
+    ),
+    "bilinear enlargement": (
+        lambda x: nn.interpolate(x, scale_factor=(2, 3), mode="bilinear"),
+        [IMAGES],
+        zoomed(IMAGES, (14, 18)),
+    ),
+    "linear between corners": (
+        lambda x: nn.interpolate(x, tp.shape(x)[2], mode="linear", align_corners=True),
+        [X],
+        zoomed(X, (5,), align_corners=True),
+    ),
+    "rotary": (
+        lambda x: nn.rotary_embedding(x.reshape(-1, 7, 6, 4)),
+        [IMAGES],
+        np.concatenate([HALVES.real, HALVES.imag], axis=-1),
+    ),
+    "rotary neighbours": (
+        lambda x, p: nn.rotary_embedding(x.reshape(2, -1, 4), p, base=7, interleaved=True),
+        [IMAGES[:, 0, :3], LABELS],
+        rotated(IMAGES[:, 0, :3].copy().view(complex), LABELS, 7.0).view(float),
+    ),
     "attention": (
         lambda x, v, m: nn.scaled_dot_product_attention(x, x, v, m, is_causal=True),
         [X, TARGET, MASK],
@@ -126,6 +176,33 @@ def test_values_and_two_derivatives(name, compiled_device):
         assert session.plan(second, feeds).host_nodes == []
     if compiled_device == "cpu":
         check_derivatives([([y], xs)], feeds, "cpu", np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nn.interpolate(IMAGES), "either size or scale_factor"),
+        (lambda: nn.interpolate(IMAGES, (2, 3, 4)), "each of 2 axes"),
+        (lambda: nn.interpolate(IMAGES, 0), "at least 1"),
+        (lambda: nn.interpolate(IMAGES, scale_factor=-2), "positive number"),
+        (lambda: nn.interpolate(IMAGES, 3, mode="bicubic"), "not 'bicubic'"),
+        (lambda: nn.interpolate(IMAGES, 3, align_corners=True), "only for the linear"),
+        (lambda: nn.interpolate(IMAGES.astype(int), 3, mode="linear"), "only by the nearest"),
+        (lambda: nn.group_norm(IMAGES, 3), "3 groups divide"),
+        (lambda: nn.GroupNorm(3, 4), "3 groups do not divide"),
+        (lambda: nn.rotary_embedding(X), "even number"),
+        (lambda: nn.rotary_embedding(IMAGES[0, 0], np.ones((2, 6))), "positions"),
+    ],
+)
+def test_bad_resizings_groups_and_rotations(call, message):
+    with pytest.raises(tp.TensorPlayError, match=message):
+        call()
+
+
+def test_the_modules_of_group_norm_relu6_and_resizing():
+    model = nn.Sequential(nn.GroupNorm(4, 4), nn.Upsample(scale_factor=2), nn.ReLU6())
+    expected = standardised(IMAGES, (1, 2)).repeat(2, 1).repeat(2, 2).clip(0, 6)
+    assert_same(run(model(IMAGES)), expected.astype("float32"))
 
 
 @pytest.mark.parametrize(

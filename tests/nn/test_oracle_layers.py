@@ -1,6 +1,7 @@
 """Layers, optimisers and distilgpt2 against PyTorch's values and gradients."""
 
 import importlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -69,6 +70,14 @@ FUNCTIONS = [
         lambda *a: nn.conv_transpose1d(*a, **ALONG),
         spatial("conv_transpose1d", **ALONG),
         [IMAGES[0], KERNEL[0]],
+    ),
+    same("relu6", np.round(5 * X)),
+    (lambda x: nn.group_norm(x, 2), spatial("group_norm", 2), [IMAGES]),
+    *(
+        (partial(nn.interpolate, **options), spatial("interpolate", **options), [IMAGES])
+        for amount in ({"size": (3, 13)}, {"scale_factor": 3}, {"scale_factor": (1.7, 0.6)})
+        for mode in ({}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True})
+        for options in [amount | mode]
     ),
     (lambda x: nn.max_pool2d(x, 2), spatial("max_pool2d", 2), [IMAGES]),
     (lambda x: nn.max_pool2d(x, 3, 2, 1), spatial("max_pool2d", 3, 2, 1), [IMAGES]),

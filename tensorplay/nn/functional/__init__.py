@@ -4,6 +4,8 @@ from tensorplay.nn.functional.activations import *
 from tensorplay.nn.functional.general import *
 from tensorplay.nn.functional.losses import *
 from tensorplay.nn.functional.normalisation import *
+from tensorplay.nn.functional.positions import *
+from tensorplay.nn.functional.resizing import *
 from tensorplay.nn.functional.spatial import *
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "elu",
     "embedding",
     "gelu",
+    "group_norm",
     "huber_loss",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
@@ -35,7 +39,9 @@ __all__ = [
     "nll_loss",
     "one_hot",
     "relu",
+    "relu6",
     "rms_norm",
+    "rotary_embedding",
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_axis
@@ -18,6 +20,7 @@ __all__ = [
     "log_sigmoid",
     "log_softmax",
     "relu",
+    "relu6",
     "sigmoid",
     "silu",
     "softmax",
@@ -51,6 +54,24 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Tensor:
     """x where it is positive, and else `negative_slope * x`."""
     x = as_tensor(x)
     return ops.where(x > 0, x, negative_slope * x)
+
+
+@builds_nodes
+def relu6(x: Tensor | ArrayLike) -> Tensor:
+    """x, clipped to between 0 and 6.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape. Its slope is 0 at both ends, as in PyTorch.
+    """
+    x = as_tensor(x)
+    return ops.where(x >= 6, 6, relu(x))
 
 
 @builds_nodes

@@ -2,17 +2,20 @@
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from tensorplay import arrays
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
+from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn.functional.general import as_mode
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
-__all__ = ["batch_norm", "layer_norm", "rms_norm"]
+__all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
 
 
 @builds_nodes
@@ -29,6 +32,50 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5) -> Tensor:
     x, flat = _features(x, weight)
     y = flat / ops.sqrt(arrays.mean(flat * flat, axis=-1, keepdims=True) + eps)
     return _affine(y if flat is x else y.reshape(ops.shape_of(x)), weight, None)
+
+
+@builds_nodes
+def group_norm(
+    x: Tensor | ArrayLike,
+    groups: int,
+    weight: Tensor | ArrayLike | None = None,
+    bias: Tensor | ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Each example with mean 0 and variance 1 over each group of neighbouring channels.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, ..., channels). A group takes in all the axes between.
+    groups
+        Their number, which divides the channels. One for each channel is instance normalisation.
+    weight, bias
+        A factor and then an offset for each channel.
+    eps
+        It is added to the variance.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape.
+    """
+    x = _with_features(as_tensor(x), bias if weight is None else weight)
+    count, channels = as_integer(groups, "groups"), x.shape[-1] if x.ndim > 1 else None
+    if not isinstance(channels, int) or count < 1 or channels % count:
+        raise ShapeError(
+            f"expected a batch with a known number of channels last, which {count} groups divide, "
+            f"not shape {x.shape}"
+        )
+
+    def group_means(values: Tensor) -> Tensor:
+        # Channel by channel first, since that sum runs along whole vectors.
+        means = arrays.mean(values, axis=tuple(range(1, x.ndim - 1)), keepdims=True)
+        grouped = means.reshape(*ops.shape_of(means)[:-1], count, channels // count)
+        return arrays.repeat(arrays.mean(grouped, axis=-1), channels // count, axis=-1)
+
+    centred = x - group_means(x)
+    return _affine(centred * (1 / ops.sqrt(group_means(centred * centred) + eps)), weight, bias)
 
 
 @builds_nodes
