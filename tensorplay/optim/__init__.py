@@ -2,7 +2,17 @@
 
 from tensorplay.optim import schedules
 from tensorplay.optim.clipping import clip_by_global_norm
+from tensorplay.optim.groups import minimize
 from tensorplay.optim.optimizers import SGD, Adam, AdamW, RMSprop
 from tensorplay.optim.state import state_updates
 
-__all__ = ["SGD", "Adam", "AdamW", "RMSprop", "clip_by_global_norm", "schedules", "state_updates"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "RMSprop",
+    "clip_by_global_norm",
+    "minimize",
+    "schedules",
+    "state_updates",
+]

@@ -40,6 +40,24 @@ class Step(Tensor):
         raise UnknownNameError(f"this step does not update {variable!r}")
 
 
+def loss_gradients(
+    loss: Tensor, variables: object, aggregation: str | Aggregation
+) -> dict[Variable, Tensor]:
+    """The gradient in each listed variable, or if that is None, in each trainable one with any."""
+    if not (isinstance(loss, Tensor) and widened(loss.dtype).kind == "f"):
+        raise ArgumentTypeError(f"the loss must be a real floating-point tensor, not {loss!r}")
+    if loss.ndim:
+        raise ShapeError(f"the loss must be a scalar, not of shape {loss.shape}; take tp.mean")
+    chosen = trainable_behind([loss]) if variables is None else variables_of(variables)
+    found = gradients(loss, chosen, aggregation=aggregation)
+    if variables is not None:
+        require_connected([loss], list(chosen), found, "only the others as variables")
+    grads = {v: grad for v, grad in zip(chosen, found, strict=True) if grad is not None}
+    if not grads:
+        raise ArgumentError("the loss depends on no trainable variable")
+    return grads
+
+
 class Trainer(ABC):
     """What makes steps, from a loss or from gradients."""
 
@@ -57,18 +75,7 @@ class Trainer(ABC):
         By default it updates every trainable variable that the loss has a gradient for. A variable
         that is listed, or is a listed module's, must have one.
         """
-        if not (isinstance(loss, Tensor) and widened(loss.dtype).kind == "f"):
-            raise ArgumentTypeError(f"the loss must be a real floating-point tensor, not {loss!r}")
-        if loss.ndim:
-            raise ShapeError(f"the loss must be a scalar, not of shape {loss.shape}; take tp.mean")
-        chosen = trainable_behind([loss]) if variables is None else variables_of(variables)
-        found = gradients(loss, chosen, aggregation=aggregation)
-        if variables is not None:
-            require_connected([loss], list(chosen), found, "only the others as variables")
-        grads = {v: grad for v, grad in zip(chosen, found, strict=True) if grad is not None}
-        if not grads:
-            raise ArgumentError("the loss depends on no trainable variable")
-        return self._step(grads, [loss], name)
+        return self._step(loss_gradients(loss, variables, aggregation), [loss], name)
 
     @builds_nodes
     def apply_gradients(
@@ -151,17 +158,11 @@ class Optimizer(Trainer):
                 f"{halves[0].name!r} is {halves[0].dtype}, in which small steps would round away; "
                 "train it in float32, or leave it out with trainable=False or variables="
             )
-        earlier = dict(self._slots)
-        try:
-            with name_scope(type(self).__name__.lower()):
-                changes = self._accumulated(grads) if self.accumulate > 1 else self._updated(grads)
-                assignments = statistic_updates(roots, besides=changes)
-                assignments += [variable.assign(new) for variable, new in changes.items()]
-            return grouped(assignments, name, Step)
-        except BaseException:
-            # The graph drops the nodes of a failed call, the new state variables among them.
-            self._slots = earlier
-            raise
+        with name_scope(type(self).__name__.lower()):
+            changes = self._accumulated(grads) if self.accumulate > 1 else self._updated(grads)
+            assignments = statistic_updates(roots, besides=changes)
+            assignments += [variable.assign(new) for variable, new in changes.items()]
+        return grouped(assignments, name, Step)
 
     def _updated(self, grads: dict[Variable, Tensor]) -> Changes:
         changes: Changes = {}
@@ -209,7 +210,9 @@ class Optimizer(Trainer):
 
     def _state(self, graph: Graph, owner: Any, name: str, like: Any) -> Variable:
         key = (owner, name.rpartition("/")[2])
-        if key not in self._slots:
+        # A graph drops the nodes of a failed call, the new state variables among them.
+        held = self._slots.get(key)
+        if held is None or held.name not in graph or graph[held.name] is not held:
             names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
             # Under `jit` the current graph is one trace's, and the state must outlast that.
             with graph, changed_scope(prefix=""):

@@ -158,3 +158,41 @@ def test_steps_on_different_variables_count_apart(optimizer, expected):
     for step in steps * 4:
         session.run(step)
     assert session.run(variables) == [expected] * 2
+
+
+def test_groups_take_the_steps_that_their_optimisers_would_alone(graph):
+    x = np.random.default_rng(0).normal(size=(6, 3)).astype("float32")
+    norm, dense = tp.nn.BatchNorm(3), tp.nn.Linear(3, 2)
+    loss = tp.mean(tp.sin(dense(norm(x))))
+
+    def groups():
+        return {tp.optim.Adam(0.1): dense, tp.optim.SGD(0.5, momentum=0.9): norm.parameters()}
+
+    together = tp.optim.minimize(loss, {tp.optim.SGD(1): [], **groups()}, name="both")
+    sweeps = [node.op for node in graph.nodes].count("cos")
+    apart = [optimizer.minimize(loss, members) for optimizer, members in groups().items()]
+
+    def trained(step):
+        session = tp.Session()
+        for _ in range(3):
+            session.run(step)
+        return session.run([*dense.variables(), *norm.variables()])
+
+    assert (sweeps, together.name) == (1, "both")
+    for found, expected in zip(trained(together), trained(apart), strict=True):
+        assert_same(found, expected)
+    assert_same(run(together[norm.running_mean]), 0.1 * x.mean(axis=0))
+
+
+def test_bad_groups_change_nothing():
+    a, b, unused = tp.Variable(1.0), tp.Variable(2.0), tp.Variable(3.0, name="unused")
+    adam, broken = tp.optim.Adam(0.5), tp.optim.SGD(lambda count: "fast")
+    for groups, message in [
+        ({adam: [a, b], broken: a}, "in two groups"),
+        ({adam: a, broken: unused}, "unused"),
+        ({"adam": a}, "from optimisers"),
+        ({adam: a, broken: b}, "expected numbers"),
+    ]:
+        with pytest.raises(tp.TensorPlayError, match=message):
+            tp.optim.minimize(a * b, groups)
+    assert run(adam.minimize(a * b)[a]) == pytest.approx(0.5)

@@ -1,0 +1,59 @@
+"""Parameter groups: several optimisers behind one backward pass."""
+
+from collections.abc import Mapping
+
+from tensorplay.arrays.variables import Variable, grouped, variables_of
+from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
+from tensorplay.graph.tensor import Tensor
+from tensorplay.optim.base import Step, Trainer, loss_gradients
+from tensorplay.registry.aggregations import Aggregation
+
+
+@builds_nodes
+def minimize(
+    loss: Tensor,
+    groups: Mapping[Trainer, object],
+    name: str | None = None,
+    *,
+    aggregation: str | Aggregation = "add_n",
+) -> Step:
+    """One step in which each optimiser updates its own variables, from one backward pass.
+
+    Parameters
+    ----------
+    loss
+        A real scalar. The step also updates the state of the layers behind it, once.
+    groups
+        For each optimiser a variable, several, or a module. Each must have a gradient, and be in
+        only one group. A group may be empty. An optimiser's `clip_norm` bounds its own group.
+    name
+        The step's name in the graph.
+    aggregation
+        As for `tp.gradients`.
+
+    Returns
+    -------
+    Step
+        It fetches as None, and `step[v]` is v's new value.
+
+    Examples
+    --------
+    >>> w, b = tp.Variable(1.0), tp.Variable(1.0)
+    >>> step = tp.optim.minimize(w + b, {tp.optim.SGD(0.5): w, tp.optim.SGD(0.25): b})
+    >>> [float(new) for new in tp.Session().run([step[w], step[b]])]
+    [0.5, 0.75]
+    """
+    if not (isinstance(groups, Mapping) and all(isinstance(key, Trainer) for key in groups)):
+        raise ArgumentTypeError("groups must be a dict from optimisers to their variables")
+    owners: dict[Variable, Trainer] = {}
+    for optimizer, members in groups.items():
+        for variable in variables_of(members):
+            if owners.setdefault(variable, optimizer) is not optimizer:
+                raise ArgumentError(f"{variable.name!r} is in two groups")
+    grads = loss_gradients(loss, list(owners), aggregation)
+    updates: list[Tensor] = []
+    for optimizer in dict.fromkeys(owners.values()):
+        own = {v: grad for v, grad in grads.items() if owners[v] is optimizer}
+        updates += optimizer._step(own, [] if updates else [loss], None).node.inputs
+    return grouped(updates, name, Step)
