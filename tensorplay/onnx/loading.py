@@ -1,5 +1,7 @@
 """An ONNX model as a graph."""
 
+import copy
+import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -20,8 +22,9 @@ from tensorplay.graph.modes import grad_enabled, setting
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import Scope, current_scope
 from tensorplay.graph.shapes import Dimension, Shape, as_shape, may_match
+from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
-from tensorplay.graph.traversal import ancestors
+from tensorplay.graph.traversal import ancestors, with_bodies
 from tensorplay.onnx.definitions import opsets_of
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, NotStaticError, UnsupportedError
@@ -30,6 +33,7 @@ from tensorplay.onnx.merged_weights import warn_of_merged_weights
 from tensorplay.onnx.survey import require_supported
 from tensorplay.onnx.translation import Frame, Translator, plain_name
 from tensorplay.onnx.types import dtype_of
+from tensorplay.onnx.weight_names import name_weights_by_layer, separate_merged_weights
 from tensorplay.registry import ops
 from tensorplay.registry.apply import constant_node
 
@@ -51,6 +55,9 @@ def load(
     *,
     shapes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
+    separate_weights: bool = False,
+    layer_names: bool = False,
+    update_statistics: bool = False,
 ) -> Model:
     """Build a new graph from an ONNX model. Its floating initialisers become variables.
 
@@ -65,12 +72,47 @@ def load(
         Shapes by input name, to give what the model leaves unknown.
     constants
         Values by the name of an input or an initialiser, which then is a constant.
+    separate_weights
+        Whether merged weights become a variable each, under the names that they had.
+    layer_names
+        Whether a weight with a name like `val_81` is named after its layer, where the file tells
+        that: `encoder.0.query.kernel`.
+    update_statistics
+        Whether an optimiser's step updates the running statistics of each `BatchNormalization`
+        that was exported in training mode.
+
+    Returns
+    -------
+    Model
+        The last three keywords change its variables, so a checkpoint needs the same ones.
     """
     model, path = read_model(model_or_path)
     require_supported(model)
-    loaded = build(model, path, _by_name(shapes, "shapes"), _by_name(constants, "constants"))
-    warn_of_merged_weights(model.graph, {n for n, x in loaded.variables.items() if x.trainable})
+    if model is model_or_path and (separate_weights or layer_names):
+        model = copy.deepcopy(model)
+    if separate_weights:
+        separate_merged_weights(model.graph)
+    if layer_names:
+        name_weights_by_layer(model.graph)
+    given = _by_name(shapes, "shapes"), _by_name(constants, "constants")
+    loaded = build(model, path, *given, update_statistics=update_statistics)
+    statistics = _statistics(loaded) if update_statistics else set()
+    changing = {name for name, x in loaded.variables.items() if x.trainable or x in statistics}
+    warn_of_merged_weights(model.graph, changing)
     return loaded
+
+
+def _statistics(model: Model) -> set[Tensor]:
+    """Those that a step updates. It warns if there are none."""
+    nodes = with_bodies(model.graph.nodes)
+    found = {node.inputs[1] for node in nodes if node.op == ops.MOVING_AVERAGE}
+    if not found:
+        message = (
+            "update_statistics=True does nothing, as no BatchNormalization is in training mode; in "
+            "PyTorch, export with dynamo=False and training=torch.onnx.TrainingMode.TRAINING"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_source())
+    return found
 
 
 def build(
@@ -78,9 +120,11 @@ def build(
     path: Path | None,
     shapes: Mapping[str, Any],
     constants: Mapping[str, Any],
+    *,
+    update_statistics: bool = False,
 ) -> Model:
     """`load`, of a model that has been read and surveyed."""
-    graph, translator = Graph(), Translator(model, path)
+    graph, translator = Graph(), Translator(model, path, update_statistics)
     with setting(current_scope, Scope(graph)), setting(grad_enabled, True):
         values = _constants(model.graph, constants)
         inputs = _placeholders(model.graph, shapes, values)

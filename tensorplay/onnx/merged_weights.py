@@ -28,7 +28,7 @@ _TORCH_CALL = "pkg.torch.onnx.fx_node"
 def warn_of_merged_weights(graph: onnx.GraphProto, trainable: Container[str]) -> None:
     """Warn once, of all the `trainable` initialisers that are read under more than one name."""
     initialisers: list[tuple[str, set[str]]] = []
-    _outer_reads(graph, _torch_parameters(graph), initialisers)
+    _outer_reads(graph, torch_parameters(graph), initialisers)
     merged = [
         f"{name!r} also stands for {abridged(sorted(map(repr, names - {name})))}"
         for name, names in initialisers
@@ -38,8 +38,7 @@ def warn_of_merged_weights(graph: onnx.GraphProto, trainable: Container[str]) ->
         message = (
             "the exporter merged weights that had equal values, so they are one variable and would "
             f"train as one: {abridged(merged, '; ')}. The outputs are right; to train them apart, "
-            "export with optimize=False, or with dynamo=False and keep_initializers_as_inputs=True"
-            " (in PyTorch), or once their values differ"
+            "load with separate_weights=True"
         )
         warnings.warn_explicit(message, UserWarning, *user_source())
 
@@ -58,7 +57,7 @@ def _outer_reads(
         if not needed:
             continue
         is_identity = full_name(node.op_type, node.domain) == "Identity"
-        for value, name in zip(node.input, _names_before_merging(node, parameters), strict=True):
+        for value, name in zip(node.input, names_before_merging(node, parameters), strict=True):
             if is_identity:
                 reads[value].update(*needed)
             # A graph returns a value by way of an Identity, which then is no weight of its own.
@@ -73,16 +72,21 @@ def _outer_reads(
     return reads
 
 
-def _torch_parameters(graph: onnx.GraphProto) -> dict[str, str]:
+def torch_parameters(graph: onnx.GraphProto) -> dict[str, str]:
     """The parameters' paths, such as `0.weight`, by the names that calls use: `p_0_weight`."""
-    signature = _metadata(graph, _TORCH_SIGNATURE)
+    signature = metadata(graph, _TORCH_SIGNATURE)
     return dict(re.findall(r"^(\w+): \w+ target='([^'\n]*)'", signature, re.MULTILINE))
 
 
-def _names_before_merging(node: onnx.NodeProto, parameters: Mapping[str, str]) -> list[str]:
+def names_before_merging(node: onnx.NodeProto, parameters: Mapping[str, str]) -> list[str]:
     """A node's inputs. The `dynamo` exporter leaves no Identity, but its calls keep the names."""
-    names, arguments = list(node.input), re.findall(r"%(\w+)", _metadata(node, _TORCH_CALL))
+    names, arguments = list(node.input), re.findall(r"%(\w+)", metadata(node, _TORCH_CALL))
     unmatched = [parameters[argument] for argument in arguments if argument in parameters]
+    if node.op_type == "Conv":  # A batch norm that was folded into it lends it only its weights.
+        unmatched = [name for name in unmatched if ".running_" not in name]
+    # A linear layer's product reads its weight transposed, under a name that tells nothing.
+    if node.op_type == "MatMul" and unmatched and {*names}.isdisjoint(parameters.values()):
+        return [*names[:-1], unmatched[0]] if names else []
     replaced = []
     for position, name in enumerate(names):
         if name in unmatched:
@@ -95,5 +99,6 @@ def _names_before_merging(node: onnx.NodeProto, parameters: Mapping[str, str]) -
     return names
 
 
-def _metadata(owner: onnx.GraphProto | onnx.NodeProto, key: str) -> str:
+def metadata(owner: onnx.GraphProto | onnx.NodeProto, key: str) -> str:
+    """What an exporter recorded under a key, or "" if nothing."""
     return next((str(entry.value) for entry in owner.metadata_props if entry.key == key), "")

@@ -26,6 +26,8 @@ class Knowledge:
     # Exporters store scales and bounds as they store weights, and no size can follow a variable.
     settings: Folder = field(default_factory=lambda: Folder(reads_variables=True))
     input_names: dict[Tensor, str] = field(default_factory=dict)
+    # Whether an optimiser's step is to update the statistics of layers in training mode.
+    updates_statistics: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Operation:
     opset: int
     output_count: int
     _knowledge: Knowledge = field(repr=False)
+
+    @property
+    def updates_statistics(self) -> bool:
+        """Whether the model is loaded with `update_statistics=True`."""
+        return self._knowledge.updates_statistics
 
     def known(self, x: Tensor) -> Array | None:
         """The value of a small tensor that is the same in every run, or else None."""

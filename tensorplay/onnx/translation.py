@@ -48,8 +48,8 @@ class Frame:
 class Translator:
     """Builds the nodes of one model in the current graph."""
 
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
-        self.knowledge = Knowledge()
+    def __init__(self, model: onnx.ModelProto, path: Path | None, updates_statistics: bool) -> None:
+        self.knowledge = Knowledge(updates_statistics=updates_statistics)
         # Those of different bodies may have one name.
         self.variables: dict[str, list[Variable]] = {}
         self._path, self._functions = path, survey.functions_of(model)

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx_support import assert_loads, parsed
+from onnx_support import assert_loads, in_runtime, outputs_of, parsed
 
 import tensorplay as tp
 
@@ -60,7 +60,13 @@ def test_two_fresh_layer_norms_warn_and_stay_one_variable():
     ids=["chain", "unread link", "only aliases", "read in a body", "made in a body"],
 )
 def test_every_alias_that_is_read_is_named(nodes, aliases):
-    assert merged(model_of(nodes)) == {"w": aliases}
+    model, arrays = model_of(nodes), {"x": np.eye(2, dtype="float32"), "c": False}
+    assert merged(model) == {"w": aliases}
+    assert merged(model, separate_weights=True) == {} and model == model_of(nodes)
+    loaded = tp.onnx.load(model, separate_weights=True)
+    assert set(loaded.variables) - {"w"} == set(aliases)
+    assert len(set(loaded.variables.values())) == len(loaded.variables)
+    np.testing.assert_array_equal(outputs_of(loaded, arrays), in_runtime(model, arrays))
 
 
 def test_a_bodys_own_initialiser():
@@ -107,6 +113,52 @@ def test_names_that_only_pytorchs_metadata_keeps(second_call, expected):
     for node, call in zip(model.graph.node, ["%p_w, %p_b", second_call], strict=True):
         node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=f"(args = (%x, [2], {call}))")
     assert merged(model) == expected
+    others = {name for names in expected.values() for name in names}
+    assert set(tp.onnx.load(model, separate_weights=True).variables) == {"w", "b", *others}
+
+
+def test_anonymous_weights_are_named_after_their_layers():
+    model = parsed("""g (float[2, 2] x) => (float[2, 2] y)
+        <float[2, 2] val_1 = {1, 2, 3, 4}, float[2, 2] val_2 = {0, 0, 0, 1}, float[2] b = {5, 6},
+         float[2] val_3 = {7, 8}>
+        { h = MatMul(x, val_1) i = MatMul(h, val_1) j = Gemm(i, val_2, b) y = Add(j, val_3) }""")
+    model.graph.metadata_props.add(
+        key="pkg.torch.export.ExportedProgram.graph_signature",
+        value="p_q: PARAMETER target='net.q.weight'\np_k: PARAMETER target='net.k.weight'",
+    )
+    for node, layer in zip(model.graph.node, "qk", strict=False):
+        scopes = str(["", "net", f"net.{layer}", "linear"])
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+        node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=f"(args = (%x, %p_{layer}))")
+    model.graph.node[2].name = "/net/out.0/Gemm"
+    assert merged(model) == {"val_1": ["net.k.weight", "net.q.weight"]}
+    loaded = tp.onnx.load(model, separate_weights=True, layer_names=True)
+    names = {"net.q.kernel", "net.k.kernel", "net.out.0.weight", "b", "val_3"}
+    assert {variable.name for variable in loaded.variables.values()} == names
+    arrays = {"x": np.eye(2, dtype="float32")}
+    np.testing.assert_array_equal(outputs_of(loaded, arrays), in_runtime(model, arrays))
+
+
+def test_a_step_updates_the_statistics_of_a_training_mode_export_if_asked():
+    norm = "BatchNormalization<training_mode = 1, momentum = 0.75>"
+    model = parsed(f"""g (float[3, 2] x) => (float[3, 2] y, float[2] m1, float[2] v1, float[2] m2)
+        <float[2] w = {{1, 2}}, float[2] b = {{3, 4}}, float[2] m = {{0, 0}}, float[2] v = {{1, 1}}>
+        {{ n = Identity(m) u = Identity(v) h, m1, v1 = {norm}(x, w, b, m, v)
+           y, m2, v2 = {norm}(h, w, b, n, u) }}""")
+    arrays = {"x": np.array([[1, 2], [4, 0], [7, 5]], "float32")}
+
+    def after_a_step(**options):
+        loaded = tp.onnx.load(model, separate_weights=True, **options)
+        with loaded.graph, tp.Session() as session:
+            session.run(tp.optim.SGD(0.1).minimize(tp.sum(loaded.outputs["y"] ** 3)), arrays)
+            return session.run(["m", "v", "n"])
+
+    np.testing.assert_array_equal(after_a_step(), [[0, 0], [1, 1], [0, 0]])
+    expected = in_runtime(model, arrays)[1:]
+    np.testing.assert_allclose(after_a_step(update_statistics=True), expected, 1e-6)
+    assert merged(model, update_statistics=True) == {"m": ["n"], "v": ["u"]}
+    with pytest.warns(UserWarning, match="no BatchNormalization is in training mode"):
+        tp.onnx.load(model_of("y = Mul(x, w)"), update_statistics=True)
 
 
 @pytest.mark.oracle
@@ -133,5 +185,6 @@ def test_what_pytorch_exports(exporter, remedy, tmp_path):
     statistics = {"0.weight": ["0.running_var"], "0.bias": ["0.running_mean"]}
     assert merged(exported(nn.BatchNorm1d(4))) == statistics
     assert len(tp.onnx.load(exported(*norms, **remedy)).variables) == 4
+    assert len(tp.onnx.load(exported(*norms), separate_weights=True).variables) == 4
     norms[2].weight, norms[2].bias = norms[0].weight, norms[0].bias
     assert merged(exported(*norms)) == merged(exported(nn.Linear(4, 4), nn.Linear(4, 4))) == {}

@@ -38,7 +38,9 @@ def masked_product(a: Tensor, b: Tensor) -> MaskedProduct | None:
         mask, matrix, _ = node.inputs
         flips = is_transposed != is_left
         is_batch = matrix.ndim == 2 < mask.ndim == other.ndim and mask.shape[-1 - flips] == 1
-        count = math.prod(size if isinstance(size, int) else _FEWEST_ELEMENTS for size in matrix.shape)
+        count = math.prod(
+            size if isinstance(size, int) else _FEWEST_ELEMENTS for size in matrix.shape
+        )
         if is_batch and count >= _FEWEST_ELEMENTS:
             return MaskedProduct(other, mask, matrix, flips, is_left)
     return None

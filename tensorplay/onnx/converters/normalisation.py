@@ -3,6 +3,7 @@
 from typing import Any
 
 from tensorplay import arrays
+from tensorplay.arrays.variables import Variable
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import along
@@ -64,16 +65,17 @@ def _by_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
 
 @converts("BatchNormalization")
 def _batch_norm(node: Operation, x: Tensor, *parameters: Tensor) -> list[Tensor]:
-    (scale, bias, *moments), running = _by_channel(x, *parameters), []
-    if node.attrs.get("training_mode"):
-        moments = list(_moments(x, [axis for axis in range(x.ndim) if axis != 1]))
-        kept = node.attrs["momentum"]
-        running = [
-            old * kept + as_type(arrays.ravel(new), old.dtype) * (1 - kept)
-            for old, new in zip(parameters[2:], moments, strict=True)
-        ]
-    mean, variance = moments
-    return [(x - mean) * (scale / ops.sqrt(variance + node.attrs["epsilon"])) + bias, *running]
+    (scale, bias, mean, variance), statistics = _by_channel(x, *parameters), parameters[2:]
+    if is_training := node.attrs.get("training_mode"):
+        mean, variance = _moments(x, [axis for axis in range(x.ndim) if axis != 1])
+    y = (x - mean) * (scale / ops.sqrt(variance + node.attrs["epsilon"])) + bias
+    running = []
+    for old, moment in zip(statistics, (mean, variance), strict=True) if is_training else ():
+        new, rate = as_type(arrays.ravel(moment), old.dtype), 1 - node.attrs["momentum"]
+        running.append(old * node.attrs["momentum"] + new * rate)
+        if node.updates_statistics and isinstance(old, Variable):
+            y = ops.moving_average(y, old, new, as_type(rate, old.dtype))
+    return [y, *running]
 
 
 @converts("InstanceNormalization")
