@@ -39,7 +39,10 @@ def outcome(case, device="cpu"):
             actual = prepared.run(list(map(_array, inputs)))
             for found, wanted in zip(actual, map(_array, expected), strict=True):
                 assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-                if found.dtype.kind in "fc":
+                if found.dtype == tp.bfloat16:  # As the package's own runner compares them.
+                    pair = (each.astype("float32") for each in (found, wanted))
+                    np.testing.assert_allclose(*pair, rtol=max(case.rtol, 2**-6), atol=case.atol)
+                elif found.dtype.kind in "fc":
                     np.testing.assert_allclose(found, wanted, rtol=case.rtol, atol=case.atol)
                 else:
                     np.testing.assert_array_equal(found, wanted)

@@ -134,7 +134,12 @@ def build(
         outputs = {output.name: _output(output.name, x) for output, x in results}
     kept = set(ancestors([*inputs.values(), *outputs.values()]))
     graph._forget([node for node in graph.nodes if node not in kept])
-    tensors = {n: x for n, x in frame.values.items() if isinstance(x, Tensor) and x.node in kept}
+    tensors = {
+        name: x
+        for name, value in frame.values.items()
+        if isinstance(value, Tensor)
+        and (x := translator.roundings.unrounded.get(value, value)).node in kept
+    }
     variables = [
         (name, x) for name, xs in translator.variables.items() for x in xs if x.node in kept
     ]

@@ -19,6 +19,7 @@ from tensorplay.onnx import definitions, survey
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
 from tensorplay.onnx.files import read_array
+from tensorplay.onnx.halves import Roundings
 from tensorplay.onnx.operation import Knowledge, Operation, TensorList
 from tensorplay.onnx.table import find_converter, full_name
 from tensorplay.onnx.types import TRAINABLE
@@ -50,6 +51,7 @@ class Translator:
 
     def __init__(self, model: onnx.ModelProto, path: Path | None, updates_statistics: bool) -> None:
         self.knowledge = Knowledge(updates_statistics=updates_statistics)
+        self.roundings = Roundings()
         # Those of different bodies may have one name.
         self.variables: dict[str, list[Variable]] = {}
         self._path, self._functions = path, survey.functions_of(model)
@@ -78,7 +80,7 @@ class Translator:
             if held.dtype == value.dtype and np.array_equal(held, value, equal_nan=True):
                 return earlier
         is_weight = value.ndim > 0 and not is_setting
-        variable = Variable(value, trainable=marks.get(TRAINABLE, is_weight))
+        variable = Variable(value, trainable=marks.get(TRAINABLE, is_weight), dtype=value.dtype)
         self.variables[tensor.name].append(variable)
         return variable
 
@@ -125,7 +127,10 @@ class Translator:
         given = defaults | {attribute.name: attribute for attribute in node.attribute}
         attrs = {key: self._attribute(attribute, frame) for key, attribute in given.items()}
         operation = Operation(node.op_type, attrs, opset, len(node.output), self.knowledge)
-        return _as_outputs(converter(operation, *inputs))
+        if schema is None:
+            return _as_outputs(converter(operation, *inputs))
+        outputs = _as_outputs(converter(operation, *self.roundings.operands(schema, inputs)))
+        return self.roundings.results(schema, inputs, outputs)
 
     def _call(
         self,

@@ -1,8 +1,6 @@
 """ONNX's numbers for element types, and the other constants that reading and writing share."""
 
-import numpy as np
-
-from tensorplay.graph.dtypes import DType
+from tensorplay.graph.dtypes import DType, as_storage_dtype
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
 
 _NAMES = {
@@ -14,13 +12,15 @@ _NAMES = {
     6: "int32",
     7: "int64",
     9: "bool",
+    10: "float16",
     11: "float64",
     12: "uint32",
     13: "uint64",
     14: "complex64",
     15: "complex128",
+    16: "bfloat16",
 }
-DTYPES: dict[int, DType] = {code: np.dtype(name) for code, name in _NAMES.items()}
+DTYPES: dict[int, DType] = {code: as_storage_dtype(name) for code, name in _NAMES.items()}
 CODES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}
 
 # The key, in an initialiser's metadata, under which an export says "true" or "false".

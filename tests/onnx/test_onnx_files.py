@@ -46,7 +46,7 @@ def weight_of(path):
 
 def test_one_error_lists_all_that_is_missing():
     model = parsed(
-        """g (float16[2] x, bool c) => (float[2] y) {
+        """g (float8e4m3fn[2] x, bool c) => (float[2] y) {
             a = custom.Warp(x)
             b = If<then_branch = t () => (float[2] p) { p = NonZero(a) },
                    else_branch = e () => (float[2] q) { q = local.Inner(a) }>(c)
@@ -57,7 +57,7 @@ def test_one_error_lists_all_that_is_missing():
     )
     with pytest.raises(tp.onnx.UnsupportedError) as caught:
         tp.onnx.load(model)
-    for part in ("float16", "NonZero", "RoiAlign, Unheard, custom::Warp", "Clip (opset 10)"):
+    for part in ("float8e4m3fn", "NonZero", "RoiAlign, Unheard, custom::Warp", "Clip (opset 10)"):
         assert part in str(caught.value)
     assert isinstance(caught.value, tp.TensorPlayError) and isinstance(
         caught.value, NotImplementedError

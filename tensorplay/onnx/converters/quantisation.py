@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.graph.dtypes import DType
+from tensorplay.graph.dtypes import DType, widened
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import along, scalar
@@ -14,7 +14,7 @@ from tensorplay.onnx.operation import Operation
 from tensorplay.onnx.table import converts
 from tensorplay.onnx.types import dtype_of
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_type
+from tensorplay.registry.apply import as_type, as_widened
 
 _INT32 = np.dtype("int32")
 
@@ -46,6 +46,7 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 def _quantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     precision = _type(node, "precision", scale.dtype)
     scaled = as_type(x, precision) / as_type(_broadcastable(node, scale, x), precision)
+    scaled = as_widened(as_type(scaled, precision))  # A quotient of 16-bit floats is rounded too.
     if zero is None:
         return _rounded(scaled, None, _type(node, "output_dtype", np.dtype("uint8")))
     return _rounded(scaled, _broadcastable(node, zero, x), zero.dtype)
@@ -55,7 +56,8 @@ def _quantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = N
 def _dequantise(node: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     dtype = _type(node, "output_dtype", scale.dtype)
     centred = _centred(x, None if zero is None else _broadcastable(node, zero, x))
-    return as_type(centred, dtype) * as_type(_broadcastable(node, scale, x), dtype)
+    factors = (as_type(each, widened(dtype)) for each in (centred, _broadcastable(node, scale, x)))
+    return as_type(ops.multiply(*factors), dtype)
 
 
 def _by_row(parameter: Any) -> Any:

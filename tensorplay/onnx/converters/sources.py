@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorplay import arrays, random
 from tensorplay.arrays.arguments import larger
-from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64
+from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64, widened
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import ceil_divide, counted, scalar
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
@@ -30,7 +30,8 @@ def _constant(node: Operation) -> Tensor:
 
 @converts("ConstantOfShape")
 def _constant_of_shape(node: Operation, shape: Tensor) -> Tensor:
-    return arrays.full(node.sizes(shape), node.attrs.get("value", np.float32(0)).reshape(()))
+    value = node.attrs.get("value", np.float32(0)).reshape(())
+    return arrays.full(node.sizes(shape), value, value.dtype)
 
 
 @converts("Shape")
@@ -81,14 +82,14 @@ def _draw(node: Operation, x: Any = None) -> Tensor:
     attrs, dtype = node.attrs, _type_like(node, x)
     shape = attrs["shape"] if x is None else ops.shape_of(x)
     if "Normal" in node.op_type:
-        return random.normal(shape, attrs["mean"], attrs["scale"], dtype)
-    return random.uniform(shape, attrs["low"], attrs["high"], dtype)
+        return as_type(random.normal(shape, attrs["mean"], attrs["scale"], widened(dtype)), dtype)
+    return as_type(random.uniform(shape, attrs["low"], attrs["high"], widened(dtype)), dtype)
 
 
 @converts("Bernoulli")
 def _bernoulli(node: Operation, p: Tensor) -> Tensor:
     _require_unseeded(node)
-    return random.bernoulli(p, dtype=_type_like(node, p))
+    return as_type(random.bernoulli(p, dtype=BOOL), _type_like(node, p))
 
 
 @converts("Dropout")

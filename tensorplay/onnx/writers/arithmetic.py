@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.graph.dtypes import BOOL, INT64, DType, extremes
+from tensorplay.graph.dtypes import BOOL, INT64, DType, extremes, is_half, is_inexact
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.writers.table import REWRITES, rewrites
 from tensorplay.registry import ops
-from tensorplay.registry.apply import CONSTANT, apply_op, as_type
+from tensorplay.registry.apply import CONSTANT, apply_op, as_type, as_widened
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.op import Op
 
@@ -28,6 +28,10 @@ _ORDERED = {
 _NARROW_ONLY = {"abs", "sign", "floor_divide", "remainder"}
 # Which operands have the result's type, where not all do.
 _DATA = {"where": slice(1, 3), "scatter_add": slice(2), "require": slice(1)}
+_TAKE_HALVES = {
+    *("cast", "dimension_size", "identity", "stop_gradient", "barrier"),
+    *("reshape", "permute_dims", "slice", "flip", "concat", "gather"),
+}
 _SIGN_BIT = extremes(INT64)[0]
 
 
@@ -38,7 +42,7 @@ def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Ten
     data, wide = _DATA.get(op.name, slice(None)), list(operands)
     dtype = wide[data][0].dtype
     is_full = dtype == ops.UINT64
-    is_common = dtype.kind == "f" or dtype.name in ("int32", "int64")
+    is_common = is_inexact(dtype) or dtype.name in ("int32", "int64")
     if is_common or (is_full and op.name in _NARROW_ONLY):
         return None
     wide[data] = [as_type(x, INT64) for x in wide[data]]
@@ -51,6 +55,14 @@ def widened(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Ten
     if op.name in ("max", "min") and not is_full:
         result = ops.clip(result, *map(int, extremes(dtype)))
     return as_type(result ^ _SIGN_BIT if is_shifted else result, dtype)
+
+
+def in_float32(op: Op, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> Tensor | None:
+    """A move of 16-bit floats in float32, which is exact, unless runtimes take them as they are."""
+    if op.name in _TAKE_HALVES or not any(is_half(x.dtype) for x in operands):
+        return None
+    dtype = operands[_DATA.get(op.name, slice(None))][0].dtype
+    return as_type(apply_op(op, list(map(as_widened, operands)), attrs), dtype)
 
 
 REWRITES.update(
@@ -85,6 +97,8 @@ def _always(x: Tensor, holds: Callable[[Any], Any]) -> bool:
 @rewrites("cast")
 def _cast(x: Tensor, dtype: DType) -> Tensor | None:
     """Floats saturate."""
+    if is_half(x.dtype) and dtype.kind in "iu":
+        x = as_widened(x)
     if not (_is_float(x) and dtype.kind in "iu"):
         return None
     lowest, highest = extremes(dtype)

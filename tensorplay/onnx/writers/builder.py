@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import BOOL, INT64, Array, DType
+from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64, Array, DType, is_half, widened
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.dependency import onnx
@@ -122,6 +122,10 @@ class Builder:
 
     def checked(self, operand: Any, dtype: DType, holds: Any, message: str) -> str:
         """The operand, if the scalar `holds`. ONNX cannot assert, but a bad index fails a run."""
+        if is_half(dtype):
+            return self.cast(
+                self.checked(self.cast(operand, FLOAT32), FLOAT32, holds, message), dtype
+            )
         index, label = self.cast(self("Not", holds), INT64), self.label
         self.label = f"{label} fails as {message}"
         one = self("Gather", np.ones(1, dtype), index)
@@ -180,7 +184,7 @@ class Builder:
         """Floats go in nodes if they fit, since readers take initialisers for weights."""
         name = self._names.fresh("constant")
         self._byte_counts[name] = array.nbytes
-        if array.dtype.kind != "f":
+        if widened(array.dtype).kind != "f":
             self._initialisers.append(_Initialiser(name, array, None))
         elif array.nbytes > _MAX_ATTRIBUTE_BYTES:
             self._initialisers.append(_Initialiser(name, array, False))

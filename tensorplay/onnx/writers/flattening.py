@@ -134,7 +134,8 @@ def _replacements(node: Node, inputs: list[Tensor]) -> list[tuple[Callable[[], A
     if any(x.dtype.kind == "c" for x in (*operands, *node.outputs)):
         last_op = node.op if node.op in ("complex", "fft") else None
         return [(partial(complex_parts.in_parts, op, operands, attrs), last_op)]
-    found: list[Any] = [(partial(arithmetic.widened, op, operands, attrs), None)]
+    widenings = (arithmetic.in_float32, arithmetic.widened)
+    found: list[Any] = [(partial(widen, op, operands, attrs), None) for widen in widenings]
     if node.op in REWRITES:
         found.append((partial(REWRITES[node.op], *operands, **attrs), node.op))
     return found

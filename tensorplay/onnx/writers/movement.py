@@ -12,7 +12,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import is_dimension
 from tensorplay.onnx.writers.table import rewrites
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor
+from tensorplay.registry.apply import constant_node
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.table import find_op
 
@@ -25,7 +25,7 @@ def _has_shape(x: Tensor, shape: Sequence[Size]) -> bool:
 def _to_shape(x: Tensor, shape: Sequence[Any]) -> Tensor | None:
     """ONNX Runtime drops an Expand from 1 to a known 0, so what is empty becomes a constant."""
     if all(isinstance(size, int) for size in shape) and 0 in shape:
-        return as_tensor(np.zeros(shape, x.dtype))
+        return constant_node(np.zeros(shape, x.dtype))
     return x if _has_shape(x, shape) else None
 
 
