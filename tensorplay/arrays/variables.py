@@ -41,8 +41,9 @@ class Variable(Tensor):
     that, an array of those becomes float32.
     """
 
-    # Its name scope, for as long as a module may still name it.
-    __slots__ = ("_folder",)
+    # `_folder` is its name scope, for as long as a module may still name it. `_is_kernel` is set
+    # once a module holds it: whether it is a layer's (in, out) weight, which PyTorch transposes.
+    __slots__ = ("_folder", "_is_kernel")
 
     def __init__(
         self,
@@ -56,7 +57,12 @@ class Variable(Tensor):
         self._folder = current_scope.get().prefix if name is None else None
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_folder": getattr(self, "_folder", None)}
+        return super().__getstate__() | {
+            key: getattr(self, key, None) for key in Variable.__slots__
+        }
+
+    def _note_holder(self, as_kernel: bool) -> None:
+        self._is_kernel = as_kernel or bool(getattr(self, "_is_kernel", None))
 
     def _name_by(self, path: str) -> None:
         folder = getattr(self, "_folder", None)

@@ -1,10 +1,10 @@
-"""A session's state as a safetensors file."""
+"""A session's state as a safetensors file, and published weights in one such file or several."""
 
 import itertools
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -22,6 +22,7 @@ from tensorplay.files.safetensors import (
     read_chunks,
     read_header,
 )
+from tensorplay.files.shards import read_index
 from tensorplay.graph.atomic import as_path, file_errors, write_atomically
 from tensorplay.graph.dtypes import Array, DType, as_array, real_dtype
 from tensorplay.graph.errors import ConversionError, FileFormatError
@@ -62,13 +63,12 @@ class Checkpoint:
 
 def save_checkpoint(
     path: str | os.PathLike[str],
-    variables: Sequence[Tensor],
+    by_name: Mapping[str, Tensor],
     read: Callable[[Tensor], Array],
     random: RandomState,
 ) -> None:
     """Write the file atomically. Each variable is read in its turn, so only one is held at once."""
-    by_name = {variable.name: variable for variable in variables}
-    pairs = [variable.name for variable in variables if variable.dtype.kind == "c"]
+    pairs = [name for name, variable in by_name.items() if variable.dtype.kind == "c"]
     own = {"version": VERSION, "seed": random.seed, "draws": random.draws, "complex": pairs}
     entries = lay_out({name: _stored_spec(variable) for name, variable in by_name.items()})
     try:
@@ -80,17 +80,35 @@ def save_checkpoint(
 
 
 def load_checkpoint(
-    path: str | os.PathLike[str], wanted: Mapping[str, Tensor], is_whole: bool
+    path: str | os.PathLike[str],
+    wanted: Mapping[str, Tensor],
+    is_whole: bool,
+    transposed: Container[Tensor] = (),
 ) -> Checkpoint:
-    """Read the variables that the file has by these names. With `is_whole` it may have no more."""
+    """Read the variables that the file has by these names. With `is_whole` it may have no more.
+
+    The file may be an index of shards. It has the `transposed` variables in PyTorch's layout.
+    """
     path = as_path(path)
-    try:
-        with file_errors("read", path), open(path, "rb") as file:
-            header, random = _read_description(file)
-            values, unfit = _read_values(file, header, wanted)
-    except FileFormatError as error:
-        raise FileFormatError(f"{str(path)!r} {error.args[0]}") from None
-    shapes = {name: entry.shape for name, entry in header.entries.items()}
+    shards = read_index(path)
+    values: dict[Tensor, Array] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    unfit, random = [], None
+    for part in [path] if shards is None else shards:
+        try:
+            with file_errors("read", part), open(part, "rb") as file:
+                header, state = _read_description(file)
+                if shards is None:
+                    random = state
+                else:
+                    listed = {n: e for n, e in header.entries.items() if n in shards[part]}
+                    header = replace(header, entries=listed)
+                found, mismatches = _read_values(file, header, wanted, transposed)
+        except FileFormatError as error:
+            raise FileFormatError(f"{str(part)!r} {error.args[0]}") from None
+        values |= found
+        unfit += mismatches
+        shapes |= {name: entry.shape for name, entry in header.entries.items()}
     missing = [name for name in wanted if name not in shapes]
     extra = sorted(name for name in shapes if name not in wanted)
     problems = {
@@ -168,7 +186,7 @@ def _own_metadata(text: str | None) -> tuple[RandomState | None, set[str]]:
 
 
 def _read_values(
-    file: BinaryIO, header: Header, wanted: Mapping[str, Tensor]
+    file: BinaryIO, header: Header, wanted: Mapping[str, Tensor], transposed: Container[Tensor]
 ) -> tuple[dict[Tensor, Array], list[str]]:
     """The values that fit their variables, and what is wrong with each of the others."""
     values, unfit = {}, []
@@ -179,12 +197,16 @@ def _read_values(
             raise FileFormatError(
                 f"has {name!r} as {entry.code}, which NumPy lacks; convert it to float32"
             )
+        axes = list(range(len(entry.shape)))
         mismatch = f"{name!r} is {entry.type_name}{entry.shape}, not {variable.spec}"
-        if entry.shape != variable.shape:
+        if variable in transposed:  # From (out, in, *window) to (*window, in, out).
+            axes, mismatch = axes[2:] + axes[1::-1], f"{mismatch} in PyTorch's layout"
+        if tuple(entry.shape[axis] for axis in axes) != variable.shape:
             unfit.append(mismatch)
             continue
         try:
-            values[variable] = _read_as(file, header, name, variable.dtype)
+            array = _read_as(file, header, name, variable.dtype)
+            values[variable] = np.asarray(array.transpose(axes), order="C")
         except ConversionError as error:
             unfit.append(f"{mismatch} ({error.args[0]})")
     return values, unfit
@@ -194,7 +216,7 @@ def _read_as(file: BinaryIO, header: Header, name: str, dtype: DType) -> Array:
     """Converting chunk by chunk needs no second array of the whole size."""
     array = np.empty(header.entries[name].shape, dtype)
     unfilled = array.reshape(-1)
-    for chunk in read_chunks(file, header, name):
+    for chunk in read_chunks(file, header, name, dtype):
         unfilled[: chunk.size] = as_array(chunk, dtype)
         unfilled = unfilled[chunk.size :]
     return array

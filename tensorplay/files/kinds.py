@@ -38,6 +38,11 @@ _ZIP = rb"PK\x03\x04.{26}"
 # A byte order mark and white space, which may come before any text.
 _BLANK = rb"(\xef\xbb\xbf)?\s*"
 _ASSIGN = "and give the arrays to session.assign"
+JSON = FileKind(
+    _BLANK + rb'\{\s*"',
+    "JSON text",
+    "a model's configuration or index only describes the files that hold its weights",
+)
 
 # The first match holds. A safetensors file begins with a length, which may look like any signature.
 _KINDS = (
@@ -68,11 +73,7 @@ _KINDS = (
         "an HTML page",
         "a download may have fetched the page about the file, or an error page, in its place",
     ),
-    FileKind(
-        _BLANK + rb'\{\s*"',
-        "JSON text",
-        "a model's configuration or index only describes the files that hold its weights",
-    ),
+    JSON,
     FileKind(_BLANK + rb"[\s!-~]+\Z", "plain text", "open it to see what it says"),
 )
 

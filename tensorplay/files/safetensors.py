@@ -1,7 +1,7 @@
 """The safetensors format: the length of a JSON header, the header, and then the tensors' bytes.
 
-The `safetensors` package is not used, since it holds several copies of a whole file, aborts the
-process when memory runs out, and reads bfloat16 only into a type that NumPy lacks.
+The `safetensors` package is not used, since it holds several copies of a whole file, and aborts the
+process when memory runs out.
 """
 
 import io
@@ -128,18 +128,23 @@ def read_header(file: BinaryIO) -> Header:
     return Header(entries, metadata, data_start)
 
 
-def read_chunks(file: BinaryIO, header: Header, name: str) -> Iterator[Array]:
-    """A tensor's elements in C order, as vectors of at most a mebibyte of the file each."""
+def read_chunks(file: BinaryIO, header: Header, name: str, wanted: DType) -> Iterator[Array]:
+    """A tensor's elements in C order, as vectors of at most a mebibyte of the file each.
+
+    bfloat16 comes as float32, unless it is the `wanted` type.
+    """
     entry = header.entries[name]
     file.seek(header.data_start + entry.begin)
     for begin in range(entry.begin, entry.end, _CHUNK_BYTES):
         length = min(_CHUNK_BYTES, entry.end - begin)
         if len(data := file.read(length)) < length:
             raise FileFormatError("was truncated while it was being read")
-        yield _decoded(np.frombuffer(data, _STORED[entry.code]), entry.code)
+        yield _decoded(np.frombuffer(data, _STORED[entry.code]), entry.code, wanted)
 
 
-def _decoded(stored: Array, code: str) -> Array:
+def _decoded(stored: Array, code: str, wanted: DType) -> Array:
+    if code == "BF16" and wanted.name == "bfloat16":
+        return stored.astype("uint16", copy=False).view(wanted)
     if code == "BF16":  # A bfloat16 is the upper half of the float32 of the same value.
         return (stored.astype("uint32") << 16).view("float32")
     # Kernels take a bool to be 0 or 1, and a file may have any byte.

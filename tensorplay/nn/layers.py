@@ -61,6 +61,8 @@ def as_input(x: Any) -> Tensor:
 class Linear(Module):
     """`x @ weight + bias`, with the weight as (in, out)."""
 
+    _kernels = ("weight",)
+
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, *, init: Init | None = None
     ) -> None:
@@ -84,6 +86,7 @@ class Embedding(Module):
 class _Conv(Module):
     _rank: ClassVar[int]
     _is_transposed: ClassVar[bool] = False
+    _kernels = ("weight",)
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
@@ -58,6 +58,8 @@ class Module(metaclass=_NamesVariables):
     _label = ""
     # Its variables and its mode belong to this very object, even if its class is a dataclass.
     _nests = False
+    # The attributes that are weights of shape (..., in, out), where PyTorch has (out, in, ...).
+    _kernels: ClassVar[tuple[str, ...]] = ()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Build the module's nodes. Call the module, and not this."""
@@ -79,6 +81,8 @@ class Module(metaclass=_NamesVariables):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
+        if isinstance(value, Variable):
+            value._note_holder(as_kernel=name in self._kernels)
         if not (_is_inside.get() or self._label) and any(_held(name, value)):
             self._name_parts()
 

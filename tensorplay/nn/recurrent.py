@@ -18,6 +18,7 @@ __all__ = ["GRU", "LSTM", "GRUCell", "LSTMCell"]
 
 class _Cell(Module):
     _gates: ClassVar[int]
+    _kernels = ("weight_ih", "weight_hh")
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         self.hidden_size, width = hidden_size, self._gates * hidden_size

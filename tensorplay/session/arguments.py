@@ -67,16 +67,37 @@ def assigned_values(values: Any, lookup: Lookup) -> dict[Tensor, Array]:
     return arrays
 
 
-def restored_variables(variables: Any, lookup: Lookup) -> dict[str, Tensor]:
-    """The argument of `restore`, by the names that the variables have in the file."""
-    if callable(getattr(variables, "variables", None)):
+def stored_variables(variables: Any, lookup: Lookup) -> dict[str, Tensor]:
+    """The argument of `save` or `restore`, by the names that the variables have in the file."""
+    if _is_module(variables):
         variables = variables.variables()
     if isinstance(variables, Mapping):
         found = {name: lookup(key) for name, key in variables.items()}
     else:
         is_single = isinstance(variables, Tensor | str) or not isinstance(variables, Iterable)
         found = {x.name: x for x in map(lookup, [variables] if is_single else variables)}
-    for x in found.values():
+    for name, x in found.items():
         if x.node.op != VARIABLE:
-            raise ArgumentError(f"only a variable can be restored, not {x!r}")
+            raise ArgumentError(f"only a variable can be restored or saved, not {x!r}")
+        if not isinstance(name, str):
+            raise ArgumentTypeError(f"a dict's keys must be the names in the file, not {name!r}")
     return found
+
+
+def transposed_variables(layout: object, given: object, chosen: Iterable[Tensor]) -> set[Tensor]:
+    """Those of the `chosen` that a file of this layout has transposed. `given` chose them."""
+    if layout is None:
+        return set()
+    if not (isinstance(layout, str) and layout == "torch"):
+        raise ArgumentError(f"layout must be None or 'torch', not {layout!r}")
+    marks = {x: getattr(x, "_is_kernel", None) for x in chosen if x.ndim > 1}
+    if set(marks.values()) == {None} and not _is_module(given):
+        raise ArgumentError(
+            "layout='torch' goes by the kind of layer, and no module holds these weights; "
+            "build the model from tp.nn's layers, or leave out the layout and transpose with .T"
+        )
+    return {x for x, is_kernel in marks.items() if is_kernel}
+
+
+def _is_module(value: object) -> bool:
+    return callable(getattr(value, "variables", None))

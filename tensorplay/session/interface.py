@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 
@@ -29,7 +29,8 @@ from tensorplay.session.arguments import (
     assigned_values,
     bounded,
     checked_mapping,
-    restored_variables,
+    stored_variables,
+    transposed_variables,
     value_for,
 )
 from tensorplay.session.execution import Executor
@@ -163,28 +164,54 @@ class Session:
         arrays = assigned_values(values, self._requests.tensor)
         self._guard.exclusively(self._backend.assign, arrays)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write every variable by name, and the random state, as safetensors. It is atomic."""
+    def save(self, path: str | os.PathLike[str], variables: Any = None) -> None:
+        """Write variables by name, and the random state, as safetensors. It is atomic.
+
+        Parameters
+        ----------
+        variables
+            By default all. Else a list of variables or names, a module, or a dict from the names
+            to write to variables.
+        """
         from tensorplay.files.checkpoints import RandomState, save_checkpoint
 
+        chosen = self._graph.variables if variables is None else variables
+        by_name = stored_variables(chosen, self._requests.tensor)
         with self._guard.lock:
             self._guard.require_open()
             read = partial(self._guard.exclusively, self._backend.read)
             random = RandomState(*self._implicit_feeds.random_state)
-            save_checkpoint(path, self._graph.variables, read, random)
+            save_checkpoint(path, by_name, read, random)
 
-    def restore(self, path: str | os.PathLike[str], variables: Any = None) -> None:
+    def restore(
+        self,
+        path: str | os.PathLike[str],
+        variables: Any = None,
+        *,
+        layout: Literal["torch"] | None = None,
+    ) -> None:
         """Set every variable, and the random state, from a safetensors file that has just those.
 
-        `variables` reads only those: a list of variables or names, a module, or a dict from names
-        in the file to variables. If any is missing or misshapen, nothing is restored. Unless a dict
-        chooses, it warns if the file holds a model twice (`w` and `w_1`) and the graph only once.
+        If any is missing or misshapen, nothing is restored. Values take their variables' types.
+
+        Parameters
+        ----------
+        path
+            The file, or the `index.json` of a model in several.
+        variables
+            Reads only those: a list of variables or names, a module, or a dict from names in the
+            file to variables. Unless a dict chooses, it warns if the file holds a model twice
+            (`w` and `w_1`) and the graph only once.
+        layout
+            "torch" transposes the weights of dense, recurrent and convolution layers from PyTorch's
+            order of axes. It goes by the kind of layer that holds a weight, and never by its shape.
         """
         from tensorplay.files.checkpoints import load_checkpoint, warn_of_unread_copies
 
         chosen = self._graph.variables if variables is None else variables
-        wanted = restored_variables(chosen, self._requests.tensor)
-        found = load_checkpoint(path, wanted, is_whole=variables is None)
+        wanted = stored_variables(chosen, self._requests.tensor)
+        transposed = transposed_variables(layout, variables, wanted.values())
+        found = load_checkpoint(path, wanted, variables is None, transposed)
         if not isinstance(variables, Mapping):
             warn_of_unread_copies(found, self._graph)
         with self._guard.lock:

@@ -69,7 +69,7 @@ FILES = [
     ("a tar archive", tarred),
     ("an HTML page", holding(b"\n\n<!DOCTYPE html>\n<html lang='en'></html>")),
     ("an HTML page", holding("<html>é</html>".encode("utf-8-sig"))),
-    ("JSON text", holding(json.dumps({"weight_map": {"w": "1.safetensors"}}, indent=2).encode())),
+    ("JSON text", holding(json.dumps({"architectures": ["Llama"]}, indent=2).encode())),
     ("plain text", holding(b"Entry not found")),
     ("empty", holding(b"")),
 ]
