@@ -28,6 +28,8 @@ class Case(NamedTuple):
     # Our speed, as a multiple of PyTorch's.
     to_reach: float
     has_gradients: bool = True
+    # Whether our graph is told the first size of the first array.
+    knows_batch: bool = True
 
 
 def attention(queries, keys, to_reach, *, is_causal=False, has_gradients=True):
@@ -40,16 +42,46 @@ def attention(queries, keys, to_reach, *, is_causal=False, has_gradients=True):
     )
 
 
+def convolution(images, side, features, to_reach, *, stride=1, padding=None, groups=1):
+    """PyTorch gets views of the same arrays, in which the channels are last too."""
+    padding = side // 2 if padding is None else padding
+
+    def theirs(x, kernel):
+        x, kernel = x.permute(0, 3, 1, 2), kernel.permute(0, 3, 1, 2)
+        y = torch.nn.functional.conv2d(x, kernel, None, stride, padding, 1, groups)
+        return y.permute(0, 2, 3, 1)
+
+    def ours(x, kernel):
+        return tp.nn.conv2d(x, tp.moveaxis(kernel, 0, -1), stride, padding, groups=groups)
+
+    return Case([images, (features, side, side, images[-1] // groups)], ours, theirs, to_reach)
+
+
 CASES = {
     "causal_attention": attention((1, 6, 1500, 64), (1, 6, 1500, 64), 1.5, is_causal=True),
     "short_attention": attention((16, 4, 64, 32), (16, 4, 64, 32), 1, is_causal=True),
     "one_query": attention((1, 6, 1, 64), (1, 6, 4096, 64), 1, has_gradients=False),
+    "depthwise": convolution((8, 40, 40, 120), 3, 120, 1.5, groups=120),
+    "depthwise_stride_2": convolution((8, 40, 40, 120), 3, 120, 1.5, stride=2, groups=120),
+    "depthwise_5x5": convolution((8, 28, 28, 240), 5, 240, 1, groups=240),
+    "depthwise_7x7": convolution((8, 28, 28, 192), 7, 192, 1, groups=192),
+    "channel_multiplier": convolution((8, 40, 40, 48), 3, 96, 1, groups=48),
+    "groups_4": convolution((8, 28, 28, 128), 3, 128, 1, groups=4),
+    "groups_32": convolution((8, 28, 28, 128), 3, 128, 1, groups=32),
+    "stride_2": convolution((8, 28, 28, 96), 3, 192, 1, stride=2),
+    "pointwise_stride_2": convolution((8, 28, 28, 128), 1, 256, 1, stride=2),
+    "stem": convolution((8, 112, 112, 3), 7, 64, 1, stride=2),
+    "patches": convolution((8, 224, 224, 3), 8, 192, 1, stride=8, padding=0),
 }
+for name in ("depthwise", "stride_2"):
+    CASES[f"{name}_any_batch"] = CASES[name]._replace(knows_batch=False)
 
 
 def in_tensorplay(case, arrays, cotangent):
     with tp.Graph():
-        xs = [tp.placeholder(array.dtype, array.shape) for array in arrays]
+        (batch, *sizes), *others = case.shapes
+        shapes = [(batch if case.knows_batch else None, *sizes), *others]
+        xs = [tp.placeholder("float32", shape) for shape in shapes]
         y = case.ours(*xs)
         slopes = tp.gradients(tp.sum(y * cotangent), xs) if case.has_gradients else []
         return partial(tp.Session().compile([y, *slopes], xs), *arrays)

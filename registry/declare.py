@@ -18,6 +18,7 @@ from tensorplay.graph.subgraphs import Rebuild, call, copy_node, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import builders
 from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
+from tensorplay.registry.attributes import fill_dynamic_sizes, split_inputs
 from tensorplay.registry.functions import defaults_of, shielded, signature_of, stated_signature
 from tensorplay.registry.misuse import advise_keywords, check_arguments
 from tensorplay.registry.op import (
@@ -244,7 +245,8 @@ def expand_node(node: Node, inputs: Sequence[Tensor], rebuild: Rebuild = copy_no
     expand = op_of(node).expand
     if expand is None:
         return call(node.subgraphs[0], [], dict(zip(node.inputs, inputs, strict=True)), rebuild)
-    return _as_list(_expand(expand, inputs, node.attrs))
+    count = len(split_inputs(node)[0])
+    return _as_list(_expand(expand, inputs[:count], fill_dynamic_sizes(node, inputs[count:])))
 
 
 def _expand(expand: Callable[..., Any], inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> Any:

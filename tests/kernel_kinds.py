@@ -32,6 +32,11 @@ def _pooled_convolution(x, kernel):
     return tp.gradients(y, [x, kernel])
 
 
+def _grouped_convolution(x, kernel, stride):
+    y = tp.nn.conv2d(x, kernel, stride, 1, groups=x.shape[-1] // kernel.shape[-2])
+    return [y, *tp.gradients(y * y, [x, kernel])]
+
+
 def _systems(a, b):
     solution, determinant = tp.linalg.solve(a, b), tp.linalg.det(a)
     slopes = tp.gradients(tp.sum(solution) + tp.sum(determinant), a)
@@ -71,6 +76,16 @@ KINDS = {
     "transposed product": (lambda a, b: [a.mT @ b.mT], _normal(2, 17, 9), _normal(11, 17)),
     "deep product": (lambda a, b: [a.T @ b * 2], _normal(1100, 3), _normal(1100, 5)),
     "convolution": (_pooled_convolution, _normal(2, 4, 4, 3), _normal(3, 3, 3, 4)),
+    "convolution by stencils": (
+        lambda x, kernel: _grouped_convolution(x, kernel, 2),
+        _normal(1, 24, 24, 9),
+        _normal(3, 3, 1, 9),
+    ),
+    "convolution of unpacked windows": (
+        lambda x, kernel: _grouped_convolution(x, kernel, 1),
+        _normal(1, 5, 7, 10),
+        _normal(3, 3, 5, 14),
+    ),
     "gather": (lambda x, i: [x[i]], _normal(9, 5), _indices(21, 9)),
     "scatter": (
         lambda x, i, v: [x.at[i].add(v), x.at[i].set(v), x[:, 0].at[i].add(v[:, 0])],
@@ -144,7 +159,7 @@ KINDS = {
 
 def check_kind(name, device, unknown_sizes=False):
     function, *arrays = KINDS[name]
-    feeds = Feeds(unknown_sizes and name != "convolution")
+    feeds = Feeds(unknown_sizes and not name.startswith("convolution"))
     outputs = function(*map(feeds, arrays))
     pairs = zip(run(outputs, feeds, device), run(outputs, feeds, "reference"), strict=True)
     for actual, expected in pairs:

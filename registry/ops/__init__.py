@@ -10,6 +10,7 @@ from tensorplay.registry.ops.collectives import *
 from tensorplay.registry.ops.contraction import *
 from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *
+from tensorplay.registry.ops.convolution import *
 from tensorplay.registry.ops.cumulative import *
 from tensorplay.registry.ops.effects import *
 from tensorplay.registry.ops.eigenvalues import *

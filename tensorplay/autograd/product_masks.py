@@ -61,12 +61,21 @@ def _matmul(node: Node, mask: Tensor) -> Masked:
 
 def _conv(node: Node, mask: Tensor) -> Masked:
     """A pixel is live if a live result read it."""
-    (x, kernel), (y,) = node.inputs, node.outputs
-    results = ops.broadcast_to(_any_along(mask, 3), shape=(*ops.shape_of(y)[:3], 1))
-    taps = ops.filled((*ops.shape_of(kernel)[:2], 1, 1), 1, FLOAT32)
-    attrs = {**node.attrs, "groups": 1}
-    pixels = ops.transposed_conv(as_type(results, FLOAT32), taps, ops.shape_of(x)[1:3], **attrs) > 0
-    return Masked(_with_zeros(node, [pixels, None]), [pixels, None])
+    (x, kernel, *sizes), (y,) = node.inputs, node.outputs
+    results = ops.broadcast_to(_any_along(mask, y.ndim - 1), shape=(*ops.shape_of(y)[:-1], 1))
+    taps = ops.filled((*ops.shape_of(kernel)[:-2], 1, 1), 1, FLOAT32)
+    is_transposed = node.op == ops.CONV_TRANSPOSE
+    transpose = ops.conv_transpose_input_gradient if is_transposed else ops.conv_input_gradient
+    pixels = transpose(as_type(results, FLOAT32), x, taps, **{**node.attrs, "groups": 1}) > 0
+    masks = [pixels, None, *[None] * len(sizes)]
+    return Masked(_with_zeros(node, masks), masks)
+
+
+def _conv_kernel_gradient(node: Node, mask: Tensor) -> Masked:
+    """A feature is live if a live weight belongs to it."""
+    features = _any_along(mask, *range(mask.ndim - 1))
+    masks = [None, features, *[None] * (len(node.inputs) - 2)]
+    return Masked(_with_zeros(node, masks), masks)
 
 
 def _sparse_matmul(node: Node, mask: Tensor) -> Masked:
@@ -84,7 +93,12 @@ def _sparse_matmul(node: Node, mask: Tensor) -> Masked:
     return Masked(stand_in, [entries, read, *rest])
 
 
-_PRODUCTS = {"matmul": _matmul, "conv2d": _conv, ops.SPARSE_MATMUL: _sparse_matmul}
+_PRODUCTS = {
+    "matmul": _matmul,
+    **dict.fromkeys(["conv2d", ops.CONV, ops.CONV_TRANSPOSE], _conv),
+    ops.CONV_KERNEL_GRADIENT: _conv_kernel_gradient,
+    ops.SPARSE_MATMUL: _sparse_matmul,
+}
 
 
 def _solve(node: Node, mask: Tensor) -> Masked:

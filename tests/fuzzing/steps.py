@@ -289,9 +289,15 @@ def windows(pool, x):
     window = (pool.between(1, 3), pool.between(1, 3))
     kernel = pool.leaf((*window, images.shape[-1], pool.choose([1, 3, 17])), images.dtype)
     stride, padding = pool.between(1, 2), pool.name_among("same valid")
-    dilation = pool.choose([1, 1, 2])
+    dilation, channels = pool.choose([1, 1, 2]), images.shape[-1]
+
+    def depthwise(convolve, a, w):
+        return convolve(a, w[..., :1].mT, stride, padding, dilation, channels)
+
     function = pool.choose(
         [
+            lambda a, w: depthwise(tp.nn.conv2d, a, w),
+            lambda a, w: depthwise(tp.nn.conv_transpose2d, a, w),
             lambda a, w: tp.nn.conv2d(a, w, stride, padding, dilation=dilation),
             lambda a, w: tp.nn.conv2d(a, w, stride, padding),
             lambda a, w: tp.nn.conv_transpose2d(a, w.mT @ w, stride, padding),

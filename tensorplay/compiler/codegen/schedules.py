@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.cpu.blocking import depth_parts
+from tensorplay.compiler.codegen.cpu.stencils import Stencil, is_stencil
 from tensorplay.compiler.codegen.cpu.tiles import tiled_product
 from tensorplay.compiler.codegen.gpu.nest import gpu_nest, gpu_parts
 from tensorplay.compiler.codegen.gpu.tiles import gpu_depth_parts, gpu_product
@@ -45,7 +46,13 @@ class _Schedules(NamedTuple):
     product_parts: Callable[[Formula, Target], int]
 
 
-_FOR_VECTORS = _Schedules(vector_nest, vector_parts, tiled_product, depth_parts)
+def _nest_or_stencil(formula: Formula, target: Target, split: Split | None) -> Kernel:
+    if is_stencil(formula, target):
+        return Stencil(formula, target, split).build()
+    return vector_nest(formula, target, split)
+
+
+_FOR_VECTORS = _Schedules(_nest_or_stencil, vector_parts, tiled_product, depth_parts)
 _FOR_GPUS = _Schedules(gpu_nest, gpu_parts, gpu_product, gpu_depth_parts)
 
 

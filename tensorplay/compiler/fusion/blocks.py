@@ -39,7 +39,8 @@ class FusedBlock:
     def is_in_place_copy(self, group: FusionGroup) -> bool:
         """Whether all that the group does is to copy a value onto itself, which needs no kernel."""
         copy, *others = group.members
-        return copy.op == "copy" and not others and self.overwrites.get(copy) is copy.inputs[0]
+        is_copy = copy.op in ("copy", "reshape") and not others
+        return is_copy and self.overwrites.get(copy) is copy.inputs[0]
 
     def with_bodies(self) -> Iterator[FusedBlock]:
         """This block, and those inside it at any depth."""

@@ -32,6 +32,8 @@ _MAX_VIEWS = 24
 # The same for a broadcast of stored values, and the fewest elements at which that pays.
 _MAX_BROADCAST = 4
 _SMALLEST_BROADCAST = 2**15
+# Padding is thin if it leaves images at most this many times as large.
+_THIN_PADDING = 1.2
 
 
 @dataclass(eq=False)
@@ -126,6 +128,7 @@ def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]
     """What every reader computes again: views, and cheap functions of small values or of none."""
     windowed = _read_through_windows(values)
     readers = Counter(x for value in values for x in value.inputs)
+    thin_padding = _thin_padding(values, readers)
     cost: dict[Value, int] = {}
     generated: set[Value] = set()
     broadcasts: set[Value] = set()
@@ -136,7 +139,7 @@ def _rematerialised(values: Sequence[Value], live_out: set[Value]) -> set[Value]
         total = (value.op not in GENERATED) + sum(cost.get(x, 0) for x in value.inputs)
         # Padding is tested once as it is stored, and not for every tap of every window.
         is_view = value.op in VIEWS and not (value.op == "pad" and value in windowed)
-        is_view |= traits_of(value.op).widens
+        is_view |= traits_of(value.op).widens or value in thin_padding
         limit = _MAX_VIEWS if value in windowed else _MAX_REMATERIALISED
         if (is_generated or is_view) and total <= limit and value not in live_out:
             cost[value] = total
@@ -187,6 +190,36 @@ def _read_through_windows(values: Sequence[Value]) -> set[Value]:
         if value in before and value.op != "pad":
             before.update(x for x in value.inputs if x.op in VIEWS)
     return found | before
+
+
+def _thin_padding(values: Sequence[Value], readers: Counter[Value]) -> set[Value]:
+    """The pads under a stencil's windows that would be copies of stored images, and little more.
+
+    Few windows meet such a border, so testing for it is quicker than the copy.
+    """
+    found = set()
+    for factor in (x for value in values if value.op == "multiply" for x in value.inputs):
+        views = _views_down_to_pad(factor)
+        if factor.op not in VIEWS or views[-1].op != "pad":
+            continue
+        pad, (image,) = views[-1], views[-1].inputs
+        source = image.inputs[0] if image.op == "reshape" else image
+        is_stored = traits_of(source.op).is_stored or source.op in STORED_SOURCES
+        if (
+            any(view.op == "skew_slice" for view in views)
+            and (is_stored or readers[source] > 1)
+            and squeezed(pad.shape)[-1:] == squeezed(image.shape)[-1:]
+            and nominal_count(pad.shape) <= _THIN_PADDING * nominal_count(image.shape)
+        ):
+            found.add(pad)
+    return found
+
+
+def _views_down_to_pad(value: Value) -> list[Value]:
+    chain = [value]
+    while chain[-1].op in VIEWS and chain[-1].op != "pad" and len(chain) <= _MAX_VIEWS:
+        chain.append(chain[-1].inputs[0])
+    return chain
 
 
 def _can_inline(

@@ -223,9 +223,8 @@ def _conv_transpose(
             sizes[i] - stride[i] + spans[i] - margins[2 * i] - margins[2 * i + 1] for i in range(2)
         ]
     sizes = [size + more for size, more in zip(sizes, extra, strict=True)]
-    return _finished(
-        ops.transposed_conv(x, kernel, sizes, stride, margins, dilation, groups), rank, bias
-    )
+    y = ops.transposed_conv(x, kernel, margins[::2], sizes, stride, dilation, groups)
+    return _finished(y, rank, bias)
 
 
 def _pool(

@@ -9,7 +9,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import along
 from tensorplay.onnx.converters.movement import as_matrix
 from tensorplay.onnx.converters.reductions import p_norm
-from tensorplay.onnx.converters.windows import sliding
 from tensorplay.onnx.operation import Operation
 from tensorplay.onnx.table import converts
 from tensorplay.onnx.types import dtype_of
@@ -106,5 +105,5 @@ def _lp_norm(node: Operation, x: Tensor) -> Tensor:
 def _local_response_norm(node: Operation, x: Tensor) -> Tensor:
     attrs, taps, channels = node.attrs, node.attrs["size"], ops.size_of(x, 1)
     squares = ops.pad_along(x * x, 1, (taps - 1) // 2, channels + taps - 1)
-    total = arrays.sum(sliding(squares, 1, taps, 1, 1, channels), axis=2)
+    total = arrays.sum(ops.sliding(squares, 1, taps, 1, 1, channels), axis=2)
     return x / (attrs["bias"] + attrs["alpha"] / taps * total) ** attrs["beta"]

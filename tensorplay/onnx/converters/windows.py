@@ -47,13 +47,6 @@ class _Axis:
         return whole + self.step - 1 if self.rounds_up else whole
 
 
-def sliding(x: Tensor, axis: int, taps: Size, step: int, dilation: int, count: Size) -> Tensor:
-    """`count` windows along an axis, with their taps in a new axis after it."""
-    before, after = ops.shape_of(x)[: axis + 1], ops.shape_of(x)[axis + 1 :]
-    repeated = ops.broadcast_to(arrays.expand_dims(x, axis + 1), shape=(*before, taps, *after))
-    return ops.skew_slice(repeated, axis=axis, step=step, dilation=dilation, length=(count,))
-
-
 def _spatial(node: Operation, name: str, count: int, default: int) -> Sequence[int]:
     """An attribute with numbers for the spatial axes, none below its default."""
     numbers = counted(node.attrs.get(name) or [default] * count, count, name)
@@ -118,7 +111,7 @@ def _windows(padded: Tensor, axes: Sequence[_Axis]) -> Tensor:
         pairs = [size for a in axes for size in (a.count, a.taps)]
         return ops.reshape(tiles, shape=(batch, *pairs, channels))
     for i, a in enumerate(axes):
-        padded = sliding(padded, 1 + 2 * i, a.taps, a.step, a.dilation, a.count)
+        padded = ops.sliding(padded, 1 + 2 * i, a.taps, a.step, a.dilation, a.count)
     return padded
 
 
@@ -128,29 +121,19 @@ def _taps_of(axes: Sequence[_Axis]) -> tuple[int, ...]:
 
 def _correlate(x: Tensor, kernel: Tensor, axes: Sequence[_Axis], groups: int) -> Tensor:
     """With the channels last, and a kernel of (taps..., channels / groups, features)."""
-    if len(axes) > 2 or x.dtype.kind != "f":
-        return _by_product(x, kernel, axes, groups)
     if len(axes) == 1:
         images, flat = arrays.expand_dims(x, 1), _Axis(1, 1, 1, 1, 0, 0)
         return arrays.squeeze(_correlate(images, kernel[None], [flat, *axes], groups), 1)
     padding = [margin for a in axes for margin in (a.before, a.after)]
     if any(isinstance(margin, Tensor) for margin in padding):
-        x, padding = _padded(x, axes), [0] * 4
-    stride, dilation = [a.step for a in axes], [a.dilation for a in axes]
-    return ops.conv2d(x, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups)
+        x, padding = _padded(x, axes), [0] * len(padding)
+    # Integers stay integers, which the op would not let them.
+    build = ops.conv_nd if x.dtype.kind == "f" else ops.expand_conv
+    return build(x, kernel, padding=padding, **_spacing(axes), groups=groups)
 
 
-def _by_product(x: Tensor, kernel: Tensor, axes: Sequence[_Axis], groups: int) -> Tensor:
-    found, taps = _windows(_padded(x, axes), axes), _taps_of(axes)
-    *counts, channels, features = ops.shape_of(kernel)
-    found = ops.reshape(found, shape=(*ops.shape_of(found)[:-1], groups, channels))
-    places = (0, *(tap - 1 for tap in taps))
-    sizes, depth = [ops.size_of(found, a) for a in places], ops.product([*counts, channels])
-    found = arrays.permute_dims(found, (-2, *places, *taps, -1))
-    patches = ops.reshape(found, shape=(groups, ops.product(sizes), depth))
-    weights = ops.reshape(kernel, shape=(depth, groups, features // groups))
-    result = arrays.swapaxes(patches @ arrays.swapaxes(weights, 0, 1), 0, 1)
-    return ops.reshape(result, shape=(*sizes, features))
+def _spacing(axes: Sequence[_Axis]) -> dict[str, list[int]]:
+    return {"stride": [a.step for a in axes], "dilation": [a.dilation for a in axes]}
 
 
 def _finished(y: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -167,22 +150,11 @@ def convolve(node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None = 
 
 @converts("ConvTranspose")
 def _conv_transpose(node: Operation, x: Tensor, weights: Tensor, bias: Any = None) -> Tensor:
-    """A convolution of the dilated input with the flipped kernel."""
-    x, groups = _channels_last(x), node.attrs["group"]
-    (batch, *sizes, channels), (_, features, *taps) = ops.shape_of(x), ops.shape_of(weights)
-    axes = _axes(node, sizes, taps)
-    starts = [ops.reach(a.taps, a.dilation) - 1 for a in axes]
-    firsts, kept = zip(*_transposed_extents(node, axes), strict=True)
-    needed = [size + start for size, start in zip(kept, starts, strict=True)]
-    whole = [larger(starts[i] + a.size * a.step, firsts[i] + needed[i]) for i, a in enumerate(axes)]
-    steps = (1, *(a.step for a in axes), 1)
-    x = ops.pad(x, starts=(0, *starts, 0), steps=steps, shape=(batch, *whole, channels))
-    x = ops.slice(x, starts=(0, *firsts, 0), steps=[1] * x.ndim, shape=(batch, *needed, channels))
-    grouped = ops.reshape(weights, shape=(groups, channels // groups, features, *taps))
-    turned = arrays.moveaxis(arrays.flip(grouped, range(3, grouped.ndim)), (1, 0, 2), (-3, -2, -1))
-    kernel = ops.reshape(turned, shape=(*taps, channels // groups, groups * features))
-    plain = [_Axis(n, a.taps, 1, a.dilation, 0, 0) for n, a in zip(needed, axes, strict=True)]
-    return _finished(_correlate(x, kernel, plain, groups), bias)
+    x, kernel = _channels_last(x), arrays.moveaxis(weights, (0, 1), (-1, -2))
+    axes = _axes(node, ops.shape_of(x)[1:-1], ops.shape_of(kernel)[:-2])
+    starts, sizes = zip(*_transposed_extents(node, axes), strict=True)
+    attrs = {**_spacing(axes), "groups": node.attrs["group"]}
+    return _finished(ops.transposed_conv(x, kernel, starts, sizes, **attrs), bias)
 
 
 def _transposed_extents(node: Operation, axes: Sequence[_Axis]) -> list[tuple[Any, Any]]:
@@ -190,7 +162,7 @@ def _transposed_extents(node: Operation, axes: Sequence[_Axis]) -> list[tuple[An
     mode, wanted = node.attrs["auto_pad"], node.attrs.get("output_shape")
     extents, extra = [], _spatial(node, "output_padding", len(axes), 0)
     for i, a in enumerate(axes):
-        whole = (a.size - 1) * a.step + ops.reach(a.taps, a.dilation) + extra[i]
+        whole = ops.span(a.size, a.taps, a.step, a.dilation) + extra[i]
         if wanted or mode.startswith("SAME"):
             size = wanted[i - len(axes)] if wanted else a.size * a.step
             extents.append((_halves(larger(whole - size, 0), mode == "SAME_UPPER")[0], size))

@@ -95,6 +95,7 @@ _RULES: dict[str, Any] = {
     "multiply": lambda *parts: _product(ops.multiply, *parts),
     "matmul": lambda *parts: _product(ops.matmul, *parts),
     "conv2d": lambda *parts, **attrs: _product(ops.conv2d, *parts, **attrs),
+    ops.CONV_TRANSPOSE: lambda *parts, **attrs: _product(ops.conv_transpose, *parts, **attrs),
     "divide": _divide,
     "exp": lambda a, b: ops.complex(ops.exp(a) * ops.cos(b), ops.exp(a) * ops.sin(b)),
     "log": lambda a, b: ops.complex(ops.log(ops.hypot(a, b)), ops.atan2(b, a)),

@@ -14,7 +14,6 @@ from tensorplay.onnx.writers.table import rewrites
 from tensorplay.registry import ops
 from tensorplay.registry.apply import constant_node
 from tensorplay.registry.attributes import Size
-from tensorplay.registry.table import find_op
 
 
 def _has_shape(x: Tensor, shape: Sequence[Size]) -> bool:
@@ -140,5 +139,11 @@ def _skew_pad(x: Tensor, axis: int, step: int, dilation: int, length: Sequence[S
 @rewrites("conv2d")
 def _conv(x: Tensor, kernel: Tensor, **attrs: Any) -> Tensor | None:
     """Runtimes convolve float32 alone."""
-    expand: Any = find_op("conv2d").expand
-    return None if x.dtype == FLOAT32 else expand(x, kernel, **attrs)
+    return None if x.dtype == FLOAT32 else ops.expand_conv(x, kernel, **attrs)
+
+
+@rewrites(ops.CONV_TRANSPOSE)
+def _conv_transpose(y: Tensor, kernel: Tensor, **attrs: Any) -> Tensor:
+    """The writer gives all that the windows span, since its attributes cannot hold a size."""
+    rewrite = ops.cut_from_whole if y.dtype == FLOAT32 else ops.expand_conv_transpose
+    return rewrite(y, kernel, **attrs)

@@ -207,6 +207,20 @@ def _conv(
     return builder("Transpose", result, perm=(0, 2, 3, 1))
 
 
+@writes(ops.CONV_TRANSPOSE)
+def _conv_transpose(builder: Builder, y: Tensor, kernel: Tensor, **attrs: Any) -> str:
+    last = y.ndim - 1
+    result = builder(
+        "ConvTranspose",
+        builder("Transpose", y, perm=(0, last, *range(1, last))),
+        builder("Transpose", kernel, perm=(last, last - 1, *range(last - 1))),
+        strides=attrs["stride"],
+        dilations=attrs["dilation"],
+        group=attrs["groups"],
+    )
+    return builder("Transpose", result, perm=(0, *range(2, y.ndim), 1))
+
+
 @writes("require")
 def _require(builder: Builder, x: Tensor, holds: Tensor, error: str, message: str) -> str:
     """`holds` is a scalar."""

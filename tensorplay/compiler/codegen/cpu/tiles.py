@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tensorplay.compiler.codegen.cpu.blocking import blocking_for
 from tensorplay.compiler.codegen.cpu.packing import Packer, Span, is_plain_along
+from tensorplay.compiler.codegen.cpu.windows import Factor, Windows
 from tensorplay.compiler.codegen.writer import (
     MAX_LANES,
     Evaluation,
@@ -60,7 +61,8 @@ class _Tiles:
         self.dtype = dtype = formula.terms[self.product].dtype
         self.has_one_slab = (self.depth.extent.constant or cut.slab + 1) <= cut.slab
 
-        self.packs_left = not self._is_compact(left, self.rows, 1)
+        self.windows = Windows.unpacked(writer, left)
+        self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
         self.packs_right = not self._is_compact(right, self.columns, cut.tile_columns)
         self.left_runs_down = formula.runs_along(left, self.rows)
         self.packs_strips = self.left_runs_down and is_plain_along(formula, left, self.rows)
@@ -217,13 +219,16 @@ class _Tiles:
             at = slab.point.at(self.columns, column + offset).at(self.depth, start + k)
             return Evaluation(writer, Point(at.coordinates, lanes)).value(self.right.term)
 
-        def step(k: Polynomial, totals: State) -> State:
+        def step(k: Polynomial, totals: State, left: Factor = left) -> State:
             line = [right(atom(LANE) + offset, k) for offset in offsets]
             factors = (left(r, k) for r in range(cut.tile_rows))
             pairs = ((a, b) for a in factors for b in line)
             return [a.fma(b, total) for (a, b), total in zip(pairs, totals, strict=True)]
 
         zeros = [code.literal(0, self.dtype).splat(lanes)] * (cut.tile_rows * len(offsets))
+        if self.windows:
+            points = [slab.point.at(self.rows, row) for row in rows]
+            return self.windows.sum_along(points, slab.depth, zeros, step)
         return code.loop(ZERO, stop - start, 1, zeros, step, usual_length=cut.slab)
 
     def _epilogue(self, point: Point, rows: Range, columns: Range) -> None:
