@@ -1,91 +1,145 @@
-"""MiniLM's published ONNX model beside ONNX Runtime, each in a process of its own.
+"""Published networks, exported to ONNX, beside ONNX Runtime and PyTorch.
 
-It checks that the results agree, and prints medians and the time from the file to a first result.
+The architectures are those of `transformers`, with random weights and sizes that the files leave
+unknown. The libraries take turns, after their results have been compared. A training step is the
+gradient in every weight, which ONNX Runtime does not give.
 """
 
 import argparse
-import multiprocessing
 import os
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+import warnings
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from measuring import median_seconds
+import onnxruntime
+import torch
+import transformers
+from measuring import median_seconds, wait_until_idle
 
-SHAPES = [(1, 16), (1, 128), (8, 128)]
-TOLERANCE = 1e-4
+import tensorplay as tp
 
-
-def with_tensorplay(device, threads):
-    import tensorplay as tp
-
-    load = tp.onnx.load
-
-    def prepare(path):
-        model = load(path)
-        session = tp.Session(model.graph, device, threads=threads)
-        return lambda feeds: session.run(model.outputs["last_hidden_state"], feeds)
-
-    return prepare
+TURNS, TOLERANCE = 5, 1e-4
 
 
-def with_onnxruntime(device, threads):
-    import onnxruntime
-
-    def prepare(path):
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        return lambda feeds: session.run(["last_hidden_state"], feeds)[0]
-
-    return prepare
+class Network(NamedTuple):
+    make: Callable[[], torch.nn.Module]
+    # Of tokens, or of images. The last is also that of the training step.
+    shapes: list[tuple[int, ...]]
 
 
-def feeds_of(shape):
-    ids = np.random.default_rng(0).integers(1000, 30_000, shape)
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+def resnet18():
+    sizes = {"hidden_sizes": [64, 128, 256, 512], "depths": [2, 2, 2, 2]}
+    return transformers.ResNetModel(transformers.ResNetConfig(layer_type="basic", **sizes))
 
 
-def measure(library, path, options):
-    """The seconds to a first result, and for each shape the result and its median seconds."""
-    prepare, start = library(options.device, options.threads), time.perf_counter()
-    run = prepare(path)
-    run(feeds_of(SHAPES[0]))
-    first, rows = time.perf_counter() - start, []
-    for feeds in map(feeds_of, SHAPES):
-        rows.append((run(feeds), median_seconds(partial(run, feeds), options.seconds, fewest=5)))
-    return first, rows
+def distilbert():
+    return transformers.DistilBertModel(transformers.DistilBertConfig(attn_implementation="eager"))
 
 
-def apart(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
+def minilm():
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6}
+    config = transformers.BertConfig(attn_implementation="eager", **sizes)
+    return transformers.BertModel(config, add_pooling_layer=False)
+
+
+NETWORKS = {
+    "resnet18": Network(resnet18, [(1, 3, 224, 224), (8, 3, 224, 224)]),
+    "distilbert": Network(distilbert, [(1, 16), (1, 128), (4, 128)]),
+    "minilm": Network(minilm, [(1, 16), (1, 128), (8, 128)]),
+}
+
+
+class Features(torch.nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        mask = {} if x.is_floating_point() else {"attention_mask": x > 0}
+        return self.model(x, **mask).last_hidden_state
+
+
+def input_of(shape):
+    rng = np.random.default_rng(0)
+    return rng.integers(1, 30_000, shape) if len(shape) == 2 else rng.standard_normal(shape, "f")
+
+
+def export(module, shape, path):
+    axes = {0: "batch", 1: "tokens"} if len(shape) == 2 else {0: "batch"}
+    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": axes}}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, torch.from_numpy(input_of(shape)), path, dynamo=False, **names)
+
+
+def timed(calls, seconds):
+    def turn(call):
+        wait_until_idle()
+        return median_seconds(call, seconds / TURNS, fewest=1)
+
+    return np.median([list(map(turn, calls)) for _ in range(TURNS)], axis=0)
+
+
+def report(label, own, **peers):
+    others = (f"{name} {peer * 1e3:8.2f} ms {peer / own:5.2f}x" for name, peer in peers.items())
+    print(f"  {label:<26}{own * 1e3:9.2f} ms  ", "   ".join(others), flush=True)
+
+
+def compare(network, path, options):
+    module = Features(network.make()).eval()
+    export(module, network.shapes[-1], path)
+    start = time.perf_counter()
+    model = tp.onnx.load(path, separate_weights=True)
+    x, y, session = model.inputs["x"], model.outputs["y"], tp.Session(model.graph, options.device)
+    ours = session.compile(y, [x])
+    ours(input_of(network.shapes[0]))
+    middle, settings = time.perf_counter(), onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    runtime = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    runtime.run(None, {"x": input_of(network.shapes[0])})
+    report("from the file to a result", middle - start, onnxruntime=time.perf_counter() - middle)
+
+    for array in map(input_of, network.shapes):
+        calls = [
+            partial(ours, array),
+            lambda array=array: runtime.run(None, {"x": array})[0],
+            partial(torch.no_grad()(module), torch.from_numpy(array)),
+        ]
+        found, *expected = (np.asarray(call()) for call in calls)
+        for each in expected:
+            np.testing.assert_allclose(found, each, atol=TOLERANCE * np.abs(each).max())
+        own, *peers = timed(calls, options.seconds)
+        report(" x ".join(map(str, array.shape)), own, onnxruntime=peers[0], torch=peers[1])
+
+    with model.graph:
+        weights = [v for v in model.variables.values() if v.trainable]
+        step = session.compile(tp.gradients(tp.mean(tp.tanh(y)), weights), [x])
+
+    def their_step():
+        loss = module(torch.from_numpy(array)).tanh().mean()
+        return torch.autograd.grad(loss, list(module.parameters()))
+
+    step(array)
+    own, peer = timed([partial(step, array), their_step], options.seconds)
+    report("its gradients", own, torch=peer)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu", help="TensorPlay's; ONNX Runtime uses the CPU")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--seconds", type=float, default=2, help="for each median")
+    parser.add_argument("--only", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
+    parser.add_argument("--device", default="cpu", help="TensorPlay's; the peers use the CPU")
+    parser.add_argument("--seconds", type=float, default=1, help="for each library and shape")
     options = parser.parse_args()
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     os.environ["TENSORPLAY_CACHE"] = ""
-    (our_first, ours), (their_first, theirs) = (
-        apart(library, path, options) for library in (with_tensorplay, with_onnxruntime)
-    )
-    print(
-        f"{'batch x tokens':16}{options.device:>12}{'onnxruntime':>14}{'speed-up':>10}{'error':>10}"
-    )
-    errors = []
-    for (batch, tokens), (found, a), (expected, b) in zip(SHAPES, ours, theirs, strict=True):
-        errors.append(np.abs(found - expected).max())
-        times = f"{a * 1e3:9.2f} ms{b * 1e3:11.2f} ms"
-        print(f"{f'{batch} x {tokens}':16}{times}{b / a:9.2f}x{errors[-1]:10.1e}")
-    print(f"{'first result':16}{our_first:10.2f} s{their_first:12.2f} s")
-    return int(not np.max(errors) <= TOLERANCE)
+    for name in options.only:
+        print(name)
+        with tempfile.TemporaryDirectory() as folder:
+            compare(NETWORKS[name], Path(folder, "model.onnx"), options)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()
