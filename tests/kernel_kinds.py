@@ -152,6 +152,11 @@ KINDS = {
         _normal(3, 37, dtype="complex64") * 1j + 1,
         _normal(21),
     ),
+    "prefetched products": (
+        lambda x, w: [x[:, :241] @ w, x @ w.T],
+        _normal(5, 271),
+        _normal(241, 271) / 16,
+    ),
     "transpose": (lambda x: [x.T + 1], _normal(131, 133)),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }

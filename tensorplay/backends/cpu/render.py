@@ -17,6 +17,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -142,6 +143,11 @@ class _Function:
             self._loop(statement)
         elif isinstance(statement, Store):
             self._store(statement)
+        elif isinstance(statement, Prefetch):
+            # For reading, into the second-level cache, as data.
+            flags = [("i32", "0"), ("i32", "2"), ("i32", "1")]
+            arguments = [("ptr", self._address(*statement)[0]), *flags]
+            self._lines.append(self._call("llvm.prefetch.p0", "void", arguments))
         elif isinstance(statement, Load):
             self._lines.append(f"{self._name(statement.result)} = {self._load(statement)}")
         elif (constant := self._constant(statement)) is not None:

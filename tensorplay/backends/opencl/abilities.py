@@ -8,7 +8,7 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from tensorplay.backends.opencl.discovery import is_processor
-from tensorplay.compiler.kernel_ir.instructions import Barrier, Kernel, Loop, Statement, Store
+from tensorplay.compiler.kernel_ir.instructions import Compute, Kernel, Load, Loop, Statement
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.runtime.machine import within_memory_quota
@@ -115,7 +115,7 @@ def uses_float64(kernel: Kernel) -> bool:
             if isinstance(statement, Loop)
             else statement.result.dtype == FLOAT64
             for statement in statements
-            if not isinstance(statement, Store | Barrier)
+            if isinstance(statement, Loop | Compute | Load)
         )
 
     return FLOAT64 in kernel.buffers or within(kernel.body)

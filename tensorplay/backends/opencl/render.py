@@ -12,6 +12,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -121,6 +122,8 @@ class _Body:
         elif isinstance(statement, Barrier):
             if self._kernel.work_group > 1:
                 self._line("barrier(CLK_LOCAL_MEM_FENCE);")
+        elif isinstance(statement, Prefetch):
+            pass  # OpenCL's own `prefetch` must stay inside its buffer.
         elif isinstance(statement, Store):
             self._store(statement)
         elif isinstance(statement, Load):

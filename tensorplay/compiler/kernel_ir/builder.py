@@ -16,6 +16,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Compute,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -302,6 +303,10 @@ class Builder:
             return
         for lane in range(lanes):
             self.store(buffer, _in_lane(index, lane), value.lane(lane), 1, mask and mask.lane(lane))
+
+    def prefetch(self, buffer: int, index: Polynomial) -> None:
+        """Start to bring an element into the cache."""
+        self.body.append(Prefetch(buffer, self.evaluate(index).register))
 
     def loop(
         self,

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorplay.compiler.loop_ir.polynomial import Polynomial
 from tensorplay.graph.dtypes import DType
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 # An array of up to this many bytes is on the stack, or in registers. Larger ones are in scratch.
 LARGEST_PRIVATE_ARRAY = 512
 
@@ -66,6 +66,13 @@ class Store(NamedTuple):
     mask: Register | None
 
 
+class Prefetch(NamedTuple):
+    """A hint that an element will soon be loaded. It may be ignored, or lie outside the buffer."""
+
+    buffer: int
+    position: Register
+
+
 class Carried(NamedTuple):
     """A register that a loop updates. After the loop it holds its last value."""
 
@@ -93,7 +100,7 @@ class Barrier(NamedTuple):
     """Waits until every item of the group is here, and has finished its stores to the arrays."""
 
 
-Statement: TypeAlias = Compute | Load | Store | Loop | Barrier
+Statement: TypeAlias = Compute | Load | Store | Prefetch | Loop | Barrier
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +133,8 @@ class Kernel:
     def scratch_offsets(self) -> list[int]:
         """The byte at which each array starts in a task's scratch memory; and last, its size."""
         sizes = (length * dtype.itemsize for length, dtype in self.arrays)
-        lines = (-(-size // _CACHE_LINE) * (size > LARGEST_PRIVATE_ARRAY) for size in sizes)
-        return [count * _CACHE_LINE for count in itertools.accumulate(lines, initial=0)]
+        lines = (-(-size // CACHE_LINE) * (size > LARGEST_PRIVATE_ARRAY) for size in sizes)
+        return [count * CACHE_LINE for count in itertools.accumulate(lines, initial=0)]
 
     def is_in_scratch(self, buffer: int) -> bool:
         """Whether it is an array that is too large to be private."""

@@ -12,6 +12,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -55,6 +56,8 @@ class _Printer:
                 yield f"{self._declared(each.result)} = {self._element(each)}{self._guard(each)}"
             elif isinstance(each, Store):
                 yield f"{self._element(each)} = {name(each.value)}{self._guard(each)}"
+            elif isinstance(each, Prefetch):
+                yield f"prefetch {self._element(each)}"
             elif isinstance(each, Loop):
                 yield from self._loop(each)
             else:
@@ -78,7 +81,7 @@ class _Printer:
         lanes = f"x{register.lanes}" * (register.lanes > 1)
         return f"{self._name(register)}: {register.dtype.name}{lanes}"
 
-    def _element(self, access: Load | Store) -> str:
+    def _element(self, access: Load | Store | Prefetch) -> str:
         return f"b{access.buffer}[{self._name(access.position)}]"
 
     def _guard(self, access: Load | Store) -> str:

@@ -12,6 +12,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -88,6 +89,8 @@ class _Scope:
             elif isinstance(statement, Store):
                 self._use([statement.value])
                 self._access(statement, statement.value)
+            elif isinstance(statement, Prefetch):
+                self._use([statement.position])
             elif isinstance(statement, Loop):
                 self._loop(statement)
 

@@ -16,6 +16,7 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Kernel,
     Load,
     Loop,
+    Prefetch,
     Register,
     Statement,
     Store,
@@ -122,6 +123,8 @@ def _statement(fields: list[Any]) -> Statement:
                 usual_trips,
                 goes_on and _register(goes_on),
             )
+        case ["Prefetch", buffer, position]:
+            return Prefetch(buffer, _register(position))
         case ["Barrier"]:
             return Barrier()
     raise AssertionError(f"unknown statement {fields[0]}")

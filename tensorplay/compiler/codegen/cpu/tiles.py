@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tensorplay.compiler.codegen.cpu.blocking import blocking_for
 from tensorplay.compiler.codegen.cpu.packing import Packer, Span, is_plain_along
+from tensorplay.compiler.codegen.cpu.prefetching import Prefetcher
 from tensorplay.compiler.codegen.cpu.windows import Factor, Windows
 from tensorplay.compiler.codegen.writer import (
     MAX_LANES,
@@ -64,6 +65,7 @@ class _Tiles:
         self.windows = Windows.unpacked(writer, left)
         self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
         self.packs_right = not self._is_compact(right, self.columns, cut.tile_columns)
+        self.prefetcher = Prefetcher.of(writer, cut, right) if self.packs_right else None
         self.left_runs_down = formula.runs_along(left, self.rows)
         self.packs_strips = self.left_runs_down and is_plain_along(formula, left, self.rows)
         length, self.strip_stride, self.row_stride, self.depth_stride = self._left_layout()
@@ -206,6 +208,8 @@ class _Tiles:
         if not (self.packs_left or is_multiple(self.rows.extent, cut.tile_rows)):
             rows = [code.smaller(each, writer.extent(self.rows) - 1) for each in rows]
 
+        ahead = self._next_panel(slab, column, in_panel) if self.prefetcher else slab.point
+
         def left(r: int, k: Polynomial) -> Number:
             if self.packs_left:
                 index = strip * self.strip_stride + r * self.row_stride + k * self.depth_stride
@@ -220,6 +224,8 @@ class _Tiles:
             return Evaluation(writer, Point(at.coordinates, lanes)).value(self.right.term)
 
         def step(k: Polynomial, totals: State, left: Factor = left) -> State:
+            if self.prefetcher:
+                self.prefetcher.step(ahead, k)
             line = [right(atom(LANE) + offset, k) for offset in offsets]
             factors = (left(r, k) for r in range(cut.tile_rows))
             pairs = ((a, b) for a in factors for b in line)
@@ -230,6 +236,18 @@ class _Tiles:
             points = [slab.point.at(self.rows, row) for row in rows]
             return self.windows.sum_along(points, slab.depth, zeros, step)
         return code.loop(ZERO, stop - start, 1, zeros, step, usual_length=cut.slab)
+
+    def _next_panel(self, slab: _Slab, column: Polynomial, in_panel: Polynomial) -> Point:
+        """The corner of the same tile in the next panel: of this slab, the next, or a new block."""
+        code, following = self.code, column + self.cut.panel_columns
+        is_last = code.evaluate(following - slab.columns[1]) >= 0
+        goes_down = is_last & (code.evaluate(self.writer.extent(self.depth) - slab.depth[1]) > 0)
+        across = goes_down.select(
+            code.evaluate(slab.columns[0] + in_panel), code.evaluate(following)
+        )
+        start = is_last.select(0, code.evaluate(slab.depth[0]))
+        along = goes_down.select(code.evaluate(slab.depth[1]), start)
+        return slab.point.at(self.columns, across.index).at(self.depth, along.index)
 
     def _epilogue(self, point: Point, rows: Range, columns: Range) -> None:
         writer, cut = self.writer, self.cut
