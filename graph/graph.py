@@ -44,6 +44,8 @@ class Graph:
         self._consumers = Consumers()
         # The serial of the oldest custom gradient's node, here or in a body.
         self._first_custom_gradient: int | None = None
+        # Each x that `tp.gradients` was asked about here, with its answer. Only the viewer asks.
+        self._gradients: list[tuple[Tensor, Tensor]] = []
         self._finalized = False
         self._lock = new_lock()
 
@@ -292,7 +294,7 @@ def append_node(
             device=scope.device,
             gradient_of=scope.gradient_of or (model and model.gradient_of),
             aggregates=model.aggregates if model else scope.aggregates,
-            source=located.source if located else user_source(),
+            source=located.source if located else scope.source or user_source(),
             no_grad=model.no_grad if model else not grad_enabled.get(),
             graph=graph,
             serial=next(_serials),

@@ -13,6 +13,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, DeviceErro
 if TYPE_CHECKING:
     from tensorplay.graph.graph import Graph
     from tensorplay.graph.node import Node
+    from tensorplay.graph.source import Source
     from tensorplay.graph.tensor import Tensor
 
 
@@ -27,6 +28,8 @@ class Scope(NamedTuple):
     origin: Node | None = None
     # The node that new ones are made in place of. They take its line and its grad mode.
     model: Node | None = None
+    # Where new nodes come from, if that is a model's file and not the user's line.
+    source: Source | None = None
     # The trip counters of the loops whose bodies are being built, outermost first.
     trips: tuple[Tensor, ...] = ()
     is_expansion: bool = False

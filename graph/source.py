@@ -11,13 +11,13 @@ _NOT_THE_USER = frozenset({"tensorplay", "numpy", "contextlib"})
 
 
 class Source(NamedTuple):
-    """A line of a file."""
+    """A line of a file. A place that has no lines, such as an ONNX node, is all in `file`."""
 
     file: str
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 def user_source() -> Source:

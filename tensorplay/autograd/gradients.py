@@ -66,6 +66,8 @@ def gradients(
     found = [None if cotangent is None else _converted(cotangent.value) for cotangent in cotangents]
     if unconnected == "raise":
         require_connected(outputs, inputs, found, "unconnected='zero' or 'none'", stops)
+    pairs = zip(inputs, found, strict=True)
+    current_graph()._gradients += [(x, gradient) for x, gradient in pairs if gradient is not None]
     return or_zeros(found, inputs) if unconnected == "zero" else found
 
 

@@ -6,12 +6,18 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from tensorplay import inspect
 from tensorplay.graph.atomic import as_path, write_atomically
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import Graph
+from tensorplay.inspect.figures import sample_run
+from tensorplay.inspect.page import open_in_browser
 from tensorplay.inspect.stages import stage_listing
+from tensorplay.session import Session
 
 FORMATS: dict[str, Callable[..., str]] = {
     "html": inspect.to_html,
@@ -19,6 +25,15 @@ FORMATS: dict[str, Callable[..., str]] = {
     "dot": inspect.to_dot,
     "graphml": partial(inspect.to_graphml, bodies=True),
 }
+
+
+class Run(NamedTuple):
+    """The run whose costs a page shows."""
+
+    fetches: Sequence[str]
+    sizes: Sequence[str]
+    device: str
+    is_timed: bool
 
 
 def print_summary(
@@ -45,19 +60,22 @@ def print_stage(
     print(stage_listing(_load(file), stage, fetches or None, dict(map(_size, sizes)), device))
 
 
-def write_view(file: str, output: str | None, form: str | None) -> None:
+def write_view(file: str, output: str | None, form: str | None, run: Run | None = None) -> None:
     """Write a view to a file or to "-"; or with neither a file nor a format, open a browser."""
-    graph = _load(file)
-    if output is None and form is None and sys.stdout.isatty():
-        print(inspect.view(graph))
-        return
+    is_for_browser = output is None and form is None and sys.stdout.isatty()
     suffix = Path(output or "").suffix.lower().lstrip(".")
     form = form or {"": "html", "htm": "html", "gv": "dot"}.get(suffix, suffix)
     if form not in FORMATS:
         raise ArgumentError(
             f"cannot tell a format from {output!r}; use one of {', '.join(FORMATS)}"
         )
-    text = inspect.to_html(graph, title=Path(file).name) if form == "html" else FORMATS[form](graph)
+    if run is not None and form != "html":
+        raise ArgumentError(f"only the web page shows a plan or a profile, and not {form}")
+    graph = _load(file)
+    text = _page(graph, Path(file).name, run) if form == "html" else FORMATS[form](graph)
+    if is_for_browser:
+        print(open_in_browser(text))
+        return
     if output in (None, "-"):
         sys.stdout.buffer.write(text.encode())
         return
@@ -72,6 +90,23 @@ def print_diff(first: str, second: str) -> bool:
     found = inspect.diff(_load(first), _load(second))
     print(found)
     return bool(found)
+
+
+def _page(graph: Graph, title: str, run: Run | None) -> str:
+    if run is None:
+        return inspect.to_html(graph, title=title)
+    sample, note = sample_run(graph, run.fetches or None, dict(map(_size, run.sizes)), run.device)
+    if sample is None:
+        raise ArgumentError(note)
+    if not run.is_timed:
+        return inspect.to_html(graph, title=title, plan=sample.plan)
+    # An array of integers is likely to hold indices, and 0 fits every table.
+    indices = {
+        x: np.zeros_like(v) for x, v in sample.feeds.items() if x.dtype.kind in "iu" and x.ndim
+    }
+    with Session(graph, run.device) as session:
+        profile = session.profile(sample.fetches, sample.feeds | indices)
+    return inspect.to_html(graph, title=title, plan=sample.plan, profile=profile)
 
 
 def _load(file: str) -> Graph:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from tensorplay import __version__
 from tensorplay.cli import check, demo, devices, graphs, ops
-from tensorplay.graph.errors import TensorPlayError, UnknownNameError
+from tensorplay.graph.errors import ArgumentError, TensorPlayError, UnknownNameError
 from tensorplay.graph.text import printable
 from tensorplay.inspect.catalogue import STATUSES
 from tensorplay.inspect.stages import STAGES
@@ -99,6 +99,26 @@ def _add_forms(
     return group
 
 
+def _add_run(parser: argparse.ArgumentParser, default_size: str) -> None:
+    parser.add_argument(
+        "--fetch",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="plan a run of this tensor, and not of everything; may be repeated",
+    )
+    parser.add_argument(
+        "--size",
+        metavar="[NAME=]N",
+        action="append",
+        default=[],
+        help=f"the size of unknown dimensions, or of a named one (default: {default_size})",
+    )
+    parser.add_argument(
+        "--device", metavar="D", default="cpu", help="what to plan for (default: cpu)"
+    )
+
+
 def _add_demo(commands: Any) -> None:
     parser = _command(commands, "demo", "train a classifier on handwritten digits", uses_ops=False)
     parser.add_argument(
@@ -152,23 +172,7 @@ def _add_inspect(commands: Any) -> None:
         commands, "inspect", "summarise a graph or .onnx file: nodes, parameters, FLOPs, memory"
     )
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument(
-        "--fetch",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="plan a run of this tensor, and not of everything; may be repeated",
-    )
-    parser.add_argument(
-        "--size",
-        metavar="[NAME=]N",
-        action="append",
-        default=[],
-        help="the size of unknown dimensions, or of a named one (default: 1; 2 with --stage)",
-    )
-    parser.add_argument(
-        "--device", metavar="D", default="cpu", help="what to plan for (default: cpu)"
-    )
+    _add_run(parser, default_size="1; 2 with --stage")
     forms = _add_forms(
         parser, json="print JSON", source="print the run's generated LLVM IR or OpenCL C"
     )
@@ -200,7 +204,23 @@ def _add_view(commands: Any) -> None:
     parser.add_argument(
         "--format", choices=list(graphs.FORMATS), help="default: by OUT's suffix, or html"
     )
-    parser.set_defaults(command=lambda o: graphs.write_view(o.file, o.output, o.format))
+    parser.add_argument(
+        "--plan", action="store_true", help="shade the page by memory, and mark host nodes"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="run on made-up feeds, and shade by time as well"
+    )
+    _add_run(parser, default_size="1")
+    parser.set_defaults(command=_view)
+
+
+def _view(options: argparse.Namespace) -> None:
+    run = None
+    if options.plan or options.profile:
+        run = graphs.Run(options.fetch, options.size, options.device, is_timed=options.profile)
+    elif options.fetch or options.size or options.device != "cpu":
+        raise ArgumentError("--fetch, --size and --device choose the run for --plan or --profile")
+    graphs.write_view(options.file, options.output, options.format, run)
 
 
 def _add_diff(commands: Any) -> None:

@@ -142,6 +142,9 @@ class _Reader:
             self.place = f"node {node.name!r}: "
             if not isinstance(backward := self._gradients[number], str):
                 validate_backward(node, backward)
+        self.place = ""
+        pairs = map(self._tensors, _typed(description.get("gradients", []), list))
+        self._root._gradients = [(x, gradient) for x, gradient in pairs]
         return self._root
 
     def _gradient(self, record: Any) -> ops.Backward | str:

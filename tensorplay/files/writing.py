@@ -85,11 +85,14 @@ class _Writer:
             else self._body(found.body) | {"positions": found.positions}
             for found in self._traced.values()
         ]
+        # A call that failed has taken its nodes back.
+        pairs = [pair for pair in graph._gradients if all(x.node in self._numbers for x in pair)]
         return {
             "ops": self._providers,
             "files": list(self._files),
             "nodes": nodes,
             "custom_gradients": gradients,
+            "gradients": list(map(self._references, pairs)),
         }
 
     def _node(self, node: Node) -> dict[str, Any]:

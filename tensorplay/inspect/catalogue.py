@@ -94,13 +94,13 @@ def entry_of(op: Op) -> Entry:
     with scratch(), Graph():
         try:
             node = _example(op)
-            names = _input_names(op, node)
+            names = input_names(op, node)
             inputs, attributes = list(names.values()), _attribute_names(op, node)
             forward, is_on_host = _forward(node, names), _has_host_nodes(node)
             backward = _backward(node, names) if status == "differentiable" else []
         except Exception as error:
             forward = f"{op.name}(...)"
-            backward = [_unavailable(error)] * len(inputs) if status == "differentiable" else []
+            backward = [unavailable(error)] * len(inputs) if status == "differentiable" else []
     parameters = [*inputs, *["..."] * _is_variadic(op), *["*"] * bool(attributes), *attributes]
     return Entry(
         name=op.name,
@@ -191,7 +191,8 @@ def _attribute_names(op: Op, node: Node) -> list[str]:
     return required + [f"{key}={attribute_text(value)}" for key, value in optional.items()]
 
 
-def _input_names(op: Op, node: Node) -> dict[Tensor, str]:
+def input_names(op: Op, node: Node) -> dict[Tensor, str]:
+    """What the op calls each of the node's inputs, sizes aside."""
     sizes = set(split_inputs(node)[1])
     inputs = [x for x in dict.fromkeys(node.inputs) if x not in sizes]
     derivative = getattr(effective_gradient(op), "__wrapped__", None)
@@ -231,7 +232,10 @@ def _has_host_nodes(node: Node) -> bool:
     return any(map(_has_host_nodes, with_bodies(inner)))
 
 
-def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
+def rule_terms(
+    node: Node, names: dict[Tensor, str]
+) -> tuple[dict[Tensor, Tensor], dict[Tensor, str]]:
+    """Build the node's rule. Gives the term for each input, and `names` with `y` and `g` added."""
     suffixes = [str(y.position) * (len(node.outputs) > 1) for y in node.outputs]
     grads = [_symbol(y.shape, y.dtype) if is_inexact(y.dtype) else None for y in node.outputs]
     if node.op == ops.SCAN:  # Its history is not the user's, and has no gradient.
@@ -240,20 +244,25 @@ def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
     known = dict(names)
     for y, grad, suffix in zip(node.outputs, grads, suffixes, strict=True):
         known |= {y: f"y{suffix}"} | ({} if grad is None else {grad: f"g{suffix}"})
+    terms = raw_terms(node, [None if g is None else Cotangent(g) for g in grads])
+    return {x: term for x, term in zip(node.inputs, terms, strict=True) if term is not None}, known
+
+
+def _backward(node: Node, names: dict[Tensor, str]) -> list[str]:
     try:
-        terms = raw_terms(node, [None if g is None else Cotangent(g) for g in grads])
+        found, known = rule_terms(node, names)
     except Exception as error:
         advice = (
             ""
             if op_of(node).samples or op_of(node).provider == BUILT_IN
             else ", on guessed inputs; see samples="
         )
-        return [_unavailable(error, advice)] * len(names)
-    found = {x: term for x, term in zip(node.inputs, terms, strict=True) if term is not None}
+        return [unavailable(error, advice)] * len(names)
     return [formula(found[x], known) if x in found else "None" for x in names]
 
 
-def _unavailable(error: Exception, advice: str = "") -> str:
+def unavailable(error: Exception, advice: str = "") -> str:
+    """What stands in place of a formula that could not be built."""
     message = (
         error.args[0] if isinstance(error, TensorPlayError) else f"{type(error).__name__}: {error}"
     )

@@ -56,6 +56,8 @@ _CONSTANTS = {
 }
 # What is used twice gets a name if it is longer than this, and anything does at five times this.
 _LONGEST_REPEATED = 24
+# A function's body is written out up to this length, past which it could double with each node.
+_LONGEST_IN_A_BODY = 600
 
 
 class _Text(NamedTuple):
@@ -68,12 +70,18 @@ class _Text(NamedTuple):
 
 def formula(result: Tensor, names: Mapping[Tensor, str]) -> str:
     """`result` in terms of the named tensors. Long parts follow, as `, where t1 = ...`."""
+    text, parts = formula_in_parts(result, names)
+    return text + f", where {'; '.join(parts)}" * bool(parts)
+
+
+def formula_in_parts(result: Tensor, names: Mapping[Tensor, str]) -> tuple[str, list[str]]:
+    """The expression of `formula`, and the definition of each long part."""
     printer = _Printer(names, is_brief=True)
     while result not in names and result.node.op in _SILENT:
         result = result.node.inputs[0]
     (text,) = printer.expressions([result])
     text += "".join(f", NaN if {condition}" for condition in dict.fromkeys(printer.undefined))
-    return text + f", where {'; '.join(printer.parts)}" * bool(printer.parts)
+    return text, printer.parts
 
 
 def call_text(node: Node, names: Mapping[Tensor, str]) -> str:
@@ -138,7 +146,7 @@ class _Printer:
             found = self.node(node)
             limit = _LONGEST_REPEATED * (1 if sum(uses[y] for y in node.outputs) > 1 else 5)
             is_read = any(uses[y] for y in node.outputs)
-            if may_name and is_read and len(found.text) > limit:
+            if is_read and len(found.text) > (limit if may_name else _LONGEST_IN_A_BODY):
                 self.parts.append(f"t{len(self.parts) + 1} = {found.text}")
                 found = _Text(f"t{len(self.parts)}")
             for y in node.outputs:

@@ -1,11 +1,12 @@
 """What every view of a graph says about a node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.node import PLACEHOLDER, VARIABLE, Node
+from tensorplay.graph.tensor import Tensor
 from tensorplay.inspect.formulas import call_text
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
@@ -62,8 +63,8 @@ def specs_text(node: Node) -> str:
     return ", ".join(str(y.spec) for y in node.outputs)
 
 
-def node_text(node: Node) -> str:
+def node_text(node: Node, name_of: Callable[[Tensor], str] = lambda x: x.name) -> str:
     """The node as an expression in its inputs' names, with single numbers written out."""
-    names = {x: x.name for x in node.inputs}
+    names = {x: name_of(x) for x in node.inputs}
     names |= {x: call_text(x.node, {}) for x in node.inputs if x.node.op == CONSTANT and not x.ndim}
     return call_text(node, names)

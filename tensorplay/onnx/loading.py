@@ -126,12 +126,12 @@ def build(
     """`load`, of a model that has been read and surveyed."""
     graph, translator = Graph(), Translator(model, path, update_statistics)
     with setting(current_scope, Scope(graph)), setting(grad_enabled, True):
-        values = _constants(model.graph, constants)
-        inputs = _placeholders(model.graph, shapes, values)
+        values = _constants(translator, model.graph, constants)
+        inputs = _placeholders(translator, model.graph, shapes, values)
         translator.knowledge.input_names.update({x: name for name, x in inputs.items()})
         frame = Frame(ChainMap(values | inputs), opsets_of(model.opset_import), {})
         results = zip(model.graph.output, translator.graph(model.graph, frame), strict=True)
-        outputs = {output.name: _output(output.name, x) for output, x in results}
+        outputs = {output.name: _output(translator, output.name, x) for output, x in results}
     kept = set(ancestors([*inputs.values(), *outputs.values()]))
     graph._forget([node for node in graph.nodes if node not in kept])
     tensors = {
@@ -143,7 +143,9 @@ def build(
     variables = [
         (name, x) for name, xs in translator.variables.items() for x in xs if x.node in kept
     ]
-    _name_nodes(graph, [*inputs.items(), *variables, *outputs.items(), *tensors.items()])
+    # An output's name goes to its `identity`, and the node that computes it stays in its scope.
+    others = [(n, x) for n, x in tensors.items() if n not in outputs or "/" not in x.node.name]
+    _name_nodes(graph, [*inputs.items(), *variables, *outputs.items(), *others])
     return Model(graph, inputs, outputs, dict(variables), tensors)
 
 
@@ -166,7 +168,9 @@ def _require_known(names: Iterable[str], choices: Iterable[str]) -> None:
             raise UnknownNameError(f"the model has no input {name!r}; it has {listed[:20]}")
 
 
-def _constants(graph: onnx.GraphProto, constants: Mapping[str, Any]) -> dict[str, Tensor]:
+def _constants(
+    translator: Translator, graph: onnx.GraphProto, constants: Mapping[str, Any]
+) -> dict[str, Tensor]:
     declared = {v.name: (v.type.tensor_type.elem_type, _declared_shape(v)) for v in graph.input}
     for tensor in graph.initializer:
         declared.setdefault(tensor.name, (tensor.data_type, tuple(tensor.dims)))
@@ -174,13 +178,17 @@ def _constants(graph: onnx.GraphProto, constants: Mapping[str, Any]) -> dict[str
     tensors = {}
     for name, value in constants.items():
         code, shape = declared[name]
-        tensors[name] = constant_node(as_array(value, dtype_of(code)))
+        with translator.at("input", name):
+            tensors[name] = constant_node(as_array(value, dtype_of(code)))
         _require_fit(name, tensors[name].shape, shape)
     return tensors
 
 
 def _placeholders(
-    graph: onnx.GraphProto, shapes: Mapping[str, Any], constants: Mapping[str, Tensor]
+    translator: Translator,
+    graph: onnx.GraphProto,
+    shapes: Mapping[str, Any],
+    constants: Mapping[str, Tensor],
 ) -> dict[str, Tensor]:
     values = [value for value in fed_inputs(graph) if value.name not in constants]
     _require_known(shapes, (value.name for value in values))
@@ -194,7 +202,8 @@ def _placeholders(
             shape = as_shape(shapes[name])
         if shape is None:
             raise NotStaticError(f"the input {name!r} has no rank; give its shape with shapes=")
-        inputs[name] = placeholder(dtype_of(value.type.tensor_type.elem_type), shape)
+        with translator.at("input", name):
+            inputs[name] = placeholder(dtype_of(value.type.tensor_type.elem_type), shape)
     return inputs
 
 
@@ -215,10 +224,11 @@ def _dimension(dimension: Any) -> Dimension:
     return None if dimension.dim_param in ("", "?") else str(dimension.dim_param)
 
 
-def _output(name: str, x: Any) -> Tensor:
+def _output(translator: Translator, name: str, x: Any) -> Tensor:
     if not isinstance(x, Tensor):
         raise UnsupportedError(f"the output {name!r} is a sequence, not a tensor", MISSING_TYPE)
-    return ops.identity(x)
+    with translator.at("output", name):
+        return ops.identity(x)
 
 
 def _name_nodes(graph: Graph, named: Iterable[tuple[str, Tensor]]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from tensorplay.arrays.variables import Variable
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, FileFormatError, adopt
 from tensorplay.graph.scope import changed_scope, current_scope
+from tensorplay.graph.source import Source, user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.text import printable
 from tensorplay.onnx import definitions, survey
@@ -56,6 +58,12 @@ class Translator:
         self.variables: dict[str, list[Variable]] = {}
         self._path, self._functions = path, survey.functions_of(model)
         self._count = 0
+        # A model that is not in a file is known by the line that loads it.
+        self._origin = str(path or user_source())
+
+    def at(self, kind: str, name: str) -> AbstractContextManager[None]:
+        """Give the nodes built inside a part of the model as their source."""
+        return changed_scope(source=Source(f"{self._origin}, {printable(kind)} {name!r}", 0))
 
     def graph(self, graph: onnx.GraphProto, frame: Frame) -> list[Any]:
         """The graph's outputs. `frame` has its inputs, and gains all that it computes."""
@@ -65,7 +73,8 @@ class Translator:
         }
         for tensor in graph.initializer:
             if tensor.name not in given:
-                _define(frame, tensor.name, self._initialiser(tensor, tensor.name in settings))
+                with self.at("initialiser", tensor.name):
+                    _define(frame, tensor.name, self._initialiser(tensor, tensor.name in settings))
         self._nodes(graph.node, frame)
         return [_look_up(frame, output.name) for output in graph.output]
 
@@ -87,12 +96,12 @@ class Translator:
     def _nodes(self, nodes: Iterable[onnx.NodeProto], frame: Frame) -> None:
         survey.require_shallow(frame.depth)
         for node in nodes:
+            label = node.name or next(iter(node.output), "")
             try:
-                with changed_scope(prefix=_folder_of(node)):
+                with changed_scope(prefix=_folder_of(node)), self.at(f"{node.op_type} node", label):
                     self._node(node, frame)
             except Exception as error:
                 adopted = adopt(error, "the node does not fit its inputs or attributes")
-                label = node.name or next(iter(node.output), "")
                 where = f"in the ONNX node {label!r}, a {printable(str(node.op_type))}"
                 adopted.args = (f"{adopted.args[0]}\n  {where}",)
                 raise adopted from (error.__cause__ if adopted is error else error)

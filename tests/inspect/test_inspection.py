@@ -9,6 +9,7 @@ import networkx
 import numpy as np
 import pytest
 from support import HOSTILE_NAMES, here, small_model, unique
+from viewer_support import data_of
 
 import tensorplay as tp
 from tensorplay.cli.main import main
@@ -213,7 +214,7 @@ def test_help(command, capsys):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
-def test_the_viewer_shows_an_op_that_fails_on_its_example(count, graph):
+def test_the_viewer_has_the_rule_of_an_op_that_fails_on_its_example(count, graph):
     op = tp.registry.declare_op(
         unique("sixth"),
         expand=lambda *xs: xs[0] * xs[-1][5],
@@ -221,4 +222,13 @@ def test_the_viewer_shows_an_op_that_fails_on_its_example(count, graph):
         samples=lambda draw: [tp.registry.sample(*(draw() for _ in range(count)))],
     )
     op(*[tp.ones(6)] * count)
-    assert tp.inspect.to_html(graph).count("(no formula: ") == count
+    data = data_of(graph)
+    lines = data["rules"][data["nodes"][-1]["rule"]]
+    assert [line.split()[0] for line in lines] == ["y", *["for"] * count]
+
+
+def test_the_viewer_shows_an_op_whose_rule_fails(graph):
+    op = tp.registry.declare_op(name := unique("broken"), compute=np.floor)
+    tp.registry.register_gradient(name)(lambda node, g: 1 / 0)
+    op(tp.ones(6))
+    assert "(no formula: ZeroDivisionError" in tp.inspect.to_html(graph)

@@ -1,46 +1,24 @@
-"""The web page, in Chromium."""
+"""The web page in Chromium: moving about, searching, and what is drawn."""
 
-import os
-import shutil
+import itertools
 
 import pytest
-from playwright.sync_api import sync_playwright
 from support import HOSTILE_NAMES, small_model
+from viewer_models import convolutions, loops
+from viewer_support import (
+    assert_centred,
+    box,
+    canvas,
+    find,
+    follow,
+    heading,
+    is_inside,
+    item,
+    settle,
+    smallest_text,
+)
 
 import tensorplay as tp
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a graph's page. It must raise no error, and ask for nothing but itself."""
-    page, complaints, requests = browser.new_page(offline=True), [], set()
-    page.on("pageerror", lambda error: complaints.append(error))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: requests.add(request.url))
-
-    def opened(graph):
-        page.goto(tp.inspect.view(graph, tmp_path / "graph.html").as_uri())
-        return page
-
-    yield opened
-    page.close()
-    assert (complaints, len(requests)) == ([], 1)
-
-
-def find(page, name):
-    page.fill("#search", name)
-    page.press("#search", "Enter")
 
 
 def test_folding_search_and_the_panel(show):
@@ -50,7 +28,7 @@ def test_folding_search_and_the_panel(show):
     folded = page.locator(".node").count()
     page.locator(".folded", has_text="hidden").click()
     assert page.locator(".node").count() > folded
-    page.locator(".open text", has_text="hidden").click(force=True)
+    page.locator(".open .handle", has_text="hidden").click()
     assert page.locator(".node").count() == folded
 
     find(page, "hidden/tanh_1")
@@ -79,21 +57,32 @@ def test_folding_search_and_the_panel(show):
     assert len(fills) == 3
 
 
-def test_nodes_do_not_overlap(show):
-    page = show(small_model())
-    for _ in range(3):
+@pytest.mark.parametrize("model", [small_model, loops])
+def test_nodes_do_not_overlap_and_edges_pass_between_them(model, show):
+    page = show(model())
+    while page.locator(".folded").count():
         page.click("#unfold")
     boxes = page.eval_on_selector_all(
-        ".node rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
+        ".node > rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
     )
-    for number, a in enumerate(boxes):
-        for b in boxes[:number]:
-            assert (
-                a["right"] <= b["left"]
-                or b["right"] <= a["left"]
-                or a["bottom"] <= b["top"]
-                or b["bottom"] <= a["top"]
-            )
+    for a, b in itertools.combinations(boxes, 2):
+        assert (
+            a["right"] <= b["left"]
+            or b["right"] <= a["left"]
+            or a["bottom"] <= b["top"]
+            or b["bottom"] <= a["top"]
+        )
+    points = page.eval_on_selector_all(
+        ".edge:not(.across)",
+        """all => all.flatMap(edge => Array.from({length: 19}, (_, i) => {
+            const point = edge.getPointAtLength(edge.getTotalLength() * (i + 1) / 20);
+            const {x, y} = point.matrixTransform(edge.getScreenCTM());
+            return [x, y];
+        }))""",
+    )
+    assert len(points) > 1000
+    for (x, y), b in itertools.product(points, boxes):
+        assert not (b["left"] + 1 < x < b["right"] - 1 and b["top"] + 1 < y < b["bottom"] - 1)
 
 
 def test_pan_and_zoom(show):
@@ -117,7 +106,7 @@ def test_ten_thousand_nodes_open_folded(layers, show, graph):
             for _ in range(10_000 // layers):
                 x = tp.sin(x)
     page = show(graph)
-    assert page.locator(".item").count() <= 100
+    assert page.locator(".item").count() <= 100 and smallest_text(page) >= 9
     find(page, x.name)
     assert x.name in page.text_content(".selected")
     assert page.locator(".item").count() <= 300
@@ -141,3 +130,183 @@ def test_names_stay_text(show, graph):
         find(page, name)
         assert page.text_content("#panel h2") == name
     assert (page.locator("b, img").count(), page.locator("script").count()) == (0, 2)
+
+
+def test_layers_hold_their_weights_with_gradients_and_the_optimiser_beside_them(show):
+    page = show(convolutions())
+    layers = ["conv1", "conv2", "blocks.0", "blocks.1", "blocks.2", "head"]
+    places = [box(item(page, name, ".folded.forward")) for name in layers]
+    gradients, adam = box(item(page, "gradients")), box(item(page, "adam"))
+    assert all(a["bottom"] < b["top"] for a, b in itertools.pairwise(places))
+    assert (
+        max(place["right"] for place in places)
+        < gradients["left"]
+        < gradients["right"]
+        < adam["left"]
+    )
+    assert all(is_inside(place, canvas(page)) for place in [*places, gradients, adam])
+    assert page.locator(".node.input title").all_text_contents() == ["images", "labels"]
+    assert smallest_text(page) >= 9
+
+    find(page, "blocks.1.second.weight")
+    assert is_inside(box(page.locator(".selected")), box(item(page, "second", ".open")))
+    assert page.text_content(".selected .title") == "weight"
+    find(page, "head.bias/adam/first")
+    state = box(page.locator(".selected"))
+    assert is_inside(state, box(item(page, "head.bias", ".open.optimiser")))
+    assert is_inside(state, box(item(page, "adam")))
+
+
+def test_a_layer_that_is_called_twice_keeps_the_order(show, graph):
+    class Twice(tp.nn.Module):
+        def __init__(self):
+            self.shared, self.middle = tp.nn.Linear(4, 4), tp.nn.Linear(4, 4)
+
+        def forward(self, x):
+            return self.shared(self.middle(self.shared(x)))
+
+    tp.identity(Twice()(tp.placeholder("float32", (2, 4), name="x")), name="y")
+    page = show(graph)
+    order = [box(item(page, name)) for name in ("x", "shared", "middle", "shared (call 2)", "y")]
+    assert all(a["bottom"] < b["top"] for a, b in itertools.pairwise(order))
+    find(page, "shared.weight")
+    assert is_inside(box(page.locator(".selected")), box(item(page, "shared")))
+
+
+def test_scopes_are_not_hidden_among_many_loose_nodes(show, graph):
+    x = tp.placeholder("float32", ())
+    for layer in range(60):
+        with tp.name_scope(f"layer{layer}"):
+            x = tp.cos(tp.cos(x))
+        for _ in range(10):
+            x = tp.sin(x)
+    page = show(graph)
+    assert page.locator(".folded.scope").count() == 60
+    assert page.locator(".node").count() == 1
+
+
+def test_the_background_clears_the_selection_and_only_a_title_folds(show):
+    page = show(convolutions())
+    find(page, "conv2/conv2d_1")
+    scope, count = box(item(page, "conv2", ".open")), page.locator(".item").count()
+    page.mouse.click(scope["left"] + 40, scope["top"] + 10, button="right")
+    assert (page.locator(".selected").count(), page.locator(".item").count()) == (1, count)
+    page.mouse.click(scope["left"] + 6, scope["bottom"] - 12)
+    assert (page.locator(".selected").count(), page.locator(".item").count()) == (0, count)
+    page.mouse.click(scope["left"] + 40, scope["top"] + 10)
+    assert is_inside(box(item(page, "conv2", ".folded.forward")), canvas(page))
+
+
+def test_a_narrow_window_keeps_the_centre_and_the_panel_closes(show):
+    page = show(convolutions())
+    find(page, "head/matmul_1")
+    page.set_viewport_size({"width": 700, "height": 600})
+    assert_centred(page)
+    assert page.evaluate("document.documentElement.scrollWidth") == 700
+    page.click("#close")
+    assert canvas(page)["width"] == 700 and not page.is_visible("#panel")
+    assert_centred(page)
+    page.click(".selected")
+    assert page.is_visible("#panel")
+
+
+def test_search_finds_lines_and_counts_its_matches(show, graph):
+    page = show(convolutions())
+    for query, first in [
+        ("Linear", "head.weight"),
+        ("self.conv2", "conv2.weight"),
+        ("  'blocks.1.first' conv2d", "blocks.1/first/conv2d_1"),
+        ("CROSS_entropy", "cross_entropy_1"),
+    ]:
+        find(page, query)
+        assert heading(page) == first
+    find(page, "no such thing")
+    assert heading(page) == "None found"
+
+    x = tp.placeholder("float32", (2, 3))
+    for _ in range(6):
+        x = tp.nn.softmax(x)
+    page = show(graph)
+    find(page, "softmax ")
+    page.press("#search", "Enter")
+    assert (page.inner_text("#position"), heading(page)) == ("2 of 6", "softmax_2")
+    page.press("#search", "Shift+Enter")
+    page.click("#previous")
+    assert (page.inner_text("#position"), heading(page)) == ("6 of 6", "softmax_6")
+    page.click("#position")
+    assert heading(page) == "6 found" and page.locator("#panel button").count() == 6
+
+
+def test_the_keyboard_pans_zooms_and_folds(show):
+    page = show(convolutions())
+    images = item(page, "images")
+    before = box(images)
+    for key in ("ArrowLeft", "ArrowUp"):
+        page.keyboard.press(key)
+    assert box(images)["x"] > before["x"] and box(images)["y"] > before["y"]
+    page.keyboard.press("+")
+    assert box(images)["width"] > before["width"]
+    page.keyboard.press("0")
+    assert box(images) == pytest.approx(before, abs=1)
+
+    images.focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    assert item(page, "conv1", ".open").count() == 1
+    page.keyboard.press("Enter")
+    assert item(page, "conv1", ".open").count() == 0
+
+    page.keyboard.press("/")
+    page.keyboard.type("blocks.0/first/conv2d_1")
+    for key in ("Enter", "Escape", "[", "["):
+        page.keyboard.press(key)
+    assert page.text_content(".selected title") == "blocks.0"
+    page.keyboard.press("]")
+    assert page.text_content(".selected title") == "first"
+    page.keyboard.press("Escape")
+    assert page.locator(".selected").count() == 0
+
+
+def test_back_returns_to_the_earlier_selection(show):
+    page = show(convolutions())
+    find(page, "head.weight")
+    gradient = follow(page, "Its gradient")
+    page.go_back()
+    assert_centred(page)
+    assert heading(page) == "head.weight"
+    page.go_forward()
+    settle(page)
+    assert heading(page) == gradient
+
+
+def test_a_link_from_a_scrolled_panel_shows_the_new_heading(show):
+    page = show(convolutions())
+    page.set_viewport_size({"width": 1000, "height": 300})
+    find(page, "conv2/conv2d_1")
+    page.eval_on_selector("#panel", "panel => panel.scrollTop = panel.scrollHeight")
+    assert page.locator("#panel h2").bounding_box()["y"] < 0
+    assert follow(page, "Read by") == "conv2/add_1"
+    assert page.locator("#panel h2").bounding_box()["y"] >= canvas(page)["top"]
+
+
+def test_long_wide_and_emoji_names_fit_and_keep_their_ends(show, graph):
+    family = "\N{WOMAN}\N{ZERO WIDTH JOINER}\N{GIRL}"
+    names = ["a_long_name_" * 30 + "7", "W" * 80 + "8", "畳み込み層" * 20 + "九", family * 60]
+    for name in names:
+        with tp.name_scope(name):
+            tp.sin(tp.placeholder("float32", (name,), name=name))
+    page = show(graph)
+    assert smallest_text(page) >= 9
+    for name in names:
+        find(page, f"{name}/{name}")
+        assert heading(page) == f"{name}/{name}"
+        assert page.eval_on_selector("#panel", "panel => panel.scrollWidth <= panel.clientWidth")
+        start, end = page.text_content(".selected .title").split("…")
+        assert name.startswith(start) and name.endswith(end) and len(end) > len(start)
+    assert (start + end).replace(family, "") == ""
+    overflowing = page.eval_on_selector_all(
+        ".item text",
+        "all => all.filter(t => t.getBBox().width > t.closest('.item').firstChild.getBBox().width)",
+    )
+    assert overflowing == []
