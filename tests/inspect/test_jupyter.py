@@ -14,7 +14,7 @@ from viewer_support import assert_centred, box, canvas, find, heading, is_inside
 
 pytestmark = pytest.mark.slow
 
-PATIENCE = 180
+PATIENCE = 120
 MODELS = "from viewer_models import convolutions, loops\n"
 # The test makes this file once the output is out of sight.
 WAIT = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\n"
@@ -96,7 +96,8 @@ def command(page, name):
 def hide(page):
     """Put another tab in front of the notebook."""
     command(page, "launcher:create")
-    page.wait_for_selector(".jp-NotebookPanel", state="hidden")
+    page.wait_for_function("jupyterapp.shell.currentWidget?.title.label == 'Launcher'")
+    assert page.evaluate("!document.querySelector('.jp-Notebook').checkVisibility()")
 
 
 def reveal(page):
@@ -110,16 +111,17 @@ def viewer(page):
     return frame
 
 
-def test_a_small_graph_is_a_picture_that_shrinks_with_the_window(run_cell):
-    page = run_cell(MODELS + "loops()")
-    picture = page.locator(".jp-OutputArea .jp-RenderedSVG img")
-    picture.wait_for()
-    page.wait_for_function("document.querySelector('.jp-RenderedSVG img').naturalWidth > 1000")
+def test_a_small_graph_is_a_picture_and_a_wide_one_is_the_viewer(run_cell):
+    small = "import tensorplay as tp\ndisplay(tp.sin(tp.placeholder('float32', (3,))).graph)\n"
+    page = run_cell(MODELS + small + "loops()")
+    assert item(viewer(page), "scan_1", ".forward").is_visible()
     hide(page)
     page.set_viewport_size({"width": 800, "height": 700})
     reveal(page)
-    expect(picture).to_be_visible()
-    assert 200 < picture.bounding_box()["width"] < 800
+    picture = page.locator(".jp-RenderedSVG img")
+    expect(picture).to_have_count(1)
+    expect(picture).to_be_in_viewport(ratio=1)
+    assert picture.bounding_box()["width"] > 100
 
 
 def test_the_viewer_keeps_its_place_when_hidden_and_resized(run_cell):

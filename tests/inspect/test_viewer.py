@@ -310,3 +310,15 @@ def test_long_wide_and_emoji_names_fit_and_keep_their_ends(show, graph):
         "all => all.filter(t => t.getBBox().width > t.closest('.item').firstChild.getBBox().width)",
     )
     assert overflowing == []
+
+
+def test_a_notebooks_frame_starts_when_it_is_first_shown(browser):
+    page = browser.new_page(offline=True)
+    page.set_content(f"<div hidden>{convolutions()._repr_mimebundle_()['text/html']}</div>")
+    page.eval_on_selector("div", "div => div.hidden = false")
+    frame = page.query_selector("iframe").content_frame()
+    assert is_inside(box(item(frame, "conv1", ".folded.forward")), canvas(frame))
+    assert smallest_text(frame) >= 9
+    find(frame, "head.bias")
+    assert_centred(frame)
+    page.close()

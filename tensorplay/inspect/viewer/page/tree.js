@@ -71,12 +71,12 @@ function withRuns(children) {
     if (isLandmark(child) || !stretches.length || isLandmark(stretches.at(-1)[0])) stretches.push([]);
     stretches.at(-1).push(child);
   }
-  return stretches.flatMap((stretch) => (stretch.length < SHORTEST_RUN ? stretch : inRuns(stretch)));
+  return stretches.flatMap((stretch) => (stretch.length < SHORTEST_RUN ? stretch : inRuns(stretch, children.length)));
 }
 
-// Runs of about 40 items, or longer ones if that would make more than 25.
-function inRuns(items) {
-  const length = Math.ceil(items.length / Math.min(25, Math.ceil(items.length / 40)));
+// Runs of about 40 items, or longer ones if that would make more than 25 of all a group's `total` items.
+function inRuns(items, total = items.length) {
+  const length = Math.ceil(items.length / Math.ceil(items.length / Math.max(40, total / 25)));
   const runs = [];
   for (let start = 0; start < items.length; start += length) {
     const members = items.slice(start, start + length);
