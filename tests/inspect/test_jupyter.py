@@ -10,11 +10,21 @@ import time
 import pytest
 from playwright.sync_api import expect
 from support import ROOT
-from viewer_support import assert_centred, box, canvas, find, heading, is_inside, item, settle
+from viewer_support import (
+    PATIENCE,
+    assert_centred,
+    box,
+    canvas,
+    find,
+    heading,
+    is_inside,
+    item,
+    settle,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 
-PATIENCE = 120
 MODELS = "from viewer_models import convolutions, loops\n"
 # The test makes this file once the output is out of sight.
 WAIT = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\n"
@@ -119,8 +129,8 @@ def test_a_small_graph_is_a_picture_and_a_wide_one_is_the_viewer(run_cell):
     page.set_viewport_size({"width": 800, "height": 700})
     reveal(page)
     picture = page.locator(".jp-RenderedSVG img")
-    expect(picture).to_have_count(1)
-    expect(picture).to_be_in_viewport(ratio=1)
+    expect(picture).to_have_count(1, timeout=PATIENCE * 1000)
+    expect(picture).to_be_in_viewport(ratio=1, timeout=PATIENCE * 1000)
     assert picture.bounding_box()["width"] > 100
 
 
@@ -134,7 +144,7 @@ def test_the_viewer_keeps_its_place_when_hidden_and_resized(run_cell):
     page.set_viewport_size({"width": 1000, "height": 900})
     reveal(page)
     frame = viewer(page)
-    frame.wait_for_function(f"canvas.clientWidth < {wide}")
+    wait_until(frame, f"canvas.clientWidth < {wide}")
     assert_centred(frame)
     assert heading(frame) == "head/matmul_1"
 

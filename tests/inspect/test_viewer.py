@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from support import HOSTILE_NAMES, small_model
+from support import HOSTILE_NAMES, ROOT, small_model
 from viewer_models import convolutions, loops
 from viewer_support import (
     assert_centred,
@@ -14,8 +14,9 @@ from viewer_support import (
     heading,
     is_inside,
     item,
-    settle,
+    resize,
     smallest_text,
+    wait_until,
 )
 
 import tensorplay as tp
@@ -61,9 +62,14 @@ def test_folding_search_and_the_panel(show):
 def test_nodes_do_not_overlap_and_edges_pass_between_them(model, show):
     page = show(model())
     while page.locator(".folded").count():
+        assert_clear(page)
         page.click("#unfold")
+    assert_clear(page)
+
+
+def assert_clear(page):
     boxes = page.eval_on_selector_all(
-        ".node > rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
+        ":is(.node, .folded) > rect", "all => all.map(r => r.getBoundingClientRect().toJSON())"
     )
     for a, b in itertools.combinations(boxes, 2):
         assert (
@@ -73,16 +79,28 @@ def test_nodes_do_not_overlap_and_edges_pass_between_them(model, show):
             or b["bottom"] <= a["top"]
         )
     points = page.eval_on_selector_all(
-        ".edge:not(.across)",
+        ".edge",
         """all => all.flatMap(edge => Array.from({length: 19}, (_, i) => {
             const point = edge.getPointAtLength(edge.getTotalLength() * (i + 1) / 20);
             const {x, y} = point.matrixTransform(edge.getScreenCTM());
             return [x, y];
         }))""",
     )
-    assert len(points) > 1000
+    assert len(points) >= 19 * (len(boxes) - 2)
     for (x, y), b in itertools.product(points, boxes):
         assert not (b["left"] + 1 < x < b["right"] - 1 and b["top"] + 1 < y < b["bottom"] - 1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_edges_into_a_scope_do_not_cross(order, show, graph):
+    feeds = [tp.placeholder("float32", (), name=name) for name in "ab"]
+    with tp.name_scope("scope"):
+        tp.add(*(tp.identity(x, name=f"from_{x.name}") for x in feeds[::order]))
+    page = show(graph)
+    a, b, from_a, from_b = (
+        box(item(page, name))["x"] for name in ("a", "b", "scope/from_a", "scope/from_b")
+    )
+    assert (a < b) == (from_a < from_b)
 
 
 def test_pan_and_zoom(show):
@@ -145,6 +163,7 @@ def test_layers_hold_their_weights_with_gradients_and_the_optimiser_beside_them(
         < adam["left"]
     )
     assert all(is_inside(place, canvas(page)) for place in [*places, gradients, adam])
+    assert all(is_inside(box(item(page, f"∇ {name}")), gradients) for name in layers)
     assert page.locator(".node.input title").all_text_contents() == ["images", "labels"]
     assert smallest_text(page) >= 9
 
@@ -200,7 +219,7 @@ def test_the_background_clears_the_selection_and_only_a_title_folds(show):
 def test_a_narrow_window_keeps_the_centre_and_the_panel_closes(show):
     page = show(convolutions())
     find(page, "head/matmul_1")
-    page.set_viewport_size({"width": 700, "height": 600})
+    resize(page, 700, 600)
     assert_centred(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 700
     page.click("#close")
@@ -273,16 +292,15 @@ def test_back_returns_to_the_earlier_selection(show):
     find(page, "head.weight")
     gradient = follow(page, "Its gradient")
     page.go_back()
+    wait_until(page, "document.querySelector('h2').textContent == 'head.weight'")
     assert_centred(page)
-    assert heading(page) == "head.weight"
     page.go_forward()
-    settle(page)
-    assert heading(page) == gradient
+    wait_until(page, f"document.querySelector('h2').textContent == {gradient!r}")
 
 
 def test_a_link_from_a_scrolled_panel_shows_the_new_heading(show):
     page = show(convolutions())
-    page.set_viewport_size({"width": 1000, "height": 300})
+    resize(page, 1000, 300)
     find(page, "conv2/conv2d_1")
     page.eval_on_selector("#panel", "panel => panel.scrollTop = panel.scrollHeight")
     assert page.locator("#panel h2").bounding_box()["y"] < 0
@@ -312,13 +330,16 @@ def test_long_wide_and_emoji_names_fit_and_keep_their_ends(show, graph):
     assert overflowing == []
 
 
-def test_a_notebooks_frame_starts_when_it_is_first_shown(browser):
-    page = browser.new_page(offline=True)
-    page.set_content(f"<div hidden>{convolutions()._repr_mimebundle_()['text/html']}</div>")
-    page.eval_on_selector("div", "div => div.hidden = false")
-    frame = page.query_selector("iframe").content_frame()
+def test_a_notebooks_frame_starts_when_it_is_first_shown(tab):
+    tab.set_content(f"<div hidden>{convolutions()._repr_mimebundle_()['text/html']}</div>")
+    tab.eval_on_selector("div", "div => div.hidden = false")
+    frame = tab.query_selector("iframe").content_frame()
     assert is_inside(box(item(frame, "conv1", ".folded.forward")), canvas(frame))
     assert smallest_text(frame) >= 9
     find(frame, "head.bias")
     assert_centred(frame)
-    page.close()
+
+
+def test_the_page_carries_the_licence_of_its_layout_library(graph):
+    licence = (ROOT / "tensorplay/inspect/viewer/dagre/LICENSE.txt").read_text()
+    assert "Permission is hereby granted" in licence and licence in tp.inspect.to_html(graph)

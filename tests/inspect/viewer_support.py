@@ -2,10 +2,12 @@
 
 import json
 import re
-
-import pytest
+import time
 
 import tensorplay as tp
+
+# In seconds. Only a test that fails waits so long, and a busy machine must not make one fail.
+PATIENCE = 300
 
 
 def data_of(graph, **options):
@@ -68,18 +70,34 @@ def canvas(page):
     return page.locator("#canvas").evaluate("canvas => canvas.getBoundingClientRect().toJSON()")
 
 
-def centre(place):
-    return place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
-
-
 def settle(page):
     """Wait until the page has been drawn again."""
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
+def wait_until(page, condition):
+    """Ask the page, each time that it has been drawn, until some JavaScript gives true."""
+    end = time.monotonic() + PATIENCE
+    while not page.evaluate(condition):
+        assert time.monotonic() < end, condition
+        settle(page)
+
+
 def assert_centred(page):
-    settle(page)
-    assert centre(box(page.locator(".selected"))) == pytest.approx(centre(canvas(page)), abs=1)
+    wait_until(
+        page,
+        """() => {
+            const [a, b] = [".selected > rect", "#canvas"].map(
+                name => document.querySelector(name).getBoundingClientRect());
+            const right = a.left + a.right - b.left - b.right;
+            return Math.hypot(right, a.top + a.bottom - b.top - b.bottom) / 2 < 1;
+        }""",
+    )
+
+
+def resize(page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    wait_until(page, f"innerWidth == {width} && innerHeight == {height}")
 
 
 def smallest_text(page):

@@ -18,6 +18,7 @@ from tensorplay.registry.apply import CONSTANT
 
 Path: TypeAlias = tuple[str, ...]
 
+_GRADIENTS = "gradients"
 _DEEPEST_SCOPE = 32
 # A forward node with fewer gradient nodes than this has no box for them.
 _FEWEST_BOXED = 3
@@ -110,7 +111,11 @@ class Outline:
 
 
 def _scopes(node: Node) -> Path:
-    return tuple(node.name.split("/")[:-1][:_DEEPEST_SCOPE])
+    """The scopes in the node's name. Those in "gradients" are marked, to differ from the layers."""
+    labels = node.name.split("/")[:-1][:_DEEPEST_SCOPE]
+    start = labels.index(_GRADIENTS) if node.gradient_of and _GRADIENTS in labels else len(labels)
+    marked = (label if label == _GRADIENTS else f"∇ {label}" for label in labels[start:])
+    return (*labels[:start], *marked)
 
 
 def _common(paths: Sequence[Path]) -> Path:

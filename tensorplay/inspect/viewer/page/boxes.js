@@ -1,6 +1,6 @@
 // What each item's box says, and how large it must be for that.
 
-const WIDEST_TEXT = 280, TEXT_MARGIN = 12, TITLE_HEIGHT = 26;
+const WIDEST_TEXT = 320, TEXT_MARGIN = 12, TITLE_HEIGHT = 26;
 
 function detailOf(item) {
   if (measure && item[measure]) return costText(item, measure);

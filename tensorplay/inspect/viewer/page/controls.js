@@ -90,6 +90,7 @@ function showLegend() {
   legend.replaceChildren();
   if (measure) [["none", 0], ["some", 0.15], [`most ${measure}`, 1]].forEach(([text, share]) => add(text, shade(share)));
   else Object.entries(data.colours).filter(([role]) => root.roles.has(role)).forEach((key) => add(...key));
+  if (root.roles.has("gradient")) write("span", "a node and its gradient, or a carry and its next value", "dashes", legend);
   if (root.onHost) write("span", "host", "tag host", legend), write("span", "runs in NumPy", "", legend);
   if (root.memory) write("span", "peak", "tag peak", legend), write("span", "alive at the peak", "", legend);
 }

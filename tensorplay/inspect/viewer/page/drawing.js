@@ -1,7 +1,7 @@
 // The scene as SVG. Whatever comes from the graph is set as text, and never parsed.
 
 const itemOf = new WeakMap();
-const STEEPEST_ACROSS = 160;
+const STEEPEST_ACROSS = 160, CURVE_SAMPLES = 40;
 
 function shape(parent, tag, attributes, text) {
   const element = document.createElementNS(canvas.namespaceURI, tag);
@@ -10,8 +10,8 @@ function shape(parent, tag, attributes, text) {
   return parent.appendChild(element);
 }
 
-// From the side of one box to the side of another.
-function pathAcross(tail, head) {
+// A cubic curve from the side of one box to the side of another. Both its control points are at x = bend.
+function curveAcross(tail, head) {
   // An open group is joined at the height of the other box, if it reaches that far.
   const heightAt = (box, other) => (box.isOpen ? Math.max(box.top + 20, Math.min(box.top + box.height - 20, middleOf(other).y)) : middleOf(box).y);
   const [y1, y2] = [heightAt(tail, head), heightAt(head, tail)];
@@ -19,7 +19,23 @@ function pathAcross(tail, head) {
   const [x1, x2] = [tail.left + !isLeftward * tail.width, head.left + !isRightward * head.width];
   // Boxes above each other are joined around their right sides.
   const bend = isRightward || isLeftward ? (x1 + x2) / 2 : Math.max(x1, x2) + 60;
+  return { x1, y1, bend, x2, y2 };
+}
+
+function pathAcross(tail, head) {
+  const { x1, y1, bend, x2, y2 } = curveAcross(tail, head);
   return `M${x1} ${y1}C${bend} ${y1} ${bend} ${y2} ${x2} ${y2}`;
+}
+
+// An edge that passes behind a box looks like two edges of that box.
+function passesBehind(boxes, [tail, head]) {
+  const { x1, y1, bend, x2, y2 } = curveAcross(tail, head);
+  const level = boxes.filter((box) => box.top < Math.max(y1, y2) && box.top + box.height > Math.min(y1, y2));
+  const cubic = (a, b, c, d, t) => (1 - t) ** 3 * a + 3 * t * (1 - t) * ((1 - t) * b + t * c) + t ** 3 * d;
+  return Array.from({ length: CURVE_SAMPLES }, (_, i) => (i + 0.5) / CURVE_SAMPLES).some((t) => {
+    const [x, y] = [cubic(x1, bend, bend, x2, t), cubic(y1, y1, y2, y2, t)];
+    return level.some(({ left, top, width, height }) => left < x && x < left + width && top < y && y < top + height);
+  });
 }
 
 // Vertical at each point. Several edges into one box arrive apart, each on the side that it comes from.
@@ -36,20 +52,21 @@ function pathThrough(points, head) {
   return `M${moved[0].x} ${moved[0].y}${curves.join("")}`;
 }
 
-// Nearly every layer has edges to the other columns, so of those into one box only the shortest is drawn, if it is level.
-// The optimiser reads all the gradients alike, and has one edge from their whole box.
-function fewEdgesAcross(edges) {
+// Nearly every layer has edges to the other columns, so of those into one box only the shortest is drawn, if it is level
+// and its way is clear. The optimiser reads all the gradients alike, and has one edge from their whole box.
+function fewEdgesAcross({ items, edges }) {
   const ends = ({ tail, head }) => (head.column === 2 ? waysOut(tail, head).map((way) => way.at(-1)) : [tail, head]);
   const length = ([tail, head]) => Math.hypot(tail.left - head.left, 4 * (tail.top - head.top));
   const isLevel = ([tail, head]) => Math.abs(tail.top - head.top) < STEEPEST_ACROSS;
   const longestFirst = edges.filter((edge) => !edge.points).map(ends).filter(isLevel).sort((a, b) => length(b) - length(a));
-  return new Map(longestFirst.map((edge) => [edge[1], edge])).values();
+  const boxes = items.filter((item) => !item.isOpen);
+  return [...new Map(longestFirst.map((edge) => [edge[1], edge])).values()].filter((edge) => !passesBehind(boxes, edge));
 }
 
 // Every edge of the selected item is drawn.
-function drawEdges(parent, edges, selected) {
-  for (const [tail, head] of fewEdgesAcross(edges)) shape(parent, "path", { class: "edge across", d: pathAcross(tail, head) });
-  for (const { tail, head, points } of edges) {
+function drawEdges(parent, layout, selected) {
+  for (const [tail, head] of fewEdgesAcross(layout)) shape(parent, "path", { class: "edge across", d: pathAcross(tail, head) });
+  for (const { tail, head, points } of layout.edges) {
     const near = tail === selected || head === selected ? "near" : "";
     if (points) shape(parent, "path", { class: `edge ${near}`, d: pathThrough(points, head) });
     else if (near) shape(parent, "path", { class: "edge across near", d: pathAcross(tail, head) });
@@ -91,7 +108,7 @@ function counterparts(node) {
   return linked(node, "gradients", "gradientOf", "gradientNodes", "forward", "originals", "becomes", "nexts");
 }
 
-function draw({ items, edges }, selected, found) {
+function draw(layout, selected, found) {
   const focused = itemOf.get(document.activeElement);
   const shown = selected && shownFor(selected);
   const marks = {
@@ -100,11 +117,11 @@ function draw({ items, edges }, selected, found) {
     selected: new Set([shown]),
   };
   const fragment = document.createDocumentFragment();
-  const colourOf = palette(items);
+  const colourOf = palette(layout.items);
   // Open groups are translucent, so edges show through them and pass behind their titles.
-  drawEdges(fragment, edges, shown);
+  drawEdges(fragment, layout, shown);
+  for (const item of layout.items) drawItem(fragment, item, marks, colourOf);
   for (const item of marks.linked) if (item !== shown) shape(fragment, "path", { class: "link", d: pathAcross(shown, item) });
-  for (const item of items) drawItem(fragment, item, marks, colourOf);
   scene.replaceChildren(fragment);
   if (focused) shownFor(focused).element.focus({ preventScroll: true });
 }

@@ -50,7 +50,7 @@ function edgesToRoute(edges, depths) {
 
 // Boxes that read the same things from outside, as layers read a mask, branch off the edge to the deepest of them.
 function trunksOf(boxes, depths) {
-  const keyOf = (box) => [...box.outsideTails].join();
+  const keyOf = (box) => Array.from(box.outsideTails, (tail) => tail.number).join();
   const entered = boxes.filter((box) => box.outsideTails).sort((a, b) => depths.get(a) - depths.get(b));
   const deepest = new Map(entered.map((box) => [keyOf(box), box]));
   const branches = entered.filter((box) => depths.get(box) > 0 && deepest.get(keyOf(box)) !== box);

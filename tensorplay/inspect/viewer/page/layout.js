@@ -1,7 +1,7 @@
 // Gives each shown item its place in the scene, and each edge its points. Every open group is laid out
 // on its own, in up to three columns: the model, its gradients, and the optimiser.
 
-const PADDING = 14, COLUMN_GAP = 64;
+const PADDING = 14, COLUMN_GAP = 64, MOST_ENTRIES_COMPARED = 30;
 
 function columnOf(item) {
   const isAll = (...roles) => [...rolesOf(item).keys()].every((role) => roles.includes(role));
@@ -26,7 +26,7 @@ function collectEdges() {
     if (up.at(-1).column !== down.at(-1).column) continue;
     (up.at(-1).heads ??= new Set()).add(down.at(-1));
     for (const item of up.slice(0, -1)) item.hasExit = true;
-    for (const item of down.slice(0, -1)) (item.outsideTails ??= new Set()).add(tail.number);
+    for (const item of down.slice(0, -1)) (item.outsideTails ??= new Set()).add(tail);
   }
 }
 
@@ -55,17 +55,28 @@ function sizeItem(item) {
   item.height += Math.max(0, ...item.columns.map((column) => column.height)) + PADDING + 6;
 }
 
+// A column is laid out with no knowledge of the outside, so the edges into it may cross less in its mirror image.
+function isBetterMirrored({ places, routes }) {
+  const centres = new Map(places.map(({ box, x }) => [box, x]));
+  const ends = routes.filter(({ tail }) => tail === ENTRY).slice(0, MOST_ENTRIES_COMPARED).map(({ head, points }) => {
+    const sources = Array.from(head.outsideTails, (tail) => middleOf(waysOut(tail, head)[0].at(-1)).x);
+    return { from: sources.reduce((a, b) => a + b) / sources.length, to: points[0]?.x ?? centres.get(head) };
+  });
+  const agreements = ends.flatMap((a) => ends.map((b) => Math.sign(a.from - b.from) * Math.sign(a.to - b.to)));
+  return agreements.reduce((a, b) => a + b, 0) < 0;
+}
+
 // Gradients flow upwards, so that each lies beside the layer that it is for.
 function placeChildren(group) {
   let left = group.left + (group.width - group.innerWidth) / 2;
   const top = group.top + TITLE_HEIGHT + 6;
   for (const { places, routes, width, height } of group.columns) {
     const isUpward = group.isUpward || places.some(({ box }) => box.column === 1 && box.label === "gradients");
-    const inScene = ({ x, y }) => ({ x: left + x, y: top + (isUpward ? height - y : y) });
+    const isMirrored = isBetterMirrored({ places, routes });
+    const inScene = ({ x, y }) => ({ x: left + (isMirrored ? width - x : x), y: top + (isUpward ? height - y : y) });
     for (const { box, layerHeight, ...centre } of places) {
       const { x, y } = inScene(centre);
       Object.assign(box, { left: x - box.width / 2, top: y - box.height / 2, layerHeight, isUpward, routes: new Map() });
-      if (box.isOpen) placeChildren(box);
     }
     for (const { tail, head, points } of routes) {
       if (tail === ENTRY) head.routes.set(ENTRY, points.map(inScene));
@@ -73,6 +84,7 @@ function placeChildren(group) {
     }
     left += width + COLUMN_GAP;
   }
+  group.children.filter((child) => child.isOpen).forEach(placeChildren);
 }
 
 function middleOf(item) {
