@@ -20,7 +20,15 @@ from tensorplay.registry.table import is_stock, revision_named
 _Classes: TypeAlias = Mapping[str, type[Tensor]]
 # The name, declaration and revision of each op that is a user's or has a user's rule, by node.
 _Revisions: TypeAlias = Mapping[int, tuple[str, str, str]]
-_IN_THE_FILE = ("parent", "_order", "_nodes", "_consumers", "_first_custom_gradient", "_lock")
+_IN_THE_FILE = (
+    "parent",
+    "_order",
+    "_nodes",
+    "_consumers",
+    "_gradients",
+    "_first_custom_gradient",
+    "_lock",
+)
 
 
 def reduced(graph: Graph) -> tuple[object, ...]:

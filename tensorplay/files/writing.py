@@ -85,7 +85,7 @@ class _Writer:
             else self._body(found.body) | {"positions": found.positions}
             for found in self._traced.values()
         ]
-        # A call that failed has taken its nodes back.
+        # A call takes back the nodes that it has no use for, and all of them if it fails.
         pairs = [pair for pair in graph._gradients if all(x.node in self._numbers for x in pair)]
         return {
             "ops": self._providers,

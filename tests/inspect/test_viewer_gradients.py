@@ -1,5 +1,8 @@
 """The web page in Chromium: gradient rules, and links into bodies and to gradients."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from viewer_models import convolutions, loops
@@ -75,6 +78,19 @@ def test_a_weight_links_to_its_gradient_and_back(is_saved, show, graph, tmp_path
         find(page, weight.name)
         assert follow(page, "Its gradient") == gradient.name
         assert follow(page, "The gradient of") == weight.name
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda graph: pickle.loads(pickle.dumps(graph))])
+def test_a_copy_keeps_the_links_to_gradients_that_were_not_taken_back(copied, graph):
+    x = tp.placeholder("float32", (3,), name="x")
+    y = tp.scan(lambda c, row: (tp.sin(c * row), None), x[0], x)[0]
+    # It builds a gradient, and keeps only that one's derivative.
+    tp.hessian(y, x)
+    (gradient,) = tp.gradients(y, [x])
+    data = data_of(copied(graph))
+    names = [node["name"] for node in data["nodes"]]
+    pairs = [(names[a], names[b]) for link, a, b in data["links"] if link == "gradient"]
+    assert pairs == [("x", gradient.name)]
 
 
 def test_a_node_in_a_body_links_to_its_gradient_and_back(show):
