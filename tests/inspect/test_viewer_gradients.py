@@ -22,12 +22,25 @@ def test_a_rule_has_the_nodes_own_attributes(show, graph):
 
     page = show(convolutions())
     find(page, "conv2/conv2d_1")
-    assert page.inner_text("#panel summary >> nth=0").rstrip().endswith("…")
     strided = rule(page)
-    assert "y = conv2d(x, kernel, stride=(2, 2)" in strided and "…" not in strided
-    assert strided.count("(") == strided.count(")")
+    assert "y = conv2d(x, kernel, stride=(2, 2)" in strided
+    assert "stride=(2, 2)" in strided.partition("for x:")[2]
     find(page, "conv1/conv2d_1")
-    assert "(2, 2)" in strided and "stride=(2, 2)" not in rule(page)
+    assert "stride=(2, 2)" not in rule(page)
+
+
+def test_a_long_rule_is_marked_where_it_is_cut_and_unfolds_to_the_whole(show, graph):
+    def step(carry, _):
+        for _ in range(20):
+            carry = tp.sin(carry)
+        return carry, None
+
+    tp.scan(step, tp.placeholder("float32", ()), length=2)
+    page = show(graph)
+    find(page, "scan_1")
+    assert page.locator("#panel summary").all_text_contents()[-1].rstrip().endswith("…")
+    whole = rule(page)
+    assert "…" not in whole and whole.count("(") == whole.count(")") and whole.count("cos(") == 20
 
 
 def test_a_loops_rule_is_that_of_its_own_body(show, graph):
