@@ -43,6 +43,9 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	-.venv-peers/bin/python benchmarks/compare.py --science
 	-.venv-peers/bin/python benchmarks/solvers.py lotka_volterra
 	-.venv-peers/bin/python benchmarks/solvers.py robertson
+	-.venv-peers/bin/python benchmarks/solvers.py fisher
+	-.venv-peers/bin/python benchmarks/solvers.py fisher_stiff --rtol 1e-6
+	-.venv-peers/bin/python benchmarks/solvers.py network
 	.venv-peers/bin/python benchmarks/compare.py
 
 docs: $(VENV)/ready

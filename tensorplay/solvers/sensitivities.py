@@ -6,6 +6,7 @@ inputs. Those steps are then taken once more as a plain scan, which is what gets
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tensorplay.autograd.probes import probe
 from tensorplay.graph.building import current_graph
@@ -16,9 +17,9 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.views import build_scan, trace_step
 from tensorplay.solvers.adaptive import Control, Integration, integrate
-from tensorplay.solvers.closures import Closure, Function, closure_of, pushed
-from tensorplay.solvers.steppers import Stepper
-from tensorplay.solvers.vectors import finite_part
+from tensorplay.solvers.closures import Closure, closure_of, pushed
+from tensorplay.solvers.steppers import Rodas, Stepper
+from tensorplay.solvers.vectors import finite_part, halves, joined
 
 
 def steps_for_derivatives(
@@ -28,9 +29,14 @@ def steps_for_derivatives(
     number = next_number(current_graph(), "loop")
     room = ops.loop_capacity(loop=number)
     pair = ops.concat(y0, _change_of(y0, 0) if varies_y0 else ops.filled_like(y0, 0), axis=0)
+    stepper = control.stepper
+    if isinstance(stepper, Rodas):
+        stepper = replace(stepper, has_tangent=True)
     try:
-        extended, magnitude = _with_tangent(field, times[0], y0, pair)
-        found = integrate(extended, pair, times, control, magnitude, room)
+        extended = _with_tangent(field, times[0], pair)
+        found = integrate(
+            extended, pair, times, replace(control, stepper=stepper), _magnitude, room
+        )
     except (ForwardModeError, GradientNotRegisteredError):
         # A function without forward mode can still be integrated, and may have a gradient.
         found = integrate(field, y0, times, control, room=room)
@@ -64,19 +70,12 @@ def retraced(
     return ops.where(has_steps[:, None], ops.gather(loop.own_stacks[0].output, last_steps), y0)
 
 
-def _with_tangent(field: Closure, t: Tensor, y: Tensor, pair: Tensor) -> tuple[Closure, Function]:
-    """The equation for y and its tangent in one vector, and the magnitudes of that vector."""
-    size = ops.size_of(y, 0)
+def _with_tangent(field: Closure, t: Tensor, pair: Tensor) -> Closure:
+    """The equation for y and its tangent in one vector."""
     changes = [
         _change_of(x, seed) if is_inexact(x.dtype) else None
         for seed, x in enumerate(field.captures, start=1)
     ]
-
-    def halves(pair: Tensor) -> list[Tensor]:
-        return [ops.slice_along(pair, 0, start, size) for start in (0, size)]
-
-    def joined(first: Tensor, second: Tensor) -> Tensor:
-        return ops.shaped_like(ops.concat(first, second, axis=0), pair, "y with its tangent")
 
     def slopes(t: Tensor, pair: Tensor) -> Tensor:
         y, tangent = halves(pair)
@@ -86,13 +85,15 @@ def _with_tangent(field: Closure, t: Tensor, y: Tensor, pair: Tensor) -> tuple[C
             [tangent, *changes],
         )
         # An infinite derivative may be one that nobody asks for, and must not stop the others.
-        return joined(slope, finite_part(of_tangent))
+        return joined(slope, finite_part(of_tangent), pair)
 
-    def magnitude(pair: Tensor) -> Tensor:
-        y, tangent = map(ops.abs, halves(pair))
-        return joined(y, ops.maximum(y, tangent))
+    return closure_of(slopes, t, pair)
 
-    return closure_of(slopes, t, pair), magnitude
+
+def _magnitude(pair: Tensor) -> Tensor:
+    """What the tolerance is relative to. For the tangent, that is y where y is the larger."""
+    y, tangent = map(ops.abs, halves(pair))
+    return joined(y, ops.maximum(y, tangent), pair)
 
 
 def _change_of(x: Tensor, seed: int) -> Tensor:

@@ -20,7 +20,7 @@ from tensorplay.solvers.closures import Closure, Function, closure_of, linearise
 from tensorplay.solvers.failures import Reporter
 from tensorplay.solvers.rules import linear_solution
 from tensorplay.solvers.systems import LinearSolver, Method, identity_matrix
-from tensorplay.solvers.vectors import finite_part
+from tensorplay.solvers.vectors import finite_part, halves, joined
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Rodas:
 
     solver: LinearSolver
     reporter: Reporter
+    # Whether the second half of y is a tangent of the first.
+    has_tangent: bool = False
 
     ERROR_ORDER: ClassVar[int] = 4
 
@@ -101,19 +103,41 @@ class Rodas:
         self, field: Closure, t: Tensor, y: Tensor, h: Tensor, drift: Tensor
     ) -> Sequence[Tensor]:
         """The stages side by side, where they share one factorisation."""
-        point, size = ops.identity(y), ops.size_of(y, 0)
-        right = field(t, point)
-        jacobian = finite_part(dense_jacobian(right, point))
-        matrix, slopes = identity_matrix(y) / self._GAMMA - h * jacobian, list[Tensor]()
+        factorised = self._by_blocks if self.has_tangent else self._whole
+        right, solve = factorised(lambda y: field(t, y), y, h)
+        slopes: list[Tensor] = []
         for node, weights, couplings, share in zip(
             self._NODES, self._WEIGHTS, self._COUPLINGS, self._DRIFTS, strict=True
         ):
             if slopes:
                 right = field(t + node * h, y + h * _combined(weights, slopes))
                 right = right + _combined(couplings, slopes)
-            column = ops.reshape(right + share * drift if share else right, shape=(size, 1))
-            slopes.append(ops.reshape(ops.solve(matrix, column, on_error="nan"), shape=(size,)))
+            slopes.append(solve(right + share * drift if share else right))
         return slopes
+
+    def _whole(self, f: Function, y: Tensor, h: Tensor) -> tuple[Tensor, Function]:
+        """f(y), and a function that solves with the step's matrix."""
+        point = ops.identity(y)
+        slope = f(point)
+        return slope, self._solving(finite_part(dense_jacobian(slope, point)), y, h)
+
+    def _by_blocks(self, f: Function, pair: Tensor, h: Tensor) -> tuple[Tensor, Function]:
+        """`_whole` for y and its tangent, whose Jacobian is [[J, 0], [K, J]]. J's factors do."""
+        y, tangent = halves(pair)
+        slope = f(joined(y, tangent, pair))
+        own, coupling = halves(finite_part(dense_jacobian(slope, y)))
+        solve = self._solving(own, y, h)
+
+        def solve_both(right: Tensor) -> Tensor:
+            upper, lower = halves(right)
+            first = solve(upper)
+            return joined(first, solve(lower + h * (coupling @ first)), pair)
+
+        return slope, solve_both
+
+    def _solving(self, jacobian: Tensor, y: Tensor, h: Tensor) -> Function:
+        matrix = identity_matrix(y) / self._GAMMA - h * jacobian
+        return lambda right: ops.solve(matrix, right[:, None], on_error="nan")[:, 0]
 
     def _looped(
         self, field: Closure, t: Tensor, y: Tensor, h: Tensor, drift: Tensor

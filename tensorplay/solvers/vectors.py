@@ -119,6 +119,17 @@ def everywhere(holds: Tensor) -> Tensor:
     return ops.all_(holds, axis=(0,), keepdims=False)
 
 
+def halves(pair: Tensor) -> list[Tensor]:
+    """The two halves of a tensor's first axis."""
+    size = ops.size_of(pair, 0) // 2
+    return [ops.slice_along(pair, 0, start, size) for start in (0, size)]
+
+
+def joined(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
+    """The vector with these halves, in the shape of another."""
+    return ops.shaped_like(ops.concat(first, second, axis=0), like, "y with its tangent")
+
+
 def or_one(scale: Tensor) -> Tensor:
     """A scale that is safe to divide by."""
     return ops.where(scale == 0, 1, scale)
