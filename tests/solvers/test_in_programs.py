@@ -39,7 +39,7 @@ def test_under_jit_vmap_and_grad(solve):
 @each_solver("implicit")
 def test_derivatives_print_nothing_more(solve, capsys):
     def printed(fetches):
-        run(fetches, feeds, "reference")
+        run(fetches, feeds)
         return capsys.readouterr().out
 
     feeds = Feeds()

@@ -154,11 +154,13 @@ def test_a_jump_in_float32(method):
     assert_allclose(run(y[1]), 1 - np.exp(-2), rtol=1e-5)
 
 
-@each_method
-def test_unknown_sizes(method):
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "stiff"}, {"method": "stiff", "matrix_free": False}], ids=str
+)
+def test_unknown_sizes(options):
     feeds = Feeds(unknown_sizes=True)
     rates, times = feeds([1.0, 2, 3]), feeds([0, 0.1, 0.3])
-    y = ode(lambda t, y: -rates * y, tp.ones_like(rates), times, method=method, rtol=1e-4)
+    y = ode(lambda t, y: -rates * y, tp.ones_like(rates), times, rtol=1e-4, **options)
     found, slope = run([y, *tp.gradients(y[-1], rates)], feeds)
     assert_allclose(found, np.exp(-np.outer(feeds[times], feeds[rates])), rtol=1e-4)
     assert_allclose(slope, -0.3 * found[-1], rtol=1e-3)
@@ -195,10 +197,12 @@ def test_inside_a_scan_and_a_branch():
     assert_allclose(found, np.exp(-2) * np.array([1, -4, -4]), rtol=1e-5)
 
 
-def test_rows_fail_one_by_one():
+@each_method
+def test_rows_fail_one_by_one(method):
     feeds = Feeds()
     starts, rate = feeds([0.25, 1.0, -1.0]), feeds(1.0)
-    ys = tp.vmap(lambda y0: ode(lambda t, y: rate * y * y, y0, [0, 0.5, 2], on_error="nan"))(starts)
+    options = {"method": method, "on_error": "nan"}
+    ys = tp.vmap(lambda y0: ode(lambda t, y: rate * y * y, y0, [0, 0.5, 2], **options))(starts)
     kept = tp.where(tp.isnan(ys), 0, ys)[:, 2]
     slopes = [*tp.gradients(ys[:, 2], starts), *tp.gradients(kept, rate), *tp.gradients(ys, rate)]
     found = run([ys, *slopes, *tp.jvp(ys[:, 2], rate, 1.0)], feeds)
