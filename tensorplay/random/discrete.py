@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +24,7 @@ from tensorplay.random.streams import (
     new_bits,
     refuse_shape,
     required,
+    tail_chances,
     to_unit,
     type_of_draws,
 )
@@ -32,8 +34,10 @@ from tensorplay.registry.attributes import Size
 from tensorplay.special.series import Operand
 from tensorplay.special.stirling import saddle_poisson, stirling_start
 
-# Below this rate arrivals are counted one by one. The rejection method holds from it on.
+# The rejection method holds from this rate on.
 _FEW_ARRIVALS = 10
+# Below that rate, a larger count than this has a chance of under 2**-55.
+_MOST_ARRIVALS = 47
 # A count must fit in int64.
 _LARGEST_RATE = 1e18
 # Above this, float32 no longer holds every whole number.
@@ -66,7 +70,7 @@ def poisson(lam: Operand = 1, shape: Shape = None, dtype: DTypeLike = INT64) -> 
     sizes = draw_shape(shape, rate)
     rate = as_parameter(rate, sizes, rate.dtype)
     is_few = rate < _FEW_ARRIVALS
-    few = _arrivals(ops.where(is_few, rate, 0), sizes)
+    few = _by_inversion(ops.where(is_few, rate, 0), sizes)
     return converted(ops.where(is_few, few, _by_rejection(rate, sizes)), as_dtype(dtype))
 
 
@@ -108,16 +112,19 @@ def choice(
     return arrays.take(items, picks, axis=axis) if items.ndim else picks
 
 
-def _arrivals(rate: Tensor, sizes: Sequence[Size]) -> Tensor:
-    """How many exponential waiting times fit in `rate`."""
+def _by_inversion(rate: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """The quantile at a uniform draw, where the rate is below `_FEW_ARRIVALS`.
 
-    def wait(state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        left = state[1] - exponentials(sizes, rate.dtype)
-        return state[0] + as_type(left > 0, state[0].dtype), left
-
-    time = ops.broadcast_to(rate, shape=tuple(sizes))
-    start = ops.filled(tuple(sizes), 0, np.dtype("int32")), time
-    return arrays.while_loop(lambda state: arrays.any(state[1] > 0), wait, start)[0]
+    Each half of the distribution is summed from its own end, so rare counts keep their chances.
+    """
+    masses = [ops.exp(-rate)]
+    for k in range(1, _MOST_ARRIVALS + 1):
+        # A mass that no draw can resolve becomes 0, since subnormal numbers are slow.
+        masses.append(ops.where(masses[-1] < 2.0**-70, 0, masses[-1]) * (rate * (1 / k)))
+    is_upper, tail = tail_chances(sizes, rate.dtype)
+    below = [as_type(total <= tail, rate.dtype) for total in accumulate(masses[:_FEW_ARRIVALS])]
+    above = [as_type(total > tail, rate.dtype) for total in accumulate(reversed(masses[1:]))]
+    return as_type(ops.where(is_upper, arrays.add_n(above), arrays.add_n(below)), INT64)
 
 
 def _by_rejection(rate: Tensor, sizes: Sequence[Size]) -> Tensor:

@@ -76,13 +76,20 @@ def as_parameter(value: Operand, shape: Sequence[Size], dtype: DType) -> Tensor:
     return ops.broadcast_to(tensor, shape=tuple(shape)) if tensor.ndim else tensor
 
 
+def tail_chances(shape: Sequence[Size], dtype: DType) -> tuple[Tensor, Tensor]:
+    """Whether a uniform draw is in the upper half, and its distance from that half's end.
+
+    The distance is never 0, and has fine steps near it.
+    """
+    bits = new_bits(shape)
+    # The lowest bit, which `to_unit` does not read, chooses the half.
+    return (bits & 1) == 1, ops.maximum(to_unit(bits, dtype, as_tensor(True)), 2.0**-55) / 2
+
+
 def exponentials(shape: Sequence[Size], dtype: DType) -> Tensor:
     """Exponential with mean 1, and never 0. Its steps are fine near 0, and its tail is long."""
-    bits = new_bits(shape)
-    # The lowest bit, which `to_unit` does not read, chooses the half of the distribution.
-    unit = to_unit(bits, dtype, as_tensor(True))
-    half = ops.maximum(unit, 2.0**-55) / 2
-    return ops.where((bits & 1) == 1, -ops.log(half), -ops.log1p(-half))
+    is_upper, tail = tail_chances(shape, dtype)
+    return ops.where(is_upper, -ops.log(tail), -ops.log1p(-tail))
 
 
 def type_of_draws(dtype: DTypeLike | None, *parameters: Operand) -> DType:

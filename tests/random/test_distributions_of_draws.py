@@ -64,6 +64,13 @@ def test_poisson(lam):
         assert_frequencies(sample % 4, np.full(4, 0.25))
 
 
+def test_rare_poisson_counts_keep_their_chances():
+    none, small, large = drawn([tp.random.poisson(lam, 200_000) for lam in (0, 1e-4, 9.9)])
+    assert not none.any()
+    for hits, chance in [(small > 0, 1e-4), (large > 23, scipy.stats.poisson.sf(23, 9.9))]:
+        assert scipy.stats.binomtest(hits.sum(), hits.size, chance).pvalue > SIGNIFICANCE
+
+
 @on_devices("cpu", SLOW_OPENCL)
 def test_devices_draw_alike_with_unknown_sizes_and_nothing_on_the_host(device):
     feeds = Feeds(unknown_sizes=True)

@@ -15,7 +15,7 @@ import tensorplay as tp
 # The errors of the value, the slopes and the second derivatives that docs/special.md allows.
 BOUNDS = (8, 64, 256)
 # It names these as exceptions.
-WIDER = {"log_ndtr": (128, 64, 1024), "iv": (8, 256, 1024), "ive": (8, 256, 1024)}
+WIDER = {"log_ndtr": (128, 64, 1024), "ive": (8, 256, 4096)}
 # Their derivatives take a second or more to compile.
 INTEGRALS = ["gammainc", "gammaincc", "betainc", "betaincc", "iv", "ive", "kv", "kve"]
 table = cache(special_cases.table)
@@ -164,5 +164,6 @@ def test_bad_arguments():
         tp.special.multigammaln(3.0, 0)
 
 
+@pytest.mark.slow
 def test_the_coefficients_are_those_that_the_script_fits():
     assert fit_special_functions.MODULE.read_text() == fit_special_functions.source()

@@ -99,7 +99,13 @@ def test_parameters_have_scipys_names(name):
         assert pickle.loads(pickle.dumps(function)) is function
 
 
-@each_family
+# Their distribution functions are long, and like those of gamma, beta and norm.
+LONG = ("binom", "chi2", "f", "invgamma", "nbinom", "truncnorm")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in UNIVARIATE]
+)
 def test_derivatives(name):
     feeds = Feeds()
     # Nearer to a pole at the support's start, differences are no reference.
@@ -209,6 +215,22 @@ def test_students_t_is_smooth_at_its_centre_and_normal_at_infinity():
     value, slope = run([y, *tp.jvp(y, [x], [tp.ones_like(x)])], feeds, "reference")
     np.testing.assert_allclose(value, scipy.stats.t.cdf(feeds[x], df), rtol=1e-12)
     np.testing.assert_allclose(slope, scipy.stats.t.pdf(feeds[x], df), rtol=1e-10)
+
+
+@on_devices("reference", SLOW_OPENCL)
+def test_in_the_rows_of_a_loop_of_a_saved_graph(graph, device, tmp_path):
+    points, shapes = np.array([[0.2, 1.0], [3.0, 40.0]]), np.array([0.5, 6.0])
+    a = tp.constant(shapes, name="a")
+    in_rows = tp.vmap(tp.stats.gamma.logsf)
+    total, _ = tp.scan(lambda total, x: (total + in_rows(x, a), None), np.zeros(2), points)
+    tp.identity(total, name="total")
+    graph.save(tmp_path / "model.tpg")
+    with tp.Graph.load(tmp_path / "model.tpg") as loaded:
+        found = run([loaded["total"], *tp.gradients(loaded["total"], loaded["a"])], device=device)
+    below, value, above = (
+        scipy.stats.gamma.logsf(points, shapes + step).sum(axis=0) for step in (-1e-5, 0, 1e-5)
+    )
+    np.testing.assert_allclose(found, [value, (above - below) / 2e-5], rtol=1e-8)
 
 
 def test_certain_outcomes_have_probability_one():
