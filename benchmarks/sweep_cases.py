@@ -17,7 +17,7 @@ _NOT_COMPUTING = """
     hessian_diagonal hvp jacobian jvp name_scope value_and_grad vmap cond scan while_loop group
     asarray constant from_dlpack placeholder shape broadcast_shapes can_cast finfo iinfo isdtype
     result_type iscomplexobj isrealobj ndim size vectorize
-    empty empty_like fori_loop grad jit switch
+    empty empty_like fori_loop grad jit switch debug_print reset_default_graph
 """
 # Transforms, and functions of types, shapes and graphs.
 NOT_COMPUTING = set(_NOT_COMPUTING.split())

@@ -115,6 +115,8 @@ KINDS = {
     ),
     "counting sort": (lambda x: [tp.argsort(x), *tp.top_k(x, 5)], _normal(3, 21)),
     "selection": (lambda x: tp.top_k(x, 3), _normal(2101)),
+    "element of a rank": (lambda x: [tp.median(x, 1), tp.argpartition(x[0], 7)], _normal(3, 171)),
+    "compaction": (lambda x: [tp.flatnonzero(x > 0, size=30)], _normal(43)),
     "radix sort": (lambda x: [tp.argsort(x)], _indices(2101, 300).astype("int16")),
     "short transforms": (
         lambda x: [tp.fft.irfft2(tp.fft.rfft2(x)), tp.fft.rfft(x[:, :9])],

@@ -30,6 +30,8 @@ from tensorplay.graph.nesting import flatten
 RNG = np.random.default_rng(1)
 LONG, OTHER, WEIGHTS = RNG.normal(size=40), RNG.normal(size=40), RNG.uniform(0.5, 2, 40)
 GAPS = np.where([[0, 1, 0, 0], [0, 0, 0, 0], [1, 0, 0, 1]], np.nan, M)
+# Lines of this length are selected from, and not sorted.
+LINES = np.random.default_rng(2).permutation(np.linspace(-20, 20, 2 * 170)).reshape(2, 170)
 PLACES, BYTES = np.array([3, 0, -1]), RNG.integers(0, 256, (2, 3)).astype("uint8")
 METHODS = """inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen
     weibull linear median_unbiased normal_unbiased lower higher midpoint nearest""".split()  # noqa: SIM905
@@ -96,12 +98,24 @@ ROUTINES = {
     **each("nanargmax nanargmin nancumsum nancumprod", call(GAPS), call(GAPS, -2)),
     **each("ptp", call(CUBE), call(CUBE, (0, -1), keepdims=True)),
     **each(
-        "median", call(M), call(CUBE, -2), call(CUBE, (2, 0), keepdims=True), values_only(ODD[1:])
+        "median",
+        call(M),
+        call(CUBE, -2),
+        call(CUBE, (2, 0), keepdims=True),
+        call(LINES, 1),
+        values_only(ODD[1:]),
     ),
-    **each("nanmedian", call(GAPS), call(GAPS, -1), call(GAPS, 0, keepdims=True)),
+    **each(
+        "nanmedian",
+        call(GAPS),
+        call(np.where(LINES > 9, np.nan, LINES), 1),
+        call(GAPS, -1),
+        call(GAPS, 0, keepdims=True),
+    ),
     **each(
         "quantile",
         call(M, 0.3),
+        call(LINES.T, 0.3, 0),
         call(CUBE, np.array([[0.1], [0.8]]), (0, -1), keepdims=True),
         *(call(M, [0, 0.125, 0.3, 0.375, 0.5, 0.9, 1], -1, method=name) for name in METHODS),
         call(M, [0, 0.4, 1], 1, method="inverted_cdf", weights=[0, 2, 1, 3]),

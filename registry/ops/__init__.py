@@ -28,6 +28,7 @@ from tensorplay.registry.ops.polynomials import *
 from tensorplay.registry.ops.printing import *
 from tensorplay.registry.ops.randomness import *
 from tensorplay.registry.ops.reduction import *
+from tensorplay.registry.ops.scaling import *
 from tensorplay.registry.ops.scatters import *
 from tensorplay.registry.ops.signals import *
 from tensorplay.registry.ops.solving import *

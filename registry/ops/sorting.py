@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, Array
+from tensorplay.graph.dtypes import BOOL, INT64, Array
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
-from tensorplay.graph.shapes import MAX_ELEMENTS, Shape, TensorSpec
+from tensorplay.graph.shapes import MAX_ELEMENTS, Shape, TensorSpec, common_shape
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -20,9 +20,12 @@ from tensorplay.registry.promotion import to_common_type
 from tensorplay.registry.views import build_scan, trace_step
 
 FIRST_IN_ORDER = "tensorplay.first_in_order"
+POSITION_OF_RANK = "tensorplay.position_of_rank"
+TRUE_POSITIONS = "tensorplay.true_positions"
 
 
-def _precedes(a: Tensor, b: Tensor) -> Tensor:
+def precedes(a: Tensor, b: Tensor) -> Tensor:
+    """Whether a sorts before b."""
     if a.dtype.kind != "c":
         return (a < b) | (ops.isnan(b) & ~ops.isnan(a))
     # First by which parts are NaN, and then by the parts that are not.
@@ -86,6 +89,68 @@ first_in_order: Builder = built_in(
 )
 
 
+def _position_of_rank(x: Array, ranks: Array) -> Array:
+    within = np.clip(ranks, 0, x.shape[-1] - 1)[..., None]
+    return np.take_along_axis(np.argsort(x, kind="stable"), within, -1)[..., 0]
+
+
+def _infer_position_of_rank(x: TensorSpec, ranks: TensorSpec) -> TensorSpec:
+    *batch, length = _infer_argsort(x).shape
+    if x.dtype.kind == "c" or ranks.dtype != INT64:
+        raise ArgumentTypeError(f"expected real numbers and int64, not {x.dtype} and {ranks.dtype}")
+    if isinstance(length, int) and not 0 < length < 2**31:
+        raise ShapeError(f"cannot select from a line of {length} elements")
+    return TensorSpec(common_shape(tuple(batch), ranks.shape), INT64)
+
+
+# For each line along the last axis, the entry of its `argsort` at its own rank, or the nearest.
+position_of_rank: Builder = built_in(
+    "position_of_rank",
+    Kind.OPAQUE,
+    operands="x ranks",
+    compute=_position_of_rank,
+    infer=_infer_position_of_rank,
+    gradient=DISCRETE,
+    samples=lambda draw: [
+        sample(draw(*ranks.shape, length), ranks)
+        for length, ranks in [(37, np.arange(-1, 50, 9)), (1, np.array(0)), (3, np.arange(0))]
+    ],
+    on_host=True,
+)
+
+
+def _true_positions(mask: Array, size: tuple[int]) -> Array:
+    order = np.argsort(~mask, kind="stable")[..., : size[0]]
+    result = np.full((*mask.shape[:-1], *size), -1, INT64)
+    result[..., : order.shape[-1]] = np.where(np.take_along_axis(mask, order, -1), order, -1)
+    return result
+
+
+def _infer_true_positions(mask: TensorSpec, size: Shape) -> TensorSpec:
+    if mask.dtype != BOOL:
+        raise ArgumentTypeError(f"expected a boolean mask, not {mask.dtype}")
+    if len(size) != 1 or not mask.ndim:
+        raise ShapeError(f"expected lines and one size, not shape {mask.shape} and {size}")
+    return TensorSpec((*mask.shape[:-1], *size), INT64)
+
+
+# The first `size` positions at which each line along the last axis holds, and then -1.
+true_positions: Builder = built_in(
+    "true_positions",
+    Kind.OPAQUE,
+    operands="mask",
+    attrs={"size": SIZES},
+    compute=_true_positions,
+    infer=_infer_true_positions,
+    gradient=DISCRETE,
+    samples=lambda draw: [
+        sample(draw(*shape).real > 0, size=(size,))
+        for shape, size in [((2, 19), 4), ((21,), 30), ((2, 0), 3), ((0, 3), 2), ((3,), 0)]
+    ],
+    on_host=True,
+)
+
+
 def _expand_argsort(x: Tensor) -> Tensor:
     """Complex numbers are sorted three times, from the key that matters least."""
     keys = [x]
@@ -122,7 +187,7 @@ def _expand_searchsorted(table: Tensor, values: Tensor, side: str) -> Tensor:
 
     def halve(passed: Tensor, step: Tensor) -> list[Tensor]:
         entry = ops.gather(table, passed + step - 1)
-        is_past = _precedes(entry, values) if side == "left" else ~_precedes(values, entry)
+        is_past = precedes(entry, values) if side == "left" else ~precedes(values, entry)
         return [ops.where(is_past & (passed + step <= size), passed + step, passed), step >> 1]
 
     bits = _bit_length(size)

@@ -39,13 +39,8 @@ def never_empty(x: Tensor, axis: int) -> Tensor:
 
 def find(mask: Tensor, size: Size) -> Found:
     """The first `size` positions at which a boolean vector holds."""
-    counts = ops.cumulative_sum(as_type(mask, INT64), axis=0)
-    # All that is not wanted goes to a spare slot at the end.
-    slots = ops.where(mask, ops.minimum(counts - 1, size), size)
-    positions = ops.positions_along(mask, 0)
-    written = ops.scatter_set(ops.filled((size + 1,), -1, INT64), positions, slots)
-    written = ops.slice_along(written, 0, 0, size)
-    return Found(ops.maximum(written, 0), written >= 0)
+    positions = ops.true_positions(mask, size=(size,))
+    return Found(ops.maximum(positions, 0), positions >= 0)
 
 
 def fixed_size(size: Size | None, name: str) -> Size:

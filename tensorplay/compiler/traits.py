@@ -117,7 +117,7 @@ TRAITS: dict[str, Traits] = {
     **_rows("bitwise_xor bitwise_left_shift bitwise_right_shift", _MAP),
     **{name: replace(_MAP, c_function=name) for name in _C_NAMES.split()},
     "gammaln": replace(_MAP, c_function="lgamma"),
-    **_rows("digamma erfinv", _MAP),
+    **_rows("digamma erfinv tensorplay.power_of_two", _MAP),
     "round": replace(_MAP, c_function="rint", is_partwise=True),
     "add_n": replace(_MAP, is_variadic=True, is_partwise=True),
     "accumulate": replace(_MAP, is_variadic=True, is_partwise=True, is_stored=True),

@@ -52,17 +52,14 @@ def ldexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     (x,), exponent = promote_operands([x1], to_real_float_type), as_tensor(x2)
     if is_inexact(exponent.dtype):
         raise ArgumentTypeError(f"the exponents must be integers, not {exponent.dtype}")
-    limits = np.finfo(x.dtype)
-    lowest, highest = limits.minexp, limits.maxexp - 1
-    powers = as_tensor(np.ldexp(x.dtype.type(1), np.arange(lowest, highest + 1)))
+    limits, exponent, steps = np.finfo(x.dtype), as_type(exponent, x.dtype), []
     # Three normal powers span the type's range. The most extreme is applied last, so that a
     # subnormal result is rounded only once.
-    rest, steps = ops.as_index(exponent), []
     for _ in range(3):
-        steps.append(ops.clip(rest, lowest, highest))
-        rest = rest - steps[-1]
+        steps.append(ops.clip(exponent, limits.minexp, limits.maxexp - 1))
+        exponent = exponent - steps[-1]
     for step in reversed(steps):
-        x = x * ops.gather(powers, step - lowest)
+        x = x * ops.power_of_two(step)
     return x
 
 
@@ -82,12 +79,14 @@ def frexp(x: TensorLike, /) -> tuple[Tensor, Tensor]:
     """
     (x,) = promote_operands([x], to_real_float_type)
     is_regular = ops.isfinite(x) & (x != 0)
-    guess = as_type(ops.floor(ops.log2(ops.abs(x))), np.dtype("int32")) + 1
-    scaled = ldexp(x, -guess)
+    guess = ops.floor(ops.log2(ops.abs(x))) + 1
+    half = ops.trunc(guess / 2)
+    scaled = x * ops.power_of_two(-half) * ops.power_of_two(half - guess)
     # Rounding may put the logarithm on the wrong side of a whole number.
     is_large, is_small = ops.abs(scaled) >= 1, ops.abs(scaled) < 0.5
     mantissa = ops.where(is_large, scaled / 2, ops.where(is_small, scaled * 2, scaled))
-    return ops.where(is_regular, mantissa, x), ops.where(is_regular, guess + is_large - is_small, 0)
+    exponent = ops.where(is_regular, guess + is_large - is_small, 0)
+    return ops.where(is_regular, mantissa, x), as_type(exponent, np.dtype("int32"))
 
 
 @builds_nodes

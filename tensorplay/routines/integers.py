@@ -98,9 +98,9 @@ def bitwise_count(x: TensorLike, /) -> Tensor:
     return as_type((bits * (ones // 255)) >> (8 * unsigned.itemsize - 8), _UINT8)
 
 
-def _shifts(bitorder: str) -> Array:
+def _bit_values(bitorder: str) -> Array:
     one_of(bitorder, ("big", "little"), "bitorder")
-    return np.arange(8, dtype=_UINT8)[:: -1 if bitorder == "big" else 1]
+    return 1 << np.arange(8, dtype=_UINT8)[:: -1 if bitorder == "big" else 1]
 
 
 def _along_last(a: Tensor, axis: int | None) -> Tensor:
@@ -129,7 +129,7 @@ def packbits(a: TensorLike, /, axis: int | None = None, bitorder: str = "big") -
     *leading, length = ops.shape_of(lines)
     count = (length + 7) // 8
     bits = ops.reshape(ops.pad_along(lines, len(leading), 0, 8 * count), shape=(*leading, count, 8))
-    values = ops.where(bits != 0, 1 << _shifts(bitorder), 0)
+    values = ops.where(bits != 0, _bit_values(bitorder), 0)
     return arrays.moveaxis(arrays.sum(values, -1, _UINT8), -1, axis or 0)
 
 
@@ -159,7 +159,7 @@ def unpackbits(
     if lines.dtype != _UINT8:
         raise ArgumentTypeError(f"expected uint8, not {lines.dtype}")
     *leading, length = ops.shape_of(lines)
-    bits = stored((lines[..., None] >> _shifts(bitorder)) & 1)
+    bits = stored(as_type((lines[..., None] & _bit_values(bitorder)) != 0, _UINT8))
     bits = ops.reshape(bits, shape=(*leading, 8 * length))
     if count is not None:
         bits = ops.pad_along(bits, len(leading), 0, larger(8 * length, as_size(count)))[..., :count]

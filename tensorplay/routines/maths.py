@@ -33,12 +33,7 @@ def cbrt(x: TensorLike, /) -> Tensor:
     Tensor
         With the sign of x. The slope at 0 is infinite.
     """
-    (x,) = promote_operands([x], to_real_float_type)
-    sign = ops.copysign(1, x)
-    rough = sign * (sign * x) ** (1 / 3)
-    # A third is rounded, which costs digits far from 1. A step of Newton's method restores them.
-    excess = ops.stop_gradient((rough - x / (rough * rough)) / 3)
-    return rough - ops.where(ops.isfinite(excess), excess, 0)
+    return ops.cbrt(x)
 
 
 @builds_nodes

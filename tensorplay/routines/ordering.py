@@ -7,20 +7,58 @@ import numpy as np
 from tensorplay import arrays
 from tensorplay.arrays.arguments import TensorLike, required, tensor_list
 from tensorplay.arrays.indexing import integer_indices
+from tensorplay.arrays.manipulation import stored
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.attributes import Size
 
 __all__ = ["argpartition", "lexsort", "partition", "sort_complex"]
 
+# A shorter line is sorted as quickly as it is selected from, and a longer one leaves the cache.
+_SELECTED_LENGTHS = range(161, 2**16 + 1)
 
-def _checked_ranks(order: Tensor, kth: TensorLike, axis: int | None) -> Tensor:
-    size, ranks = ops.size_of(order, axis or 0), integer_indices(kth)
+
+def is_selected_from(lines: Tensor) -> bool:
+    """Whether to find one rank in each of these lines by selection, and not by a sort."""
+    length = lines.shape[-1]
+    return lines.dtype.kind != "c" and isinstance(length, int) and length in _SELECTED_LENGTHS
+
+
+def position_of_rank(lines: Tensor, rank: Size) -> Tensor:
+    """Where each line along the last axis has the element of a rank, which broadcasts."""
+    return ops.position_of_rank(lines, ops.broadcast_to(rank, shape=ops.shape_of(lines)[:-1]))
+
+
+def _around(lines: Tensor, rank: Tensor, values: Tensor) -> Tensor:
+    """`values`, with those whose elements sort before that of the rank first, and then its own."""
+    last = lines.ndim - 1
+    *rows, own = (ops.positions_along(lines, axis) for axis in range(lines.ndim))
+    position = position_of_rank(lines, rank)[..., None]
+    pivot = ops.gather(lines, *rows, position)
+    is_before = ops.precedes(lines, pivot) | (~ops.precedes(pivot, lines) & (own < position))
+    passed = ops.cumulative_sum(as_type(is_before, np.dtype("int32")), axis=last)
+    after = ops.where(own == position, rank, rank + own - passed + (own < position))
+    places = stored(as_type(ops.where(is_before, passed - 1, after), passed.dtype))
+    values = ops.broadcast_to(values, shape=ops.shape_of(lines))
+    return ops.scatter_set(ops.filled_like(values, 0), values, *rows, ops.as_index(places))
+
+
+def _partitioned(a: TensorLike, kth: TensorLike, axis: int | None, *, as_indices: bool) -> Tensor:
+    lines = arrays.ravel(a) if axis is None else arrays.moveaxis(a, axis, -1)
+    size, ranks = ops.size_of(lines, -1), integer_indices(kth)
     holds = ((ranks >= -size) & (ranks < size)) | (size == 0)
     is_known = not isinstance(holds, Tensor)
-    return required(order, bool(np.all(holds)) if is_known else holds, "kth is out of range")
+    lines = required(lines, bool(np.all(holds)) if is_known else holds, "kth is out of range")
+    if ranks.size == 1 and is_selected_from(lines):
+        rank = ops.as_index(arrays.reshape(ranks, ())) % size
+        values = ops.positions_along(lines, lines.ndim - 1) if as_indices else lines
+        result = _around(lines, rank, values)
+    else:
+        result = arrays.argsort(lines) if as_indices else arrays.sort(lines)
+    return arrays.moveaxis(result, -1, axis or 0)
 
 
 @builds_nodes
@@ -35,9 +73,9 @@ def argpartition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tenso
     Returns
     -------
     Tensor
-        Those of a whole stable sort, which serves every `kth`.
+        int64. At each `kth` it has what a stable sort does.
     """
-    return _checked_ranks(arrays.argsort(a, axis), kth, axis)
+    return _partitioned(a, kth, axis, as_indices=True)
 
 
 @builds_nodes
@@ -56,10 +94,9 @@ def partition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tensor:
     Returns
     -------
     Tensor
-        It is wholly sorted. For just a few of the smallest or largest, `top_k` is quicker.
+        The order between those places is left open.
     """
-    a = as_tensor(a)
-    return arrays.take_along_axis(a, argpartition(a, kth, axis), axis)
+    return _partitioned(a, kth, axis, as_indices=False)
 
 
 @builds_nodes

@@ -1,6 +1,7 @@
-"""Medians and quantiles. Each sorts once, and then reads only the elements that it needs."""
+"""Medians and quantiles. Each selects or sorts, and then reads only the elements that it needs."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, holds_tensors, promote_operands
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import to_real_float_type
+from tensorplay.routines.ordering import is_selected_from, position_of_rank
 from tensorplay.routines.statistics import weights_for
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -71,25 +73,35 @@ class _Sorted:
     def __init__(self, x: Tensor, axis: Axis, skips_nan: bool) -> None:
         self.axes, self.rank = as_axes(axis, x.ndim), x.ndim
         self.lines = _as_lines(x, self.axes)
-        self.order = ops.argsort(self.lines)
         self.skips_nan = skips_nan and is_inexact(x.dtype)
         # How many elements of each line count. NaN sorts last, so those are the first.
         self.count = ops.size_of(self.lines, -1)
         if self.skips_nan:
             self.count = arrays.sum(~ops.isnan(self.lines), -1)
 
+    @cached_property
+    def order(self) -> Tensor:
+        """The positions that sort each line."""
+        return ops.argsort(self.lines)
+
     def at(self, rank: Size) -> Tensor:
         """The element of each line that has this rank, or the nearest that there is."""
         last = self.lines.ndim - 1
         rows = [ops.positions_along(self.lines, axis)[..., 0] for axis in range(last)]
         rank = ops.maximum(ops.minimum(rank, self.count - 1), 0)
-        position = ops.gather(never_empty(self.order, last), *rows, rank)
+        # One sort serves several levels, which have axes of their own.
+        if rank.ndim <= last and is_selected_from(self.lines):
+            position = position_of_rank(self.lines, rank)
+        else:
+            position = ops.gather(never_empty(self.order, last), *rows, rank)
         return ops.gather(never_empty(self.lines, last), *rows, position)
 
     def finished(self, result: Tensor, keepdims: bool) -> Tensor:
         """The result, but NaN for a line that is empty or that has a NaN which counts."""
         if is_inexact(result.dtype):
-            is_undefined = ops.isnan(self.at(self.count - 1)) | (self.count == 0)
+            is_undefined = self.count == 0
+            if not self.skips_nan:
+                is_undefined |= arrays.any(ops.isnan(self.lines), -1)
             result = ops.where(is_undefined, np.nan, result)
         else:
             result = required(result, self.count > 0, "there are no elements to choose from")

@@ -7,7 +7,7 @@ import numpy as np
 from tensorplay import arrays
 from tensorplay.arrays.arguments import TensorLike, as_sizes, converted, larger, required
 from tensorplay.arrays.indexing import integer_indices
-from tensorplay.arrays.manipulation import between, stored, with_rank
+from tensorplay.arrays.manipulation import between, with_rank
 from tensorplay.arrays.masks import find
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64, Array, as_array
@@ -77,7 +77,7 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     plane = as_axes(axes, m.ndim)
     if len(plane) != 2:
         raise ShapeError(f"a plane has two axes, not {len(plane)}")
-    swapped = stored(arrays.swapaxes(m, *plane)) if turns % 2 else m
+    swapped = arrays.swapaxes(m, *plane) if turns % 2 else m
     return arrays.flip(swapped, [(), plane[:1], plane, plane[1:]][turns])
 
 

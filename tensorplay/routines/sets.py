@@ -11,7 +11,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
 from tensorplay.registry.attributes import Size
-from tensorplay.routines.histograms import bincount
 from tensorplay.routines.ordering import lexsort
 
 __all__ = [
@@ -52,6 +51,12 @@ def _starts_a_run(rows: Tensor, equal_nan: bool) -> Tensor:
     return arrays.any(differs, range(1, rows.ndim)) | (ops.iota(shape=ops.shape_of(rows)[:1]) == 0)
 
 
+def _run_lengths(is_first: Tensor, size: Size) -> Tensor:
+    """The lengths of the first `size` runs, and 0 for any that there are not."""
+    starts = find(is_first, size + 1)
+    return arrays.diff(ops.where(starts.is_real, starts.positions, ops.size_of(is_first, 0)))
+
+
 def _padded(found: Found, rows: Tensor, fill_value: TensorLike | None) -> Tensor:
     """The rows that were found. The padding is by default the first of them, or 0 if none is."""
     return found.read(rows, found.read(rows, 0)[:1] if fill_value is None else fill_value)
@@ -75,7 +80,7 @@ def _distinct(
         arrays.moveaxis(_padded(found, rows, fill_value), 0, axis or 0),
         _padded(found, order, None),
         ops.reshape(inverse, shape=ops.shape_of(x)) if axis is None else inverse,
-        bincount(numbers, length=size),
+        _run_lengths(is_first, size),
     )
 
 

@@ -382,6 +382,18 @@ def test_casts_to_integers_saturate(source, device):
         assert actual.tolist() == [0, high, low, high, low, 1, max(low, -1)]
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_casts_to_integers_beside_the_ends_of_their_range(source):
+    ends = np.array(
+        [s * 2.0**bits for s in (1, -1) for bits in (0, 7, 8, 16, 31, 32, 63, 64)], source
+    )
+    x = np.concatenate([ends, np.nextafter(ends, 0), np.nextafter(ends, 2 * ends), ends - 1])
+    types = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for actual in evaluate(lambda x: [x.astype(t) for t in types], x, device="cpu"):
+        limits = np.iinfo(actual.dtype)
+        assert actual.tolist() == [min(max(int(each), limits.min), limits.max) for each in x]
+
+
 @pytest.mark.parametrize("columns", [1, 9])
 def test_a_deep_float32_product_keeps_its_digits(columns, device):
     a, b = np.ones((1, 20_000), "float32"), np.full((20_000, columns), 1.1, "float32")

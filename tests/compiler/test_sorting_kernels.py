@@ -6,6 +6,7 @@ from support import SLOW_OPENCL, Feeds, on_devices, run
 
 import tensorplay as tp
 from tensorplay.graph.errors import ShapeError
+from tensorplay.registry import ops
 
 DTYPES = ["bool", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"]
 DTYPES += ["float32", "float64"]
@@ -50,6 +51,32 @@ def test_every_algorithm(dtype, device):
     rng, first = np.random.default_rng(0), DTYPES.index(dtype)
     cases = enumerate(CASES, start=first)
     check([(awkward(rng, s, dtype), k, i % 2 == 0) for i, (s, k) in cases], device, first % 3 == 0)
+
+
+@on_devices("cpu", SLOW_OPENCL)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_element_of_a_rank_and_the_partition_around_it(dtype, device):
+    rng, feeds = np.random.default_rng(0), Feeds(DTYPES.index(dtype) % 2 == 0)
+    x, ranks = awkward(rng, (40, 171), dtype), np.r_[0, 170, rng.integers(0, 171, 38)]
+    order, known = stable_order(x, False), tp.reshape(feeds(x), x.shape)
+    outputs = [ops.position_of_rank(feeds(x), feeds(ranks)), tp.argpartition(known, -70)]
+    found, parted, values = run([*outputs, tp.partition(known.T, 101, 0).T], feeds, device)
+    np.testing.assert_array_equal(found, order[range(40), ranks])
+    for side in np.split(np.arange(171), [101, 102]):
+        np.testing.assert_array_equal(np.sort(parted[:, side]), np.sort(order[:, side]))
+    np.testing.assert_array_equal(values, np.take_along_axis(x, parted, 1), strict=True)
+
+
+@on_devices("cpu", SLOW_OPENCL)
+def test_the_positions_at_which_a_mask_holds(device):
+    mask, size = tp.placeholder("bool", (None, None)), tp.placeholder("int64", ())
+    found = tp.vmap(lambda line: tp.flatnonzero(line, size=size, fill_value=-1))(mask)
+    rng, shares = np.random.default_rng(0), np.array([[0], [1e-4], [0.5], [1]])
+    with tp.Session(device=device) as session:
+        for length, count in [(0, 3), (1, 1), (37, 20), (40_003, 21_000), (40_003, 2), (9, 0)]:
+            lines = rng.random((4, length)) < shares
+            expected = [np.r_[np.flatnonzero(line), np.full(count, -1)][:count] for line in lines]
+            np.testing.assert_array_equal(session.run(found, {mask: lines, size: count}), expected)
 
 
 @pytest.mark.parametrize("largest", [False, True])

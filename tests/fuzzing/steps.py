@@ -145,6 +145,8 @@ def sorting(pool, x):
             tp.isin,
             # Only long lines are selected from with heaps, or sorted by radix.
             lambda a, _: tp.top_k(tp.tile(tp.ravel(a), 90), count, largest=side == "left"),
+            lambda a, _: tp.partition(tp.resize(a, (2, 171)), count * 9)[:, count * 9],
+            lambda a, _: tp.flatnonzero(a, size=count * 4, fill_value=-1),
             lambda a, _: tp.argsort(tp.tile(tp.ravel(a), 170))[::85],
         ]
     )

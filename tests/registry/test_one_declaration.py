@@ -10,20 +10,20 @@ SCRIPT = """
 import numpy as np, tensorplay as tp
 from dataclasses import replace
 from tensorplay.compiler.traits import TRAITS
-from tensorplay.registry.ops.elementwise import POSITIVE, from_ufunc
+from tensorplay.registry.ops.elementwise import from_ufunc
 
-cbrt = from_ufunc("cbrt", np.cbrt, lambda g, x, y: g / (3 * y * y), "A cube root.", domain=POSITIVE)
-TRAITS["tensorplay.cbrt"] = replace(TRAITS["sqrt"], c_function="cbrt")
+exp2 = from_ufunc("exp2", np.exp2, lambda g, x, y: g * y * np.log(2).item(), "2 ** x.")
+TRAITS["tensorplay.exp2"] = replace(TRAITS["sqrt"], c_function="exp2")
 
-tp.testing.check_op("cbrt", devices=["reference", "cpu"])
+tp.testing.check_op("exp2", devices=["reference", "cpu"])
 x = tp.placeholder("float64", (None,))
-y = tp.vmap(cbrt)(x) + 1
+y = tp.vmap(exp2)(x) + 1
 for device in ("cpu", "opencl"):
     session = tp.Session(device=device)
-    plan = session.plan(y, {x: [8, 27]})
+    plan = session.plan(y, {x: [1, 3]})
     assert (len(plan.kernels), plan.host_nodes) == (1, [])
-    np.testing.assert_allclose(session.run(tp.jvp(y, x, x), {x: [8, 27]}), [[2 / 3, 1]])
-(entry,) = [entry for entry in tp.registry.catalogue() if entry.name == "tensorplay.cbrt"]
+    np.testing.assert_allclose(session.run(tp.jvp(y, x, x), {x: [1, 3]}), np.log([[2**2, 2**24]]))
+(entry,) = [entry for entry in tp.registry.catalogue() if entry.name == "tensorplay.exp2"]
 assert entry.status == "differentiable"
 """
 

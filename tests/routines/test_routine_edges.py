@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from function_cases import COUNTS, CUBE, SQUARE, M, N, V, W
-from routine_cases import GAPS, NEED_SIZE, ROUTINES, WRITING
+from routine_cases import GAPS, LINES, NEED_SIZE, ROUTINES, WRITING
 from support import (
     Feeds,
     assert_same,
@@ -152,6 +152,14 @@ def test_combining_updates_at_ties_and_zeros(method, updates, of_x, of_updates, 
     found = evaluate(slopes, [2.0, 3, 4], np.array(updates, float), device=device)
     for pair in zip(found, [of_x, of_updates, of_updates], strict=True):
         np.testing.assert_allclose(*pair)
+
+
+def test_a_partition_passes_each_gradient_to_its_own_element():
+    def slopes(x):
+        return tp.gradients(tp.partition(x, 40)[:, :41] ** 2, x)[0]
+
+    is_small = np.sort(LINES)[:, 40:41] >= LINES
+    assert_same(evaluate(slopes, LINES, device="reference"), 2 * LINES * is_small)
 
 
 LENGTH = 20_000

@@ -149,6 +149,8 @@ _BY_NAME: dict[str, Rule] = {
     "differentiated_once": _as_it_is,
     "dimension_size": lambda rows: rows.apply(rows.operands, axis=rows.attrs["axis"] + 1),
     ops.FIRST_IN_ORDER: _as_it_is,
+    ops.TRUE_POSITIONS: _as_it_is,
+    ops.POSITION_OF_RANK: lambda rows: rows.apply([rows.whole(0), rows.whole(1)]),
     "gather": _gather,
     "matmul": _matmul,
     "permute_dims": _permute_dims,

@@ -76,6 +76,11 @@ def _literal(dtype: DType, data: bytes) -> str:
     return f"0x{struct.pack('>d', value).hex()}" if dtype.kind == "f" else str(int(value))
 
 
+def _repeated(number: int, dtype: DType, lanes: int) -> str:
+    lane = f"{_type(dtype)} {_literal(dtype, dtype.type(number).tobytes())}"
+    return f"<{', '.join([lane] * lanes)}>"
+
+
 def _shuffle(vector: str, lanes: Iterable[int], other: str | None = None) -> str:
     mask = [f"i32 {lane}" for lane in lanes]
     return f"shufflevector {vector}, {other or vector}, <{len(mask)} x i32> <{', '.join(mask)}>"
@@ -307,6 +312,8 @@ class _Function:
         source, target, kind = x.dtype, result.dtype, _type(result.dtype, result.lanes)
         sign = "s" if (target if source.kind == "f" else source).kind == "i" else "u"
         grows = _width(target) > _width(source)
+        if source.kind == "f" and target.kind in "iu" and x.lanes > 1:
+            return self._saturated(x, target, f"fpto{sign}i {self._typed(x)} to {kind}")
         if source.kind == "f" and target.kind != "f":
             name = f"llvm.fpto{sign}i.sat.{_suffix(target, x.lanes)}.{_suffix(source, x.lanes)}"
             return self._call(name, kind, self._pairs(x))
@@ -319,6 +326,20 @@ class _Function:
         else:
             instruction = {"s": "sext", "u": "zext"}[sign] if grows else "trunc"
         return f"{instruction} {self._typed(x)} to {kind}"
+
+    def _saturated(self, x: Register, target: DType, conversion: str) -> str:
+        """A vector's conversion to integers, mended where it is NaN or out of their range.
+
+        LLVM has an intrinsic for this, but that takes the lanes one at a time.
+        """
+        limits, kind = np.iinfo(target), _type(target, x.lanes)
+        ends = [("ole", limits.min, limits.min), ("oge", limits.max + 1, limits.max), ("uno", 0, 0)]
+        for test, bound, result in ends:
+            operands = f"{self._typed(x)}, {_repeated(bound, x.dtype, x.lanes)}"
+            holds = f"{_type(BOOL, x.lanes)} {self._temporary(f'fcmp {test} {operands}')}"
+            choices = _repeated(result, target, x.lanes), self._temporary(conversion)
+            conversion = f"select {holds}, {kind} {choices[0]}, {kind} {choices[1]}"
+        return conversion
 
     def _intrinsic(self, name: str, operands: Sequence[Register]) -> str:
         dtype, lanes = operands[0].dtype, operands[0].lanes

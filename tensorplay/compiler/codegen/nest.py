@@ -22,7 +22,7 @@ from tensorplay.compiler.codegen.writer import (
 from tensorplay.compiler.kernel_ir.builder import LANE, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
-from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 
@@ -92,7 +92,8 @@ def _transposed_axis(formula: Formula, vector: Axis) -> Axis | None:
     for load in loads_of(formula):
         stride = load.address.stride(vector.term)
         if nominal(stride) >= _TILE_ROWS and element_count(formula, load) >= _SMALLEST_TILED:
-            return next((a for a in formula.axes if load.address.stride(a.term) == ONE), None)
+            steps = {a: load.address.stride(a.term).constant for a in formula.axes}
+            return next((a for a, step in steps.items() if step in (1, -1)), None)
     return None
 
 

@@ -50,6 +50,12 @@ def _sign(x: Number) -> Number:
     return (x > 0).select(one, (x < 0).select(-one, x.equals(0).select(0, x)))
 
 
+def _power_of_two(x: Number) -> Number:
+    limits = np.finfo(x.dtype)
+    within = floats.limited(x.differs(x).select(0, x), limits.minexp, limits.maxexp - 1)
+    return floats.power_of_two(within.convert(floats.bits_type(x.dtype)), x.dtype)
+
+
 def _was_rounded_up(b: Number, truncated: Number) -> Number:
     """Whether a division by b that truncates, and leaves `truncated`, passed the floor."""
     return truncated.differs(0) & ((b < 0) ^ (truncated < 0))
@@ -133,6 +139,7 @@ _FLOAT: _Table = {
     "isinf": lambda x: abs(x).equals(np.inf),
     "isfinite": lambda x: abs(x) < np.inf,
     "signbit": floats.sign_bit,
+    "tensorplay.power_of_two": _power_of_two,
 }
 
 _EXACT: _Table = {

@@ -183,6 +183,34 @@ def _first_in_order(x: Tensor, count: tuple[Size], descending: bool) -> Tensor:
     return ops.slice_along(arrays.argsort(x, descending=descending), x.ndim - 1, 0, *count)
 
 
+@rewrites(ops.POSITION_OF_RANK)
+def _position_of_rank(x: Tensor, ranks: Tensor) -> Tensor:
+    within = ops.clip(ranks, 0, ops.size_of(x, -1) - 1)
+    return arrays.take_along_axis(ops.argsort(x), within[..., None])[..., 0]
+
+
+@rewrites(ops.TRUE_POSITIONS)
+def _true_positions(mask: Tensor, size: tuple[Size]) -> Tensor:
+    last, (count,) = mask.ndim - 1, size
+    *lines, positions = (ops.positions_along(mask, axis) for axis in range(mask.ndim))
+    passed = ops.cumulative_sum(as_type(mask, INT64), axis=last)
+    # All that is not wanted goes to a spare slot at the end.
+    slots = ops.where(mask, ops.minimum(passed - 1, count), count)
+    padding = ops.filled((*ops.shape_of(mask)[:-1], count + 1), -1, INT64)
+    updates = ops.broadcast_to(positions + 1, shape=ops.shape_of(mask))
+    return ops.slice_along(ops.scatter_add(padding, updates, *lines, slots), last, 0, count)
+
+
+@rewrites(ops.POWER_OF_TWO)
+def _power_of_two(x: Tensor) -> Tensor:
+    """ONNX does not promise that its powers are exact."""
+    limits = np.finfo(x.dtype)
+    exponents = np.arange(limits.minexp, limits.maxexp)
+    within = ops.clip(ops.where(ops.isnan(x), 0, x), limits.minexp, limits.maxexp - 1)
+    places = as_type(within, INT64) - limits.minexp
+    return ops.gather(np.ldexp(x.dtype.type(1), exponents), places)
+
+
 @rewrites(ops.SPARSE_MATMUL)
 def _sparse_matmul(
     values: Tensor, x: Tensor, *pattern: Tensor, shape: tuple[int, int], transposed: bool

@@ -5,12 +5,17 @@ from collections.abc import Callable, Sequence
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
 from tensorplay.compiler.frontend.symbols import Extent
-from tensorplay.compiler.kernel_ir.builder import Builder
+from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
-from tensorplay.graph.dtypes import INT64, real_dtype
+from tensorplay.graph.dtypes import INT64, DType, real_dtype
 
 Length = Polynomial | int
+
+
+def along_lanes(first: Polynomial, lanes: int) -> Polynomial:
+    """The index of the elements that follow each other from `first`, one in each lane."""
+    return first + atom(LANE) if lanes > 1 else first
 
 
 class GridKernel:
@@ -48,6 +53,23 @@ class GridKernel:
     ) -> Callable[[Callable[[Polynomial], None]], None]:
         """A decorator that writes its function as the body of a loop."""
         return functools.partial(self._loop, start, polynomial(stop), step)
+
+    def total(
+        self,
+        start: Polynomial,
+        stop: Polynomial,
+        lanes: int,
+        dtype: DType,
+        terms: Callable[[Polynomial, int], Number],
+    ) -> Number:
+        """The sum of `terms(first, lanes)` over a range: whole vectors, and then one by one."""
+        code, zero = self.code, self.code.literal(0, dtype)
+        whole = start + code.quotient(stop - start, lanes) * lanes
+        state = [zero.splat(lanes)]
+        (total,) = code.loop(start, whole, lanes, state, lambda i, now: [now[0] + terms(i, lanes)])
+        while total.lanes > 1:
+            total = Number.__add__(*total.halves())
+        return code.loop(whole, stop, 1, [total], lambda i, now: [now[0] + terms(i, 1)])[0]
 
     def finish(self, cost: Polynomial) -> KernelPart:
         """The kernel, with the symbols that it takes."""

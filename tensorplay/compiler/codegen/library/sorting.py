@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
-from tensorplay.compiler.codegen.library.grid import GridKernel
+from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes
 from tensorplay.compiler.frontend.symbols import Extent, Space
-from tensorplay.compiler.kernel_ir.builder import LANE, Number
-from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial
+from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import BOOL, INT64, DType
 from tensorplay.graph.shapes import TensorSpec
@@ -52,8 +52,23 @@ def _power_of_four(limit: int) -> int:
     return 1 << (limit.bit_length() - 1) // 2 * 2
 
 
-def _key_type(dtype: DType) -> DType:
+def key_type(dtype: DType) -> DType:
+    """The type of the keys of such elements."""
     return np.dtype(f"u{max(dtype.itemsize, 4)}")
+
+
+def key_of(x: Number) -> Number:
+    """An unsigned integer of as many bits as x, which ascends as x does."""
+    bits, unsigned = 8 * x.dtype.itemsize, key_type(x.dtype)
+    signed = np.dtype(f"i{unsigned.itemsize}")
+    if x.dtype.kind == "f":
+        # Both zeros have one key, and all NaN have the last.
+        largest, infinity = np.iinfo(signed).max, x.dtype.type(np.inf).view(signed)
+        size = x.bitcast(signed) & largest
+        x = (size > infinity).select(largest, (x.bitcast(signed) < 0).select(-size, size))
+    if x.dtype.kind == "i":
+        x = x.convert(signed).bitcast(unsigned) + (1 << bits - 1)
+    return x.convert(unsigned)
 
 
 class _Problem(NamedTuple):
@@ -67,7 +82,7 @@ class _Problem(NamedTuple):
 
     @property
     def scratch(self) -> tuple[Operand, ...]:
-        return tuple(Operand(shape, _key_type(self.x.dtype)) for shape in self.shapes)
+        return tuple(Operand(shape, key_type(self.x.dtype)) for shape in self.shapes)
 
 
 class _Lines(GridKernel):
@@ -76,7 +91,7 @@ class _Lines(GridKernel):
     def __init__(self, problem: _Problem) -> None:
         (*batch, length), dtype = problem.x
         super().__init__([problem.x, Operand((*batch, problem.wanted), INT64), *problem.scratch])
-        self.problem, self.key_type = problem, _key_type(dtype)
+        self.problem, self.key_type = problem, key_type(dtype)
         self.lines, self.length = self.count(*batch), self.count(length)
         self.wanted, self.elements = self.count(problem.wanted), self.count(*batch, length)
         self.lanes = min(max(problem.target.vector_bytes // self.key_type.itemsize, 1), 16)
@@ -87,17 +102,9 @@ class _Lines(GridKernel):
         self, line: Polynomial, at: Polynomial, lanes: int = 1, mask: Number | None = None
     ) -> Number:
         """The key of an element, or those of some that follow each other."""
-        x = self.code.load(_INPUT, line * self.length + at + _lanes(lanes), lanes, mask)
-        bits, signed = 8 * x.dtype.itemsize, np.dtype(f"i{self.key_type.itemsize}")
-        if x.dtype.kind == "f":
-            # Both zeros have one key, and all NaN have the last.
-            largest, infinity = np.iinfo(signed).max, x.dtype.type(np.inf).view(signed)
-            size = x.bitcast(signed) & largest
-            x = (size > infinity).select(largest, (x.bitcast(signed) < 0).select(-size, size))
-        if x.dtype.kind == "i":
-            x = x.convert(signed).bitcast(self.key_type) + (1 << bits - 1)
-        key = x.convert(self.key_type)
-        return key ^ (1 << bits) - 1 if self.problem.descending else key
+        x = self.code.load(_INPUT, along_lanes(line * self.length + at, lanes), lanes, mask)
+        last = (1 << 8 * x.dtype.itemsize) - 1
+        return key_of(x) ^ last if self.problem.descending else key_of(x)
 
     def position(self, at: Polynomial, lanes: int = 1) -> Number:
         """A position in the keys' type, or some that follow each other."""
@@ -112,10 +119,6 @@ class _Lines(GridKernel):
         line, part = self.tasks((self.lines, 1), (parts, 1))
         start, stop = (self.code.quotient(self.length * (part + i), parts) for i in (0, 1))
         return line, line * parts + part, start, stop
-
-
-def _lanes(lanes: int) -> Polynomial:
-    return atom(LANE) if lanes > 1 else ZERO
 
 
 def _index(number: Number) -> Polynomial:
@@ -299,7 +302,9 @@ def _count_digits(kernel: _Lines) -> KernelPart:
     code, lanes, passes = kernel.code, kernel.lanes, kernel.code.load(_PASSES, line)
     counts, entries = part * _DIGITS, _first_entry(kernel, line, passes)
     clear = kernel.each(_DIGITS, lanes)
-    clear(lambda digit: code.store(_COUNTS, counts + digit + _lanes(lanes), passes.like(0), lanes))
+    clear(
+        lambda digit: code.store(_COUNTS, along_lanes(counts + digit, lanes), passes.like(0), lanes)
+    )
 
     @kernel.each(stop, start=start)
     def _(i: Polynomial) -> None:
@@ -313,7 +318,7 @@ def _sum_counts(kernel: _Lines) -> KernelPart:
     """Replace each part's count of a digit by that of the parts before it, and keep the total."""
     code, lanes, parts = kernel.code, kernel.lanes, kernel.problem.parts
     line, first = kernel.tasks((kernel.lines, 1), (_DIGITS, lanes))
-    digits = first + _lanes(lanes)
+    digits = along_lanes(first, lanes)
 
     def add(part: Polynomial, now: Sequence[Number]) -> list[Number]:
         at = (line * parts + part) * _DIGITS + digits
