@@ -59,6 +59,11 @@ def _banded(bands, b):
     return [solution, *tp.gradients(solution, [bands, b])]
 
 
+def _attention(query, key, *mask):
+    y = tp.nn.scaled_dot_product_attention(query, key, key[..., 1:], *mask, is_causal=True)
+    return [y, *tp.gradients(tp.sum(y * y), [query, key])]
+
+
 def _loop(x):
     return tp.while_loop(lambda y: tp.sum(y * y) < 500, lambda y: y * 1.5, x)
 
@@ -139,6 +144,8 @@ KINDS = {
     "banded systems": (_banded, _normal(2, 8, 7), _normal(7, 3)),
     "reflections": (lambda a: [*tp.linalg.qr(a), *tp.linalg.eigh(a[:, :4])], _normal(2, 5, 4)),
     "sparse products": (_sparse_products, _normal(67, 19), _normal(4200)),
+    "attention in parts": (_attention, _normal(67, 3), _normal(9, 3)),
+    "masked attention": (_attention, _normal(2, 9, 11), _normal(13, 11), _normal(9, 13) > -1),
     "short rows": (lambda x: [tp.exp(tp.sum(x * x, axis=1) / 9), x * 2], _normal(77, 3)),
     "short axes first": (
         lambda x, m: [tp.sum(tp.exp(-((x[:, None] - x) ** 2)), axis=0), m @ m @ m, m * x[:, None]],

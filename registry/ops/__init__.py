@@ -12,6 +12,7 @@ from tensorplay.registry.ops.control_flow import *
 from tensorplay.registry.ops.conversion import *
 from tensorplay.registry.ops.convolution import *
 from tensorplay.registry.ops.cumulative import *
+from tensorplay.registry.ops.dot_product_attention import *
 from tensorplay.registry.ops.effects import *
 from tensorplay.registry.ops.eigenvalues import *
 from tensorplay.registry.ops.elimination import *

@@ -14,6 +14,7 @@ import numpy as np
 from tensorplay.autograd.cotangent import Cotangent, either
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.node import Node
+from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT, as_type
@@ -33,6 +34,8 @@ class Masked(NamedTuple):
 
 def through_product(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked | None:
     """How masks pass a product or a function of matrices. None if they do not, or there is none."""
+    if node.op == ops.ATTENTION and has_built_in_rule(node.op):
+        return _attention(node, cotangents)
     is_matrix_op = op_of(node).kind is Kind.MATRIX
     if not (is_matrix_op or node.op in _PRODUCTS or node.op in ops.FOURIER_TRANSFORMS):
         return None
@@ -91,6 +94,28 @@ def _sparse_matmul(node: Node, mask: Tensor) -> Masked:
     rest = [None] * len(pattern)
     stand_in = _with_zeros(node, [None if is_finite else entries, read, *rest])
     return Masked(stand_in, [entries, read, *rest])
+
+
+def _attention(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked:
+    """Attention selects by itself: a query or a key is live only if it is in a live pair."""
+    (query, key, _, *masks), (result, shift, total) = node.inputs, node.outputs
+    # Where the lengths are equal, causality leaves no query or key without a pair.
+    hides_none = not masks and must_match(query.shape[-2:-1], key.shape[-2:-1])
+    rows = either([each.mask for each in cotangents if each is not None])
+    rows = None if rows is None or _is_drawn(rows) else rows
+    if rows is None and hides_none:
+        return Masked(node, [None] * len(node.inputs))
+    pairs = ops.allowed_pairs(query, key, *masks, **node.attrs)
+    if rows is not None:
+        rows = _any_along(_with_rank(rows, result.ndim), result.ndim - 1)
+        pairs = rows if pairs is None else rows & pairs
+        # The rule leaves out a query whose total is 0.
+        outputs = ops.where(rows, result, 0), shift, ops.where(rows, total, 0)
+        node = dataclasses.replace(node, outputs=outputs)
+    if pairs is None:
+        return Masked(node, [None] * len(node.inputs))
+    queries, keys = _any_along(pairs, pairs.ndim - 1), _any_along(pairs, pairs.ndim - 2).mT
+    return Masked(node, [queries, keys, keys, *[pairs] * len(masks)])
 
 
 _PRODUCTS = {

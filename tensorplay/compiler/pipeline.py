@@ -33,7 +33,7 @@ def compile_program(
     stage("program", program)
     symbols = stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
     library = partial(library_call, placement, symbols)
-    context = Context(program, symbols, placement.device_of, placement.plugin_nodes, library)
+    context = Context(program, symbols, placement.device_of, placement.nodes_with_kernels, library)
     block = stage("tensor", lower(context))
     fused = stage("fusion", fuse(block, save_memory_at))
     nests = stage("loops", to_loop_nests(fused))

@@ -170,6 +170,11 @@ TRAITS: dict[str, Traits] = {
 }
 
 
+# Composites that have kernels in the library. They stay whole, beside their expansions, until the
+# library has seen their sizes.
+COMPOSITES_WITH_KERNELS = frozenset({"tensorplay.attention", "tensorplay.attention_gradients"})
+
+
 def traits_of(op: str) -> Traits:
     """The op's row."""
     try:

@@ -128,18 +128,20 @@ class Translator:
             definitions.check_node(schema, node, inputs)
             defaults = definitions.default_attributes(schema)
         converter = find_converter(name)
-        if converter is None:
-            if cause := survey.lack_of(node, opset):
-                raise UnsupportedError(f"there is no converter for {name}", cause)
-            body = definitions.body_of(schema, node, inputs, opset)
-            return self._call(body, node, inputs, defaults, frame)
-        given = defaults | {attribute.name: attribute for attribute in node.attribute}
-        attrs = {key: self._attribute(attribute, frame) for key, attribute in given.items()}
-        operation = Operation(node.op_type, attrs, opset, len(node.output), self.knowledge)
-        if schema is None:
-            return _as_outputs(converter(operation, *inputs))
-        outputs = _as_outputs(converter(operation, *self.roundings.operands(schema, inputs)))
-        return self.roundings.results(schema, inputs, outputs)
+        if converter is not None:
+            given = defaults | {attribute.name: attribute for attribute in node.attribute}
+            attrs = {key: self._attribute(attribute, frame) for key, attribute in given.items()}
+            operation = Operation(node.op_type, attrs, opset, len(node.output), self.knowledge)
+            if schema is None:
+                return _as_outputs(converter(operation, *inputs))
+            returned = converter(operation, *self.roundings.operands(schema, inputs))
+            # A converter may leave some uses of an op to the standard's definition in other ops.
+            if returned is not NotImplemented or not definitions.has_body(schema):
+                return self.roundings.results(schema, inputs, _as_outputs(returned))
+        elif cause := survey.lack_of(node, opset):
+            raise UnsupportedError(f"there is no converter for {name}", cause)
+        body = definitions.body_of(schema, node, inputs, opset)
+        return self._call(body, node, inputs, defaults, frame)
 
     def _call(
         self,

@@ -6,7 +6,8 @@ import pytest
 from support import BUILT_IN_OPS, ROOT
 
 import tensorplay as tp
-from tensorplay.compiler.traits import TRAITS, Lowering, Pattern
+from tensorplay.compiler.codegen.library.table import LIBRARY
+from tensorplay.compiler.traits import COMPOSITES_WITH_KERNELS, TRAITS, Lowering, Pattern
 from tensorplay.registry.op import Kind
 
 PRIMITIVES = {op.name: op for op in BUILT_IN_OPS if op.primitive}
@@ -43,3 +44,8 @@ def test_a_primitive_without_a_row_is_an_error(shape, monkeypatch):
     x = tp.placeholder("float64", shape)
     with pytest.raises(tp.TensorPlayError, match="does not know the primitive 'sinh'.*traits.py"):
         tp.Session().run(tp.sinh(x), {x: [1, 2, 3]})
+
+
+def test_the_composites_that_stay_whole_are_those_in_the_library():
+    composites = {op.name for op in BUILT_IN_OPS if op.is_composite}
+    assert composites & LIBRARY.keys() == COMPOSITES_WITH_KERNELS

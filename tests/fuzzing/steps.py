@@ -312,6 +312,31 @@ def windows(pool, x):
 
 
 @step(1)
+def attention(pool, x):
+    if x.ndim < 2 or max(x.shape[-2:]) > 300:
+        return
+    *batch, queries, features = x.shape
+    batch, (keys, width) = [size if pool.chance(0.7) else 1 for size in batch], pool.shape(2)
+    if (
+        max(keys, width) > 300
+        or np.prod([*x.shape[:-2], keys, queries + features + width]) > LARGEST
+    ):
+        return
+    operands = [pool.leaf((*batch, keys, size), x.dtype) for size in (features, width)]
+    masks = [pool.partner((*batch, queries, keys), pool.name_among("bool float32"))]
+    is_causal = pool.chance(0.5)
+
+    def attended(*inputs):
+        """Whether an infinity gives a NaN depends on the order of the sums, so all are bounded."""
+        bounded = [
+            a if a.dtype == bool else tp.where(tp.isfinite(a), tp.sin(real(a)), 0) for a in inputs
+        ]
+        return tp.nn.scaled_dot_product_attention(*bounded, is_causal=is_causal)
+
+    pool.apply(attended, x, *operands, *masks[: pool.between(0, 1)])
+
+
+@step(1)
 def matrices(pool, x):
     if x.ndim < 2 or max(x.shape[-2:]) > 17:
         return

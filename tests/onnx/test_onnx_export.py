@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_support import in_runtime, outputs_of
+from op_samples import comparable
 from random_graphs import RandomGraph
 from support import BUILT_IN_OPS, ROOT, Feeds, assert_same, run, unique
 
@@ -71,15 +72,15 @@ def sampled(op, dtype, feeds):
     for inputs, attrs in op.samples(drawing(rng, dtype)):
         xs = list(map(feeds, inputs))
         try:
-            y = apply_op(op, xs, attrs)
-            run(y, feeds, "reference")
+            ys = comparable(op, apply_op(op, xs, attrs))
+            values = run(ys, feeds, "reference")
         except (TypeError, ValueError):
             continue
-        outputs.append(y)
+        outputs += ys
         floating = [x for x in xs if x.dtype.kind == "f"]
-        if floating and y.dtype.kind == "f" and op.name not in WITHOUT_GRADIENT:
-            seed = feeds(rng.normal(size=run(y, feeds, "reference").shape), y.dtype)
-            outputs += tp.gradients(y, floating, [seed], unconnected="zero")
+        if floating and ys[0].dtype.kind == "f" and op.name not in WITHOUT_GRADIENT:
+            seeds = [feeds(rng.normal(size=value.shape), value.dtype) for value in values]
+            outputs += tp.gradients(ys, floating, seeds, unconnected="zero")
     return outputs
 
 

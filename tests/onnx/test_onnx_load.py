@@ -372,3 +372,22 @@ def test_the_backend():
         prepared.run({"z": x})
     assert backend.is_compatible(model)
     assert not backend.is_compatible(parsed("g (float[2] x) => (int64[1, n] y) { y = NonZero(x) }"))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_one_op"),
+    [("is_causal = 1", True), ("scale = 0.5", True), ("softcap = 2.0", False)],
+)
+@pytest.mark.parametrize("opset", [23, 24])
+def test_attention_is_one_op_or_else_follows_its_definition(options, is_one_op, opset):
+    model = parsed(
+        "g (float[b, t, 12] q, float[b, t, 6] k, bool[t, s] m) => (float[b, t, 12] y) "
+        f"{{ y = Attention<q_num_heads = 4, kv_num_heads = 2, {options}>(q, k, k, m) }}",
+        opset,
+    )
+    mask = (normal(9, 9) > 0) | np.eye(9, dtype=bool)
+    assert_loads(
+        model, {"q": normal(2, 9, 12), "k": normal(2, 9, 6), "m": mask}, device="reference"
+    )
+    ops = {node.op for node in tp.onnx.load(model).graph.nodes}
+    assert ("tensorplay.attention" in ops) == is_one_op

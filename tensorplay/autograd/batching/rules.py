@@ -110,6 +110,11 @@ def _sparse(rows: Rows) -> Sequence[Tensor] | None:
     return [y[..., 0] if is_vector else y]
 
 
+def _of_attention_gradients(rows: Rows) -> Sequence[Tensor]:
+    """The first four operands have the results' batch axes, and the others broadcast to those."""
+    return rows.apply([*map(rows.whole, range(4)), *rows.aligned()[4:]])
+
+
 def _with_row_numbers(rows: Rows, start: int) -> list[Tensor]:
     """The indices, which are the operands from `start` on, behind one for the axis of rows."""
     rank = max(old.ndim for _, old in rows.pairs[start:])
@@ -143,6 +148,8 @@ _BY_NAME: dict[str, Rule] = {
     **dict.fromkeys(["skew_slice", "skew_pad"], _along_axis),
     **dict.fromkeys(["all_reduce", "broadcast", "reduce_to_root", ops.MOVING_AVERAGE], _as_it_is),
     **dict.fromkeys([ops.SPARSE_MATMUL, ops.SPARSE_SOLVE], _sparse),
+    ops.ATTENTION: _broadcasting,
+    ops.ATTENTION_GRADIENTS: _of_attention_gradients,
     "broadcast_to": _broadcast_to,
     "check_indices": _broadcasting,
     ops.DEBUG_PRINT: _as_it_is,

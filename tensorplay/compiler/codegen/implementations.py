@@ -35,6 +35,11 @@ class Placement:
     # The constants of those algorithms that have any.
     tables: Mapping[Node, Array]
 
+    @property
+    def nodes_with_kernels(self) -> set[Node]:
+        """The nodes that a plugin or the library has accepted."""
+        return {*self.plugin_nodes, *self.algorithms}
+
     def key(self, program: Program) -> tuple[tuple[int, str], ...]:
         """The choices as plain data. Runs of one pattern of sizes and one key share a plan."""
         choices = {**self.algorithms, **dict.fromkeys(self.plugin_nodes, "plugin")}
@@ -63,6 +68,8 @@ def place(
         specs = tuple(TensorSpec(sizes.shape(x), x.dtype) for x in value_inputs(node))
         if row is not None:
             is_empty = any(0 in sizes.shape(y) for y in node.outputs)
+            if is_empty and node in program.fallbacks:  # Its other outputs need not be empty.
+                continue
             attrs = sizes.attrs(node)
             name = "empty" if is_empty else row.choose(specs, target_of(device), **attrs)
             name = name and _cheapest(row, name, needed[node.op, node.inputs])

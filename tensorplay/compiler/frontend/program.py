@@ -10,6 +10,7 @@ from tensorplay.compiler.frontend.grad_updates import join_accumulations
 from tensorplay.compiler.frontend.masked_products import as_one_product, masked_product
 from tensorplay.compiler.frontend.repeated_loops import Replacement, find_replacements
 from tensorplay.compiler.frontend.shared_updates import replay_joined
+from tensorplay.compiler.traits import COMPOSITES_WITH_KERNELS
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
@@ -88,7 +89,7 @@ def make_program(
     """Prune, inline, and check that the run is complete and assigns no variable twice.
 
     With `must_be_finite`, a run fails before it gives or assigns a NaN or an infinity. With
-    `uses_kernels`, a composite that has a plugin's kernel also stays whole, beside its expansion.
+    `uses_kernels`, a composite that may have a kernel also stays whole, beside its expansion.
     """
     graph = Graph()
     inliner = _Inliner(graph, should_inline, uses_kernels)
@@ -215,7 +216,7 @@ class _Inliner:
         substitution = {tensor: tensor for tensor in inputs}
         replay(nodes, substitution, self)
         results = [substitution[output] for output in outputs]
-        if not (self._uses_kernels and kernel_devices(op_of(node))):
+        if not (self._uses_kernels and (node.op in COMPOSITES_WITH_KERNELS or kernel_devices(op))):
             return results
         with changed_scope(origin=user_node(node)):
             whole = copy_node(node, inputs)

@@ -47,8 +47,8 @@ class Context:
     symbols: Symbols
     # The device of a top-level node of the user's.
     device_of: Callable[[Node], str]
-    # The nodes for which a plugin has a kernel at these sizes.
-    plugin_nodes: Container[Node]
+    # The nodes for which a plugin or the library has a kernel at these sizes.
+    nodes_with_kernels: Container[Node]
     # The library's kernels for a node on a device, if it has any.
     library: Callable[[Node, str], KernelCall | None]
 

@@ -15,7 +15,7 @@ from tensorplay.registry.table import op_of
 
 def lower_call(build: BlockBuilder, node: Node) -> None:
     """Define the node's outputs. Equal calls are one, unless their op is ordered."""
-    if node in build.program.fallbacks and node not in build.context.plugin_nodes:
+    if node in build.program.fallbacks and node not in build.context.nodes_with_kernels:
         _as_fallback(build, node)
         return
     inputs = tuple(build.packed(tensor) for tensor in value_inputs(node))
@@ -44,7 +44,7 @@ def _as_fallback(build: BlockBuilder, node: Node) -> None:
 
 
 def _foreign_call(build: BlockBuilder, node: Node, inputs: Sequence[Value]) -> list[Value]:
-    op = "plugin_call" if node in build.context.plugin_nodes else "host_call"
+    op = "plugin_call" if node in build.context.nodes_with_kernels else "host_call"
     # Code that is not ours must not see what follows from a failed check.
     call = build.emit.distinct(op, inputs, (), BOOL, build.latest_effect)
     if op_of(node).ordered:

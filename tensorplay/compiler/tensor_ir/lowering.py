@@ -44,7 +44,7 @@ def lower(context: Context) -> Block:
 
 def lower_nodes(build: BlockBuilder, nodes: Sequence[Node]) -> None:
     """Give each live node's outputs their values."""
-    fallbacks, accepted = build.program.fallbacks, build.context.plugin_nodes
+    fallbacks, accepted = build.program.fallbacks, build.context.nodes_with_kernels
     unused = {n for node, own in fallbacks.items() if node in accepted for n in own.nodes}
     for node in _in_order(nodes, build.program):
         if node in unused or not is_live(node, build.program):

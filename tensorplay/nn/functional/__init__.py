@@ -1,6 +1,7 @@
 """Layers as functions of tensors. Each is in `tp.nn` too."""
 
 from tensorplay.nn.functional.activations import *
+from tensorplay.nn.functional.attention import *
 from tensorplay.nn.functional.general import *
 from tensorplay.nn.functional.losses import *
 from tensorplay.nn.functional.normalisation import *

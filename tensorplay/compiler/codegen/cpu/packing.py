@@ -68,7 +68,7 @@ class Packer:
             def square(at: Point, _: State) -> None:
                 loaded = [self._value(self._on_line(at, outer, first + i)) for i in range(lanes)]
                 line = at.coordinates[inner.axis.term] - atom(LANE) - inner.start
-                for i, vector in enumerate(_transposed([x.splat(lanes) for x in loaded])):
+                for i, vector in enumerate(transposed_square([x.splat(lanes) for x in loaded])):
                     index = (line + i) * inner.stride + first - outer.start + atom(LANE)
                     code.store(self.array, index, vector, lanes)
 
@@ -153,7 +153,7 @@ def is_plain_along(formula: Formula, term: int, axis: Axis) -> bool:
     return formula.contiguous_loads(axis, [term]) > 0 and not quotients
 
 
-def _transposed(vectors: Sequence[Number]) -> list[Number]:
+def transposed_square(vectors: Sequence[Number]) -> list[Number]:
     """A square of lanes, by swapping the corners of ever smaller squares within it."""
     square, side = list(vectors), len(vectors)
     step = side // 2

@@ -1,5 +1,6 @@
-"""The ops that have kernels in the library. One that a row declines runs on the host."""
+"""The ops that have kernels in the library. What a row declines is expanded or runs on the host."""
 
+from tensorplay.compiler.codegen.library.attention import ATTENTION, ATTENTION_GRADIENTS
 from tensorplay.compiler.codegen.library.banded import SOLVE_BANDED
 from tensorplay.compiler.codegen.library.calls import LibraryOp
 from tensorplay.compiler.codegen.library.cholesky import CHOLESKY
@@ -17,6 +18,8 @@ from tensorplay.compiler.codegen.library.svd import SVD
 from tensorplay.compiler.codegen.library.triangular import SOLVE_TRIANGULAR
 
 LIBRARY: dict[str, LibraryOp] = {
+    "tensorplay.attention": ATTENTION,
+    "tensorplay.attention_gradients": ATTENTION_GRADIENTS,
     "cholesky": CHOLESKY,
     "fft": FFT,
     "tensorplay.rfft": RFFT,

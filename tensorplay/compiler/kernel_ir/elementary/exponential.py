@@ -29,6 +29,16 @@ def exp_of_sum(x: Number, correction: Number | None) -> Number:
     return _scaled(*_split_exponential(limited(x, vanishes, _overflows(x)), correction))
 
 
+def exp_without_subnormals(x: Number) -> Number:
+    """`e ** x` for an x that does not overflow, but 0 where that is nearly subnormal.
+
+    It takes fewer instructions than `exp`, and processors are slow to multiply subnormals.
+    """
+    exponent, excess = _split_exponential(x)
+    scale = power_of_two(exponent, x.dtype)
+    return (x < by_precision(x, -80, -700)).select(0, excess.fma(scale, scale))
+
+
 def expm1(x: Number) -> Number:
     """`e ** x - 1`."""
     exponent, excess = _split_exponential(limited(x, -_negligible(x), _overflows(x)))
