@@ -12,6 +12,8 @@ from tensorplay.compiler.traits import GENERATED, Pattern, traits_of
 
 # A product with so many rows packs its right operand several times.
 _MANY_ROWS = 512
+# Copying more weights than this is too slow to risk on a number of rows that may be small.
+_CACHED_WEIGHTS = 2**20
 _PLAIN_VIEWS = ("reshape", "permute_dims", "slice", "flip")
 
 
@@ -28,10 +30,12 @@ def _with_copies(emit: Emitter, value: Value) -> Value:
     if value.op == "multiply" and any(map(_is_windows, value.inputs)):
         return _with_inputs(emit, value, [_unmasked(emit, x) for x in value.inputs])
     if value.op == "matmul" and _is_windows(value.inputs[0]):
-        (windows, weights), is_tall = value.inputs, nominal_count(value.shape[-2:-1]) >= _MANY_ROWS
-        return _with_inputs(
-            emit, value, [windows, _contiguous(emit, weights) if is_tall else weights]
-        )
+        windows, weights = value.inputs
+        rows = value.shape[-2]
+        is_sure = isinstance(rows, int) or nominal_count(weights.shape) <= _CACHED_WEIGHTS
+        is_tall = is_sure and nominal_count((rows,)) >= _MANY_ROWS
+        copied = _contiguous(emit, weights) if is_tall else weights
+        return _with_inputs(emit, value, [windows, copied])
     is_map = value.op == "broadcast_to" or traits_of(value.op).pattern is Pattern.ELEMENTWISE
     if not is_map or nominal_count(value.shape[-1:]) < SHORTEST_LONG:
         return value
