@@ -47,7 +47,8 @@ class Cache:
         new = tp.stack([key, value])
         self.update = self.rows.assign(self.rows.at[:, :, position].set(new[:, :, 0]))
         is_seen = tp.concat([tp.arange(self.rows.shape[2]) < position, [True]])
-        return nn.scaled_dot_product_attention(query, *tp.concat([self.rows, new], 2), is_seen)
+        keys, values = (tp.concat(pair, 1) for pair in zip(self.rows, new, strict=True))
+        return nn.scaled_dot_product_attention(query, keys, values, is_seen)
 
 
 def attend(query, key, value):

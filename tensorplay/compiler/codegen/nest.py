@@ -9,6 +9,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.accumulators import Accumulators
+from tensorplay.compiler.codegen.cpu.prefetching import prefetch_ahead, streamed_loads
 from tensorplay.compiler.codegen.pairs import is_map_of_pairs, map_of_pairs
 from tensorplay.compiler.codegen.seams import stretches
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
@@ -130,6 +131,8 @@ class Nest:
         self._parallel = [axis for axis in formula.axes if not axis.is_serial]
         self._serial = [axis for axis in formula.axes if axis.is_serial]
         self._accumulators = Accumulators(self._writer, self._lanes)
+        along = self._vector
+        self._streamed = streamed_loads(formula, along) if along and along.is_serial else []
         extents = product(axis.extent for axis in self._serial)
         self._block = _SUM_BLOCK * self._serial_lanes * work_group
         is_long = extents.constant is None or extents.constant > self._block
@@ -243,6 +246,8 @@ class Nest:
     def _visit(self, point: Point, state: State) -> State:
         writer = self._writer
         here = Evaluation(writer, point)
+        for load in self._streamed:
+            prefetch_ahead(here, writer, load)
         is_first = None
         if any(term.op == "linear_recurrence" for term in writer.formula.terms):
             is_first = writer.code.evaluate(point.coordinates[self._serial[0].term]).equals(0)
