@@ -44,6 +44,23 @@ sigmoid: Builder = built_in(
 )
 
 
+def _silu_gradient(g: Tensor, x: Tensor, _: Tensor) -> Tensor:
+    """It computes the sigmoid again. Sharing the forward one would store three more arrays."""
+    x = ops.barrier(x)
+    return g * (sigmoid(x) * (1 + ops.where(ops.isinf(x), 0, x) * sigmoid(-x)))
+
+
+silu: Builder = built_in(
+    "silu",
+    Kind.ELEMENTWISE,
+    expand=lambda x: x * sigmoid(x),
+    promote=to_real_float_type,
+    gradient=rule(_silu_gradient),
+    samples=samples_of(1),
+    doc="`x * sigmoid(x)`.",
+)
+
+
 def _expand_softmax(x: Tensor, axis: int) -> Tensor:
     _, exponentials, total = ops.shifted_exponentials(x, (axis,))
     return exponentials / total

@@ -84,8 +84,7 @@ def elu(x: Any, alpha: Any = 1.0) -> Tensor:
 @builds_nodes
 def silu(x: Any) -> Tensor:
     """`x * sigmoid(x)`."""
-    x = as_tensor(x)
-    return x * sigmoid(x)
+    return ops.silu(x)
 
 
 @builds_nodes
