@@ -32,7 +32,8 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	$(BIN)/python benchmarks/derivatives.py
 	-$(BIN)/python benchmarks/costs.py
 	-$(BIN)/python benchmarks/startup.py
-	$(BIN)/python benchmarks/onnx_model.py
+	.venv-peers/bin/python benchmarks/onnx_model.py
+	-.venv-peers/bin/python benchmarks/language_model.py
 	-.venv-peers/bin/python benchmarks/scale.py --peers
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl
 	-.venv-peers/bin/python benchmarks/sweep.py

@@ -104,6 +104,27 @@ def test_gpt2(device, tmp_path):
 
 
 @on_devices("cpu", SLOW_OPENCL)
+def test_smollm(device, tmp_path):
+    smollm, rng = example("smollm"), np.random.default_rng(0)
+    words = sorted(set(smollm.LESSON.split()))
+    config = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": len(words)}
+    config |= {"rms_norm_eps": 1e-5, "rope_theta": 100, "eos_token_id": -1}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    write_tokenizer(tmp_path, words)
+    model, session = smollm.SmolLM(config), tp.Session(device=device)
+    session.assign({v: rng.normal(0, 1, v.shape) for v in model.variables()})
+    session.save(tmp_path / "model.safetensors")
+    # With the cache, each token is what one pass over the whole text finds likeliest.
+    prompt = [3, 1, 4]
+    generated = list(smollm.greedy(model, session, 12)(prompt))
+    whole = session.run(model.logits(model(tp.constant(prompt + generated))))
+    assert generated == whole[2:-1].argmax(axis=1).tolist() and len(set(generated)) > 2
+    losses = smollm.main(["--model", str(tmp_path), "--tokens=3", "--steps=3", "--device", device])
+    assert losses[0] > losses[1] > losses[2]
+
+
+@on_devices("cpu", SLOW_OPENCL)
 def test_burgers(device, tmp_path):
     burgers, x, t, step = example("burgers"), np.array([-0.6, 0.3]), 0.4, 1e-4
     left, middle, right = (burgers.exact(x + shift, t) for shift in (-step, 0, step))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from tensorplay.compiler.codegen.cpu.blocking import Blocking
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of
-from tensorplay.compiler.kernel_ir.builder import LANE
 from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point
+from tensorplay.compiler.kernel_ir.builder import LANE
 from tensorplay.compiler.kernel_ir.instructions import CACHE_LINE
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ONE, Polynomial, atom, polynomial
