@@ -154,9 +154,14 @@ def _infer_extreme(x: TensorSpec, axis: Axes, keepdims: bool, allow_empty: bool 
 
 
 def _extreme_gradient(node: Node, grad: Tensor) -> list[Tensor]:
-    chosen = ops.cast(node.inputs[0] == with_kept_axes(node, node.outputs[0]), dtype=grad.dtype)
-    ties = sum(chosen, axis=node.attrs["axis"], keepdims=True)
-    return [ops.where(chosen == 0, 0 / ties, with_kept_axes(node, grad) / ties)]
+    """A NaN equals no element and beats none, so every element gets a share, which is NaN.
+
+    Each comparison has one reader, so neither is stored.
+    """
+    (x,), extreme = node.inputs, with_kept_axes(node, node.outputs[0])
+    ties = sum(ops.cast(x == extreme, dtype=grad.dtype), axis=node.attrs["axis"], keepdims=True)
+    share = with_kept_axes(node, grad) / ops.where(ties == 0, np.nan, ties)
+    return [ops.where(x < extreme if node.op == "max" else x > extreme, 0, share)]
 
 
 def _extreme(name: str, function: Callable[..., Any], end: int) -> Builder:
