@@ -54,3 +54,14 @@ def test_the_columns_of_a_matrix_beyond_the_cache_are_summed_in_parts():
     for threads in (1, 3):
         total, largest = tp.Session(threads=threads).run(outputs, feeds)
         assert np.array_equal(total, weights @ a) and np.array_equal(largest, a.max(0))
+
+
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+def test_short_rows_that_share_a_task(unknown_sizes, compiled_device):
+    images = np.random.default_rng(0).normal(size=(9, 46, 38, 19))
+    x = tp.placeholder("float64", (None, None, None, 19) if unknown_sizes else images.shape)
+    margins = [(0, 0), (1, 2), (3, 1), (0, 0)]
+    fetches = [tp.pad(x, margins), tp.nn.max_pool2d(x, (1, 2))]
+    padded, pooled = run(fetches, {x: images}, compiled_device)
+    np.testing.assert_array_equal(padded, np.pad(images, margins))
+    np.testing.assert_array_equal(pooled, images.reshape(9, 46, 19, 2, 19).max(3))

@@ -29,7 +29,7 @@ from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS
 
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32
-_VECTORS_PER_TASK = 64
+_VECTORS_PER_TASK, _FEWEST_SHORT_ROWS = 64, 8
 _VECTORS_PER_UPDATE = 4
 # The rows of a transpose's tile; and the fewest elements that leave the cache without tiles.
 _TILE_ROWS, _SMALLEST_TILED = 16, 2**14
@@ -146,22 +146,38 @@ class Nest:
         """The kernel."""
         writer, vector = self._writer, self._vector
         across = None if vector is None else _transposed_axis(writer.formula, vector)
-        point, ranges = self._task({across: _TILE_ROWS, vector: self._lanes * self._task_vectors()})
+        blocks = {across: _TILE_ROWS} if across else self._short_rows()
+        point, ranges = self._task(blocks | {vector: self._lanes * self._task_vectors()})
 
         def tile(at: Point, _: State) -> None:
             """Going across at once uses the whole of each cache line that a lane has fetched."""
             assert across is not None
             writer.walk(at, across, ranges[across], 1, self._at_point)
 
-        if vector is not None and not self._serial and not across:
-            self._map(point, vector, ranges[vector])
-        elif vector is not None and vector in ranges:
-            writer.walk(
-                point, vector, ranges[vector], self._lanes, tile if across else self._at_point
-            )
+        def row(at: Point, _: State) -> None:
+            if vector is not None and not self._serial and not across:
+                self._map(at, vector, ranges[vector])
+            elif vector is not None and vector in ranges:
+                visit = tile if across else self._at_point
+                writer.walk(at, vector, ranges[vector], self._lanes, visit)
+            else:
+                self._at_point(at, ())
+
+        if not across and (rows := next(iter(blocks), None)):
+            writer.walk(point, rows, ranges[rows], 1, row)
         else:
-            self._at_point(point, ())
+            row(point, ())
         return writer.finish(len(writer.formula.needed()))
+
+    def _short_rows(self) -> dict[Axis | None, int]:
+        """How many rows a task takes, where finding one would cost as much as its few vectors."""
+        if len(self._parallel) < 2 or self._vector != self._parallel[-1]:
+            return {}
+        *_, rows, vector = self._parallel
+        length = nominal(product(axis.extent for axis in self._serial))
+        count = _VECTORS_PER_TASK // (-(-nominal(vector.extent) // self._lanes) * length)
+        is_large = nominal(product(axis.extent for axis in self._parallel)) >= 4 * _SMALLEST_TILED
+        return {rows: count} if is_large and count >= _FEWEST_SHORT_ROWS else {}
 
     def _map(self, point: Point, axis: Axis, bounds: Range) -> None:
         """A task's part of a row: each stretch between seams by code of its own, and the rest."""

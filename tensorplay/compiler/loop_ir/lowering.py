@@ -21,8 +21,8 @@ from tensorplay.registry.ops import MAX_DETAILS
 
 # Stands for the session's failure record among a formula's buffers.
 FAILURE = Value("failure", (), (1 + MAX_DETAILS,), INT64, {}, None, -1)
-# A kernel's tasks each take at most one row, so a shorter one is not worth a task.
-_SHORTEST_ROW = 64
+# A shorter row would not fill a vector.
+_SHORTEST_ROW = 16
 
 
 def lower_group(
