@@ -12,7 +12,6 @@ from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
-from tensorplay.registry.attributes import Size
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.parameters import FLAG
@@ -37,19 +36,12 @@ def _reversed_vector(x: Tensor) -> Tensor:
     return ops.flip(x, axis=(0,))
 
 
-def _sliding(x: Tensor, taps: Size, count: Size) -> Tensor:
-    """The view whose element [i, k] is x[i + k]."""
-    size = ops.size_of(x, 0)
-    repeated = ops.broadcast_to(ops.reshape(x, shape=(size, 1)), shape=(size, taps))
-    return ops.skew_slice(repeated, axis=0, step=1, dilation=1, length=(count,))
-
-
 def _overlapping_wholly(x: Tensor, kernel: Tensor) -> Tensor:
     taps = ops.size_of(kernel, 0)
     count, weights = ops.size_of(x, 0) - taps + 1, _reversed_vector(kernel)
     if isinstance(taps, int) and taps <= _MOST_UNROLLED:
         return ops.add_n(*(ops.slice_along(x, 0, k, count) * weights[k] for k in range(taps)))
-    return ops.sum(_sliding(x, taps, count) * weights, axis=(1,), keepdims=False)
+    return ops.sum(ops.sliding(x, 0, taps, 1, 1, count) * weights, axis=(1,), keepdims=False)
 
 
 def _overlapping_partly(x: Tensor, kernel: Tensor) -> Tensor:
@@ -60,7 +52,7 @@ def _overlapping_partly(x: Tensor, kernel: Tensor) -> Tensor:
     # A tap that lies before x adds nothing, even if it is infinite.
     overlaps = ops.iota(shape=(count, 1)) + ops.iota(shape=(taps,)) >= count
     weights = ops.where(overlaps, _reversed_vector(kernel), as_type(0, x.dtype))
-    return ops.sum(_sliding(start, taps, count) * weights, axis=(1,), keepdims=False)
+    return ops.sum(ops.sliding(start, 0, taps, 1, 1, count) * weights, axis=(1,), keepdims=False)
 
 
 def _expand_convolve(x: Tensor, kernel: Tensor, full: bool) -> Tensor:
