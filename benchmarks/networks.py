@@ -5,12 +5,15 @@ the speed that it is to reach.
 """
 
 import argparse
+import io
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import torch
 from measuring import median_seconds, wait_until_idle
 
@@ -28,7 +31,18 @@ class Case(NamedTuple):
     # Our speed, as a multiple of PyTorch's.
     to_reach: float
     has_gradients: bool = True
-    # Whether our graph is told the first size of the first array.
+    # Whether our graph is told the first size of the first array and of the result.
+    knows_batch: bool = True
+
+
+class Lstm(NamedTuple):
+    """A training step of a bidirectional LSTM, which we load from PyTorch's export to ONNX."""
+
+    length: int
+    batch: int
+    inputs: int
+    width: int
+    to_reach: float = 1
     knows_batch: bool = True
 
 
@@ -72,19 +86,22 @@ CASES = {
     "pointwise_stride_2": convolution((8, 28, 28, 128), 1, 256, 1, stride=2),
     "stem": convolution((8, 112, 112, 3), 7, 64, 1, stride=2),
     "patches": convolution((8, 224, 224, 3), 8, 192, 1, stride=8, padding=0),
+    "lstm": Lstm(50, 4, 64, 128),
+    "wide_lstm": Lstm(100, 4, 128, 256),
 }
-for name in ("depthwise", "stride_2"):
+for name in ("depthwise", "stride_2", "lstm"):
     CASES[f"{name}_any_batch"] = CASES[name]._replace(knows_batch=False)
 
 
 def in_tensorplay(case, arrays, cotangent):
     with tp.Graph():
-        (batch, *sizes), *others = case.shapes
-        shapes = [(batch if case.knows_batch else None, *sizes), *others]
-        xs = [tp.placeholder("float32", shape) for shape in shapes]
+        shapes = [array.shape for array in (cotangent, *arrays)]
+        if not case.knows_batch:
+            shapes[:2] = [("batch", *shape[1:]) for shape in shapes[:2]]
+        seed, *xs = (tp.placeholder("float32", shape) for shape in shapes)
         y = case.ours(*xs)
-        slopes = tp.gradients(tp.sum(y * cotangent), xs) if case.has_gradients else []
-        return partial(tp.Session().compile([y, *slopes], xs), *arrays)
+        slopes = tp.gradients(y, xs, seed) if case.has_gradients else []
+        return partial(tp.Session().compile([y, *slopes], [seed, *xs]), cotangent, *arrays)
 
 
 def in_torch(case, arrays, cotangent):
@@ -98,13 +115,44 @@ def in_torch(case, arrays, cotangent):
     return call
 
 
-def compare(case, seconds):
-    """Our median seconds, and PyTorch's."""
+def layer_calls(case):
     rng = np.random.default_rng(0)
     arrays = [rng.standard_normal(shape, "float32") for shape in case.shapes]
     shape = case.theirs(*map(torch.from_numpy, arrays)).shape
     cotangent = rng.standard_normal(tuple(shape), "float32")
-    calls = [build(case, arrays, cotangent) for build in (in_tensorplay, in_torch)]
+    return [build(case, arrays, cotangent) for build in (in_tensorplay, in_torch)]
+
+
+def lstm_calls(case):
+    """Each takes a step of Adam, and gives the loss."""
+    torch.manual_seed(0)
+    network, file = torch.nn.LSTM(case.inputs, case.width, bidirectional=True), io.BytesIO()
+    x, wanted = (torch.randn(case.length, case.batch, n) for n in (case.inputs, 2 * case.width))
+    unknown = None if case.knows_batch else {"x": {0: "length", 1: "batch"}}
+    with warnings.catch_warnings(action="ignore"):
+        names = {"input_names": ["x"], "output_names": ["y", "hidden", "memory"]}
+        torch.onnx.export(network, (x,), file, dynamo=False, dynamic_axes=unknown, **names)
+    model = tp.onnx.load(onnx.load_from_string(file.getvalue()))
+    with model.graph:
+        target = tp.placeholder("float32", model.outputs["y"].shape)
+        loss = tp.mean((model.outputs["y"] - target) ** 2)
+        fetches = [loss, tp.optim.Adam(1e-3).minimize(loss)]
+        train = tp.Session().compile(fetches, [model.inputs["x"], target])
+    adam = torch.optim.Adam(network.parameters(), 1e-3, fused=True)
+
+    def theirs():
+        adam.zero_grad()
+        loss = torch.mean((network(x)[0] - wanted) ** 2)
+        loss.backward()
+        adam.step()
+        return [loss.detach()]
+
+    return [lambda: train(x.numpy(), wanted.numpy())[:1], theirs]
+
+
+def compare(case, seconds):
+    """Our median seconds, and PyTorch's."""
+    calls = (lstm_calls if isinstance(case, Lstm) else layer_calls)(case)
     for ours, theirs in zip(*(call() for call in calls), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.abs().max()))
 

@@ -80,6 +80,28 @@ def check_random_product(seed, device):
     np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}", strict=True)
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_few_rows_have_the_bits_that_they_have_among_many(is_transposed, compiled_device):
+    rng = np.random.default_rng(0)
+    rows, weights = (rng.normal(size=shape).astype("float32") for shape in [(9, 300), (300, 128)])
+    x = tp.placeholder("float32", (300, None) if is_transposed else (None, 300))
+    y = tp.maximum((x.T if is_transposed else x) @ weights, 0)
+    with guarded(compiled_device, at_end=True), tp.Session(device=compiled_device) as session:
+        parts = [rows[:count].T if is_transposed else rows[:count] for count in (2, 4, 5, 9)]
+        *few, whole = (session.run(y, {x: part}) for part in parts)
+    np.testing.assert_allclose(whole, np.maximum(rows @ weights, 0), atol=1e-4)
+    for part in few:
+        np.testing.assert_array_equal(part, whole[: len(part)])
+
+
+def test_a_recurrent_product_of_few_rows():
+    rng = np.random.default_rng(0)
+    state, weights = (rng.integers(-1, 2, s).astype("float32") for s in [(4, 128), (128, 128)])
+    w = tp.Variable(weights)
+    last, _ = tp.scan(lambda h, _: (h @ w.T, None), tp.constant(state), length=3)
+    np.testing.assert_array_equal(run(last), state @ np.linalg.matrix_power(weights.T, 3))
+
+
 def seeds(quick, slow):
     return [
         pytest.param(range(quick), id="quick"),

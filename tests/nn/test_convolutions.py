@@ -78,6 +78,7 @@ LAYERS = {
     "small groups": Layer((2, 9, 8), (3, 3), 3, 5, groups=6, stride=2, padding=1),
     "large groups": Layer((2, 9, 8), (3, 3), 17, 18, groups=2, stride=2, padding=1),
     "deep": Layer((3, 11, 10), (3, 3), 33, 20, padding=1),
+    "rows of whole tiles": Layer((3, 5, 14), (3, 3), 32, 16, padding=1),
     "patches": Layer((2, 17, 12), (4, 4), 3, 20, stride=4),
     "pointwise": Layer((2, 7, 8), (1, 1), 6, 70, stride=2),
     "few channels": Layer((2, 12, 11), (5, 5), 3, 24, stride=2, padding=2),

@@ -37,6 +37,7 @@ def split_body(body: Subgraph, context: Context) -> tuple[Sequence[Node], Sequen
     largest = {x: count(x) for x in body.captures}
     costly: set[Tensor] = set()
     live = [node for node in body.nodes if is_live(node, program)]
+    weights = {node.inputs[1] for node in live if node.op == "matmul"}
     for node in live:
         operands = value_inputs(node) if _is_harmless(node) else None
         if operands is None or not all(x in largest for x in operands):
@@ -48,6 +49,8 @@ def split_body(body: Subgraph, context: Context) -> tuple[Sequence[Node], Sequen
         # Reading 16-bit floats on each trip is quicker than reading a float32 copy.
         is_work &= not (node.op == "cast" and is_half(operands[0].dtype))
         is_work |= traits.is_cheap and not costly.isdisjoint(operands)
+        # A product with few rows, as in a recurrent layer, spends most of its time transposing.
+        is_work |= y in weights and node.op == "permute_dims" and not is_half(y.dtype)
         if is_work and count(y) <= max(largest[y], _FEW):
             costly.add(y)
 

@@ -8,6 +8,7 @@ contracted axis.
 import math
 from typing import NamedTuple
 
+from tensorplay.compiler.codegen.writer import is_multiple
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.target import Target
 
@@ -21,6 +22,7 @@ _SHALLOW_BLOCK = (72, 2048)
 _HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
 # Up to this many bytes of multiply-adds, a second task costs more than it saves.
 _SMALLEST_SHARED = 2**21
+_LARGEST_CACHED = 2**20
 
 
 class Blocking(NamedTuple):
@@ -35,13 +37,23 @@ class Blocking(NamedTuple):
     slab: int
 
 
-def blocking_for(formula: Formula, target: Target) -> Blocking:
-    """The pieces of a formula whose last axes are a product's rows, columns and contracted axis."""
+def blocking_for(formula: Formula, target: Target, run: int = 0) -> Blocking:
+    """The pieces of a formula whose last axes are a product's rows, columns and contracted axis.
+
+    If the rows come in runs of some length, a tile stays within one where that costs little.
+    """
     *batch, rows, columns, depth = formula.axes
     itemsize = formula.terms[formula.product()].dtype.itemsize
     lanes = target.vector_bytes // itemsize
     tile_columns = _even_block(columns, 2 * lanes, lanes)
     tile_rows = _even_block(rows, 3 * target.vector_registers // 8, 1)
+    # One register is left for each vector of the right operand, and two for the left.
+    heights = range(2 * tile_rows // 3 + 1, target.vector_registers // 2 - 1)
+    tile_rows = max((n for n in heights if run and run % n == 0), default=tile_rows)
+    # A result of one low strip has registers to spare for wider tiles.
+    is_low = 4 * nominal(rows.extent) <= 3 * target.vector_registers // 4
+    if is_low and has_cached_right(formula) and is_multiple(columns.extent, 4 * lanes):
+        tile_columns = 4 * lanes
 
     tallest, widest = _SHALLOW_BLOCK if nominal(depth.extent) < 2 * _SLAB_DEPTH else _DEEP_BLOCK
     deepest, sides = _SLAB_DEPTH, [axis.extent.constant or 0 for axis in (rows, columns, depth)]
@@ -61,6 +73,13 @@ def blocking_for(formula: Formula, target: Target) -> Blocking:
     fitting = max(_PANEL_BYTES // (slab * tile_columns * itemsize), 1)
     panel_columns = tile_columns * max(n for n in range(1, fitting + 1) if tiles % n == 0)
     return Blocking(lanes, tile_rows, tile_columns, panel_columns, block_rows, block_columns, slab)
+
+
+def has_cached_right(formula: Formula) -> bool:
+    """Whether the right operand is so small that it is likely to be in the cache."""
+    *_, columns, depth = formula.axes
+    itemsize = formula.terms[formula.product()].dtype.itemsize
+    return nominal(columns.extent * depth.extent) * itemsize <= _LARGEST_CACHED
 
 
 def depth_parts(formula: Formula, target: Target) -> int:

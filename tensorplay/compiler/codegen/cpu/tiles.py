@@ -6,9 +6,11 @@ tiles. The epilogue (the fused consumers) runs on the finished block while that 
 on each strip if one slab and one panel complete it.
 """
 
+import copy
+import math
 from typing import NamedTuple
 
-from tensorplay.compiler.codegen.cpu.blocking import blocking_for
+from tensorplay.compiler.codegen.cpu.blocking import blocking_for, has_cached_right
 from tensorplay.compiler.codegen.cpu.packing import Packer, Span, is_plain_along
 from tensorplay.compiler.codegen.cpu.prefetching import Prefetcher
 from tensorplay.compiler.codegen.cpu.windows import Factor, Windows
@@ -25,11 +27,13 @@ from tensorplay.compiler.codegen.writer import (
 from tensorplay.compiler.kernel_ir.builder import LANE, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
-from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom
+from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom
 from tensorplay.compiler.target import Target
 
 # An operand is not packed if its steps along the contracted axis are at most this many bytes apart.
 _COMPACT_STEP = 256
+# Where the number of rows is unknown, so few get code of their own, as a small batch needs.
+_LOW_ROWS = 4
 
 
 class _Slab(NamedTuple):
@@ -55,16 +59,25 @@ class _Tiles:
     def __init__(self, formula: Formula, target: Target) -> None:
         self.writer = writer = KernelWriter(formula, target)
         self.code = code = writer.code
-        self.cut = cut = blocking_for(formula, target)
         *self.batch, self.rows, self.columns, self.depth = formula.axes
         self.product = formula.product()
         left, right = formula.terms[self.product].operands
         self.dtype = dtype = formula.terms[self.product].dtype
+        self.windows = Windows.unpacked(writer, left)
+        run = self.windows.rows.length if self.windows else 0
+        self.cut = cut = blocking_for(formula, target, run)
         self.has_one_slab = (self.depth.extent.constant or cut.slab + 1) <= cut.slab
 
-        self.windows = Windows.unpacked(writer, left)
         self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
-        self.packs_right = not self._is_compact(right, self.columns, cut.tile_columns)
+        # One strip reads each element once, so for it packing only pays if that is from memory.
+        suits_one_strip = has_cached_right(formula) and self._is_compact(
+            right, self.columns, cut.tile_columns, math.inf
+        )
+        self.packs_right = not (
+            (suits_one_strip and nominal(self.rows.extent) <= cut.tile_rows)
+            or self._is_compact(right, self.columns, cut.tile_columns)
+        )
+        self.may_be_low = self.packs_right and suits_one_strip and self.rows.extent.constant is None
         self.prefetcher = Prefetcher.of(writer, cut, right) if self.packs_right else None
         self.left_runs_down = formula.runs_along(left, self.rows)
         self.packs_strips = self.left_runs_down and is_plain_along(formula, left, self.rows)
@@ -102,7 +115,9 @@ class _Tiles:
             self._epilogue(point, rows, columns)
         return writer.finish(operations_per_point=1)
 
-    def _is_compact(self, operand: int, edge: Axis, width: int) -> bool:
+    def _is_compact(
+        self, operand: int, edge: Axis, width: int, longest_step: float = _COMPACT_STEP
+    ) -> bool:
         """Whether a stored operand lies so closely that tiles read it as quickly as a packed copy.
 
         They read `width` elements at a time along `edge`.
@@ -119,7 +134,7 @@ class _Tiles:
             return False
         step, across = (address.stride(axis.term).constant for axis in (self.depth, edge))
         is_whole = width == 1 or (across == 1 and is_multiple(edge.extent, width))
-        return is_whole and step is not None and 0 < step * self.dtype.itemsize <= _COMPACT_STEP
+        return is_whole and step is not None and 0 < step * self.dtype.itemsize <= longest_step
 
     def _left_layout(self) -> tuple[int, int, int, int]:
         """The packed left block's length, and its strides by strip, by row and along the depth.
@@ -142,6 +157,17 @@ class _Tiles:
         strips = code.quotient(slab.rows[1] - slab.rows[0] + (cut.tile_rows - 1), cut.tile_rows)
         if self.packs_left:
             self._pack_left(slab, slab.rows[0] + strips * cut.tile_rows)
+        if not self.may_be_low:
+            self._panels(slab, strips)
+            return
+        # It adds the same terms in the same order, so the bits do not depend on the batch.
+        low, is_low = copy.copy(self), code.evaluate(self.writer.extent(self.rows)) <= _LOW_ROWS
+        low.cut, low.packs_right, low.prefetcher = cut._replace(tile_rows=_LOW_ROWS), False, None
+        code.only_if(is_low, lambda: low._panels(slab, ONE))
+        code.only_if(~is_low, lambda: self._panels(slab, strips))
+
+    def _panels(self, slab: _Slab, strips: Polynomial) -> None:
+        code, cut = self.code, self.cut
 
         def panel(first: Polynomial, _: State) -> None:
             columns = (

@@ -7,44 +7,56 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point, Range, State
 from tensorplay.compiler.kernel_ir.builder import Number
-from tensorplay.compiler.loop_ir.formula import Access, nominal
-from tensorplay.compiler.loop_ir.polynomial import Polynomial
+from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
+from tensorplay.compiler.loop_ir.polynomial import Polynomial, polynomial
 
 # The operand's element in a row of the tile, so many steps into a slab.
 Factor: TypeAlias = Callable[[int, Polynomial], Number]
 
 _MOST_COLUMNS = 64
-# In a shorter segment, finding each row's address would take longer than the multiply-adds.
-_SHORTEST_SEGMENT = 3
+# In a shorter run, finding each row's address would take longer than the multiply-adds.
+_SHORTEST_RUN = 3
+
+
+class _Runs(NamedTuple):
+    """Along an axis, an operand's elements are `stride` apart within each run of this length."""
+
+    length: int
+    stride: int
+
+
+def _runs(formula: Formula, load: int, axis: Axis) -> _Runs:
+    """The length is 0 if there are no such runs."""
+    address, (quotients, length) = formula.terms[load].detail.address, formula.segments(axis, load)
+    others = set(address.atoms) - {axis.term, *quotients}
+    stride = address.stride(axis.term).constant
+    is_even = stride is not None and axis.term not in formula.needed(others)
+    return _Runs(length, stride or 0) if is_even else _Runs(0, 0)
 
 
 @dataclass(frozen=True)
 class Windows:
-    """An operand whose elements are `stride` apart within each segment of the contracted axis."""
+    """An operand that is one load, and how it lies along the rows and the contracted axis."""
 
     writer: KernelWriter
     access: Access
-    segment: int
-    stride: int
+    rows: _Runs
+    depth: _Runs
 
     @staticmethod
     def unpacked(writer: KernelWriter, operand: int) -> Windows | None:
         """The operand, if it has that form and is better not packed."""
         formula = writer.formula
-        (*_, columns, depth), term = formula.axes, formula.terms[operand]
+        (*_, rows, columns, depth), term = formula.axes, formula.terms[operand]
         if term.op != "load" or term.detail.mask is not None:
             return None
-        address, (quotients, segment) = term.detail.address, formula.segments(depth, operand)
-        others = set(address.atoms) - {depth.term, *quotients}
-        stride = address.stride(depth.term).constant
-        if not stride or depth.term in formula.needed(others):
-            return None
-        is_quicker = segment >= _SHORTEST_SEGMENT and nominal(columns.extent) <= _MOST_COLUMNS
-        return Windows(writer, term.detail, segment, stride) if is_quicker else None
+        down, along = (_runs(formula, operand, axis) for axis in (rows, depth))
+        is_quicker = along.length >= _SHORTEST_RUN and nominal(columns.extent) <= _MOST_COLUMNS
+        return Windows(writer, term.detail, down, along) if is_quicker else None
 
     def sum_along(
         self,
@@ -55,24 +67,26 @@ class Windows:
     ) -> State:
         """A tile's totals, after `step` for each point of the slab."""
         writer, code, depth = self.writer, self.writer.code, self.writer.formula.axes[-1]
-        start, stop = slab
+        (start, stop), (length, stride) = slab, self.depth
 
         def address(row: Point, position: Polynomial) -> Polynomial:
             return Evaluation(writer, row.at(depth, position)).index(self.access.address)
 
-        # A row's address is a part that the row sets, plus one that the segment sets.
-        corner = address(rows[0], start)
-        offsets = [code.evaluate(address(row, start) - corner).index for row in rows]
+        # A row's address is a part that the row sets, plus one that the run sets.
+        if self.rows.length and self.rows.length % len(rows) == 0:
+            offsets = [polynomial(i * self.rows.stride) for i in range(len(rows))]
+        else:
+            corner = address(rows[0], start)
+            offsets = [code.evaluate(address(row, start) - corner).index for row in rows]
 
-        def segment(first: Polynomial, state: State) -> State:
-            origin = code.evaluate(address(rows[0], first) - (first - start) * self.stride).index
+        def run(first: Polynomial, state: State) -> State:
+            origin = code.evaluate(address(rows[0], first) - (first - start) * stride).index
 
             def factor(row: int, k: Polynomial) -> Number:
-                return code.load(self.access.buffer, offsets[row] + origin + k * self.stride)
+                return code.load(self.access.buffer, offsets[row] + origin + k * stride)
 
             low = first - code.smaller(first, start)
-            high = code.smaller(first + self.segment, stop) - start
-            return code.loop(low, high, 1, state, lambda k, now: step(k, now, factor), self.segment)
+            high = code.smaller(first + length, stop) - start
+            return code.loop(low, high, 1, state, lambda k, now: step(k, now, factor), length)
 
-        first = code.quotient(start, self.segment) * self.segment
-        return code.loop(first, stop, self.segment, totals, segment)
+        return code.loop(code.quotient(start, length) * length, stop, length, totals, run)
