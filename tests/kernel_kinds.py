@@ -64,6 +64,12 @@ def _attention(query, key, *mask):
     return [y, *tp.gradients(tp.sum(y * y), [query, key])]
 
 
+def _halves(x, w):
+    # Many of the float16s are subnormal.
+    small = (x / 4096).astype("float16")
+    return [x @ w.astype("bfloat16"), small @ x.T]
+
+
 def _loop(x):
     return tp.while_loop(lambda y: tp.sum(y * y) < 500, lambda y: y * 1.5, x)
 
@@ -91,6 +97,7 @@ KINDS = {
         _normal(1, 5, 7, 10),
         _normal(3, 3, 5, 14),
     ),
+    "16-bit weights": (_halves, _normal(2, 259), (30 * _normal(259, 261)).astype("int16")),
     "gather": (lambda x, i: [x[i]], _normal(9, 5), _indices(21, 9)),
     "scatter": (
         lambda x, i, v: [x.at[i].add(v), x.at[i].set(v), x[:, 0].at[i].add(v[:, 0])],

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorplay as tp
 from fuzzing.pool import Pool
 from fuzzing.steps import STEPS, real
+from tensorplay.graph.dtypes import is_inexact
 
 
 class Case(NamedTuple):
@@ -52,10 +53,10 @@ def _loose_ends(pool):
 
 
 def _gradients(pool, ys):
-    xs = [leaf.tensor for leaf in pool.leaves if leaf.dtype.kind in "fc"][: pool.between(1, 3)]
+    xs = [leaf.tensor for leaf in pool.leaves if is_inexact(leaf.dtype)][: pool.between(1, 3)]
     method = pool.name_among("add_n accumulate_n")
     for _ in range(pool.choose([1] * 7 + [2])):
-        losses = [real(y * y) for y in ys[:2] if y.dtype.kind in "fc"]
+        losses = [real(y * y) for y in ys[:2] if is_inexact(y.dtype)]
         if not (xs and losses):
             return {}
         ys = tp.gradients(losses, xs, aggregation=method, unconnected="zero")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorplay as tp
+from tensorplay.graph.dtypes import is_inexact
 
 # Around the vector widths and the tile sizes, with the degenerate sizes as well.
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 70]
@@ -15,8 +16,9 @@ LARGEST = 70_000
 
 FLOATS = ["float32", "float64"]
 COMPLEX = ["complex64", "complex128"]
+HALVES = [tp.float16, tp.bfloat16]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-DTYPES = [*FLOATS * 9, *COMPLEX, *INTEGERS, "bool", "bool"]
+DTYPES = [*FLOATS * 9, *COMPLEX, *HALVES, *INTEGERS, "bool", "bool"]
 
 
 class Item(NamedTuple):
@@ -98,7 +100,7 @@ class Pool:
             for feeds, array in zip(self.feeds, (arrays[0], arrays[-1]), strict=False):
                 feeds[tensor] = array
         else:
-            tensor = self.choose([tp.Variable, tp.Variable, tp.constant])(arrays[0])
+            tensor = self.choose([tp.Variable, tp.Variable, tp.constant])(arrays[0], dtype=dtype)
         self.leaves.append(Item(tensor, tuple(shape)))
         return self.leaves[-1]
 
@@ -150,7 +152,7 @@ class Pool:
         if dtype.kind == "c":
             parts = self._values((*shape, 2), np.dtype(dtype.char.lower()))
             return np.ascontiguousarray(parts, dtype.char.lower()).view(dtype).reshape(shape)
-        if dtype.kind == "f":
+        if is_inexact(dtype):
             values = self.choose([self._normal] * 4 + [self._positive, self._halves])(shape)
         else:
             values = self.rng.integers(-9 * (dtype.kind == "i"), 10, shape)
@@ -172,12 +174,13 @@ class Pool:
 
 
 def _special_values(dtype):
-    if dtype.kind != "f":
+    if not is_inexact(dtype):
         info = np.iinfo(dtype)
         return np.array([info.min, info.min + 1, info.max, info.max - 1, info.bits, 0], dtype)
-    info = np.finfo(dtype)
+    info = tp.finfo(dtype)
     sizes = [0, 0, info.smallest_subnormal, info.tiny, info.eps, 1, 2.0**31, 1e6, np.inf, np.inf]
-    return np.array([np.nan, *sizes, *(-np.array(sizes, dtype))], dtype)
+    with np.errstate(over="ignore"):
+        return np.array([np.nan, *sizes, *(-np.array(sizes, dtype))], dtype)
 
 
 def _listed(result):

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 from tensorplay.backends import reference
+from tensorplay.graph.dtypes import is_half
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 
@@ -111,6 +112,8 @@ def _unfused_matmul(a, b):
 
 
 def _partwise(function, array):
+    if is_half(array.dtype):
+        return _partwise(function, array.astype("float32")).astype(array.dtype)
     if array.dtype.kind not in "fc":
         return array
     if array.dtype.kind == "f":

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 import tensorplay as tp
-from fuzzing.pool import DTYPES, FLOATS, LARGEST
+from fuzzing.pool import DTYPES, FLOATS, HALVES, LARGEST
 
 STEPS = []
 _NUMBERS = [0, 1, -1, 2, 3, 4, 0.5, -0.0, 0.25, 1.7, -2.5, True]
@@ -29,7 +29,7 @@ def named(name):
 
 
 def floating(x):
-    return x if x.dtype.kind in "fc" else x.astype("float32")
+    return x if x.dtype.kind in "fc" and x.dtype != tp.float16 else x.astype("float32")
 
 
 def real(x):
@@ -113,7 +113,7 @@ def reduction(pool, x):
 
 def _factors(x):
     """Floats near 1, for whether a long product overflows on the way depends on its order."""
-    return 1 + tp.sin(real(x)) / 64 if x.dtype.kind in "fc" else x
+    return 1 + tp.sin(real(x)) / 64 if x.dtype.kind not in "biu" else x
 
 
 @step(4)
@@ -283,6 +283,22 @@ def product(pool, x):
         ]
     )
     pool.apply(function, x, pool.leaf(shape, x.dtype if pool.chance(0.8) else None))
+
+
+@step(2)
+def half_precision(pool, x):
+    """A weight of 16 bits in either layout, which is large enough for each schedule."""
+    if not 0 < x.ndim < 4 or x.shape[-1] > 70:
+        return
+    half, width = pool.choose(HALVES), pool.choose([3, 37, 990])
+    function, shape = pool.choose(
+        [
+            (lambda a, w: a @ w, (x.shape[-1], width)),
+            (lambda a, w: a @ w.T, (width, x.shape[-1])),
+            (lambda a, w: tp.concat([real(a).astype(half).reshape(-1), w]), (width,)),
+        ]
+    )
+    pool.apply(function, x, pool.leaf(shape, half))
 
 
 @step(2)

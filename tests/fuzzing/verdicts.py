@@ -6,6 +6,7 @@ import numpy as np
 
 from fuzzing.cases import outcome
 from fuzzing.rounding import ULPS, other_rounding
+from tensorplay.graph.dtypes import as_array
 
 # The most runs with other rounding, and how many times their largest change an error may be.
 _TRIALS = 48
@@ -105,8 +106,8 @@ def _are_alike(first, second):
 
 
 def _arrays(runs):
-    """Every result, flat, with a complex number as two."""
-    arrays = [array.reshape(-1) for run in runs if isinstance(run, list) for array in run]
+    """Every result, flat, with a complex number as two, and a 16-bit float as float32."""
+    arrays = [as_array(array).reshape(-1) for run in runs if isinstance(run, list) for array in run]
     return [a.view(a.real.dtype) for a in arrays]
 
 
