@@ -20,6 +20,8 @@ class Target:
     largest_work_group: int = 1
     local_bytes: int = 0
     has_float64: bool = True
+    # Whether one instruction converts float16 to float32.
+    widens_float16: bool = False
     # Whether a run can call a C function on its buffers.
     calls_c: bool = False
 

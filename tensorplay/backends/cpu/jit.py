@@ -178,6 +178,7 @@ def host_target() -> Target:
         parallel_tasks=32,
         has_vector_maths=False,
         has_fused_multiply_add="+fma" in features or not is_x86,
+        widens_float16="+f16c" in features or architecture() == "aarch64",
         calls_c=True,
     )
 

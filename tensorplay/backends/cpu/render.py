@@ -56,7 +56,7 @@ def render_module(kernels: Mapping[str, Kernel]) -> str:
 
 
 def _type(dtype: DType, lanes: int = 1) -> str:
-    floats = {4: "float", 8: "double"}
+    floats = {2: "half", 4: "float", 8: "double"}
     scalar = floats[dtype.itemsize] if dtype.kind == "f" else f"i{_width(dtype)}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 

@@ -20,6 +20,8 @@ def elementwise(op: str, operands: list[Number], dtype: DType, target: Target) -
     x = operands[-1]
     if op == "cast":
         return x.differs(0) if dtype == BOOL else x.convert(dtype)
+    if op == "from_float16" and target.widens_float16:
+        return x.bitcast(np.dtype("float16")).convert(dtype)
     for table in (_BY_KIND[x.dtype.kind], _ANY_TYPE, CONVERSIONS):
         if op in table:
             return table[op](*operands)

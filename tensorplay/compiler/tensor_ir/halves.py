@@ -19,6 +19,8 @@ def widen(emit: Emitter, bits: Value, dtype: DType) -> Value:
     """The float32 value of bits that are numbers of `dtype`."""
     if bits.op == "fill":
         return emit.fill(bits.attrs["value"].view(dtype), FLOAT32, bits.shape)
+    if bits.op == "permute_dims":  # Outermost, where the rules for layouts look for a transpose.
+        return emit.view(bits.op, widen(emit, bits.inputs[0], dtype), bits.shape, **bits.attrs)
     return emit.map(f"from_{dtype.name}", bits, dtype=FLOAT32)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count
 from tensorplay.compiler.tensor_ir.emitter import Emitter
+from tensorplay.compiler.tensor_ir.few_rows import product_of_few_rows
 from tensorplay.compiler.tensor_ir.simplify import matmul_as_sum
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import CONTRACTIONS, REDUCTIONS
@@ -28,6 +29,8 @@ def lower_primitive(
         return emit.reduce(op, inputs[0], attrs["axis"], shape)
     if op == "sum_to_shape":
         return emit.reduce("sum", inputs[0], ops.broadcast_axes(inputs[0].shape, shape), shape)
+    if op in CONTRACTIONS and (product := product_of_few_rows(emit, inputs[0], inputs[1], shape)):
+        return product
     if op in CONTRACTIONS and not _is_worth_tiling(*inputs):
         return matmul_as_sum(emit, inputs[0], inputs[1], shape)
     own = {key: item for key, item in attrs.items() if key not in ("shape", "length", "dtype")}
