@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import TensorLike, as_sizes, larger, one_of, tensor_list
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import as_storage_dtype, widened
+from tensorplay.graph.dtypes import as_storage_dtype, is_half, widened
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis, common_shape, may_be_equal
 from tensorplay.graph.tensor import Tensor
@@ -209,4 +209,4 @@ def between(x: Tensor, axis: int, start: Size | None, stop: Size | None) -> Tens
 
 def stored(x: Tensor) -> Tensor:
     """x, kept in memory. A reshape or a flip of it then cannot spoil the loops that compute it."""
-    return ops.accumulate(x)
+    return x if is_half(x.dtype) else ops.accumulate(x)  # A sum would widen it.

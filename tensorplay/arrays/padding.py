@@ -22,7 +22,7 @@ from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 from tensorplay.registry.attributes import Size
 
 __all__ = ["pad"]
@@ -80,7 +80,8 @@ def pad(
     if mode not in ("constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS):
         raise ArgumentError(f"unknown mode {mode!r}; see help(tp.pad)")
     one_of(reflect_type, ("even", "odd"), "reflect_type")
-    x = as_tensor(x)
+    computes = mode in ("linear_ramp", *_STATISTICS) or reflect_type == "odd"
+    x = as_widened(x) if computes else as_tensor(x)
     if isinstance(pad_width, Mapping):
         by_axis = {as_axis(axis, x.ndim): _pairs(width, 1)[0] for axis, width in pad_width.items()}
         pad_width = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]

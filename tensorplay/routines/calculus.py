@@ -19,7 +19,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_axes, as_axis, as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.promotion import is_weak
 
 __all__ = ["ediff1d", "gradient", "trapezoid", "unwrap"]
@@ -147,7 +147,7 @@ def ediff1d(
     Tensor
         A vector of the type of `ary`.
     """
-    x = arrays.ravel(ary)
+    x = arrays.ravel(as_widened(ary))
     parts = (to_begin, x[1:] - x[:-1], to_end)
     return arrays.concat([converted(part, x.dtype) for part in parts if part is not None], None)
 

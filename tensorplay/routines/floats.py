@@ -8,7 +8,7 @@ from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.promotion import to_real_float_type
 
 __all__ = ["frexp", "isneginf", "isposinf", "ldexp", "modf", "nan_to_num", "spacing"]
@@ -135,7 +135,7 @@ def nan_to_num(
         raise ImmutableError(
             "a tensor cannot be changed; write x = tp.nan_to_num(x), without copy="
         )
-    x = as_tensor(x)
+    x = as_widened(x)
     if not is_inexact(x.dtype):
         return x
     if x.dtype.kind == "c":

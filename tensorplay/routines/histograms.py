@@ -15,7 +15,13 @@ from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, Array, as_array, is_in
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, holds_tensors, promote_operands
+from tensorplay.registry.apply import (
+    as_tensor,
+    as_type,
+    as_widened,
+    holds_tensors,
+    promote_operands,
+)
 from tensorplay.registry.attributes import Size
 
 __all__ = [
@@ -131,7 +137,7 @@ def _edges(x: Tensor, bins: object, bounds: _Range) -> Tensor:
     if x.dtype.kind == "c":
         raise ArgumentTypeError(f"expected real numbers, not {x.dtype}")
     if not _is_count(bins):
-        edges = as_tensor(bins)
+        edges = as_widened(bins)
         if edges.ndim != 1:
             raise ShapeError(f"the edges must be a vector, not of shape {edges.shape}")
         return required(edges, edges[:-1] <= edges[1:], "the edges must ascend")

@@ -13,6 +13,7 @@ from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import as_tensor, promote_operands
+from tensorplay.registry.promotion import to_common_storage
 
 __all__ = [
     "append", "atleast_1d", "atleast_2d", "atleast_3d", "block", "c_", "column_stack", "dsplit",
@@ -265,7 +266,7 @@ class _Joiner:
     @builds_nodes
     def __getitem__(self, key: TensorLike | slice | tuple[TensorLike | slice, ...]) -> Tensor:
         items = tensor_list(key if isinstance(key, tuple) else [key])
-        parts = promote_operands(list(map(_written_out, items)))
+        parts = promote_operands(list(map(_written_out, items)), to_common_storage)
         return arrays.concat(list(map(self.shaped, parts)), self.axis)
 
 

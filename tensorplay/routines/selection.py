@@ -12,8 +12,9 @@ from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type, promote_operands
+from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
 from tensorplay.registry.attributes import Size
+from tensorplay.registry.promotion import to_common_storage
 
 __all__ = ["argwhere", "choose", "compress", "extract", "flatnonzero", "piecewise", "select"]
 
@@ -43,7 +44,7 @@ def select(
         raise ShapeError(f"there are {len(conditions)} conditions for {len(choices)} choices")
     if any(condition.dtype != BOOL for condition in conditions):
         raise ArgumentTypeError("the conditions must be boolean")
-    result, *values = promote_operands([default, *choices])
+    result, *values = promote_operands([default, *choices], to_common_storage)
     for condition, value in zip(conditions[::-1], values[::-1], strict=True):
         result = ops.where(condition, value, result)
     return result
@@ -76,7 +77,10 @@ def piecewise(
     Tensor
         Of x's shape and type.
     """
-    x, masks = as_tensor(x), condlist if isinstance(condlist, list | tuple) else as_tensor(condlist)
+    x, masks = (
+        as_widened(x),
+        condlist if isinstance(condlist, list | tuple) else as_tensor(condlist),
+    )
     is_single = (
         masks.ndim <= x.ndim
         if isinstance(masks, Tensor)
@@ -112,7 +116,8 @@ def choose(a: TensorLike, choices: Sequence[TensorLike] | Tensor, *, mode: str =
     """
     a = as_tensor(a)
     if isinstance(choices, list | tuple):
-        choices = arrays.stack(arrays.broadcast_arrays(*promote_operands(tensor_list(choices))))
+        parts = promote_operands(tensor_list(choices), to_common_storage)
+        choices = arrays.stack(arrays.broadcast_arrays(*parts))
     table = as_tensor(choices)
     count = ops.size_of(table, as_axis(0, table.ndim))
     numbers = in_mode(as_type(a, INT64) if a.dtype == BOOL else a, count, mode)

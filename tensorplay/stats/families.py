@@ -16,7 +16,7 @@ from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_type, as_widened
 from tensorplay.registry.promotion import is_weak, promoted
 from tensorplay.special.series import Operand
 from tensorplay.special.tails import Tails
@@ -80,7 +80,7 @@ def _confined(log_density: Tensor, is_outside: Tensor, is_undefined: Tensor) -> 
 
 def reals(*operands: Operand) -> list[Tensor]:
     """The operands in the precision of the floats among them. Counts do not widen that."""
-    values = [x if is_weak(x) else as_tensor(x) for x in operands]
+    values = [x if is_weak(x) else as_widened(x) for x in operands]
     types = [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind in "fc"]
     dtype = promoted(types or [FLOAT64])
     if dtype.kind == "c" or any(isinstance(x, complex) for x in values):

@@ -1,6 +1,7 @@
 """float16 and bfloat16: storage that movement keeps, and that arithmetic reads as float32."""
 
 import copy
+import math
 import pickle
 
 import ml_dtypes
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 from function_cases import CASES, ours
 from op_samples import SAMPLED
+from routine_cases import ROUTINES
 from support import Feeds, assert_same, evaluate, run
 
 import tensorplay as tp
+from tensorplay.compiler import observers
 from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.traversal import ancestors
 from tensorplay.registry.apply import apply_op
@@ -19,14 +22,17 @@ from tensorplay.registry.examples import drawing, generator
 each_type = pytest.mark.parametrize("half", [tp.float16, tp.bfloat16], ids=str)
 
 # The functions that only move or choose elements.
-MOVING = """array_split asarray broadcast_arrays broadcast_to concat conj diag diagonal empty_like
-    expand_dims fft.fftshift fft.ifftshift flip from_dlpack full full_like hstack identity imag
-    linalg.block_diag linalg.diagonal linalg.matrix_transpose matrix_transpose meshgrid moveaxis
-    ones_like pad permute_dims positive ravel real repeat reshape roll split squeeze stack
-    stop_gradient swapaxes take take_along_axis tile transpose tril triu unstack vstack where
-    zeros_like"""
-# Those that compute in general, but move elements for some arguments.
-MAY_MOVE = "sort top_k"
+MOVING = """append array_split asarray atleast_1d atleast_2d atleast_3d block broadcast_arrays
+    broadcast_to choose column_stack compress concat conj copy delete diag diagflat diagonal dsplit
+    dstack empty_like expand_dims extract fft.fftshift fft.ifftshift fill_diagonal flip fliplr
+    flipud from_dlpack full full_like hsplit hstack identity imag insert linalg.block_diag
+    linalg.diagonal linalg.matrix_transpose matrix_transpose meshgrid moveaxis ones_like
+    permute_dims place positive put put_along_axis ravel real repeat reshape resize roll rollaxis
+    rot90 split squeeze stack stop_gradient swapaxes take take_along_axis tile transpose tril triu
+    unstack vsplit vstack where zeros_like"""
+# Those that keep the type for some of their arguments, or in some of their results.
+MAY_MOVE = """apply_along_axis pad partition setdiff1d sort top_k union1d unique unique_all
+    unique_counts unique_inverse unique_values"""
 MOVING_OPS = """barrier broadcast_to cast concat dimension_size ensure_shape flip gather identity
     pad permute_dims require reshape scatter_set skew_pad skew_slice slice stop_gradient where"""
 
@@ -179,9 +185,9 @@ def test_a_large_integer_is_not_assigned_to_float16():
         run(v.assign(tp.constant(70_000)), device="reference")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", dict.fromkeys([*CASES, *ROUTINES]))
 def test_every_function_gives_what_it_does_for_float32(name):
-    for case in CASES[name]:
+    for case in (*CASES.get(name, ()), *ROUTINES.get(name, ())[:2]):
         feeds = {}
         inputs = [
             fed(a.astype(tp.bfloat16) if a.dtype.kind == "f" else a, feeds) for a in case.arrays
@@ -216,6 +222,8 @@ def network(x, w):
         nn.mse_loss(x, np.full((4, 3), 0.1, "float32")),
         nn.batch_norm(x, row, abs(row), training=False),
         nn.conv2d(images, kernel),
+        nn.group_norm(images, 3, row),
+        tp.stats.norm.logpdf(x, w),
         nn.scaled_dot_product_attention(x, w, w, x[:, :1]),
         nn.embedding(labels, w) + 0,
         tp.optim.clip_by_global_norm([x], 0.1)[0][0],
@@ -363,6 +371,34 @@ def test_products_store_no_float32_copy(half, rows, compiled_device):
     assert_same(found[0], ((feeds[x] @ exact + exact[feeds[ids]]) @ exact.T).astype("float32"))
     assert_same(found[1], (np.ones((rows, 300)) @ exact @ exact.T).astype("float32"))
     assert planned < array.nbytes + 4 * array.size * 0.75
+
+
+@pytest.mark.parametrize("rows", [(3,), (2, 2), (4, 1), (7, 1), (2, 3, 1)], ids=str)
+def test_a_few_rows_read_a_weight_once(rows):
+    array, feeds = numbers(tp.bfloat16, 300, 500), Feeds()
+    w, exact = tp.Variable(array, dtype=tp.bfloat16), array.astype("float64")
+    for matrix, expected in [(w, exact), (w.T, exact.T)]:
+        x = feeds(numbers("float32", *rows, len(expected)))
+        stages = {}
+        with observers.observing(stages.__setitem__):
+            assert_same(run(x @ matrix, feeds), (feeds[x] @ expected).astype("float32"))
+        readers = [g for g in stages["fusion"].groups if any(v.op == "state" for v in g.reads)]
+        # A sum over a batch would go through the weight again for each of its rows.
+        (anchor,) = (group.anchor for group in readers)
+        assert anchor.op == "matmul" or math.prod(anchor.inputs[0].shape) == w.size
+
+
+def test_a_cache_is_updated_in_place():
+    cache = tp.Variable(np.zeros((3, 2048, 16)), dtype=tp.bfloat16)
+    row, position = tp.placeholder("float32", (3, 16)), tp.placeholder("int64", ())
+    update, feeds = (
+        cache.assign(cache.at[:, position].set(row)),
+        {row: np.ones((3, 16)), position: 5},
+    )
+    with tp.Session() as session:
+        assert session.plan(tp.group(update), feeds).peak_bytes < 2.1 * cache.size
+        session.run(tp.group(update), feeds)
+        assert session.run(cache.sum(axis=(0, 2)))[4:7].tolist() == [0, 48, 0]
 
 
 def test_a_loop_reads_its_weight_without_a_float32_copy():

@@ -9,7 +9,7 @@ from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
 __all__ = ["rotary_embedding"]
 
@@ -43,7 +43,7 @@ def rotary_embedding(
     Tensor
         Of x's shape.
     """
-    x = as_tensor(x)
+    x = as_widened(x)
     features = x.shape[-1] if x.ndim >= 2 else None
     if not isinstance(features, int) or features % 2:
         raise ShapeError(f"expected tokens with a known, even number of features, not {x.shape}")

@@ -16,7 +16,7 @@ from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn.functional.spatial import per_axis
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_tensor, as_type
+from tensorplay.registry.apply import as_tensor, as_type, as_widened
 from tensorplay.registry.attributes import Size
 
 __all__ = ["interpolate"]
@@ -63,7 +63,7 @@ def interpolate(
     Tensor
         Of shape (batch, *size, channels).
     """
-    x = as_tensor(x)
+    x = as_tensor(x) if mode == "nearest" else as_widened(x)
     if x.ndim < 3:
         raise ShapeError(f"expected a batch, spatial axes and channels, not shape {x.shape}")
     if mode not in ("nearest", *_LINEAR_MODES):
