@@ -65,3 +65,10 @@ def test_short_rows_that_share_a_task(unknown_sizes, compiled_device):
     padded, pooled = run(fetches, {x: images}, compiled_device)
     np.testing.assert_array_equal(padded, np.pad(images, margins))
     np.testing.assert_array_equal(pooled, images.reshape(9, 46, 19, 2, 19).max(3))
+
+
+def test_a_large_sum_along_merged_axes_that_are_not_contiguous(compiled_device):
+    array, feeds = np.random.default_rng(0).integers(-4, 5, (50, 40, 30)), Feeds()
+    merged = feeds(array, "float32").swapaxes(0, 1).reshape(40, -1)
+    found = run(tp.sum(merged * merged, axis=1), feeds, compiled_device)
+    np.testing.assert_array_equal(found, np.sum(array**2, axis=(0, 2)))

@@ -305,8 +305,8 @@ class Builder:
             self.store(buffer, _in_lane(index, lane), value.lane(lane), 1, mask and mask.lane(lane))
 
     def prefetch(self, buffer: int, index: Polynomial) -> None:
-        """Start to bring an element into the cache."""
-        self.body.append(Prefetch(buffer, self.evaluate(index).register))
+        """Start to bring an element into the cache: the first lane's, if the index has several."""
+        self.body.append(Prefetch(buffer, self.evaluate(index).lane(0).register))
 
     def loop(
         self,
