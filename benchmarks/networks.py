@@ -153,7 +153,8 @@ def lstm_calls(case):
 def compare(case, seconds):
     """Our median seconds, and PyTorch's."""
     calls = (lstm_calls if isinstance(case, Lstm) else layer_calls)(case)
-    for ours, theirs in zip(*(call() for call in calls), strict=True):
+    # A training step's second loss shows that its updates agree too.
+    for ours, theirs in zip(*([*call(), *call()] for call in calls), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.abs().max()))
 
     def turn(call):
