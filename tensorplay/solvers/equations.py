@@ -153,8 +153,8 @@ def fixed_point(
     x0
         The first guess: an array or a nest of them.
     tol
-        The most that any entry of `fn(x) - x` may differ from 0. By default, 2e-12 of x's largest
-        entry in float64, and 6e-6 in float32.
+        The most that any entry of `fn(x) - x` may differ from 0. By default, 2e-12 of that entry
+        of x in float64, and 6e-6 in float32; or where it can get no further, of x's largest.
     max_steps
         The most iterations to make.
     matrix_free

@@ -152,6 +152,28 @@ def test_damping_scale_and_complex_roots():
         assert_allclose(found, expected, rtol=1e-12, atol=1e-15)
 
 
+@pytest.mark.parametrize(("dtype", "large"), [("float64", 1e19), ("float32", 1e9)])
+def test_a_large_unknown_does_not_hide_a_small_one(dtype, large):
+    a, start = tp.constant(8.0, dtype), np.array([large, 10], dtype)
+    found = [
+        root(lambda x: [x[0] - large, x[1] ** 3 - a], start),
+        # No float makes the first equation exactly 0.
+        root(lambda x: [x[0] ** 2 - 3 * large**2, x[1] ** 3 - a], start),
+        fixed_point(lambda x: [large + 0 * x[0], (x[1] + a / x[1] ** 2) / 2], start),
+    ]
+    for x in found:
+        assert_allclose(run([x[1], reverse(x[1], a)], {}, "reference"), [2, 1 / 12], rtol=1e-5)
+
+
+def test_an_unknown_at_zero_may_keep_the_rounding_of_the_others():
+    found = [
+        root(lambda x: [x[0] ** 2 - 2 + x[1], tp.exp(x[1]) - 1 + (x[0] ** 2 - 2) / 3], [1.0, 1.0]),
+        root(lambda x: [x[0] ** 2 - 2, x[1] ** 3], [1.0, 1.0]),
+        fixed_point(lambda x: [1 + 1 / (1 + x[0]), (x[0] ** 2 - 2 + x[1]) / 3], [1.0, 1.0]),
+    ]
+    assert_allclose(run(found, {}, "reference"), [[2**0.5, 0]] * 3, atol=1e-11)
+
+
 def test_tol_bounds_the_largest_residual_and_does_not_blunt_a_small_gradient():
     feeds = Feeds()
     b, tol = feeds(RIGHT), feeds(1e-2)
@@ -193,6 +215,7 @@ SINGULAR = np.array([[0.1, 0.2], [0.3, 0.6]]) * 1.1
 # The solve, and words of its cause.
 FAILURES = [
     (lambda **o: root(lambda x: x * x + 1, 3.0, **o), "root.*(stalled|singular)"),
+    (lambda **o: root(lambda x: x * x - [2e20, -8], [1e10, 10], **o), "root.*(stalled|singular)"),
     (lambda **o: root(lambda x: x * x - 2, 0.0, **o), "root.*singular"),
     (lambda **o: root(lambda x: SINGULAR @ x - 1, np.zeros(2), **o), "root.*singular"),
     (lambda **o: root(lambda x: x * x - 2, 100.0, max_steps=2, **o), "root.*max_steps=2"),
