@@ -116,9 +116,16 @@ inv: Builder = matrix_op(
 def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     """Golub and Pereyra's formula, which holds if what the cutoff drops is, and stays, 0."""
     a, p, g = node.inputs[0], node.outputs[0], conjugate(grad)
-    left, right = adjoint(g) @ p @ adjoint(p), adjoint(p) @ p @ adjoint(g)
-    inside = adjoint(p) @ g @ adjoint(p)
-    total = conjugate(left - a @ (p @ left) + right - (right @ p) @ a - inside)
+    # A size that only a run can tell is taken for the longer side.
+    rows, columns = (size if isinstance(size, int) else np.inf for size in a.shape[-2:])
+
+    def product(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        """By way of a square of the shorter side."""
+        return x @ (y @ z) if rows >= columns else (x @ y) @ z
+
+    left, right = product(adjoint(g), p, adjoint(p)), product(adjoint(p), p, adjoint(g))
+    inside = product(adjoint(p), g, adjoint(p))
+    total = conjugate(left - product(a, p, left) + right - product(right, p, a) - inside)
     values, cutoff = ops.svd(a)[1], ops.abs(node.inputs[1])
     precision = float(np.finfo(values.dtype).eps)
     is_dropped = values <= rounding_level(values, ulps=1 / precision) * cutoff[..., None]

@@ -172,6 +172,8 @@ LENGTH = 20_000
         lambda x, y: tp.correlate(x[:2000], y, "same"),
         lambda x, y: tp.correlate(x, y[:-2000]),
         lambda x, y: tp.histogram(x, 2000, weights=y)[0] + tp.median(x),
+        lambda x, y: tp.polyfit(x, y, 1),
+        lambda x, y: tp.linalg.pinv(tp.stack([x, y])),
         lambda x, y: tp.bincount(tp.argsort(x), y, LENGTH),
         lambda x, y: x.at[tp.argsort(x) // 2].multiply(y).at[tp.argsort(y) // 2].max(x),
     ],
