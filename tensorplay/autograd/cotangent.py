@@ -62,6 +62,8 @@ def input_masks(node: Node, cotangents: Sequence[Cotangent | None]) -> list[Tens
     if node.op == "where":
         chosen = node.inputs[0]
         return [None, *(side if mask is None else side & mask for side in (chosen, ~chosen))]
+    if node.op == ops.REQUIRE:
+        return [mask, *[None] * (len(node.inputs) - 1)]
     if mask is None and _overwrites_a_window(node):
         x, updates, *indices = node.inputs
         everywhere, nowhere = ops.shape_of(x), ops.filled(ops.shape_of(updates), False, BOOL)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplay.autograd.cotangent import Cotangent, either
-from tensorplay.graph.dtypes import FLOAT32
+from tensorplay.graph.dtypes import FLOAT32, INT64
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
@@ -81,6 +81,21 @@ def _conv_kernel_gradient(node: Node, mask: Tensor) -> Masked:
     return Masked(_with_zeros(node, masks), masks)
 
 
+def _convolve(node: Node, mask: Tensor) -> Masked:
+    """An element of either vector is live if a live result read it."""
+    (x, kernel), (y,) = node.inputs, node.outputs
+    size, taps = ops.size_of(x, 0), ops.size_of(kernel, 0)
+    results = as_type(ops.broadcast_to(mask, shape=ops.shape_of(y)), INT64)
+    # How many results are live before each shift of the full convolution.
+    padded = ops.pad_along(results, 0, 1 if node.attrs["full"] else taps, size + taps)
+    counts = ops.cumulative_sum(padded, axis=0)
+    masks: list[Tensor | None] = [
+        ops.slice_along(counts, 0, other, own) > ops.slice_along(counts, 0, 0, own)
+        for own, other in [(size, taps), (taps, size)]
+    ]
+    return Masked(_with_zeros(node, masks), masks)
+
+
 def _sparse_matmul(node: Node, mask: Tensor) -> Masked:
     """An entry is live if its row of the result is, and an element of x if a live entry read it."""
     (values, _, *pattern), (y,) = node.inputs, node.outputs
@@ -122,6 +137,7 @@ _PRODUCTS = {
     "matmul": _matmul,
     **dict.fromkeys(["conv2d", ops.CONV, ops.CONV_TRANSPOSE], _conv),
     ops.CONV_KERNEL_GRADIENT: _conv_kernel_gradient,
+    "tensorplay.convolve": _convolve,
     ops.SPARSE_MATMUL: _sparse_matmul,
 }
 

@@ -34,7 +34,11 @@ _Range: TypeAlias = Sequence[TensorLike] | Tensor | Array | None
 
 def _totals(bins: Tensor, weights: Tensor | None, count: Size) -> Tensor:
     """The total in each of `count` bins. What has the number `count` is dropped."""
-    terms = ops.filled(ops.shape_of(bins), 1, INT64) if weights is None else weights
+    if weights is None:
+        terms = ops.filled(ops.shape_of(bins), 1, INT64)
+    else:
+        # The mask keeps a dropped NaN out of the gradient.
+        terms = ops.where(bins < count, weights, as_type(0, weights.dtype))
     return ops.scatter_add(ops.filled((count + 1,), 0, terms.dtype), terms, bins)[:count]
 
 

@@ -14,7 +14,6 @@ from tensorplay.registry import ops
 from tensorplay.special.quadrature import gauss_legendre, integral, negligible, reach
 from tensorplay.special.series import (
     Operand,
-    at_most,
     by_precision,
     expm1mx,
     floats,
@@ -109,7 +108,7 @@ def gamma_tails(a: Tensor, x: Tensor) -> Tails:
     is_upper, is_series = x > a, _is_series(a, x)
     ratio = gamma_side(a, x, x - a, is_upper, lambda t: 1)
     regular = _scaled(is_upper, log_poisson(a, x), a * ratio)
-    small, near = at_most(ops.abs(a), SMALL_SHAPE), ops.where(is_series, x, 1)
+    small, near = ops.where(a <= SMALL_SHAPE, ops.abs(a), 1), ops.where(is_series, x, 1)
     rest = nested_sum(
         lambda total, k: near * (-1 / k) * (1 / (small + k) + total),
         by_precision(x, 15, 25),

@@ -132,3 +132,40 @@ def test_missing_rows_of_each_transform(device, unknown_sizes, name):
     expected = (energy(data[:, None] + np.eye(5)) - energy(data[:, None] - np.eye(5))) / 2
     expected[1] = 0
     np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_a_gap_in_a_signal(mode, unknown_sizes):
+    signal, feeds = RNG.normal(size=12), Feeds(unknown_sizes)
+    is_gap = np.arange(12) == 4
+    is_kept = np.convolve(is_gap, np.ones(3), mode) == 0
+    w = feeds(RNG.normal(size=3))
+
+    def results(x):
+        loss = tp.sum(tp.convolve(w, x * w[0], mode) ** 2, where=is_kept)
+        (slope,) = tp.gradients(loss, [w])
+        return [slope, *tp.jvp([loss, slope], [w], [np.arange(3.0)])]
+
+    both = [results(feeds(x)) for x in (np.where(is_gap, np.nan, signal), signal)]
+    for ours, theirs in zip(*run(both, feeds, "reference"), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12, equal_nan=False)
+
+
+# Each leaves out the NaN of a vector.
+DROPPING = {
+    "extract": lambda x: tp.extract(~tp.isnan(x), x, size=3),
+    "gradient": lambda x: tp.nan_to_num(tp.gradient(x)),
+    "histogram": lambda x: tp.histogram(x, 2, (0, 9), weights=x)[0],
+    "gammainc": lambda x: tp.nansum(tp.special.gammainc(x, 1.0)),
+}
+
+
+@pytest.mark.parametrize("name", DROPPING)
+def test_a_mask_passes_the_checks_and_loops_within_a_function(name):
+    feeds = Feeds(unknown_sizes=True)
+    x, scale = feeds([0.5, 1, 3, np.nan]), feeds(1.2)
+    total = tp.sum(DROPPING[name](x * scale) ** 2)
+    above, below = (run(total, {**feeds, scale: 1.2 + h}, "reference") for h in (1e-6, -1e-6))
+    slopes = run([*tp.gradients(total, [scale]), *tp.jvp(total, scale, 1.0)], feeds, "reference")
+    np.testing.assert_allclose(slopes, (above - below) / 2e-6, rtol=1e-6, equal_nan=False)
