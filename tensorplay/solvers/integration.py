@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorplay.autograd.closures import builds_around
 from tensorplay.autograd.probes import real_total
+from tensorplay.graph.dtypes import FLOAT32, INT64
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.tensor import Tensor
@@ -20,7 +22,7 @@ from tensorplay.solvers.rules import with_derivatives_of
 from tensorplay.solvers.sensitivities import retraced, steps_for_derivatives
 from tensorplay.solvers.steppers import DormandPrince, Rodas, Stepper
 from tensorplay.solvers.systems import LinearSolver, method_for
-from tensorplay.solvers.vectors import Nested, epsilon, packed_problem
+from tensorplay.solvers.vectors import Nested, epsilon, largest, packed_problem
 
 _SPARE_STEPS = 100_000
 # A stiff step whose solve needs more iterations is rejected. A shorter step needs fewer.
@@ -43,7 +45,8 @@ def ode(
     """The solution of `dy/dt = fn(t, y)` at each of `times`, with adaptive steps.
 
     It is differentiable in `y0`, in `times` and in every tensor that `fn` closes over. Derivatives
-    get steps of their own, so that the tolerances hold for them too.
+    get steps of their own, so that the tolerances hold for them too. They miss a jump of `fn` at a
+    time or a threshold that moves, so end one call at such a time, and start another.
 
     Parameters
     ----------
@@ -122,7 +125,19 @@ def _checked_times(times: Tensor | ArrayLike, like: Tensor) -> Tensor:
         )
     if given.dtype.kind not in "iuf":
         raise ArgumentTypeError(f"times must be real numbers, not {given.dtype}")
-    return as_type(given if holds_tensors(times) else times, like.dtype)
+    exact = given if holds_tensors(times) else np.asarray(times)
+    moments = as_type(exact, like.dtype)
+    if like.dtype != FLOAT32 or exact.dtype == FLOAT32:
+        return moments
+    # Times far from 0, such as dates, might round to the same float32, and y would never move.
+    signed = exact.astype(INT64) if exact.dtype.kind == "u" else exact
+    elapsed = ops.stop_gradient(as_type(signed - signed[0], FLOAT32))
+    is_lost = largest(moments - moments[0] - elapsed) > epsilon(like) ** 0.5 * largest(elapsed)
+    message = (
+        "t has the type of y, and float32 cannot tell these times apart well enough; "
+        "count them from the first, or make y0 float64"
+    )
+    return ops.require(moments, ~is_lost, error="value", message=message)
 
 
 def _causes(method: str, max_steps: int | None) -> Causes:

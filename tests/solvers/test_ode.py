@@ -280,3 +280,24 @@ def test_a_function_without_a_gradient_still_has_values():
 def test_bad_arguments(changes, message):
     with pytest.raises(tp.TensorPlayError, match=message):
         ode(**{"fn": lambda t, y: y, "y0": 1.0, "times": [0, 1]} | changes)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64", "uint32"])
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_times_that_float32_would_blur_are_refused(dtype, is_fed):
+    def solved(times):
+        feeds = Feeds()
+        times = feeds(times, dtype) if is_fed else np.array(times, dtype)
+        return run(ode(lambda t, y: y, np.float32(1), times), feeds, "reference")
+
+    assert_allclose(solved([2002, 2001, 2000]), np.exp([0, -1, -2]), rtol=1e-5)
+    with pytest.raises(ValueError, match="count them from the first"):
+        solved([1_700_000_000, 1_700_000_001])
+
+
+def test_a_jump_at_a_fixed_time_and_a_kink_have_right_derivatives():
+    p = tp.constant(2.0, "float64")
+    jump = ode(lambda t, y: tp.where(t < 1, p, 0) - y, 0.0, [0, 3])[1]
+    kink = ode(lambda t, y: p * tp.maximum(y, 1), 0.0, [0, 1])[1]
+    slopes = run([tp.gradients(y, p)[0] for y in (jump, kink)], {}, "reference")
+    assert_allclose(slopes, [np.exp(-2) - np.exp(-3), np.e], rtol=1e-3)
