@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Generic, NoReturn, ParamSpec, TypeVar
 
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64
@@ -127,6 +127,23 @@ class Family(Generic[Parameters, Described]):
 
     def __repr__(self) -> str:
         return f"<tp.stats.{self._describe.__name__}>"
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        """SciPy's frozen distribution, which this refuses with advice."""
+        raise ArgumentTypeError(f"a distribution cannot be frozen; {self._usage()}")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            advice = "tp.random has the draws" if name == "rvs" else self._usage()
+            raise AttributeError(f"tp.stats.{self._describe.__name__} has no {name}; {advice}")
+
+    def _usage(self) -> str:
+        methods = ", ".join(name for name in vars(self) if not name.startswith("_"))
+        parameters = ", ".join(inspect.signature(self._describe).parameters)
+        return f"call one of {methods} with ({parameters})"
 
     def _method(
         self, name: str, meaning: str, evaluate: Callable[[Described], Tensor]

@@ -70,6 +70,7 @@ def names_in(module, prefix):
             yield from names_in(value, path)
         else:
             is_called = callable(value) and value not in RETURNED
+            is_called = is_called and not isinstance(value, Family)  # Its call only gives advice.
             yield path + (signature(value) if is_called else "")
             if inspect.isclass(value):
                 yield from members(value, path)

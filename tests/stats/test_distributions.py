@@ -314,3 +314,12 @@ def test_components_must_match():
         tp.stats.multivariate_normal.logpdf(POINTS, [0.0], 1.0)
     with pytest.raises(tp.TensorPlayError, match="equally many components along their first"):
         tp.stats.dirichlet.logpdf(SHARES, ALPHA)
+
+
+def test_what_only_scipy_has_says_what_to_write():
+    with pytest.raises(TypeError, match=r"frozen; call one of .*logpdf.* \(x, loc, scale\)"):
+        tp.stats.norm(0, 1)
+    with pytest.raises(AttributeError, match=r"tp.stats.poisson has no logpdf; .*logpmf"):
+        tp.stats.poisson.logpdf(1, 2)
+    with pytest.raises(AttributeError, match=r"tp\.random has the draws"):
+        tp.stats.gamma.rvs(2)
