@@ -9,9 +9,9 @@ from functools import reduce
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.accumulators import Accumulators
-from tensorplay.compiler.codegen.cpu.prefetching import prefetch_ahead, streamed_loads
 from tensorplay.compiler.codegen.pairs import is_map_of_pairs, map_of_pairs
 from tensorplay.compiler.codegen.seams import stretches
+from tensorplay.compiler.codegen.streams import prefetch_ahead, streamed_loads
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
 from tensorplay.compiler.codegen.writer import (
     Evaluation,

@@ -1,41 +1,20 @@
-"""Fetching a large operand before it is read. A network's weights are never in the cache.
+"""Fetching the next panel of a large right operand while tiles multiply the current one.
 
-A product's panel is short pieces of many rows, which a processor does not foresee. So tiles fetch
-the next panel while they multiply the current one. A reduction reads in order, but a processor's
-own prefetching stops at the end of each page.
+A panel is short pieces of many rows, which a processor does not foresee. Packing one that is not in
+the cache would else wait for memory with nothing to compute, as a network's every layer does.
 """
 
 from dataclasses import dataclass
 
 from tensorplay.compiler.codegen.cpu.blocking import Blocking
-from tensorplay.compiler.codegen.vector_axis import element_count, loads_of
+from tensorplay.compiler.codegen.streams import UNCACHED_BYTES
 from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point
-from tensorplay.compiler.kernel_ir.builder import LANE
 from tensorplay.compiler.kernel_ir.instructions import CACHE_LINE
-from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
-from tensorplay.compiler.loop_ir.polynomial import ONE, Polynomial, atom, polynomial
+from tensorplay.compiler.loop_ir.formula import Access, nominal
+from tensorplay.compiler.loop_ir.polynomial import ONE, Polynomial, polynomial
 
-# A smaller operand is likely to be in the cache.
-_FEWEST_BYTES = 200_000
 # With more rows, the wait is so small a part of the work that the hints cost more than they save.
 _MOST_ROWS = 256
-_BYTES_AHEAD = 4096
-
-
-def streamed_loads(formula: Formula, axis: Axis) -> list[Access]:
-    """The large operands that are contiguous along an axis."""
-    return [
-        load
-        for load in loads_of(formula)
-        if load.address.stride(axis.term) == ONE
-        and element_count(formula, load) * formula.buffers[load.buffer].itemsize >= _FEWEST_BYTES
-    ]
-
-
-def prefetch_ahead(here: Evaluation, writer: KernelWriter, load: Access) -> None:
-    """Fetch what lies some way after the vector that a load reads here."""
-    ahead = _BYTES_AHEAD // writer.formula.buffers[load.buffer].itemsize
-    writer.code.prefetch(load.buffer, here.index(load.address) - atom(LANE) + ahead)
 
 
 @dataclass(frozen=True)
@@ -58,7 +37,7 @@ class Prefetcher:
         if len(loads) != 1 or any(term.op == "quotient" for term in terms):
             return None
         (load,) = loads
-        is_large = nominal(columns.extent * depth.extent) * load.dtype.itemsize >= _FEWEST_BYTES
+        is_large = nominal(columns.extent * depth.extent) * load.dtype.itemsize >= UNCACHED_BYTES
         is_plain = ONE in (load.detail.address.stride(axis.term) for axis in (columns, depth))
         return Prefetcher(writer, cut, load.detail) if is_large and is_plain else None
 
