@@ -1,7 +1,8 @@
 """Storing only what a loop's gradient reads of a large carry, and not the carry of every trip.
 
 The backward body is first built on whole carries. The small tensors that it computes from them are
-its residuals. A second forward scan stacks those, and the compiler lets it replace the first.
+its residuals, and so are the products of a large weight. A second forward scan stacks those, and
+the compiler lets it replace the first.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -22,6 +23,13 @@ from tensorplay.registry.ops.indexing import is_small_part, is_updatable, nomina
 from tensorplay.registry.table import op_of
 from tensorplay.registry.views import Cond, Scan, build_cond
 
+# A smaller weight stays in the cache, and its product is quick to compute again.
+_SMALLEST_WEIGHT = 2**14
+# A trip's products may take this many times the memory of its carries and rows.
+_MOST_STORED = 4
+# The guess at an unknown size, which in a product is usually that of a batch.
+_BATCH = 16
+
 
 def scan_with_residuals(
     scan: Scan, traced: Subgraph, initial: Sequence[Tensor], sequences: Sequence[Tensor]
@@ -35,6 +43,8 @@ def scan_with_residuals(
     known = body.parameters[len(initial) :][: len(scan.body.parameters)]
     tables = [x for x, carry in zip(known, scan.carries, strict=False) if is_updatable(carry.next)]
     residuals = _residuals(body, tables, [*known, *body.captures])
+    if scan.bound is None:
+        residuals = list(dict.fromkeys([*residuals, *_thin_products(body, known)]))
     if not residuals:
         return body, sequences
 
@@ -104,6 +114,30 @@ def _residuals(body: Subgraph, tables: Sequence[Tensor], known: Sequence[Tensor]
     return []
 
 
+def _thin_products(body: Subgraph, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """The forward products that the body reads, and that are much smaller than their weights.
+
+    Computing one again would read a whole weight, as each trip of a recurrent layer does.
+    """
+    if any(op_of(node).ordered for node in with_bodies(body.nodes)):
+        return []
+    fixed, known, own = set(body.captures), {*body.captures, *parameters}, set(body.parameters)
+    found: list[Tensor] = []
+    for node in body.nodes:
+        if not (known.issuperset(node.inputs) and own.isdisjoint(node.outputs)):
+            continue
+        known.update(node.outputs)
+        if fixed.issuperset(node.inputs):
+            fixed.update(node.outputs)
+        elif node.op == "matmul":
+            weight = _size(x for x in node.inputs if x in fixed and is_known(x.shape))
+            if weight >= max(_SMALLEST_WEIGHT, 4 * nominal_size(node.outputs[0].shape, _BATCH)):
+                found += node.outputs
+    read = _read(body, found) if found else set()
+    found = [x for x in found if x in read]
+    return found if _size(found, _BATCH) <= _MOST_STORED * _size(parameters, _BATCH) else []
+
+
 def _part_of(
     body: Subgraph, results: Sequence[Tensor], given: dict[Tensor, Tensor]
 ) -> list[Tensor]:
@@ -113,8 +147,8 @@ def _part_of(
     return call(part, [], outer)
 
 
-def _size(tensors: Iterable[Tensor]) -> int:
-    return sum(nominal_size(x.shape) for x in tensors)
+def _size(tensors: Iterable[Tensor], *guess: int) -> int:
+    return sum(nominal_size(x.shape, *guess) for x in tensors)
 
 
 def _small_parts(

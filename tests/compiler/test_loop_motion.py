@@ -141,6 +141,18 @@ def test_a_weights_gradient_is_one_product_after_the_loop(transposes, batch):
     agree([grad], feeds)
 
 
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+def test_a_large_weights_product_is_stored_and_not_computed_again(unknown_sizes):
+    rng, feeds = np.random.default_rng(0), Feeds(unknown_sizes)
+    xs = tp.reshape(feeds(rng.normal(size=(5, 2, 128))), (5, -1, 128))
+    feeds.unknown_sizes = False
+    w = feeds(rng.normal(size=(128, 128)) / 11)
+    y, _ = tp.scan(lambda h, x: (tp.sin(h @ w.T + x), None), xs[0], xs)
+    forward, both = (tp.Session().plan(each, feeds).flops for each in (y, [y, *tp.gradients(y, w)]))
+    assert both < 3.2 * forward
+    check_derivatives([([y], [w])], feeds, "cpu", rng)
+
+
 def test_a_replacement_may_need_more_of_a_branch_that_was_to_be_replaced():
     feeds = Feeds()
     x = feeds(1.0)
