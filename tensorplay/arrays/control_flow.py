@@ -142,7 +142,8 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
     # The first condition is computed from the carries, whose types only tracing the body tells.
     typed, body = _trace_loop(step, join_while_carries(np.int64(0), np.True_, starts), [])
-    trips, _, initial = split_while_carries(typed)
+    trips, stand_in, initial = split_while_carries(typed)
+    stand_in.graph._forget([stand_in.node])
     condition = _predicate(cond_fn(unflatten(structure, initial)))
     number = next_number(current_graph(), "loop")
     loop = build_while_loop(body, join_while_carries(trips, condition, initial), number)
