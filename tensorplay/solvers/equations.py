@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from tensorplay.autograd.closures import builds_around
+from tensorplay.graph.scope import name_scope
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.solvers.closures import closure_of
@@ -26,6 +27,7 @@ _LOOSEST_DERIVATIVE = 1e-3
 
 
 @builds_around
+@name_scope("implicit")
 def implicit(
     residual: Callable[[Nested], Nested],
     solution: Nested,
@@ -67,6 +69,7 @@ def implicit(
 
 
 @builds_around
+@name_scope("root")
 def root(
     fn: Callable[[Nested], Nested],
     x0: Nested,
@@ -134,6 +137,7 @@ def root(
 
 
 @builds_around
+@name_scope("fixed_point")
 def fixed_point(
     fn: Callable[[Nested], Nested],
     x0: Nested,
@@ -184,6 +188,7 @@ def fixed_point(
 
 
 @builds_around
+@name_scope("linear")
 def linear(
     matvec: Callable[[Nested], Nested],
     b: Nested,

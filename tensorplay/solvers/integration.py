@@ -12,6 +12,7 @@ from tensorplay.autograd.probes import real_total
 from tensorplay.graph.dtypes import FLOAT32, INT64
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten
+from tensorplay.graph.scope import name_scope
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type, as_widened, holds_tensors
@@ -30,6 +31,7 @@ _MOST_ITERATIONS = 300
 
 
 @builds_around
+@name_scope("ode")
 def ode(
     fn: Callable[[Tensor, Nested], Nested],
     y0: Nested,
