@@ -192,6 +192,43 @@ def test_a_layer_that_is_called_twice_keeps_the_order(show, graph):
     assert is_inside(box(page.locator(".selected")), box(item(page, "shared")))
 
 
+def test_the_sums_for_a_layer_that_is_called_twice_are_with_its_gradient(show, graph):
+    model = tp.nn.Sequential(tp.nn.Linear(4, 4))
+    tp.gradients(model(model(tp.placeholder("float32", (2, 4)))), model.parameters())
+    page = show(graph)
+    find(page, "0.weight")
+    assert "add_n" in follow(page, "Its gradient")
+    assert is_inside(box(page.locator(".selected")), box(item(page, "∇ 0")))
+
+
+def test_a_long_mask_does_not_push_the_layers_out_of_sight(show, graph):
+    x = mask = tp.placeholder("float32", (4,))
+    for _ in range(60):
+        mask = tp.sin(mask)
+    for name in ("first", "second"):
+        with tp.name_scope(name):
+            x = x * tp.Variable(1.0, dtype="float32") + mask
+    page = show(graph)
+    assert all(is_inside(box(item(page, name)), canvas(page)) for name in ("first", "second"))
+
+
+@pytest.mark.parametrize("solver", ["root", "fixed_point", "ode"])
+def test_a_solver_is_one_box_and_the_whole_program_is_in_sight(solver, show, graph):
+    x = tp.placeholder("float64", (), name="x")
+    if solver == "ode":
+        y = tp.solvers.ode(lambda t, y: -y, x, [0.0, 1.0])
+    else:
+        y = getattr(tp.solvers, solver)(tp.cos, x)
+    tp.identity(y, name="y")
+    page = show(graph)
+    assert all(is_inside(box(item(page, name)), canvas(page)) for name in ("x", solver, "y"))
+
+
+def test_a_while_loop_leaves_no_unread_node(graph):
+    y = tp.while_loop(lambda x: x > 1, tp.sqrt, tp.placeholder("float32", ()))
+    assert [node for node in graph.nodes if not node.outputs[0].consumers] == [y.node]
+
+
 def test_scopes_are_not_hidden_among_many_loose_nodes(show, graph):
     x = tp.placeholder("float32", ())
     for layer in range(60):

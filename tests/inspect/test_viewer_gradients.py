@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from viewer_models import convolutions, loops
-from viewer_support import data_of, find, follow, links, rule
+from viewer_support import data_of, find, follow, item, links, rule
 
 import tensorplay as tp
 
@@ -120,6 +120,20 @@ def test_a_node_in_a_body_links_to_its_gradient_and_back(show):
     find(page, "scan_1:body:add_1")
     assert follow(page, "The gradient of its body") == "gradients/scan_2"
     assert links(page, "Part of the gradient of") == ["scan_1"]
+
+
+def test_a_long_body_keeps_its_parameters_and_its_links(show, graph):
+    def step(carry, row):
+        for _ in range(120):
+            carry = carry + row
+        return carry, None
+
+    x = tp.placeholder("float32", (3,))
+    tp.gradients(tp.scan(step, x[0], x)[0], x)
+    page = show(graph)
+    find(page, "scan_1:body:add_60")
+    assert all(item(page, f"scan_1{end}").count() for end in (":body:carry", ":body:row"))
+    assert follow(page, "The gradient of its body").startswith("gradients/scan")
 
 
 def twice(x):

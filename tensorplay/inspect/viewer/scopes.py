@@ -50,6 +50,11 @@ class Outline:
             if node.op in (VARIABLE, CONSTANT):
                 paths[node] = self._path_of_value(node, readers[node], paths)
         self._box_gradients(paths, owner)
+        # The sum for a weight that a layer uses twice goes with its terms.
+        for node in nodes:
+            if node.aggregates and node.gradient_of and node.gradient_of.op == VARIABLE:
+                terms = _common([paths.get(x.node, ()) for x in node.inputs])
+                paths[node] = max(paths[node], terms, key=len)
         return self._boxed(_in_order_of_use(nodes), paths, 0)
 
     def _path(self, node: Node, owner: Node | None) -> Path:

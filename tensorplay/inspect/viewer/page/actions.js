@@ -111,7 +111,10 @@ function tryUnfolding(groups) {
 // The first view shows the layers: it opens a scope that wraps most of the model, and then whatever fits.
 function unfoldAtFirst() {
   const modelSize = root.children.reduce((sum, child) => sum + (child.column ? 0 : child.size ?? 1), 0);
-  const isWrapper = (group) => group.column === 0 && group.size > 0.6 * modelSize && group.kind !== "run";
+  const holds = (group, kind) => group.children.some((child) => child.kind === kind && child.column === 0);
+  // A loop, or a scope around one such as a solver's, is one step of the model however many nodes it has.
+  const isOneStep = (group) => group.kind === "control" || (holds(group, "control") && !holds(group, "scope"));
+  const isWrapper = (group) => group.column === 0 && group.size > 0.6 * modelSize && group.kind !== "run" && !isOneStep(group);
   for (let wrapper; (wrapper = foldedGroups().find(isWrapper)); ) wrapper.isOpen = true;
   const foldedIn = (column) => foldedGroups().filter((group) => group.column === column);
   while (tryUnfolding(foldedIn(0)));

@@ -5,6 +5,8 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const nodes = data.nodes;
 // A group with more children folds some into runs, so that unfolding it is quick in any graph.
 const MOST_CHILDREN = 100, SHORTEST_RUN = 4;
+// More nodes than this in a row, such as those that make an attention mask, would push the layers beside them out of sight.
+const MOST_BETWEEN_LAYERS = 20;
 
 // For each kind of link, what its first node calls the second ones, and the reverse.
 const LINK_NAMES = {
@@ -40,7 +42,10 @@ function fullName(node) {
 
 function buildItem(member) {
   if (typeof member === "number") return nodes[member];
-  return newGroup(member.label, member.kind, withRuns(member.members.map(buildItem)));
+  const children = member.members.map(buildItem);
+  // The box of a body ends with the node that owns it. Links and arrows look for that node there, so it is in no run.
+  const owner = member.kind === "control" ? children.splice(-1) : [];
+  return newGroup(member.label, member.kind, [...withRuns(children), ...owner]);
 }
 
 function newGroup(label, kind, children) {
@@ -61,17 +66,20 @@ function rolesOf(item) {
   return item.roles ?? new Map([[item.role, 1]]);
 }
 
-// Scopes and feeds are what people look for, so they go into runs only if they are too many themselves.
+// Scopes, feeds and a loop's parameters are what people look for, so they go into runs only if they are too many themselves.
 function withRuns(children) {
-  if (children.length <= MOST_CHILDREN) return children;
-  const isLandmark = (child) => Boolean(child.children) || child.op === "placeholder";
+  const isCrowded = children.length > MOST_CHILDREN;
+  const layers = children.filter((child) => child.kind === "scope" && child.weights);
+  if (!isCrowded && layers.length < 2) return children;
+  const shortest = isCrowded ? SHORTEST_RUN : MOST_BETWEEN_LAYERS + 1;
+  const isLandmark = (child) => Boolean(child.children) || child.op === "placeholder" || Boolean(child.parameter);
   if (children.filter(isLandmark).length > MOST_CHILDREN) return inRuns(children);
   const stretches = [];
   for (const child of children) {
     if (isLandmark(child) || !stretches.length || isLandmark(stretches.at(-1)[0])) stretches.push([]);
     stretches.at(-1).push(child);
   }
-  return stretches.flatMap((stretch) => (stretch.length < SHORTEST_RUN ? stretch : inRuns(stretch, children.length)));
+  return stretches.flatMap((stretch) => (stretch.length < shortest ? stretch : inRuns(stretch, children.length)));
 }
 
 // Runs of about 40 items, or longer ones if that would make more than 25 of all a group's `total` items.
