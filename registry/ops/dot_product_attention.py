@@ -21,6 +21,7 @@ from tensorplay.graph.shapes import (
     may_be_equal,
     may_broadcast_to,
     may_match,
+    must_match,
 )
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -60,11 +61,21 @@ def _along(reduce: Builder, x: Tensor, axis: int) -> Tensor:
     return reduce(x, axis=(x.ndim + axis,), keepdims=True)
 
 
+def _one_for_each_key(value: Tensor, weights: Tensor) -> Tensor:
+    """The values, checked, since a selection by the mask would stretch a single one."""
+    if must_match(value.shape[-2:-1], weights.shape[-1:]):
+        return value
+    *batch, _, features = ops.shape_of(value)
+    shape = (*batch, ops.size_of(weights, -1), features)
+    return ops.ensure_shape(value, shape=shape, what="the values, one for each key,")
+
+
 def _weighted_sum(
     weights: Tensor, value: Tensor, scores: Tensor, mask: Tensor | None, is_causal: bool
 ) -> Tensor:
     """`weights @ value`, but a value that is hidden from a query adds 0 to it, and not 0 * NaN."""
     if mask is not None:
+        value = _one_for_each_key(value, weights)
         value = ops.where(_along(ops.any_, _unmasked(mask), -2).mT, value, 0)
     # Where only a run can tell this, the compiler knows it for a mask of one row, and simplifies.
     is_shared = mask is None or ops.size_of(mask, -2) == 1
@@ -130,11 +141,17 @@ def _all_gradients(
 ) -> tuple[Tensor, ...]:
     """The gradients of the query, the key, the value and the scores."""
     allowed = allowed_pairs(query, key, mask, is_causal=is_causal)
-    scores = _masked(query @ key.mT, mask, allowed)
+    products = query @ key.mT
+    scores = _masked(products, mask, allowed)
     is_live = total != 0 if allowed is None else allowed & (total != 0)
     weights = ops.where(is_live, ops.exp(ops.lowered(scores, shift)) / total, 0)
     slopes = ops.where(is_live, weights * (grad @ _finite(value).mT - mean_slope), 0)
-    return slopes @ _finite(key), slopes.mT @ _finite(query), weights.mT @ grad, slopes
+    own = slopes
+    if mask is not None and not must_match(slopes.shape[-2:], products.shape[-2:]):
+        # The mask may have stretched a single query or key.
+        shape = (*ops.shape_of(slopes)[:-2], *ops.shape_of(products)[-2:])
+        own = ops.sum_to_shape(slopes, shape=shape)
+    return own @ _finite(key), own.mT @ _finite(query), weights.mT @ grad, slopes
 
 
 def _gradient(
@@ -164,17 +181,21 @@ def _result_shape(
             f"the query has {query.shape[-1]} features and the key {key.shape[-1]}; "
             "they must have equally many"
         )
-    if not may_be_equal(key.shape[-2], value.shape[-2]):
+    pairs: Shape = (query.shape[-2], key.shape[-2])
+    queries, keys = _stretched(pairs, mask[0].shape) if mask else pairs
+    if not may_be_equal(keys, value.shape[-2]):
+        raise ShapeError(f"there are {keys} keys and {value.shape[-2]} values; each key needs one")
+    return (*broadcast_shapes(*(x.shape[:-2] for x in operands)), queries, value.shape[-1])
+
+
+def _stretched(pairs: Shape, mask: Shape) -> Shape:
+    """How many queries and keys there are, once the mask has stretched a single one."""
+    try:
+        return broadcast_shapes(pairs, mask[-2:])
+    except ShapeError:
         raise ShapeError(
-            f"there are {key.shape[-2]} keys and {value.shape[-2]} values; each key needs one"
-        )
-    pairs = (query.shape[-2], key.shape[-2])
-    if mask and not may_broadcast_to(mask[0].shape[-2:], pairs):
-        raise ShapeError(
-            f"a mask of shape {mask[0].shape} does not broadcast to {pairs[0]} queries "
-            f"and {pairs[1]} keys"
-        )
-    return (*broadcast_shapes(*(x.shape[:-2] for x in operands)), pairs[0], value.shape[-1])
+            f"a mask of shape {mask} does not broadcast to {pairs[0]} queries and {pairs[1]} keys"
+        ) from None
 
 
 def _infer_attention(*operands: TensorSpec, is_causal: bool) -> tuple[TensorSpec, ...]:

@@ -130,7 +130,20 @@ def _attention(node: Node, cotangents: Sequence[Cotangent | None]) -> Masked:
     if pairs is None:
         return Masked(node, [None] * len(node.inputs))
     queries, keys = _any_along(pairs, pairs.ndim - 1), _any_along(pairs, pairs.ndim - 2).mT
-    return Masked(node, [queries, keys, keys, *[pairs] * len(masks)])
+    if not masks:
+        return Masked(node, [queries, keys, keys])
+    return Masked(node, [_unstretched(queries, query), _unstretched(keys, key), keys, pairs])
+
+
+def _unstretched(live: Tensor, x: Tensor) -> Tensor:
+    """Which rows of x are live. Attention's mask may have stretched a single one to many."""
+    rows = ops.size_of(x, -2)
+    if live.shape[-2] == 1 or must_match(live.shape[-2:-1], x.shape[-2:-1]):
+        return live
+    if isinstance(rows, int):
+        return _any_along(live, live.ndim - 2) if rows == 1 else live
+    *batch, count, _ = ops.shape_of(live)
+    return ops.sum_to_shape(live, shape=(*batch, ops.where(rows == 1, 1, count), 1))
 
 
 _PRODUCTS = {

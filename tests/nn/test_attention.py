@@ -182,6 +182,28 @@ def test_shapes_that_do_not_fit(shapes, message):
         attention(*drawn(*shapes))
 
 
+@pytest.mark.parametrize("unknown_sizes", [False, True])
+@pytest.mark.parametrize("single", [0, 1], ids=["query", "key"])
+@on_devices("reference", "cpu")
+def test_a_mask_stretches_a_single_query_or_key(single, unknown_sizes, device):
+    arrays, mask = drawn((9, 4), (20, 4), (20, 3), (9, 3), dtype=float), chances(9, 20)
+    arrays[single] = np.broadcast_to(arrays[single][:1], arrays[single].shape)
+    expected = by_definition(*arrays, mask)
+    arrays[single] = arrays[single][:1]
+    expected[1 + single] = expected[1 + single].sum(axis=0, keepdims=True)
+    options = {"device": device, "unknown_sizes": unknown_sizes}
+    actual = evaluate(with_gradients(False), *arrays, mask, **options)
+    for ours, theirs in zip(actual, expected, strict=True):  # Equal keys leave gradients of 0.
+        np.testing.assert_allclose(ours, theirs, atol=1e-12, strict=True)
+
+
+@on_devices("reference", "cpu")
+def test_a_mask_does_not_stretch_a_single_value(device):
+    arrays = drawn((9, 4), (20, 4), (1, 3), (9, 20))
+    with pytest.raises(ShapeError, match="each key"):
+        evaluate(attention, *arrays, device=device, unknown_sizes=True)
+
+
 @pytest.mark.parametrize("scale_shape", [(), (2, 1, 1), (20,)])
 def test_second_derivatives_in_every_operand(scale_shape):
     feeds = Feeds()

@@ -80,10 +80,7 @@ def _attention(
     """The op, if it can stand for the call. Else the scores are a tensor like any other."""
     query, key, value, scale, mask = operands
     is_scaled_by_key = _shape(scale)[-1:] not in ((), (1,))
-    is_stretched = mask is not None and any(
-        x.shape[-2] == 1 != size for x, size in zip((query, key), mask.shape[-2:], strict=True)
-    )
-    if drop is not None or is_scaled_by_key or is_stretched:
+    if drop is not None or is_scaled_by_key:
         return ops.attend(query @ key.mT * scale, value, mask, is_causal, drop)[0]
     masks = [] if mask is None else [mask]
     result: Tensor = ops.attention(query * scale, key, value, *masks, is_causal=is_causal)[0]

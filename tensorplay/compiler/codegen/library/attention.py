@@ -14,7 +14,8 @@ from tensorplay.compiler.target import Target
 from tensorplay.graph.shapes import TensorSpec
 
 # With fewer queries, keys or pairs the expansion is quicker, and its scores are small. It also
-# reads a view, such as part of a key-value cache, without a copy.
+# reads a view, such as part of a key-value cache, without a copy, and lets a mask stretch a single
+# query or key.
 _FEWEST_QUERIES, _FEWEST_KEYS, _FEWEST_PAIRS = 2, 3, 64
 # On a GPU, rows of up to this many features are in each work-item's private memory.
 _MOST_PRIVATE_FEATURES = 512
@@ -32,7 +33,7 @@ _BEFORE_INPUTS = ("grad", "mean_slope", "shift", "total")
 
 def _choose(inputs: Sequence[TensorSpec], target: Target, is_causal: bool) -> str | None:
     """The gradients follow this choice, since they must find the very same scores."""
-    (*_, queries, features), _, (*_, keys, value_features) = map(_extents, inputs[:3])
+    (*_, queries, features), (*_, keys, _), (*_, value_features) = map(_extents, inputs[:3])
     is_small = queries < _FEWEST_QUERIES or keys < _FEWEST_KEYS or queries * keys < _FEWEST_PAIRS
     if is_small or not features or not value_features:
         return None
