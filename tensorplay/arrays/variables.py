@@ -69,6 +69,14 @@ class Variable(Tensor):
         if folder is not None and self.graph._find(self.name) is self:
             self.graph._rename(self.node, folder + path)
 
+    def _take_name_of(self, old: "Variable") -> None:
+        """Only while a module may still name both. The old one is then called `name_replaced`."""
+        folder, name = getattr(old, "_folder", None), old.name
+        if folder is not None and self._folder is not None and self.graph._find(name) is old:
+            self.graph._rename(old.node, f"{name}_replaced")
+            self.graph._rename(self.node, name)
+            self._folder = folder
+
     def _unsettle_name(self) -> None:
         self._folder = current_scope.get().prefix
 

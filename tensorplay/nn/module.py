@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
+from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.modes import setting
 from tensorplay.graph.scope import current_scope, name_scope
@@ -80,9 +81,13 @@ class Module(metaclass=_NamesVariables):
         return result
 
     def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
         super().__setattr__(name, value)
         if isinstance(value, Variable):
             value._note_holder(as_kernel=name in self._kernels)
+            # Any other replacement gets a number, which is how checkpoints already hold it.
+            if isinstance(old, Variable) and old is not value and is_half(value.dtype):
+                value._take_name_of(old)
         if not (_is_inside.get() or self._label) and any(_held(name, value)):
             self._name_parts()
 

@@ -129,6 +129,21 @@ def test_pytorchs_layout(choice, path):
         assert (value.shape, value.tobytes()) == (expected.shape, expected.tobytes())
 
 
+@pytest.mark.parametrize("is_called", [False, True])
+def test_a_16_bit_weight_takes_the_name_of_the_one_that_it_replaces(is_called, path):
+    model = nn.Sequential(nn.Linear(2, 3, bias=False), nn.Linear(3, 3, bias=False))
+    model[0].weight = tp.Variable(np.zeros((2, 3)), dtype=tp.bfloat16)
+    model[1].weight = tp.Variable(np.zeros((3, 3), "float32"))
+    if is_called:
+        model(normal(2))
+        assert model[1].weight.name == "1.weight_1"
+    stored = normal(3, 2).astype(tp.bfloat16)
+    safetensors.numpy.save_file({"0.weight": stored}, path)
+    session = tp.Session(device="reference")
+    session.restore(path, model[0], layout="torch")
+    assert session.run(model[0].weight).tobytes() == stored.T.tobytes()
+
+
 def test_mistakes_with_a_layout(path):
     layer, session = nn.Linear(2, 3), tp.Session(device="reference")
     session.save(path)
