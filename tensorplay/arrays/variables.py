@@ -162,15 +162,18 @@ def trainable_behind(tensors: Iterable[Tensor]) -> list[Variable]:
 
 
 def variables_of(model: Any) -> list[Variable]:
-    """An argument that is a variable, several, or something with `parameters()`."""
-    if callable(getattr(model, "parameters", None)):
-        model = model.parameters()
-    is_several = isinstance(model, Iterable) and not isinstance(model, Tensor)
-    listed = list(model) if is_several else [model]
+    """An argument that is a variable, something with `parameters()`, or several of those."""
+    is_several = isinstance(model, Iterable) and not (isinstance(model, Tensor) or _is_model(model))
+    parts = model if is_several else [model]
+    listed = [x for part in parts for x in (part.parameters() if _is_model(part) else [part])]
     for item in listed:
         if not isinstance(item, Variable):
             raise ArgumentTypeError(f"expected a tp.Variable, several, or a module, not {item!r}")
     return list(dict.fromkeys(listed))
+
+
+def _is_model(value: object) -> bool:
+    return callable(getattr(value, "parameters", None))
 
 
 @builds_nodes

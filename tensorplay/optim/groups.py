@@ -25,8 +25,8 @@ def minimize(
     loss
         A real scalar. The step also updates the state of the layers behind it, once.
     groups
-        For each optimiser a variable, several, or a module. Each must have a gradient, and be in
-        only one group. A group may be empty. An optimiser's `clip_norm` bounds its own group.
+        For each optimiser a variable, a module, or a list of those, which may be empty. Each
+        variable must have a gradient, and only one group. `clip_norm` bounds its optimiser's group.
     name
         The step's name in the graph.
     aggregation

@@ -184,6 +184,16 @@ def test_groups_take_the_steps_that_their_optimisers_would_alone(graph):
     assert_same(run(together[norm.running_mean]), 0.1 * x.mean(axis=0))
 
 
+def test_a_group_may_list_modules():
+    first, second, last = (tp.nn.Linear(2, 2) for _ in range(3))
+    loss = tp.sum(last(second(first(np.ones(2)))))
+    groups = {tp.optim.SGD(0): [first, tp.nn.Sequential(second), last.weight]}
+    step = tp.optim.minimize(loss, groups)
+    listed = [*first.parameters(), *second.parameters(), last.weight]
+    assert len(step.node.inputs) == len(listed)
+    np.testing.assert_equal(run([step[v] for v in listed]), run(listed))
+
+
 def test_bad_groups_change_nothing():
     a, b, unused = tp.Variable(1.0), tp.Variable(2.0), tp.Variable(3.0, name="unused")
     adam, broken = tp.optim.Adam(0.5), tp.optim.SGD(lambda count: "fast")
