@@ -93,6 +93,8 @@ def names_before_merging(node: onnx.NodeProto, parameters: Mapping[str, str]) ->
             unmatched.remove(name)
         elif unmatched and name in parameters.values():
             replaced.append(position)
+    if node.op_type in ("Conv", "ConvTranspose", "Gemm"):  # The exporter drops a bias of zeros.
+        unmatched = unmatched[: len(replaced)]
     # Pairing starts from the end, since the Add of a linear layer has only the call's last one.
     for position, name in zip(reversed(replaced), reversed(unmatched), strict=False):
         names[position] = name

@@ -98,6 +98,16 @@ def test_our_own_exports_do_not_warn():
     assert merged(tp.onnx.export([x], {"y": y, "again": w}, tp.Session())) == {}
 
 
+def record_calls(model, targets, calls):
+    """Add what PyTorch's exporter records: the parameters' paths, and each node's arguments."""
+    model.graph.metadata_props.add(
+        key="pkg.torch.export.ExportedProgram.graph_signature",
+        value="".join(f"\n{name}: PARAMETER target={path!r}" for name, path in targets.items()),
+    )
+    for node, call in zip(model.graph.node, calls, strict=True):
+        node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=f"(args = (%x, [2], {call}))")
+
+
 @pytest.mark.parametrize(
     ("second_call", "expected"),
     [("%p_w2, %p_b2", {"w": ["two.weight"], "b": ["two.bias"]}), ("%p_w, %p_b", {})],
@@ -106,15 +116,18 @@ def test_our_own_exports_do_not_warn():
 def test_names_that_only_pytorchs_metadata_keeps(second_call, expected):
     model = model_of("h = LayerNormalization(x, w, b) y = LayerNormalization(h, w, b)")
     targets = {"p_w": "w", "p_b": "b", "p_w2": "two.weight", "p_b2": "two.bias"}
-    model.graph.metadata_props.add(
-        key="pkg.torch.export.ExportedProgram.graph_signature",
-        value="".join(f"\n{name}: PARAMETER target={path!r}" for name, path in targets.items()),
-    )
-    for node, call in zip(model.graph.node, ["%p_w, %p_b", second_call], strict=True):
-        node.metadata_props.add(key="pkg.torch.onnx.fx_node", value=f"(args = (%x, [2], {call}))")
+    record_calls(model, targets, ["%p_w, %p_b", second_call])
     assert merged(model) == expected
     others = {name for names in expected.values() for name in names}
     assert set(tp.onnx.load(model, separate_weights=True).variables) == {"w", "b", *others}
+
+
+def test_a_weight_is_not_named_after_a_bias_that_the_exporter_dropped():
+    model = parsed("""g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}>
+        { h = Gemm(x, w) y = Gemm(h, w) }""")
+    targets = {"p_w": "w", "p_b": "b", "p_w2": "two.weight", "p_b2": "two.bias"}
+    record_calls(model, targets, ["%p_w, %p_b", "%p_w2, %p_b2"])
+    assert set(tp.onnx.load(model, separate_weights=True).variables) == {"w", "two.weight"}
 
 
 def test_anonymous_weights_are_named_after_their_layers():
