@@ -109,6 +109,11 @@ CASES = {
         [IMAGES],
         zoomed(IMAGES, (14, 18)),
     ),
+    "even enlargement": (
+        lambda x: nn.interpolate(x.reshape(2, -1, 6, 4), scale_factor=(2, 4), mode="bilinear"),
+        [IMAGES],
+        zoomed(IMAGES, (14, 24)),
+    ),
     "linear between corners": (
         lambda x: nn.interpolate(x, tp.shape(x)[2], mode="linear", align_corners=True),
         [X],

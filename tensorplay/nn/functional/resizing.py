@@ -4,8 +4,10 @@ import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorplay import arrays
@@ -76,6 +78,10 @@ def interpolate(
         raise ArgumentError("give either size or scale_factor")
     sizes = ops.shape_of(x)[1:-1]
     plans = _scaled(sizes, scale_factor) if size is None else _sized(sizes, size)
+    even = [factor for factor in map(_whole_factor, plans) if factor and factor % 2 == 0]
+    has_channels = isinstance(x.shape[-1], int) and 0 not in x.shape
+    if mode != "nearest" and not align_corners and len(even) == len(plans) and has_channels:
+        return _convolved(x, even)
     for axis, plan in enumerate(plans, start=1):
         x = _nearest(x, axis, plan) if mode == "nearest" else _linear(x, axis, plan, align_corners)
     return x
@@ -134,3 +140,22 @@ def _linear(x: Tensor, axis: int, plan: _Resizing, align_corners: bool) -> Tenso
     )
     first, second = (arrays.take(x, i, axis) for i in (before, ops.minimum(before + 1, last)))
     return (1 - share) * first + share * second
+
+
+def _convolved(x: Tensor, factors: Sequence[int]) -> Tensor:
+    """Linear enlargement by even factors, as a depthwise transposed convolution with triangles.
+
+    That writes the result once, and its gradient scatters nothing.
+    """
+    _, *sizes, channels = ops.shape_of(x)
+    triangles = [1 - abs((np.arange(2 * factor) + 0.5) / factor - 1) for factor in factors]
+    taps = reduce(np.multiply.outer, triangles).astype(x.dtype)
+    return ops.conv_transpose(
+        arrays.pad(x, [(0, 0), *[(1, 1)] * len(sizes), (0, 0)], mode="edge"),
+        np.repeat(taps[..., None, None], channels, axis=-1),
+        starts=[factor + factor // 2 for factor in factors],
+        sizes=[size * factor for size, factor in zip(sizes, factors, strict=True)],
+        stride=factors,
+        dilation=[1] * len(sizes),
+        groups=channels,
+    )
