@@ -456,3 +456,10 @@ def test_losses_between_integers_do_not_wrap(dtype):
     gap = float(ends[1] - ends[0])
     losses = [loss(x, x[::-1]) for loss in (nn.mse_loss, nn.l1_loss, nn.huber_loss)]
     assert run(losses, device="reference") == pytest.approx([gap**2, gap, gap - 0.5])
+
+
+def test_the_slope_of_silu_has_its_limits_at_infinity(device):
+    x = tp.placeholder("float32", (3,))
+    (slope,) = tp.gradients(nn.silu(x), [x])
+    found = tp.Session(device=device).run(slope, {x: [-np.inf, np.inf, np.nan]})
+    np.testing.assert_array_equal(found, [0, 1, np.nan])
