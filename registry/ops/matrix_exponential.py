@@ -2,7 +2,8 @@
 
 As in Al-Mohy and Higham's algorithm, the scale comes from the norms of powers, which may be far
 below the powers of the norm, and a triangular matrix has its diagonal computed directly. Both keep
-the squarings from losing digits.
+the squarings from losing digits. Every device uses this, the reference too: where the eigenvalues
+are positive, SciPy's Padé quotient can be a thousand roundings from the exact result.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, Array
+from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -24,7 +25,6 @@ from tensorplay.registry.ops.matrices import (
     diagonal_offsets,
     matrix_op,
     square_spec,
-    with_nan_passing,
 )
 from tensorplay.registry.views import build_scan, trace_step
 
@@ -35,23 +35,6 @@ Jet: TypeAlias = Sequence[Tensor]
 _BLOCK, _TERMS = 4, 20
 # Up to this norm, the terms that are left out are below the rounding of a float64.
 _LARGEST_NORM = 1.25
-
-
-def _expm(a: Array) -> Array:
-    import scipy.linalg
-
-    return scipy.linalg.expm(a) if a.size else a
-
-
-def _expm_frechet(a: Array, direction: Array) -> Array:
-    import scipy.linalg
-
-    a, direction = np.broadcast_arrays(a, direction)
-    result = np.full(a.shape, np.nan, a.dtype)
-    for place in np.ndindex(a.shape[:-2] if a.size else (0,)):
-        if np.isfinite(a[place]).all() and np.isfinite(direction[place]).all():
-            result[place] = scipy.linalg.expm_frechet(a[place], direction[place])[1]
-    return result
 
 
 def _expand(a: Tensor, *directions: Tensor) -> Tensor:
@@ -125,7 +108,6 @@ def _squared(start: Jet, scaled: Tensor, halvings: Tensor) -> Jet:
 
 expm: Builder = matrix_op(
     "expm",
-    compute=with_nan_passing(_expm),
     infer=square_spec,
     expand=_expand,
     gradient=lambda node, grad: [expm_frechet(node.inputs[0].mT, grad)],
@@ -154,7 +136,6 @@ def _frechet_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 expm_frechet: Builder = matrix_op(
     "expm_frechet",
     operands="a direction",
-    compute=_expm_frechet,
     infer=broadcast_squares,
     expand=_expand,
     gradient=_frechet_gradient,
