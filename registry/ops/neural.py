@@ -53,7 +53,7 @@ def _silu_gradient(g: Tensor, x: Tensor, _: Tensor) -> Tensor:
 silu: Builder = built_in(
     "silu",
     Kind.ELEMENTWISE,
-    expand=lambda x: x * sigmoid(x),
+    expand=lambda x: x * _expand_sigmoid(x),
     promote=to_real_float_type,
     gradient=rule(_silu_gradient),
     samples=samples_of(1),
