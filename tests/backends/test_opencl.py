@@ -85,7 +85,7 @@ def widest_built_in_call(source):
     for line in source.splitlines():
         if found := re.match(rf" *{VECTOR} (\w+)", line):
             declared[found[3]] = (SCALAR_BYTES[found[1]], int(found[2]))
-        elif found := re.match(r" *\w+ (\w+) =", line):
+        elif found := re.match(r" *(?:for \()?\w+ (\w+) =", line):
             declared.pop(found[1], None)
         for call in re.finditer(r"\b(?!as_|kernel|any_kernel|_)(\w+)\(", line):
             depths = np.cumsum([(c == "(") - (c == ")") for c in line[call.end() :]])
@@ -106,6 +106,7 @@ def widest_built_in_call(source):
         ("long8 r1 = x;\nint8 r2 = convert_int8(r1);", 64),
         ("int8 r1 = x;\nlong8 r2 = convert_long8(r1);", 64),
         ("int16 r1 = x;\nint r2 = all(r1);", 64),
+        ("int16 r1 = x;\nfor (long r1 = 0; r1 < 2; r1 += 1) {\nint r2 = convert_int(r1);", 0),
         ("double8 r1 = x;\ndouble8 r2 = (double8)(sqrt(r1.s0123), sqrt(r1.s4567)) + r1;", 32),
     ],
 )
