@@ -46,11 +46,11 @@ def split_body(body: Subgraph, context: Context) -> tuple[Sequence[Node], Sequen
         is_stored = traits.pattern is Pattern.STORED
         largest[y] = count(y) if is_stored else max((largest[x] for x in operands), default=0)
         is_work = traits.pattern not in _FREE and (not traits.is_cheap or count(y) > _FEW)
-        # Reading 16-bit floats on each trip is quicker than reading a float32 copy.
-        is_work &= not (node.op == "cast" and is_half(operands[0].dtype))
         is_work |= traits.is_cheap and not costly.isdisjoint(operands)
         # A product with few rows, as in a recurrent layer, spends most of its time transposing.
-        is_work |= y in weights and node.op == "permute_dims" and not is_half(y.dtype)
+        is_work |= y in weights and node.op == "permute_dims"
+        # Reading 16-bit floats on each trip is quicker than reading a float32 copy.
+        is_work &= not _is_read_from_halves(y)
         if is_work and count(y) <= max(largest[y], _FEW):
             costly.add(y)
 
@@ -72,6 +72,13 @@ def split_body(body: Subgraph, context: Context) -> tuple[Sequence[Node], Sequen
         [node for node in body.nodes if not before.isdisjoint(node.outputs)],
         [node for node in body.nodes if held.isdisjoint(node.outputs)],
     )
+
+
+def _is_read_from_halves(x: Tensor) -> bool:
+    """Whether it is 16-bit floats that are at most widened and transposed."""
+    while x.node.op in ("cast", "permute_dims") and not is_half(x.dtype):
+        x = x.node.inputs[0]
+    return is_half(x.dtype)
 
 
 def _is_harmless(node: Node) -> bool:
