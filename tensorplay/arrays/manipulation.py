@@ -16,12 +16,17 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, promote_operands
 from tensorplay.registry.attributes import DIMENSION_SIZE, Size
+from tensorplay.registry.op import Kind
 from tensorplay.registry.promotion import to_common_storage
+from tensorplay.registry.table import op_of
 
 __all__ = [
     "broadcast_to", "concat", "expand_dims", "flip", "matrix_transpose", "moveaxis", "permute_dims",
     "ravel", "reshape", "shape", "squeeze", "stack", "swapaxes", "transpose",
 ]  # fmt: skip
+
+# It keeps a chain of reshapes linear in time.
+_MOST_STEPS_BACK = 16
 
 Axes = int | Sequence[int]
 
@@ -82,7 +87,25 @@ def _is_dimension(size: Size, x: Tensor, axis: int) -> bool:
         return False
     (measured,), measured_axis = size.node.inputs, size.node.attrs["axis"]
     same_name = isinstance(x.shape[axis], str) and x.shape[axis] == measured.shape[measured_axis]
-    return same_name or (measured is x and measured_axis == axis)
+    return same_name or _origin(measured, measured_axis) == _origin(x, axis)
+
+
+def _origin(x: Tensor, axis: int) -> tuple[int, int]:
+    """The tensor, by its id, and the axis from which dense layers and maps have passed a size on.
+
+    So a layer's result can be split into heads by the sizes of its input, and -1.
+    """
+    for _ in range(_MOST_STEPS_BACK):
+        node, place = x.node, axis - x.ndim
+        if node.op == "matmul" and place < -1:
+            operands = node.inputs[: 1 if place == -2 else 2]
+        else:
+            operands = node.inputs if op_of(node).kind is Kind.ELEMENTWISE else ()
+        sources = [y for y in operands if y.ndim >= -place and y.shape[place] != 1]
+        if len(sources) != 1:
+            break
+        x, axis = sources[0], sources[0].ndim + place
+    return id(x), axis
 
 
 @builds_nodes

@@ -173,3 +173,16 @@ def test_the_namespace():
 def test_a_shape_that_depends_on_values_is_refused_with_advice(name):
     with pytest.raises(TypeError, match=r"depends on values.*tp\."):
         getattr(tp, name)(tp.ones(3))
+
+
+def test_a_size_of_minus_one_is_known_after_a_dense_layer():
+    x, other = tp.placeholder("float64", (None, None, 3)), tp.placeholder("float64", (None, 8))
+    w, (batch, tokens, _) = np.arange(24.0).reshape(3, 8), tp.shape(x)
+    heads = tp.tanh(x @ w + np.ones(8)).reshape(batch, tokens, -1, 2)
+    # Here the tokens may be the other operand's, if x has only one.
+    stretched = (x @ w + other).reshape(batch, tokens, -1, 2)
+    assert (heads.shape, stretched.shape) == ((None, None, 4, 2), (None, None, None, 2))
+    a = np.linspace(0, 0.1, 6).reshape(2, 1, 3)
+    found = tp.Session().run([heads, stretched], {x: a, other: np.ones((5, 8))})
+    np.testing.assert_allclose(found[0], np.tanh(a @ w + 1).reshape(2, 1, 4, 2))
+    assert found[1].shape == (2, 1, 20, 2)
