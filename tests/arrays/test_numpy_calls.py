@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -156,6 +157,8 @@ def comparable(name, result):
 
 def numpys_result(name, arguments, options):
     """None for a call that NumPy itself refuses."""
+    # With `overwrite_input` or `copy=False`, NumPy writes to arrays that other tests share.
+    arguments, options = deepcopy((arguments, options))
     try:
         with warnings.catch_warnings(action="ignore"):
             return comparable(name, FUNCTIONS[name](*arguments, **options))
