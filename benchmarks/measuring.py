@@ -42,6 +42,17 @@ def wait_until_idle():
         busy = time.process_time() - before
 
 
+def rested_medians(functions, duration, turns=5):
+    """The median seconds of each function, from bursts of calls that begin on an idle machine."""
+
+    def burst(function):
+        wait_until_idle()
+        return median_seconds(function, duration / turns, fewest=1)
+
+    times = [list(map(burst, functions)) for _ in range(turns)]
+    return list(map(statistics.median, zip(*times, strict=True)))
+
+
 def peak_bytes():
     """The most memory that this process has had resident."""
     if sys.platform == "darwin":

@@ -15,11 +15,9 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import torch
-from measuring import median_seconds, wait_until_idle
+from measuring import rested_medians
 
 import tensorplay as tp
-
-TURNS = 5
 
 
 class Case(NamedTuple):
@@ -156,12 +154,7 @@ def compare(case, seconds):
     # A training step's second loss shows that its updates agree too.
     for ours, theirs in zip(*([*call(), *call()] for call in calls), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.abs().max()))
-
-    def turn(call):
-        wait_until_idle()
-        return median_seconds(call, seconds / TURNS, fewest=1)
-
-    return np.median([list(map(turn, calls)) for _ in range(TURNS)], axis=0)
+    return rested_medians(calls, seconds)
 
 
 def main():

@@ -19,11 +19,11 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
-from measuring import median_seconds, wait_until_idle
+from measuring import rested_medians
 
 import tensorplay as tp
 
-TURNS, TOLERANCE = 5, 1e-4
+TOLERANCE = 1e-4
 
 
 class Network(NamedTuple):
@@ -76,14 +76,6 @@ def export(module, shape, path):
         torch.onnx.export(module, torch.from_numpy(input_of(shape)), path, dynamo=False, **names)
 
 
-def timed(calls, seconds):
-    def turn(call):
-        wait_until_idle()
-        return median_seconds(call, seconds / TURNS, fewest=1)
-
-    return np.median([list(map(turn, calls)) for _ in range(TURNS)], axis=0)
-
-
 def report(label, own, **peers):
     others = (f"{name} {peer * 1e3:8.2f} ms {peer / own:5.2f}x" for name, peer in peers.items())
     print(f"  {label:<26}{own * 1e3:9.2f} ms  ", "   ".join(others), flush=True)
@@ -112,7 +104,7 @@ def compare(network, path, options):
         found, *expected = (np.asarray(call()) for call in calls)
         for each in expected:
             np.testing.assert_allclose(found, each, atol=TOLERANCE * np.abs(each).max())
-        own, *peers = timed(calls, options.seconds)
+        own, *peers = rested_medians(calls, options.seconds)
         report(" x ".join(map(str, array.shape)), own, onnxruntime=peers[0], torch=peers[1])
 
     with model.graph:
@@ -124,7 +116,7 @@ def compare(network, path, options):
         return torch.autograd.grad(loss, list(module.parameters()))
 
     step(array)
-    own, peer = timed([partial(step, array), their_step], options.seconds)
+    own, peer = rested_medians([partial(step, array), their_step], options.seconds)
     report("its gradients", own, torch=peer)
 
 
