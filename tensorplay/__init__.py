@@ -25,6 +25,7 @@ from tensorplay.arrays import *
 from tensorplay.arrays import standard as _standard
 from tensorplay.arrays.advice import hint_for_missing as _hint_for_missing
 from tensorplay.autograd.gradients import gradients
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.errors import AnomalyError, GradientNotRegisteredError, TensorPlayError
 from tensorplay.graph.graph import Graph, default_graph, reset_default_graph
 from tensorplay.graph.lazy import lazy_names as _lazy_names
@@ -124,10 +125,13 @@ e, inf, nan, pi, newaxis = _np.e, _np.inf, _np.nan, _np.pi, None
 
 __all__ = [
     "AnomalyError",
+    "ArrayLike",
+    "DTypeLike",
     "GradientNotRegisteredError",
     "Graph",
     "Node",
     "Session",
+    "ShapeLike",
     "Tensor",
     "TensorPlayError",
     "TensorSpec",

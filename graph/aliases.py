@@ -1,0 +1,41 @@
+"""The types of the arguments that public functions share.
+
+A module that uses them starts with `from __future__ import annotations`, so that `help()` shows
+their names and not their definitions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol, SupportsIndex, TypeAlias
+
+from tensorplay.graph.dtypes import Array, DType
+from tensorplay.graph.shapes import Dimension
+from tensorplay.graph.tensor import Tensor
+
+
+class SupportsArray(Protocol):
+    """An array or scalar of NumPy's, or of a library that converts to NumPy."""
+
+    def __array__(self) -> Array: ...
+
+
+class NestedSequence(Protocol):
+    """A list, tuple or range of array-likes. Text is none, as its `in` takes only text."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> ArrayLike: ...
+    def __iter__(self) -> Iterator[ArrayLike]: ...
+    def __contains__(self, value: object, /) -> bool: ...
+
+
+# An operand: a tensor, an array, a Python number, or nested lists of those.
+ArrayLike: TypeAlias = Tensor | SupportsArray | bool | int | float | complex | NestedSequence
+# An element type: `tp.float32`, `np.float32`, `float` or "float32".
+DTypeLike: TypeAlias = DType | type | str
+# One size: an int, or a scalar integer tensor.
+SizeLike: TypeAlias = SupportsIndex | Tensor
+# One size or several. A `Dimension` is allowed so that a known `x.shape` can be passed.
+ShapeLike: TypeAlias = SizeLike | Sequence[SizeLike | Dimension]
+# One axis, several, or None for all.
+Axes: TypeAlias = int | Sequence[int] | None
