@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from tensorplay.graph.errors import NestingError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.keywords import add_our_spelling
 from tensorplay.graph.nesting import MAX_DEPTH, Wrapper, attributes_of, flatten, is_record
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import user_source
@@ -49,6 +50,8 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
                 return function(*call[0], **call[1])
             except BaseException as error:
                 graph._truncate(length)
+                if isinstance(error, TypeError):
+                    add_our_spelling(error, function, kwargs)
                 if isinstance(error, TensorPlayError):
                     locate(error, _describe_call(function.__name__, args), user_source())
                 elif isinstance(error, RecursionError):

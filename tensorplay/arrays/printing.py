@@ -1,7 +1,8 @@
 """`tp.debug_print`."""
 
-from numpy.typing import ArrayLike
+from __future__ import annotations
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.scope import current_scope
@@ -12,7 +13,7 @@ __all__ = ["debug_print"]
 
 
 @builds_nodes
-def debug_print(x: Tensor | ArrayLike, label: str = "") -> Tensor:
+def debug_print(x: ArrayLike, label: str = "") -> Tensor:
     """x, which is printed each time that a run computes it: in a loop, once in each trip.
 
     Go on from the result, since a run computes only what its fetches need. A derivative or a

@@ -30,6 +30,7 @@ def matrix(scipy_matrix: SciPyMatrix | SparseTensor, values: Dense | None = None
 
     Examples
     --------
+    >>> import scipy.sparse
     >>> a = tp.sparse.matrix(scipy.sparse.eye_array(3), tp.Variable([1.0, 2.0, 3.0]))
     >>> tp.Session().run(a @ tp.ones(3))
     array([1., 2., 3.])

@@ -159,3 +159,31 @@ def test_a_signature_that_is_only_declared_refuses_no_call():
     doubled.__signature__ = inspect.signature(lambda x, factor: None)
     op = tp.registry.declare_op(unique("doubled"), compute=doubled)
     assert run(op(3.0)) == 6
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda x: x.sum(dim=0), "write axis= for dim="),
+        (
+            lambda x: tp.mean(x, dim=0, keepdim=True),
+            "write axis= for dim=; write keepdims= for keepdim=",
+        ),
+        (lambda x: tp.concat([x, x], dim=0), "write axis= for dim="),
+        (lambda x: tp.transpose(x, perm=(1, 0)), "write axes= for perm="),
+        (lambda x: tp.tril(x, diagonal=1), "write k= for diagonal="),
+        (lambda x: tp.nn.softmax(x, dim=1), "write axis= for dim="),
+        (lambda x: tp.matmul(x, x, transpose_b=True), "write a @ b.mT"),
+        (lambda x: tp.add(x, other=x), "pass the operand by position"),
+        (lambda x: tp.sum(x, name="total"), "name a result with tp.identity(x, name=...)"),
+    ],
+)
+def test_a_keyword_of_another_library_is_refused_with_ours(call, advice):
+    with pytest.raises(TypeError, match="unexpected keyword argument") as caught:
+        call(tp.ones((2, 2)))
+    assert str(caught.value).splitlines()[0].partition("; ")[2] == advice
+
+
+def test_no_keyword_is_advised_that_the_function_lacks():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'dim'\n"):
+        tp.sin(1.0, dim=0)
