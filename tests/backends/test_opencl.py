@@ -56,6 +56,25 @@ def test_a_deep_product_for_gpus_keeps_its_digits(gpu):
     np.testing.assert_allclose(product, a.astype(float) @ a.T.astype(float), rtol=4e-6)
 
 
+@pytest.mark.parametrize("is_processor", [False, True])
+def test_many_tasks_are_cut_into_several_launches(is_processor, pose, monkeypatch):
+    pose(is_processor=is_processor)
+    launched, enqueue = [], programs.cl.enqueue_nd_range_kernel
+
+    def spy(queue, kernel, items, group):
+        launched.extend(items)
+        return enqueue(queue, kernel, items, group)
+
+    monkeypatch.setattr("tensorplay.backends.opencl.queue._MOST_WORK_ITEMS", 256)
+    monkeypatch.setattr(programs.cl, "enqueue_nd_range_kernel", spy)
+    x = np.random.default_rng(0).normal(size=(301, 70)).astype("float32")
+    variable = tp.Variable(x)
+    sums, doubled = run([tp.sum(variable, axis=1), variable.assign(variable * 2)], {}, "opencl")
+    assert len(launched) > 2 and max(launched) <= 256
+    assert_same(sums, x.sum(axis=1))
+    assert_same(doubled, x * 2)
+
+
 def test_gpus_share_work_in_groups(gpu):
     x, session = tp.placeholder("float32", (64, 512)), tp.Session(device=gpu)
     for y in (x @ x.T + 1, tp.sum(x, axis=1)):
@@ -242,7 +261,7 @@ def test_many_operands_stay_within_1024_bytes_of_arguments(pose):
         ({"is_processor": True}, 1),
         ({"is_processor": False}, 2),
         # Room for either kernel's arguments, but not for one's buffers with the other's sizes.
-        ({"is_processor": True, "argument_bytes": 8 * (2 * 5 + 4)}, 2),
+        ({"is_processor": True, "argument_bytes": 8 * (2 * 5 + 5)}, 2),
     ],
 )
 def test_a_processors_kernels_share_an_entry_if_its_arguments_fit(abilities, entries, pose):

@@ -123,7 +123,7 @@ def uses_float64(kernel: Kernel) -> bool:
 
 def argument_bytes(buffer_count: int, size_count: int) -> int:
     """The size of an entry's arguments."""
-    return 8 * (2 * buffer_count + size_count + 4)
+    return 8 * (2 * buffer_count + size_count + 5)
 
 
 def _local_bytes(kernel: Kernel) -> int:

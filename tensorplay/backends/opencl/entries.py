@@ -1,7 +1,7 @@
 """A program's source, and the `__kernel` functions through which its kernels are launched.
 
 An entry takes the failure record, a pointer and a byte offset for each buffer, the sizes, the
-number of tasks, how many of them each work-item runs, and which of its kernels to run. After a
+range of tasks, how many of them each work-item runs, and which of its kernels to run. After a
 failed check it does nothing, so a whole run can be enqueued before anything is known of it.
 
 A CPU's driver compiles each entry several times over, and runs the linker for each. There, all the
@@ -18,7 +18,7 @@ from tensorplay.runtime.device import Region
 
 _SHARED_NAME = "any_kernel"
 _OWN_TASKS = (
-    "  long first = get_global_id(0) * share, end = min(first + share, tasks);",
+    "  long first = skipped + get_global_id(0) * share, end = min(first + share, tasks);",
     # An item without tasks must not read the record, which a task may be writing.
     "  if (first >= tasks || *failure) return;",
 )
@@ -33,13 +33,18 @@ class Entry(NamedTuple):
     choice: int = 0
 
     def arguments(
-        self, failure: Any, regions: Sequence[Region], sizes: Sequence[int], tasks: int, share: int
+        self,
+        failure: Any,
+        regions: Sequence[Region],
+        sizes: Sequence[int],
+        tasks: range,
+        share: int,
     ) -> list[Any]:
         """The values of its parameters, with nulls and zeros for those that go unread."""
         regions = [*regions, *[Region(None)] * (self.buffer_count - len(regions))]
         sizes = [*sizes, *[0] * (self.size_count - len(sizes))]
         fields = (field for region in regions for field in region)
-        return [failure, *fields, *sizes, tasks, share, self.choice]
+        return [failure, *fields, *sizes, tasks.start, tasks.stop, share, self.choice]
 
 
 def entries_of(kernels: Mapping[str, Kernel], abilities: Abilities) -> list[Entry]:
@@ -96,7 +101,7 @@ def _operands(entry: Entry, is_typed: bool) -> list[str]:
 
 def _header(entry: Entry, attribute: str = "") -> str:
     parameters = ["__global const long *failure", *_operands(entry, is_typed=True)]
-    parameters += ["long tasks", "long share", "long choice"]
+    parameters += ["long skipped", "long tasks", "long share", "long choice"]
     return f"__kernel {attribute}void {entry.name}({', '.join(parameters)}) {{"
 
 

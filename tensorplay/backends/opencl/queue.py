@@ -19,6 +19,14 @@ from tensorplay.runtime.device import Region
 from tensorplay.runtime.native_calls import delaying_exit, stop_if_exiting
 
 _WORK_ITEMS_PER_CORE = 8
+# AMD refuses a launch of 2**32 work-items, and other drivers number them with an int.
+_MOST_WORK_ITEMS = 2**30
+
+
+def task_ranges(kernel: Kernel, sizes: Sequence[int]) -> list[range]:
+    """A kernel's tasks, cut into as few launches as every driver accepts."""
+    tasks, most = range(kernel.task_count(sizes)), _MOST_WORK_ITEMS // kernel.work_group
+    return [tasks[first : first + most] for first in tasks[::most]]
 
 
 @contextmanager
@@ -71,8 +79,9 @@ class Queue:
         failure: Region,
         regions: Sequence[Region],
         sizes: Sequence[int],
+        own: range,
     ) -> Callable[[], Any]:
-        """Bind a kernel's arguments, and return what enqueues it.
+        """Bind a kernel's arguments, and return what enqueues one of its `task_ranges`.
 
         The work-group size never follows the task count, since drivers compile again for each.
         """
@@ -83,7 +92,7 @@ class Queue:
                 f"a kernel needs work-groups of {kernel.work_group}, and the limit of "
                 f"{device.name} for it is {largest}; use device='cpu'"
             )
-        tasks = kernel.task_count(sizes)
+        tasks = len(own)
         work_group, share, items = kernel.work_group, 1, tasks * kernel.work_group
         if self._abilities.is_processor:
             # Each work-item has scratch of its own, and a core's should stay in its cache.
@@ -95,7 +104,7 @@ class Queue:
         elif work_group == 1:
             work_group = min(largest, self._abilities.target.largest_work_group)
             items = -(-tasks // work_group) * work_group
-        arguments = code.entry.arguments(failure.memory, regions, sizes, tasks, share)
+        arguments = code.entry.arguments(failure.memory, regions, sizes, own, share)
         # In all but the newest pyopencl, `set_arg` refuses None, which is a null buffer.
         bound.set_args(*(np.int64(each) if isinstance(each, int) else each for each in arguments))
         enqueue = partial(cl.enqueue_nd_range_kernel, self.native, bound, (items,), (work_group,))

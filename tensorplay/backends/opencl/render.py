@@ -78,7 +78,7 @@ class _Body:
 
     def _one_task_for_each_group(self) -> None:
         assert self._kernel.item is not None
-        self._define(self._kernel.task, "get_group_id(0)")
+        self._define(self._kernel.task, "skipped + get_group_id(0)")
         self._define(self._kernel.item, "get_local_id(0)")
         for statement in self._kernel.body:
             self._statement(statement)

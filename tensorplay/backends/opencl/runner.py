@@ -4,7 +4,7 @@ import operator
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from tensorplay.backends.opencl.plugins import plugin_launcher
 from tensorplay.backends.opencl.programs import Code
-from tensorplay.backends.opencl.queue import Queue, driver_errors
+from tensorplay.backends.opencl.queue import Queue, driver_errors, task_ranges
 from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import evaluate
@@ -62,8 +62,8 @@ class OpenClRunner:
         self._calls_plugins = any(isinstance(s, PluginCall) for s in layout.plan.all_steps())
         # Whether a check has been enqueued since the last wait. Only plugins' kernels ask.
         self._may_have_failed = False
-        self._steps = list(map(self._action, layout.plan.steps))
-        self._commit = list(map(self._action, layout.plan.commit))
+        self._steps = list(self._actions(layout.plan.steps))
+        self._commit = list(self._actions(layout.plan.commit))
         self._ended_well, self._is_quick = True, False
 
     def __call__(self, feeds: Sequence[Array]) -> list[Array]:
@@ -94,11 +94,19 @@ class OpenClRunner:
         self._wait()
         return results
 
-    def _action(self, step: Step) -> Callable[[], Any]:
+    def _actions(self, steps: Sequence[Step]) -> Iterator[Callable[[], Any]]:
+        for step in steps:
+            if isinstance(step, Launch):
+                ranges = task_ranges(step.kernel, self._layout.size_arguments(step))
+                yield from (self._action(step, tasks) for tasks in ranges)
+            else:
+                yield self._action(step)
+
+    def _action(self, step: Step, tasks: range = range(0)) -> Callable[[], Any]:
         # In a cycle, a dropped runner would keep its device memory until Python collects it.
         runner = weakref.proxy(self)
         if isinstance(step, Launch):
-            launch = self._launcher(step)
+            launch = self._launcher(step, tasks)
             is_noted = self._calls_plugins and any(b.role is Role.FAILURE for b in step.buffers)
             return (lambda: runner._check(launch)) if is_noted else launch
         if isinstance(step, PluginCall):
@@ -108,15 +116,16 @@ class OpenClRunner:
         if isinstance(step, HostCall):
             return lambda: runner._call_host(step)
         assert isinstance(step, LoopStep)
-        actions = list(map(self._action, step.steps))
+        actions = list(self._actions(step.steps))
         return lambda: runner._repeat(step.trips, actions)
 
-    def _launcher(self, launch: Launch) -> Callable[[], Any]:
+    def _launcher(self, launch: Launch, tasks: range) -> Callable[[], Any]:
         regions = [
             self._failure if b.role is Role.FAILURE else self._regions[b] for b in launch.buffers
         ]
         kernel, sizes = launch.kernel, self._layout.size_arguments(launch)
-        return self._queue.launcher(kernel, self._code[kernel], self._failure, regions, sizes)
+        code = self._code[kernel]
+        return self._queue.launcher(kernel, code, self._failure, regions, sizes, tasks)
 
     def _repeat(self, trips: Extent | Buffer, actions: Sequence[Callable[[], Any]]) -> None:
         done = 0
@@ -183,8 +192,8 @@ class TimedRunner(OpenClRunner):
         self._tell = record
         super().__init__(queue, layout, regions, code)
 
-    def _launcher(self, launch: Launch) -> Callable[[], Any]:
-        enqueue, tell = super()._launcher(launch), self._tell
+    def _launcher(self, launch: Launch, tasks: range) -> Callable[[], Any]:
+        enqueue, tell = super()._launcher(launch, tasks), self._tell
 
         def timed() -> None:
             start, event = time.perf_counter(), enqueue()
