@@ -6,8 +6,8 @@ their names and not their definitions.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Protocol, SupportsIndex, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.shapes import Dimension
@@ -29,6 +29,12 @@ class NestedSequence(Protocol):
     def __contains__(self, value: object, /) -> bool: ...
 
 
+class Feeds(Protocol):
+    """A dict of values by tensor or name. A `Mapping` of either would refuse a dict of just one."""
+
+    def items(self) -> Iterable[tuple[Tensor | str, ArrayLike]]: ...
+
+
 # An operand: a tensor, an array, a Python number, or nested lists of those.
 ArrayLike: TypeAlias = Tensor | SupportsArray | bool | int | float | complex | NestedSequence
 # An element type: `tp.float32`, `np.float32`, `float` or "float32".
@@ -39,3 +45,6 @@ SizeLike: TypeAlias = SupportsIndex | Tensor
 ShapeLike: TypeAlias = SizeLike | Sequence[SizeLike | Dimension]
 # One axis, several, or None for all.
 Axes: TypeAlias = int | Sequence[int] | None
+# Tensors, arrays or other values, which may nest in lists, tuples, dicts and dataclasses. No type
+# can say how one nest follows from another, so a checker accepts every use of this.
+Nested: TypeAlias = Any
