@@ -29,7 +29,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.runtime.allocator import Allocation
 from tensorplay.runtime.backend import Linked, Plan
 from tensorplay.runtime.collector import collector_paused
-from tensorplay.runtime.device import Layout, Region
+from tensorplay.runtime.device import Layout, Region, WorkGroupError
 from tensorplay.runtime.device_set import DeviceSet, OpenDevice
 from tensorplay.runtime.interrupts import uninterrupted
 from tensorplay.runtime.layouts import Layouts
@@ -67,7 +67,7 @@ class CompiledBackend:
         linked = self._linked.get(key)
         if linked is None:
             with collector_paused():
-                linked = self._link(self._layouts.best(program, feeds))
+                _, linked = self._prepare(program, feeds)
             self._linked[key] = linked
             if len(self._linked) > _MAX_RUNNERS:
                 self._linked.popitem(last=False)[1].retire()
@@ -84,9 +84,8 @@ class CompiledBackend:
         return plan_report(self._layouts.best(program, feeds), self._devices)
 
     def profile(self, program: Program, feeds: Sequence[Array], repeats: int) -> Profile:
-        layout = self._layouts.best(program, feeds)
         recorders: list[Recorder] = []
-        linked = self._link(layout, lambda *event: recorders[-1](*event))
+        layout, linked = self._prepare(program, feeds, lambda *event: recorders[-1](*event))
         names = kernel_names(layout.plan)
         before = {variable: self.read(variable) for variable in program.assignments}
 
@@ -145,6 +144,20 @@ class CompiledBackend:
 
     def _device_of(self, variable: Tensor) -> OpenDevice:
         return self._devices[self._devices.name_for(variable.node)]
+
+    def _prepare(
+        self, program: Program, feeds: Sequence[Array], record: Recorder | None = None
+    ) -> tuple[Layout, Linked]:
+        """Plan and link. If a compiled kernel cannot have its work-group, try smaller ones."""
+        largest: int | None = None
+        while True:
+            layout = self._layouts.best(program, feeds, largest)
+            try:
+                return layout, self._link(layout, record)
+            except WorkGroupError as error:
+                if largest is not None and error.needed > largest:
+                    raise  # That kernel's schedule has no smaller form.
+                largest = max(error.worth_trying, 1)
 
     def _link(self, layout: Layout, record: Recorder | None = None) -> Linked:
         devices, plan = self._devices, layout.plan

@@ -13,7 +13,7 @@ from tensorplay.compiler.plan.memory import Place, padded
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array
-from tensorplay.graph.errors import StateError, TensorPlayError, adopt
+from tensorplay.graph.errors import DeviceError, StateError, TensorPlayError, adopt
 from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -21,6 +21,14 @@ from tensorplay.registry.kernels import PluginKernel
 from tensorplay.runtime.profile import Recorder
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+
+
+class WorkGroupError(DeviceError):
+    """A kernel, once compiled, cannot run in work-groups of the size that it was written for."""
+
+    def __init__(self, message: str, needed: int = 0, worth_trying: int = 0) -> None:
+        super().__init__(message)
+        self.needed, self.worth_trying = needed, worth_trying
 
 
 class Region(NamedTuple):

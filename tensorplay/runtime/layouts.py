@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from tensorplay.compiler.frontend.symbols import symbol_values
 from tensorplay.compiler.plan.memory import Lifetime, Place, byte_count, lifetimes, place_buffers
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, Role
 from tensorplay.compiler.plan.streaming import streamed
+from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array
 from tensorplay.runtime.device import Layout
 from tensorplay.runtime.device_set import DeviceSet
@@ -44,10 +46,12 @@ class Layouts:
         self._compiled: weakref.WeakKeyDictionary[Program, dict[Hashable, _Compiled]]
         self._compiled = weakref.WeakKeyDictionary()
 
-    def best(self, program: Program, feeds: Sequence[Array]) -> Layout:
+    def best(
+        self, program: Program, feeds: Sequence[Array], largest_work_group: int | None = None
+    ) -> Layout:
         """The first layout that fits, or else the one that comes nearest."""
         tried = []
-        for layout in self._candidates(program, Sizes(program, feeds)):
+        for layout in self._candidates(program, Sizes(program, feeds), largest_work_group):
             tried.append((sum(self.excess(layout).values()), layout))
             if not tried[-1][0]:
                 break
@@ -68,10 +72,19 @@ class Layouts:
         """Forget every plan."""
         self._compiled.clear()
 
-    def _candidates(self, program: Program, sizes: Sizes) -> Iterator[Layout]:
+    def _target_of(self, largest_work_group: int | None, device: str) -> Target:
+        target = self._devices.target_of(device)
+        if largest_work_group is None or largest_work_group >= target.largest_work_group:
+            return target
+        return replace(target, largest_work_group=largest_work_group)
+
+    def _candidates(
+        self, program: Program, sizes: Sizes, largest_work_group: int | None
+    ) -> Iterator[Layout]:
         devices, known = self._devices, self._compiled.setdefault(program, {})
-        placement = place(program, sizes, cache(devices.name_for), devices.target_of)
-        key = (sizes.pattern(), placement.key(program))
+        target_of = partial(self._target_of, largest_work_group)
+        placement = place(program, sizes, cache(devices.name_for), target_of)
+        key = (sizes.pattern(), placement.key(program), largest_work_group)
         make_plan = partial(plan_for, program, sizes, placement, devices.memory_limit)
         if key not in known:
             plan = make_plan()

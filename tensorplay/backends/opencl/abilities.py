@@ -13,8 +13,8 @@ from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.runtime.machine import within_memory_quota
 
-# Every GPU gives this much. Some run larger groups only for kernels that need few registers.
-_LARGEST_GROUP, _LOCAL_BYTES = 64, 32 * 1024
+# Most GPUs give this much. More would leave fewer work-groups running at once on a compute unit.
+_LARGEST_GROUP, _LOCAL_BYTES = 256, 32 * 1024
 
 
 @dataclass(frozen=True)

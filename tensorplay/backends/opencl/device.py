@@ -18,7 +18,7 @@ from tensorplay.compiler.plan.steps import Buffer, Launch
 from tensorplay.graph.dtypes import Array, is_inexact, real_dtype
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import Node
-from tensorplay.runtime.device import Layout, Region, Runner
+from tensorplay.runtime.device import Layout, Region, Runner, WorkGroupError
 from tensorplay.runtime.kernel_cache import KernelCache
 from tensorplay.runtime.profile import Recorder
 
@@ -68,7 +68,25 @@ class OpenClDevice:
                 nodes = list(map(layout.node, launch.fused))
                 raise at_node(error, max(nodes, key=_widest)) if nodes else error
         with driver_errors():
-            return self.kernel_cache.get(by_kernel)
+            code = self.kernel_cache.get(by_kernel)
+            for kernel in by_kernel:
+                if (misfit := self._misfit(kernel, code[kernel])) is not None:
+                    raise misfit
+            return code
+
+    def _misfit(self, kernel: Kernel, code: Code) -> WorkGroupError | None:
+        """Why a compiled kernel cannot be launched in the work-groups that it was written for."""
+        if kernel.work_group == 1:
+            return None
+        largest, _, local_bytes = code.limits()
+        if kernel.work_group > largest:
+            problem = f"work-groups of {kernel.work_group}, and its limit is {largest}"
+        elif local_bytes > (limit := self._abilities.local_bytes):
+            problem = f"{local_bytes:,} bytes of local memory, and the limit is {limit:,}"
+        else:
+            return None
+        message = f"on {self.name} a compiled kernel needs {problem}; use device='cpu'"
+        return WorkGroupError(message, kernel.work_group, min(largest, kernel.work_group // 2))
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None

@@ -17,6 +17,15 @@ from tensorplay.runtime.kernel_cache import Module
 from tensorplay.runtime.native_calls import call_compiler
 
 
+class Limits(NamedTuple):
+    """What the driver says of one compiled kernel. One that needs many registers may get less."""
+
+    largest_work_group: int
+    # How many work-items the hardware runs in step.
+    preferred_multiple: int
+    local_bytes: int
+
+
 class Code(NamedTuple):
     """A kernel in a built program."""
 
@@ -31,6 +40,13 @@ class Code(NamedTuple):
             return self.idle.pop()
         except IndexError:
             return cl.Kernel(self.program, self.entry.name)
+
+    def limits(self) -> Limits:
+        """The kernel's own limits, which may be below the device's."""
+        kernel, (device,), info = self.take(), self.program.devices, cl.kernel_work_group_info
+        self.idle.append(kernel)
+        names = (info.WORK_GROUP_SIZE, info.PREFERRED_WORK_GROUP_SIZE_MULTIPLE, info.LOCAL_MEM_SIZE)
+        return Limits(*(kernel.get_work_group_info(name, device) for name in names))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.discovery import require_same_process
-from tensorplay.backends.opencl.programs import Code
+from tensorplay.backends.opencl.programs import Code, Limits
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError, OutOfMemoryError
@@ -81,17 +81,7 @@ class Queue:
         sizes: Sequence[int],
         own: range,
     ) -> Callable[[], Any]:
-        """Bind a kernel's arguments, and return what enqueues one of its `task_ranges`.
-
-        The work-group size never follows the task count, since drivers compile again for each.
-        """
-        bound, device = code.take(), self.native.device
-        largest = bound.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        if kernel.work_group > largest:
-            raise DeviceError(
-                f"a kernel needs work-groups of {kernel.work_group}, and the limit of "
-                f"{device.name} for it is {largest}; use device='cpu'"
-            )
+        """Bind a kernel's arguments, and return what enqueues one of its `task_ranges`."""
         tasks = len(own)
         work_group, share, items = kernel.work_group, 1, tasks * kernel.work_group
         if self._abilities.is_processor:
@@ -102,15 +92,27 @@ class Queue:
             items = -(-tasks // share)
             regions = [*regions, self._scratch_of(scratch * items)] if scratch else regions
         elif work_group == 1:
-            work_group = min(largest, self._abilities.target.largest_work_group)
+            work_group = self._work_group_for(code.limits(), tasks)
             items = -(-tasks // work_group) * work_group
         arguments = code.entry.arguments(failure.memory, regions, sizes, own, share)
+        bound = code.take()
         # In all but the newest pyopencl, `set_arg` refuses None, which is a null buffer.
         bound.set_args(*(np.int64(each) if isinstance(each, int) else each for each in arguments))
         enqueue = partial(cl.enqueue_nd_range_kernel, self.native, bound, (items,), (work_group,))
         # The finaliser also keeps the regions alive, which a kernel's arguments do not.
         weakref.finalize(enqueue, lambda _: code.idle.append(bound), regions).atexit = False
         return enqueue
+
+    def _work_group_for(self, limits: Limits, items: int) -> int:
+        """The size of the groups of work-items that share nothing.
+
+        A small launch gets small groups, so that they spread over the compute units. There are only
+        these two sizes, since some drivers compile again for each.
+        """
+        most = min(limits.largest_work_group, self._abilities.target.largest_work_group)
+        smallest = min(max(limits.preferred_multiple, 1), most)
+        is_small = items < most * self._abilities.compute_units
+        return smallest if is_small else most - most % smallest
 
     def _scratch_of(self, byte_count: int) -> Region:
         """Launches run in order, so they share the largest that any has needed."""
