@@ -10,7 +10,6 @@ Tests on OpenCL are left out, since no device is installed there.
 import configparser
 import fcntl
 import importlib.metadata
-import platform
 import re
 import shlex
 import shutil
@@ -18,24 +17,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import debian_packages
+
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "build" / "arm"
 # The Debian release that qemu and Python come from, and what it has.
 RELEASE, PYTHON_VERSION, GLIBC_MINOR = "trixie", "3.13", 41
 TEST_TOOLS = ["array-api-strict", "pandas", "pytest", "pytest-xdist"]
-
-# Read after the machine's own settings. The hooks are cleared since they write outside `state`.
-_APT_CONFIG = """
-Dir::State "{state}";
-Dir::State::status "{state}/status";
-Dir::Cache "{state}";
-Dir::Etc::SourceList "{state}/sources.list";
-Dir::Etc::SourceParts "-";
-APT::Architecture "arm64";
-#clear APT::Architectures;
-APT::Architectures {{ "arm64"; "{host}"; }};
-#clear APT::Update;
-"""
 
 
 def pytest_command(*arguments: str) -> list[str]:
@@ -67,35 +55,12 @@ def _wheels() -> list[str]:
     return [f"{name}=={importlib.metadata.version(name)}" for name in [*required, *TEST_TOOLS]]
 
 
-def _output(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def _debian_mirror() -> str:
-    own_release = platform.freedesktop_os_release()["VERSION_CODENAME"]
-    query = ["--no-release-info", "--format", "$(REPO_URI)", f"Release: {own_release}"]
-    return _output("apt-get", "indextargets", *query, "Component: main").split()[0]
-
-
 def _unpack_debian() -> None:
-    state, system = FOLDER / "apt", FOLDER / "system"
-    archives, host = state / "archives", _output("dpkg", "--print-architecture").strip()
-    for folder in (state / "lists" / "partial", archives / "partial", system):
-        folder.mkdir(parents=True)
-    (state / "status").touch()
-    source = f"deb [arch=arm64,{host}] {_debian_mirror()} {RELEASE} main\n"
-    (state / "sources.list").write_text(source)
-    (state / "apt.conf").write_text(_APT_CONFIG.format(state=state, host=host))
-    apt = ["apt-get", "-qq", f"--config-file={state / 'apt.conf'}"]
+    system, host = FOLDER / "system", debian_packages.own_architecture()
     packages = [f"python{PYTHON_VERSION}", "libstdc++6", f"qemu-user:{host}"]
-    subprocess.run([*apt, "update", "--error-on=any"], check=True)
-    download = ["install", "--download-only", "--no-install-recommends"]
-    subprocess.run([*apt, *download, *packages], check=True)
-    for archive in sorted(archives.glob("*.deb")):
-        subprocess.run(["dpkg-deb", "--extract", archive, system], check=True)
+    debian_packages.unpack(packages, system, RELEASE, "arm64")
     # Programs name their loader as /lib/..., and a package that is not needed here has that link.
     (system / "lib").symlink_to("usr/lib")
-    shutil.rmtree(state)
 
 
 def _install(wheels: list[str]) -> None:
