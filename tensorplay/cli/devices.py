@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from tensorplay.backends.cpu.support import cpu_obstacle
 from tensorplay.backends.opencl import discovery
 from tensorplay.backends.opencl.drivers import screen_drivers
+from tensorplay.backends.opencl.screening import kind_of
 from tensorplay.runtime.machine import available_threads
 
 if TYPE_CHECKING:
@@ -44,9 +45,8 @@ def _describe_cpu() -> str:
 
 
 def _describe(device: "cl.Device") -> str:
-    kind = "CPU" if discovery.is_processor(device) else "GPU"
     return (
         f"{device.name.strip()} ({device.platform.name.strip()} {device.driver_version.strip()}), "
-        f"{kind}, {device.global_mem_size / 2**30:.1f} GiB, "
-        f"{'with' if device.double_fp_config else 'no'} float64"
+        f"{kind_of(device)}, {device.global_mem_size / 2**30:.1f} GiB, "
+        f"{'with' if 'cl_khr_fp64' in device.extensions.split() else 'no'} float64"
     )

@@ -71,7 +71,7 @@ def _verdict(arguments: list[str]) -> str:
     if arguments not in identities:
         return "a new process does not find the device"
     position = identities.index(arguments)
-    has_float64 = bool(discovery.all_devices()[position].double_fp_config)
+    has_float64 = "cl_khr_fp64" in discovery.all_devices()[position].extensions.split()
     try:
         wrong = wrong_results(f"opencl:{position}", has_float64)
     except tp.TensorPlayError as error:

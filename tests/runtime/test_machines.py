@@ -72,9 +72,10 @@ def test_quotas(membership, files, threads, memory, container):
 
 def test_a_run_that_passes_the_quota_is_refused(container, compiled_device):
     if compiled_device == "opencl":
-        from tensorplay.backends.opencl.discovery import choose_device, is_processor
+        from tensorplay.backends.opencl.discovery import choose_device
+        from tensorplay.backends.opencl.screening import kind_of
 
-        if not is_processor(choose_device("opencl")):
+        if kind_of(choose_device("opencl")) != "CPU":
             pytest.skip("a GPU's memory is its own")
     container("0::/", {"memory.max": 2**20, "cpu.max": "1 1"})
     x = tp.placeholder("float64", (2**18,))

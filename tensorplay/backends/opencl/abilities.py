@@ -7,7 +7,7 @@ from typing import Any
 import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
-from tensorplay.backends.opencl.discovery import is_processor
+from tensorplay.backends.opencl.screening import kind_of
 from tensorplay.compiler.kernel_ir.instructions import Compute, Kernel, Load, Loop, Statement
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import FLOAT64
@@ -23,6 +23,8 @@ class Abilities:
 
     is_processor: bool
     has_float64: bool
+    # Whether float32 has a fused multiply-add in hardware. Without one, `fma` is very slow.
+    has_fma: bool
     rounds_division: bool
     # Whether the driver keeps built programs on disk by itself.
     caches_programs: bool
@@ -53,7 +55,7 @@ class Abilities:
             vector_registers=0,
             parallel_tasks=2**15,
             has_vector_maths=True,
-            has_fused_multiply_add=True,
+            has_fused_multiply_add=self.has_fma,
             largest_work_group=min(self.largest_work_group, _LARGEST_GROUP),
             local_bytes=min(self.local_bytes, _LOCAL_BYTES),
             has_float64=self.has_float64,
@@ -90,10 +92,11 @@ class Abilities:
 def abilities_of(device: Any) -> Abilities:
     """What the driver says of a pyopencl device."""
     exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    memory = device.global_mem_size
+    memory, is_processor = device.global_mem_size, kind_of(device) == "CPU"
     return Abilities(
-        is_processor=is_processor(device),
+        is_processor=is_processor,
         has_float64="cl_khr_fp64" in device.extensions.split(),
+        has_fma=bool(device.single_fp_config & cl.device_fp_config.FMA),
         rounds_division=bool(device.single_fp_config & exact),
         caches_programs=bool(has_src_build_cache(device)),
         compute_units=device.max_compute_units,
@@ -101,7 +104,7 @@ def abilities_of(device: Any) -> Abilities:
         largest_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,
-        memory_bytes=within_memory_quota(memory) if is_processor(device) else memory,
+        memory_bytes=within_memory_quota(memory) if is_processor else memory,
         largest_buffer=device.max_mem_alloc_size,
     )
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from tensorplay.backends.opencl.drivers import load_devices, loader_settings, screen_drivers
+from tensorplay.backends.opencl.screening import rank, unmet_requirement
 from tensorplay.backends.opencl.trials import trial_failure
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.locks import new_lock
@@ -42,6 +43,8 @@ def loading_failures() -> list[str]:
 
 def device_failure(device: "cl.Device", afresh: bool = False) -> str | None:
     """Why the device is not trusted, or None if it has passed the self-test."""
+    if (unmet := unmet_requirement(device)) is not None:
+        return unmet
     links_with_ld = (
         device.platform.name == "Portable Computing Language" and sys.platform != "win32"
     )
@@ -74,13 +77,6 @@ def choose_device(name: str) -> "cl.Device":
     return chosen
 
 
-def is_processor(device: "cl.Device") -> bool:
-    """Whether the device is a CPU, and not also a GPU as simulators claim to be."""
-    import pyopencl as cl
-
-    return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
-
-
 def require_same_process() -> None:
     """Raise in a forked child of a process that used OpenCL, where a driver would hang."""
     if _discover()[1] != os.getpid():
@@ -91,9 +87,9 @@ def require_same_process() -> None:
 
 
 def _by_preference(devices: "list[cl.Device]") -> "list[cl.Device]":
-    """Only the one that PYOPENCL_CTX names; or else the largest first, and GPUs before CPUs."""
+    """Only the one that PYOPENCL_CTX names; or else all, by their rank."""
     if not (devices and os.environ.get("PYOPENCL_CTX")):
-        return sorted(devices, key=lambda device: (is_processor(device), -device.max_compute_units))
+        return sorted(devices, key=rank)
     import pyopencl as cl
 
     try:

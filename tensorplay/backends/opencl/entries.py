@@ -60,6 +60,9 @@ def render_program(kernels: Mapping[str, Kernel], abilities: Abilities) -> str:
     lines = ["#pragma OPENCL FP_CONTRACT OFF"]
     if any(map(uses_float64, kernels.values())):
         lines.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    if not (abilities.has_fma or abilities.is_processor):
+        # Kernels for such a target ask for `fma` only where two roundings will do.
+        lines += ["#undef fma", "#define fma(a, b, c) ((a) * (b) + (c))"]
     shared = _shared_entry(kernels.values(), abilities)
     opening = _entry_opening if shared is None else _function_opening
     unaligned: set[str] = set()
