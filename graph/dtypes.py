@@ -76,6 +76,11 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc" or is_half(dtype)
 
 
+def is_double(dtype: DType) -> bool:
+    """Whether it is float64, or complex128, which is a pair of them."""
+    return dtype.char in "dD"
+
+
 def real_dtype(dtype: DType) -> DType:
     """The type of a complex type's parts; any other type itself."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype

@@ -41,6 +41,9 @@ class ReferenceBackend:
     def should_inline(self, node: Node) -> bool:
         return op_of(node).compute is None
 
+    def lacks_float64(self, node: Node) -> bool:
+        return False
+
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         run = Run(program, Sizes(program, feeds), self._variables)
         needed = run.peak_bytes()

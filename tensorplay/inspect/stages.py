@@ -63,7 +63,13 @@ def format_stage(
     """A stage of the pipeline. It compiles afresh, since a cached plan would skip the passes."""
     devices, results = open_devices(device), dict[str, object]()
     with default_float_mode(), observing(results.__setitem__):
-        program = make_program(fetches, list(feeds), lambda _: True, uses_kernels=True)
+        program = make_program(
+            fetches,
+            list(feeds),
+            lambda _: True,
+            uses_kernels=True,
+            lacks_float64=devices.lacks_float64,
+        )
         sizes = Sizes(program, [*feeds.values(), *ImplicitFeeds(seed=0).feeds(program)])
         placement = place(program, sizes, cache(devices.name_for), devices.target_of)
         plan = compile_program(program, sizes, placement)

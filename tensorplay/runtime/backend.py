@@ -99,6 +99,9 @@ class Backend(Protocol):
     def should_inline(self, node: Node) -> bool:
         """Whether a composite is replaced by its expansion."""
 
+    def lacks_float64(self, node: Node) -> bool:
+        """Whether a node of the user's runs on a device that has no float64."""
+
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         """The fetches, as new arrays. Variables change only if nothing is raised."""
 

@@ -60,6 +60,9 @@ class CompiledBackend:
     def should_inline(self, node: Node) -> bool:
         return True
 
+    def lacks_float64(self, node: Node) -> bool:
+        return self._devices.lacks_float64(node)
+
     def run(self, program: Program, feeds: Sequence[Array]) -> list[Array]:
         key = (program, *map(_shape_of, feeds))
         for position in program.size_feeds:

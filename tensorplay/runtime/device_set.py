@@ -43,6 +43,13 @@ class DeviceSet(dict[str, OpenDevice]):
         """What kind of processor a device is."""
         return self[name].device.target
 
+    def lacks_float64(self, node: Node) -> bool:
+        """Whether a node of the user's runs on a device that has no float64."""
+        try:
+            return not self.target_of(self.name_for(node)).has_float64
+        except DeviceError:  # It is raised again if the run needs the node's value.
+            return False
+
     def name_for(self, node: Node) -> str:
         """Where a node of the user's runs, with its bodies."""
         if node.device is None and not node.subgraphs:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from tensorplay.compiler.frontend.program import user_node
 from tensorplay.compiler.plan.steps import Buffer, HostCall, Launch, LoopStep, Step, leaves
+from tensorplay.graph.node import Node
+from tensorplay.registry.table import op_of
 from tensorplay.runtime.device import Layout
 from tensorplay.runtime.profile import SlowSpot
 
@@ -12,6 +14,10 @@ _TINY_COST = 1000
 
 _ON_THE_HOST = (
     "runs in NumPy on each trip of a loop; move it out of the loop, or use ops that have kernels"
+)
+_WITHOUT_FLOAT64 = (
+    "runs in NumPy, since the device has no float64, and the host waits for its operands; "
+    "in float32 it would stay on the device"
 )
 _READ_BY_THE_HOST = (
     "makes the host wait for the device to learn its condition; use tp.where or a scan if you can"
@@ -29,7 +35,9 @@ def slow_spots(layout: Layout) -> list[SlowSpot]:
 
 def _within(steps: Iterable[Step], layout: Layout, in_loop: bool) -> Iterator[tuple[int, str]]:
     for step in steps:
-        if isinstance(step, HostCall) and in_loop:
+        if isinstance(step, HostCall) and _is_for_float64(layout.node(step.node), layout):
+            yield step.node, _WITHOUT_FLOAT64
+        elif isinstance(step, HostCall) and in_loop:
             yield step.node, _ON_THE_HOST
         elif isinstance(step, LoopStep) and not _is_one_kernel(step):
             repeats = in_loop or not step.is_branch
@@ -38,6 +46,11 @@ def _within(steps: Iterable[Step], layout: Layout, in_loop: bool) -> Iterator[tu
             if not step.is_branch and _is_tiny_but_dynamic(step, layout):
                 yield step.node, _UNKNOWN_SIZES
             yield from _within(step.steps, layout, repeats)
+
+
+def _is_for_float64(node: Node, layout: Layout) -> bool:
+    """Whether a host node would have a kernel, if its device had float64."""
+    return node in layout.program.without_float64 and op_of(node).primitive
 
 
 def _is_one_kernel(loop: LoopStep) -> bool:

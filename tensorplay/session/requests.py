@@ -74,6 +74,8 @@ class Requests:
             seen.add(feed)
         with default_float_mode(), collector_paused():  # Expansions round their constants.
             inlines, uses_kernels = self._backend.should_inline, self._backend.uses_kernels
-            program = make_program(fetches, feeds, inlines, must_be_finite, uses_kernels)
+            program = make_program(
+                fetches, feeds, inlines, must_be_finite, uses_kernels, self._backend.lacks_float64
+            )
         valueless = [i for i, x in enumerate(fetches) if x.node.op == GROUP]
         return Request(program, fetches, feeds, valueless)

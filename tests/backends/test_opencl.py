@@ -222,8 +222,6 @@ def test_float32_ranges_need_no_float64(pose):
         steps = getattr(tp, spaced)(*bounds, dtype="float32")
         actual = evaluate(lambda x, steps=steps: x * steps, x, device="opencl")
         np.testing.assert_array_equal(actual, getattr(np, spaced)(*bounds).astype("float32"))
-    with pytest.raises(RuntimeError, match=r"no float64(.|\n)*in node .*float64"):
-        evaluate(lambda x, y: x * y.astype("float32"), x, np.ones(8), device="opencl")
 
 
 def test_groups_of_one(pose):

@@ -13,11 +13,11 @@ from tensorplay.backends.opencl.programs import Code, OpenClCompiler
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
 from tensorplay.compiler.frontend.program import at_node
+from tensorplay.compiler.kernel_ir.float64_bits import moving_bits
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.steps import Buffer, Launch
-from tensorplay.graph.dtypes import Array, is_inexact, real_dtype
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError
-from tensorplay.graph.node import Node
 from tensorplay.runtime.device import Layout, Region, Runner, WorkGroupError
 from tensorplay.runtime.kernel_cache import KernelCache
 from tensorplay.runtime.profile import Recorder
@@ -58,17 +58,18 @@ class OpenClDevice:
         return array
 
     def render(self, kernels: Mapping[str, Kernel]) -> str:
-        return render_program(kernels, self._abilities)
+        runnable = {name: self._runnable(kernel) for name, kernel in kernels.items()}
+        return render_program(runnable, self._abilities)
 
     def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
         by_kernel = {launch.kernel: launch for launch in launches}
         for kernel, launch in by_kernel.items():
-            if (shortfall := self._abilities.shortfall(kernel)) is not None:
+            if (shortfall := self._abilities.shortfall(self._runnable(kernel))) is not None:
                 error = DeviceError(f"{self.name} {shortfall}")
                 nodes = list(map(layout.node, launch.fused))
-                raise at_node(error, max(nodes, key=_widest)) if nodes else error
+                raise at_node(error, nodes[0]) if nodes else error
         with driver_errors():
-            code = self.kernel_cache.get(by_kernel)
+            code = self._code_of(by_kernel)
             for kernel in by_kernel:
                 if (misfit := self._misfit(kernel, code[kernel])) is not None:
                     raise misfit
@@ -98,11 +99,13 @@ class OpenClDevice:
             timing = Queue(self._context, self._abilities, is_timed=True)
             return TimedRunner(timing, layout, regions, code, record)
 
+    def _runnable(self, kernel: Kernel) -> Kernel:
+        return kernel if self._abilities.has_float64 else moving_bits(kernel)
 
-def _widest(node: Node) -> int:
-    """The bytes of its widest floating type, so that the node that needs float64 is blamed."""
-    dtypes = (x.dtype for x in (*node.inputs, *node.outputs) if is_inexact(x.dtype))
-    return max((real_dtype(dtype).itemsize for dtype in dtypes), default=0)
+    def _code_of(self, kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
+        runnable = {kernel: self._runnable(kernel) for kernel in kernels}
+        code = self.kernel_cache.get(runnable.values())
+        return {kernel: code[own] for kernel, own in runnable.items()}
 
 
 @cache

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorplay.compiler.frontend.float32_twins import Float32Twins
 from tensorplay.compiler.frontend.grad_updates import join_accumulations
 from tensorplay.compiler.frontend.masked_products import as_one_product, masked_product
 from tensorplay.compiler.frontend.repeated_loops import Replacement, find_replacements
 from tensorplay.compiler.frontend.shared_updates import replay_joined
 from tensorplay.compiler.traits import COMPOSITES_WITH_KERNELS
-from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.dtypes import is_double, is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
 from tensorplay.graph.modes import setting
@@ -77,6 +78,8 @@ class Program:
     numbers: Mapping[Node, int]
     # Each live node that is not a primitive, after the top-level node that it is or lies in.
     calls: Sequence[tuple[Node, Node]]
+    # The nodes that read or give float64 on a device that has none.
+    without_float64: frozenset[Node]
 
 
 def make_program(
@@ -85,14 +88,16 @@ def make_program(
     should_inline: Callable[[Node], bool],
     must_be_finite: bool = False,
     uses_kernels: bool = False,
+    lacks_float64: Callable[[Node], bool] = lambda _: False,
 ) -> Program:
     """Prune, inline, and check that the run is complete and assigns no variable twice.
 
     With `must_be_finite`, a run fails before it gives or assigns a NaN or an infinity. With
     `uses_kernels`, a composite that may have a kernel also stays whole, beside its expansion.
+    `lacks_float64` says that of the device on which a node of the user's runs.
     """
     graph = Graph()
-    inliner = _Inliner(graph, should_inline, uses_kernels)
+    inliner = _Inliner(graph, should_inline, uses_kernels, Float32Twins(lacks_float64))
     with setting(current_scope, Scope(graph)):
         substitution = {feed: _stand_in(feed, graph) for feed in feeds}
         own_feeds = list(substitution.values())
@@ -137,6 +142,13 @@ def make_program(
             for node in with_bodies([outermost])
             if not (op_of(node).primitive or live.isdisjoint(node.outputs))
         ],
+        without_float64=frozenset(
+            node
+            for outermost in nodes
+            if lacks_float64(user_node(outermost))
+            for node in with_bodies([outermost])
+            if any(is_double(x.dtype) for x in (*node.inputs, *node.outputs))
+        ),
     )
 
 
@@ -188,11 +200,16 @@ class _Inliner:
     """Rebuilds nodes in a program's graph."""
 
     def __init__(
-        self, graph: Graph, should_inline: Callable[[Node], bool], uses_kernels: bool
+        self,
+        graph: Graph,
+        should_inline: Callable[[Node], bool],
+        uses_kernels: bool,
+        twins: Float32Twins,
     ) -> None:
         self.implicit_feeds: dict[tuple[str, int], Tensor] = {}
         self.fallbacks: dict[Node, Fallback] = {}
         self._graph, self._should_inline, self._uses_kernels = graph, should_inline, uses_kernels
+        self._twins = twins
 
     def __call__(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         op = op_of(node)
@@ -207,6 +224,8 @@ class _Inliner:
                 inputs = _in_few_pieces(inputs, node.attrs["axis"])
             if node.op == "matmul" and self._uses_kernels and (parts := masked_product(*inputs)):
                 return call_in_place(trace(lambda: [as_one_product(parts)], []), (), self)
+            if self._twins.applies_to(node):
+                return self._twins.copy(node, inputs)
             if not (op.is_composite and self._should_inline(node)):
                 return copy_node(node, inputs, self)
             if op.kind is Kind.MATRIX and not all(is_known(x.shape) for x in inputs):
@@ -220,7 +239,8 @@ class _Inliner:
             return results
         with changed_scope(origin=user_node(node)):
             whole = copy_node(node, inputs)
-        self.fallbacks[whole[0].node] = Fallback(ancestors(results, cut=set(inputs)), results)
+        outer = {*inputs, *self._twins.of(inputs)}
+        self.fallbacks[whole[0].node] = Fallback(ancestors(results, cut=outer), results)
         return whole
 
 

@@ -82,6 +82,7 @@ class _Describer:
                 for node, fallback in program.fallbacks.items()
             ],
             [self._nodes([node, other.node]) for node, other in program.replacements.items()],
+            sorted(self._nodes(program.without_float64)),
         )
 
     def _node(self, node: Node) -> object:

@@ -12,6 +12,7 @@ from tensorplay.compiler.tensor_ir.control_flow import lower_control_flow
 from tensorplay.compiler.tensor_ir.halves import held_as, narrow, widen
 from tensorplay.compiler.tensor_ir.primitives import lower_primitive
 from tensorplay.compiler.tensor_ir.values import Block, Value
+from tensorplay.compiler.tensor_ir.without_float64 import lower_on_host, refuse_float64_arrays
 from tensorplay.compiler.traits import GENERATED, Lowering, traits_of
 from tensorplay.graph.dtypes import BOOL, is_half, real_dtype
 from tensorplay.graph.fingerprints import fingerprint
@@ -39,6 +40,8 @@ def lower(context: Context) -> Block:
         value = top.packed(fetch)
         # Results are collected after the commit, when a variable no longer has its old value.
         top.block.outputs.append(top.emit.copy(value) if value in top.block.assignments else value)
+    if program.without_float64:
+        refuse_float64_arrays(top.block, program)
     return top.block
 
 
@@ -79,6 +82,8 @@ def _operands(build: BlockBuilder, node: Node) -> list[Lowered]:
 
 def _direct(build: BlockBuilder, node: Node) -> None:
     (output,), symbols, inputs = node.outputs, build.symbols, _operands(build, node)
+    if lower_on_host(build, node, inputs):
+        return
     if node.op == "cast" and is_half(source := node.inputs[0].dtype):
         inputs = [widen(build.emit, cast(Value, inputs[0]), source)]
     if node.op == "cast" and is_half(output.dtype):
