@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 # The source in the shape in which it installs. From the checkout, mypy would miss two packages.
 INSTALLED := build/installed
+RESULTS := build/results.jsonl
 
 .PHONY: demo test slow oracle lint benchmark docs
 
@@ -28,26 +29,28 @@ lint: $(VENV)/ready
 	cd $(INSTALLED) && ../../$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/ready .venv-peers/ready
+	rm -f $(RESULTS)
 	$(BIN)/python benchmarks/aggregation.py
 	$(BIN)/python benchmarks/derivatives.py
 	-$(BIN)/python benchmarks/costs.py
 	-$(BIN)/python benchmarks/startup.py
-	.venv-peers/bin/python benchmarks/onnx_model.py
+	.venv-peers/bin/python benchmarks/onnx_model.py --save $(RESULTS)
 	-.venv-peers/bin/python benchmarks/language_model.py
 	-.venv-peers/bin/python benchmarks/scale.py --peers
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl
-	-.venv-peers/bin/python benchmarks/sweep.py
-	-.venv-peers/bin/python benchmarks/sparsity.py
-	-.venv-peers/bin/python benchmarks/networks.py
+	-.venv-peers/bin/python benchmarks/sweep.py --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/sparsity.py --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/networks.py --save $(RESULTS)
 	-.venv-peers/bin/python benchmarks/sweep.py --particular
 	.venv-peers/bin/python benchmarks/call_overhead.py
-	-.venv-peers/bin/python benchmarks/compare.py --science
-	-.venv-peers/bin/python benchmarks/solvers.py lotka_volterra
-	-.venv-peers/bin/python benchmarks/solvers.py robertson
-	-.venv-peers/bin/python benchmarks/solvers.py fisher
-	-.venv-peers/bin/python benchmarks/solvers.py fisher_stiff --rtol 1e-6
-	-.venv-peers/bin/python benchmarks/solvers.py network
-	.venv-peers/bin/python benchmarks/compare.py
+	-.venv-peers/bin/python benchmarks/compare.py --science --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/solvers.py lotka_volterra --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/solvers.py robertson --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/solvers.py fisher --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/solvers.py fisher_stiff --rtol 1e-6 --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/solvers.py network --save $(RESULTS)
+	-.venv-peers/bin/python benchmarks/compare.py --save $(RESULTS)
+	$(BIN)/python benchmarks/chart.py $(RESULTS) docs/speed.svg
 
 docs: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md

@@ -24,6 +24,7 @@ import numpy as np
 import science
 import workloads
 from measuring import median_seconds, peak_bytes
+from results import add_save_option, save
 
 # The speed-up over the fastest peer that each workload is to reach.
 TARGETS = {
@@ -53,6 +54,7 @@ SCIENCE_TARGETS = {
     **dict.fromkeys(["markov", "kinematics", "rollout", "elements", "particles"], 1),
 }
 OPENCL_TARGETS = dict.fromkeys(["mixture", "chain", "pinn", "mlp", "cnn", "transformer"], 2)
+TRAINING_STEPS = {"pinn", "mlp", "cnn", "transformer"}
 OURS = "tensorplay"
 # A training step's later results show that its updates agree too.
 COMPARED_CALL = 3
@@ -166,6 +168,14 @@ def take_turns(processes, options):
     return turns
 
 
+def series_of(workload, device):
+    if device != "cpu":
+        return device
+    if workload in SCIENCE_TARGETS:
+        return "science"
+    return "training" if workload in TRAINING_STEPS else "gradients"
+
+
 def compare(workload, options):
     """Print the workload's rows, and return whether it reaches its target."""
     with ExitStack() as stack:
@@ -188,6 +198,8 @@ def compare(workload, options):
             f"{found.first_result:>8.2f} s to the first{found.peak_bytes / 2**20:>7.0f} MiB",
             flush=True,
         )
+    if fastest != OURS:
+        save(options.save, series_of(workload, options.device), workload, speed_up)
     allowed = share * starts[rival].first_result if rival in starts else math.inf
     return speed_up >= target and starts[OURS].first_result <= allowed
 
@@ -210,6 +222,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="of each workload's main size")
     parser.add_argument("--rounds", type=int, default=30, help="turns for each library")
     parser.add_argument("--seconds", type=float, default=0.1, help="of calls in each turn")
+    add_save_option(parser)
     options = parser.parse_args()
     compile_bytecode()
     contest = CONTESTS["science" if options.science else options.device]

@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import torch
 from measuring import rested_medians
+from results import add_save_option, save
 
 import tensorplay as tp
 
@@ -161,6 +162,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--seconds", type=float, default=1, help="for each library and case")
+    add_save_option(parser)
     options = parser.parse_args()
     print(f"{'':<24}{'TensorPlay':>13}{'PyTorch':>13}{'speed':>8}{'to reach':>10}")
     is_short = False
@@ -169,6 +171,7 @@ def main():
         to_reach = CASES[name].to_reach
         times = f"{own * 1e3:>10.3f} ms{peer * 1e3:>10.3f} ms"
         print(f"{name:<24}{times}{peer / own:>7.2f}x{to_reach:>9.1f}x", flush=True)
+        save(options.save, "layers", name, peer / own)
         is_short |= peer / own < to_reach
     return int(is_short)
 

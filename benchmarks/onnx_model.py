@@ -20,6 +20,7 @@ import onnxruntime
 import torch
 import transformers
 from measuring import rested_medians
+from results import add_save_option, save
 
 import tensorplay as tp
 
@@ -81,7 +82,13 @@ def report(label, own, **peers):
     print(f"  {label:<26}{own * 1e3:9.2f} ms  ", "   ".join(others), flush=True)
 
 
-def compare(network, path, options):
+def compare(name, path, options):
+    def report_and_save(label, own, **peers):
+        report(label, own, **peers)
+        for library, peer in peers.items():
+            save(options.save, f"published {library}", f"{name}, {label}", peer / own)
+
+    network = NETWORKS[name]
     module = Features(network.make()).eval()
     export(module, network.shapes[-1], path)
     start = time.perf_counter()
@@ -105,7 +112,8 @@ def compare(network, path, options):
         for each in expected:
             np.testing.assert_allclose(found, each, atol=TOLERANCE * np.abs(each).max())
         own, *peers = rested_medians(calls, options.seconds)
-        report(" x ".join(map(str, array.shape)), own, onnxruntime=peers[0], torch=peers[1])
+        label = " x ".join(map(str, array.shape))
+        report_and_save(label, own, onnxruntime=peers[0], torch=peers[1])
 
     with model.graph:
         weights = [v for v in model.variables.values() if v.trainable]
@@ -117,7 +125,7 @@ def compare(network, path, options):
 
     step(array)
     own, peer = rested_medians([partial(step, array), their_step], options.seconds)
-    report("its gradients", own, torch=peer)
+    report_and_save("its gradients", own, torch=peer)
 
 
 def main():
@@ -125,12 +133,13 @@ def main():
     parser.add_argument("--only", nargs="+", choices=list(NETWORKS), default=list(NETWORKS))
     parser.add_argument("--device", default="cpu", help="TensorPlay's; the peers use the CPU")
     parser.add_argument("--seconds", type=float, default=1, help="for each library and shape")
+    add_save_option(parser)
     options = parser.parse_args()
     os.environ["TENSORPLAY_CACHE"] = ""
     for name in options.only:
         print(name)
         with tempfile.TemporaryDirectory() as folder:
-            compare(NETWORKS[name], Path(folder, "model.onnx"), options)
+            compare(name, Path(folder, "model.onnx"), options)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.integrate
 from measuring import median_seconds, seconds
+from results import add_save_option, save
 
 import tensorplay as tp
 
@@ -224,6 +225,7 @@ def main():
     parser.add_argument("problem", choices=PROBLEMS)
     parser.add_argument("--accuracy", type=float, default=1e-6)
     parser.add_argument("--rtol", type=float, help="one tolerance for all, in place of the search")
+    add_save_option(parser)
     options = parser.parse_args()
     os.environ["TENSORPLAY_CACHE"] = ""
     jax.config.update("jax_enable_x64", True)
@@ -236,6 +238,7 @@ def main():
     for (name, first, rtol, error, _), took in zip(rows, times, strict=True):
         figures = f"{took * 1e3:9.3f} ms {took / times[0]:9.1f} {first:10.2f} s"
         print(f"{name:18} {rtol:8.1e} {error:8.1e} {figures}")
+    save(options.save, "ode", options.problem, min(times[1:]) / times[0])
     reverse = [took for (name, *_), took in zip(rows, times, strict=True) if "reverse" in name]
     return bool(min(reverse) < problem.target * times[0] or min(times) < times[0])
 

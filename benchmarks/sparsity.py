@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 from measuring import medians
+from results import add_save_option, save
 
 import tensorplay as tp
 
@@ -72,6 +73,7 @@ def time_product(name, matrix, columns, is_on_left, options):
     ours, theirs = in_turns(functions, options)
     print(f"{name:<28}{matrix.nnz:>9}{ours * 1e3:>9.3f} ms{theirs * 1e3:>9.3f} ms", end="")
     print(f"{theirs / ours:>7.2f}x")
+    save(options.save, "sparse products", name, theirs / ours)
     return ours <= theirs
 
 
@@ -152,6 +154,7 @@ def time_derivative(name, size, our_derivative, their_derivative, options):
     ours, theirs = in_turns([our_call, their_call], options)
     print(f"{name:<28}{found.nnz:>9}{ours * 1e3:>9.3f} ms{theirs * 1e3:>9.3f} ms", end="")
     print(f"{theirs / ours:>7.2f}x{our_first:>7.2f} s{their_first:>7.2f} s")
+    save(options.save, "sparse derivatives", name, theirs / ours)
     return SPEED_UP * ours <= theirs and our_first <= FIRST_RESULT
 
 
@@ -160,6 +163,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of rows")
     parser.add_argument("--seconds", type=float, default=1, help="how long each row is timed")
     parser.add_argument("--threads", type=int)
+    add_save_option(parser)
     options = parser.parse_args()
     os.environ["TENSORPLAY_CACHE"] = ""
     side, length = round(64 * options.scale**0.5), round(10_000 * options.scale)

@@ -17,6 +17,7 @@ import scipy.linalg
 import scipy.special
 import torch
 from measuring import median_seconds, wait_until_idle
+from results import add_save_option, save
 from sweep_cases import CASES, NOT_COMPUTING, PARTICULAR, SHAPES
 
 import tensorplay as tp
@@ -109,6 +110,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
     parser.add_argument("--seconds", type=float, default=0.02, help="for each library and case")
     parser.add_argument("--particular", action="store_true", help="the calls that must reach 1x")
+    add_save_option(parser)
     options = parser.parse_args()
     if missing := set(public_functions()) - set(CASES) - NOT_COMPUTING:
         sys.exit(f"sweep_cases.py has no case for {', '.join(sorted(missing))}")
@@ -121,6 +123,7 @@ def main():
         for size in options.sizes:
             own, best, peer = compare(name, CASES[name], size, options.seconds)
             line += f"  {size} {own * 1e6:>9,.0f} us {best / own:>6.2f}x {peer:<5}"
+            save(options.save, size, name, best / own)
             short += [(best / own, name, size)] * (best < own and size != "small")
         print(line, flush=True)
     print("Under 1x:", ", ".join(f"{n} ({size}) {ratio:.2f}" for ratio, n, size in sorted(short)))
