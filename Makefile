@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := build/installed
 RESULTS := build/results.jsonl
 
-.PHONY: demo test slow oracle lint benchmark docs
+.PHONY: demo test slow oracle lint benchmark docs snapshots
 
 # The demo installs only what it needs, so that no package for the tests can stand in its way.
 demo: $(VENV)/demo-ready
@@ -52,15 +52,20 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	-.venv-peers/bin/python benchmarks/compare.py --save $(RESULTS)
 	$(BIN)/python benchmarks/chart.py $(RESULTS) docs/speed.svg
 
-docs: $(VENV)/ready
+docs: $(VENV)/docs-ready
+	$(BIN)/python docs/site/build.py build/docs
+
+# The committed files that are generated: the op reference, and the list of public names.
+snapshots: $(VENV)/ready
 	$(BIN)/tensorplay ops --provider tensorplay --markdown > docs/ops.md
 	PYTHONPATH=.:tests $(BIN)/python tests/project/test_public_names.py
 
 $(VENV)/demo-ready: EXTRAS := pocl,demo
-$(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,dev
+$(VENV)/docs-ready: EXTRAS := onnx,docs
+$(VENV)/ready: EXTRAS := pocl,mpi,onnx,svg,demo,examples,docs,dev
 .venv-peers/ready: EXTRAS := peers,pocl,dev
 
-$(VENV)/demo-ready $(VENV)/ready .venv-peers/ready: setup.cfg pyproject.toml
+$(VENV)/demo-ready $(VENV)/docs-ready $(VENV)/ready .venv-peers/ready: setup.cfg pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"TensorPlay needs Python 3.11 or newer; name one with: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)

@@ -86,7 +86,7 @@ def test_formulas_follow_the_rule_in_force():
 
 def test_the_reference_page_is_current(capsys):
     assert main(["ops", "--provider", "tensorplay", "--markdown"]) == 0
-    assert capsys.readouterr().out == (ROOT / "docs/ops.md").read_text(), "run `make docs`"
+    assert capsys.readouterr().out == (ROOT / "docs/ops.md").read_text(), "run `make snapshots`"
 
 
 @pytest.mark.parametrize("name", ["div", "divide", "true_divide"])

@@ -57,7 +57,7 @@ def requirements():
 
     extras = {name: listed(text) for name, text in CONFIG["options.extras_require"].items()}
     tools = [each for each in extras.pop("dev") if each.name in TEST_TOOLS]
-    del extras["peers"]
+    del extras["peers"], extras["docs"]
     for_users = [each for extra in extras.values() for each in extra]
     return [*listed(CONFIG["options"]["install_requires"]), *for_users, *tools]
 

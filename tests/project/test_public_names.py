@@ -1,6 +1,6 @@
 """What has been released stays: every public name and signature is pinned in a snapshot.
 
-`make docs` writes it again. A line may be added, or gain an optional
+`make snapshots` writes it again. A line may be added, or gain an optional
 argument, but a program that used the old line must keep working.
 """
 
