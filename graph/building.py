@@ -5,7 +5,7 @@ import inspect
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 from tensorplay.graph.errors import NestingError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, default_graph
@@ -15,15 +15,14 @@ from tensorplay.graph.scope import current_scope
 from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., object])
 
 _TOO_DEEP = f"lists nest deeper than the limit of {MAX_DEPTH}, or a function calls itself endlessly"
 # How deep dataclasses are searched for a tensor. One that is only passed along may hold itself.
 _RECORD_DEPTH = 4
 
 
-def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def builds_nodes(function: Function) -> Function:
     """Make `function` build in its arguments' graph, and either finish or leave no node behind.
 
     Its errors gain its name, its arguments' shapes and types, and the user's line. If NumPy has a
@@ -31,7 +30,7 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
     """
 
     @functools.wraps(function)
-    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+    def wrapper(*args: object, **kwargs: object) -> object:
         scope = current_scope.get()
         graph = scope.graph or _graph_of((*args, *kwargs.values()))
         with graph._lock:
@@ -62,7 +61,7 @@ def builds_nodes(function: Callable[Parameters, Result]) -> Callable[Parameters,
                 if token is not None:
                     current_scope.reset(token)
 
-    return wrapper
+    return cast(Function, wrapper)
 
 
 def is_misfit(error: TypeError) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakSet
 
 from tensorplay.graph.consumers import Consumers
@@ -21,6 +21,9 @@ from tensorplay.graph.source import user_source
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 
+if TYPE_CHECKING:
+    from tensorplay.arrays.variables import Variable
+
 # Some gigabytes of nodes, and about as many as a file's description can hold.
 MAX_NODES = 5_000_000
 
@@ -31,7 +34,17 @@ _NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 class Graph:
     """A computation: immutable nodes, in the order in which they were built.
 
-    Inside `with graph:` new nodes go to it.
+    Inside `with graph:` new nodes go to it. Outside any such block they go to the graph of their
+    operands, or else to `tp.default_graph()`. `graph[name]` finds a tensor, and `len(graph)` counts
+    the nodes.
+
+    Examples
+    --------
+    >>> with tp.Graph() as graph:
+    ...     x = tp.placeholder("float64", (), name="x")
+    ...     y = tp.exp(x, name="y")
+    >>> tp.Session(graph).run(graph["y"], {"x": 0})
+    array(1.)
     """
 
     def __init__(self) -> None:
@@ -55,19 +68,46 @@ class Graph:
         return list(self._order)
 
     @property
-    def variables(self) -> list[Tensor]:
+    def variables(self) -> list[Variable]:
         """Every variable, oldest first."""
-        return [node.outputs[0] for node in self.nodes if node.op == VARIABLE]
+        return [cast("Variable", node.outputs[0]) for node in self.nodes if node.op == VARIABLE]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph, with its variables' initial values, as one file, atomically."""
+        """Write the graph as one file, with its variables' initial values.
+
+        The values that a session has given them are saved by `Session.save`.
+
+        Parameters
+        ----------
+        path
+            The file. One that exists is replaced only once the new one is whole.
+        """
         from tensorplay.files.writing import save_graph
 
         save_graph(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Graph:
-        """The graph that `save` wrote. Every node is checked, and no code from the file runs."""
+        """Read a graph that `save` wrote. Every node is checked, and no code from the file runs.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Returns
+        -------
+        Graph
+            A new graph, whose tensors are found by name.
+
+        Examples
+        --------
+        >>> with tp.Graph() as graph:
+        ...     y = tp.multiply(tp.placeholder("int64", (), name="x"), 2, name="y")
+        >>> graph.save("double.tpg")
+        >>> tp.Graph.load("double.tpg")["y"].eval({"x": 21})
+        array(42)
+        """
         from tensorplay.files.reading import load_graph
 
         return load_graph(path)
@@ -210,7 +250,13 @@ _former_defaults: WeakSet[Graph] = WeakSet()
 
 
 def default_graph() -> Graph:
-    """The graph of the innermost `with graph:` block, or else the process's own."""
+    """The graph that new nodes go to.
+
+    Returns
+    -------
+    Graph
+        That of the innermost `with graph:` block, or else the process's own.
+    """
     return root_of(current_scope.get().graph or _default)
 
 

@@ -55,13 +55,50 @@ class changed_scope:
 
 @contextmanager
 def name_scope(name: str) -> Iterator[None]:
-    """Prefix the names of the nodes built inside with `name/`."""
+    """Put a prefix before the names of the nodes that are built in a `with` block.
+
+    Parameters
+    ----------
+    name
+        The prefix, which a "/" follows. Scopes nest.
+
+    Returns
+    -------
+    context manager
+        For the `with` statement. It also serves as a decorator.
+
+    Examples
+    --------
+    >>> with tp.name_scope("layer"):
+    ...     tp.Variable(0.0, name="bias").name
+    'layer/bias'
+    """
     with changed_scope(prefix=f"{current_scope.get().prefix}{checked_name(name)}/"):
         yield
 
 
 def device(name: str) -> AbstractContextManager[None]:
-    """Mark the nodes built inside as belonging on a device."""
+    """Mark the nodes that are built in a `with` block for a device.
+
+    A run computes them there, and copies values between devices as needed. Other nodes run on the
+    session's device. The block cannot be inside the body of a branch or a loop.
+
+    Parameters
+    ----------
+    name
+        "cpu", "opencl", "opencl:N" or "reference". `tp.devices()` lists those that are present.
+
+    Returns
+    -------
+    context manager
+        For the `with` statement.
+
+    Examples
+    --------
+    >>> with tp.device("cpu"):
+    ...     tp.ones(3).device
+    'cpu'
+    """
     graph = current_scope.get().graph
     if graph is not None and graph.parent is not None:
         raise StateError("tp.device works at the top level only; put it around the control flow")

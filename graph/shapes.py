@@ -1,13 +1,18 @@
 """Shapes whose dimensions may be unknown until a run, and the rules that combine them."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorplay.graph.dtypes import DType, as_storage_dtype
 from tensorplay.graph.errors import ArgumentTypeError, AxisError, ShapeError
+
+if TYPE_CHECKING:
+    from tensorplay.graph.aliases import DTypeLike
 
 # An int is known. None is unknown; so is a name, but equal names stand for equal sizes.
 Dimension: TypeAlias = int | str | None
@@ -21,12 +26,25 @@ _KNOWN = frozenset({int})
 
 @dataclass(frozen=True, slots=True, init=False)
 class TensorSpec:
-    """The shape and element type of a tensor."""
+    """The shape and element type of a tensor.
+
+    Parameters
+    ----------
+    shape
+        For each dimension an int, or None or a name where only a run can tell.
+    dtype
+        The element type.
+
+    Examples
+    --------
+    >>> print(tp.TensorSpec((None, 3), "float32"))
+    float32(None, 3)
+    """
 
     shape: Shape
     dtype: DType
 
-    def __init__(self, shape: Iterable[Dimension] | int, dtype: Any) -> None:
+    def __init__(self, shape: Iterable[Dimension] | int, dtype: DTypeLike) -> None:
         object.__setattr__(self, "shape", as_shape(shape))
         object.__setattr__(self, "dtype", as_storage_dtype(dtype))
 

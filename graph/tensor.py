@@ -3,47 +3,102 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn, Self, cast
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError, NoValueError
-from tensorplay.graph.shapes import Shape, TensorSpec, element_count
+from tensorplay.graph.shapes import Dimension, Shape, TensorSpec, element_count
 
+
+class _Pending(NamedTuple):
+    """A method that is an array function, until `install_functions` puts that in its place."""
+
+    function: str
+
+
+class _PendingFunctions:
+    def __getattr__(self, function: str) -> _Pending:
+        return _Pending(function)
+
+
+# The array functions lie above this package. A type checker reads the methods' signatures from
+# them directly, and at run time they are installed once they have been imported.
 if TYPE_CHECKING:
+    from tensorplay import arrays
+    from tensorplay.arrays.indexing import Index, Updater
+    from tensorplay.graph.aliases import ArrayLike, Feeds, ShapeLike
     from tensorplay.graph.graph import Graph
     from tensorplay.graph.node import Node
     from tensorplay.session import Session
+else:
+    arrays = _PendingFunctions()
 
 
-def _method(name: str) -> Callable[..., Tensor]:
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return self._call(name, self, *args, **kwargs)
+def install_functions(functions: ModuleType) -> None:
+    """Give tensors their methods and operators, from the module of the array functions."""
+    Tensor._functions = functions
+    for name, member in list(vars(Tensor).items()):
+        if isinstance(member, _Pending):
+            setattr(Tensor, name, getattr(functions, member.function))
 
-    method.__doc__ = f"The same as `tp.{name}` with this tensor first."
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor, /) -> Tensor:
+        return self._call(name, self)
+
+    method.__doc__ = f"`tp.{name}(self)`."
     return method
 
 
-def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: self._call(name, other, self)
+def _binary(name: str) -> Callable[[Tensor, ArrayLike], Tensor]:
+    def method(self: Tensor, other: ArrayLike, /) -> Tensor:
+        return self._call(name, self, other)
+
+    method.__doc__ = f"`tp.{name}(self, other)`."
+    return method
 
 
-def _equality(name: str) -> Callable[[Tensor, Any], Any]:
+def _reflected(name: str) -> Callable[[Tensor, ArrayLike], Tensor]:
+    def method(self: Tensor, other: ArrayLike, /) -> Tensor:
+        return self._call(name, other, self)
+
+    method.__doc__ = f"`tp.{name}(other, self)`."
+    return method
+
+
+def _equality(name: str) -> Callable[[Tensor, object], Tensor]:
     # Comparing with None or a name must stay an ordinary False: feeds are keyed by both kinds.
-    def method(self: Tensor, other: Any) -> Any:
+    def method(self: Tensor, other: object, /) -> Tensor:
         unrelated = other is None or other is ... or isinstance(other, str)
         return NotImplemented if unrelated else self._call(name, self, other)
 
+    method.__doc__ = f"`tp.{name}(self, other)`."
     return method
 
 
 class Tensor:
-    """A value that a graph computes. It has a shape and a type; a Session gives its numbers."""
+    """A value that a graph computes. It has a shape and a type, and a `Session` gives its numbers.
+
+    Tensors come from `tp.placeholder`, `tp.constant`, `tp.Variable` and the functions of those.
+    They have NumPy's operators, indexing and methods, each of which adds nodes to the graph. A
+    method such as `x.sum(...)` is the function `tp.sum(x, ...)`. A tensor never changes:
+    `x.at[i].set(v)` gives an updated copy.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float64", (None, 2), name="x")
+    >>> y = (x[:, 0] * x[:, 1]).sum()
+    >>> y.shape, y.dtype
+    ((), dtype('float64'))
+    >>> y.eval({x: [[1, 2], [3, 4]]})
+    array(14.)
+    """
 
     __slots__ = ("__weakref__", "_node", "_position", "_spec")
 
-    # The array functions, which lie above this package and put themselves here on import.
-    _functions: ClassVar[Any]
+    _functions: ClassVar[ModuleType]
     # Makes a Series or a DataFrame on the left defer to the reflected operators.
     __pandas_priority__ = 5000
 
@@ -128,7 +183,7 @@ class Tensor:
         return self._call("imag", self)
 
     @property
-    def at(self) -> Any:
+    def at(self) -> Updater:
         """Updated copies: `x.at[i].set(v)`, and likewise `add`, `multiply`, `max` and `min`."""
         return self._functions.Updater(self)
 
@@ -137,9 +192,7 @@ class Tensor:
         """The device that the node is marked for, or None for whichever the session has."""
         return self._node.device
 
-    def eval(
-        self, feed_dict: Mapping[Any, Any] | None = None, session: Session | None = None
-    ) -> Array:
+    def eval(self, feed_dict: Feeds | None = None, session: Session | None = None) -> Array:
         """The tensor's value: `session.run(tensor, feed_dict)`.
 
         Parameters
@@ -157,78 +210,123 @@ class Tensor:
         """
         from tensorplay.session.interface import evaluate
 
-        return evaluate(self, feed_dict, session)
+        return evaluate(self, cast(Any, feed_dict), session)
 
     def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor:
-        """The same value, marked for a device."""
+        """The same value, marked for a device.
+
+        Parameters
+        ----------
+        device
+            The device's name, as for `tp.device`. None gives the tensor itself.
+        stream
+            Without effect. The array API standard has it.
+
+        Returns
+        -------
+        Tensor
+            A run copies the value there, and its gradient back.
+        """
         return self._call("astype", self, self.dtype, device=device)
 
-    def reshape(self, *shape: Any, **options: object) -> Tensor:
-        """The same elements in another shape, given as one tuple or as separate sizes."""
-        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape, **options)
+    def reshape(
+        self,
+        *shape: ShapeLike | Dimension,
+        order: Literal["C", "F"] = "C",
+        copy: bool | None = None,
+    ) -> Tensor:
+        """The same elements in another shape.
 
-    def transpose(self, *axes: Any) -> Tensor:
-        """The tensor with its axes permuted, by default reversed."""
+        Parameters
+        ----------
+        *shape
+            The sizes, as one tuple or one by one. One may be -1, for whatever is left.
+        order, copy
+            As for `tp.reshape`.
+
+        Returns
+        -------
+        Tensor
+            Of that shape.
+        """
+        sizes = shape[0] if len(shape) == 1 else shape
+        return self._call("reshape", self, sizes, order, copy=copy)
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> Tensor:
+        """The tensor with its axes in another order, by default reversed.
+
+        Parameters
+        ----------
+        *axes
+            For each axis of the result, the one that it is now: as one tuple, or one by one.
+
+        Returns
+        -------
+        Tensor
+            The same elements.
+        """
         return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
-    all = _method("all")
-    any = _method("any")
-    argmax = _method("argmax")
-    argmin = _method("argmin")
-    argsort = _method("argsort")
-    astype = _method("astype")
-    clip = _method("clip")
-    conj = conjugate = _method("conj")
-    copy = _method("copy")
-    copy.__doc__ = "The same as `tp.identity` of this tensor."
-    cumprod = _method("cumprod")
-    cumsum = _method("cumsum")
-    diagonal = _method("diagonal")
-    dot = _method("dot")
-    flatten = ravel = _method("ravel")
-    max = _method("max")
-    mean = _method("mean")
-    min = _method("min")
-    prod = _method("prod")
-    repeat = _method("repeat")
-    round = __round__ = _method("round")
-    squeeze = _method("squeeze")
-    std = _method("std")
-    sum = _method("sum")
-    swapaxes = _method("swapaxes")
-    take = _method("take")
-    trace = _method("trace")
-    var = _method("var")
+    all = arrays.all
+    any = arrays.any
+    argmax = arrays.argmax
+    argmin = arrays.argmin
+    argsort = arrays.argsort
+    astype = arrays.astype
+    clip = arrays.clip
+    conj = conjugate = arrays.conj
+    copy = arrays.copy
+    cumprod = arrays.cumprod
+    cumsum = arrays.cumsum
+    diagonal = arrays.diagonal
+    dot = arrays.dot
+    flatten = ravel = arrays.ravel
+    max = arrays.max
+    mean = arrays.mean
+    min = arrays.min
+    prod = arrays.prod
+    repeat = arrays.repeat
+    round = __round__ = arrays.round
+    squeeze = arrays.squeeze
+    std = arrays.std
+    sum = arrays.sum
+    swapaxes = arrays.swapaxes
+    take = arrays.take
+    trace = arrays.trace
+    var = arrays.var
 
-    __abs__ = _method("abs")
-    __neg__ = _method("negative")
-    __pos__ = _method("positive")
-    __invert__ = _method("bitwise_invert")
-    __getitem__ = _method("getitem")
-    __add__, __radd__ = _method("add"), _reflected("add")
-    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
-    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
-    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
-    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
-    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
-    __pow__, __rpow__ = _method("pow"), _reflected("pow")
-    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
-    __and__, __rand__ = _method("bitwise_and"), _reflected("bitwise_and")
-    __or__, __ror__ = _method("bitwise_or"), _reflected("bitwise_or")
-    __xor__, __rxor__ = _method("bitwise_xor"), _reflected("bitwise_xor")
-    __lshift__, __rlshift__ = _method("bitwise_left_shift"), _reflected("bitwise_left_shift")
-    __rshift__, __rrshift__ = _method("bitwise_right_shift"), _reflected("bitwise_right_shift")
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __eq__ = _equality("equal")
-    __ne__ = _equality("not_equal")
+    __abs__ = _unary("abs")
+    __neg__ = _unary("negative")
+    __pos__ = _unary("positive")
+    __invert__ = _unary("bitwise_invert")
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _binary("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
+    __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__ = _equality("equal")  # type: ignore[assignment]
+    __ne__ = _equality("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, key: Index, /) -> Tensor:
+        """NumPy's indexing, by integers, slices, None, `...`, and integer arrays or tensors."""
+        return self._call("getitem", self, key)
+
+    def __divmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
-        return other // self, other % self
+    def __rdivmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Tensor:
         return self._call("apply_ufunc", ufunc, method, inputs, kwargs)
@@ -236,8 +334,8 @@ class Tensor:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return self._call("apply_function", function, args, kwargs)
 
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
-        return self._call("array_namespace", api_version)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return self._functions.array_namespace(api_version)
 
     def __len__(self) -> int:
         if not self.shape or not isinstance(self.shape[0], int):
@@ -255,13 +353,13 @@ class Tensor:
             "combine conditions with & and |, and compare tensors themselves with `is`"
         )
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __setitem__(self, key: object, value: object) -> NoReturn:
         raise ImmutableError(
             "a tensor cannot be changed; write x = x.at[i].set(v), "
             "or for a variable, x.assign(x.at[i].set(v))"
         )
 
-    def _has_no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _has_no_value(self) -> NoReturn:
         raise NoValueError(
             f"{self!r} has no value until it is run; get it with session.run, "
             "or keep building with tp's functions"

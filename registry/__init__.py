@@ -1,5 +1,7 @@
 """What ops are: declare one, give it a gradient or a reason for none, and list them all."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from tensorplay.registry import ops as _built_in_ops  # noqa: F401 (importing declares them)
@@ -30,11 +32,22 @@ __all__ = [
 ]
 
 
-def catalogue(*, status: str | None = None, provider: str | None = None) -> "list[Entry]":
-    """An entry for each op, by name, with formulas that are printed from its own rule.
+def catalogue(*, status: str | None = None, provider: str | None = None) -> list[Entry]:
+    """Every op, with formulas that are printed from its own gradient rule.
 
-    `status` is "differentiable", "non-differentiable" or "missing". `provider` is "tensorplay", a
-    plugin's distribution, or the package that called `declare_op`.
+    Parameters
+    ----------
+    status
+        "differentiable", "non-differentiable" or "missing", to list only those ops.
+    provider
+        "tensorplay", a plugin's distribution, or the package that called `declare_op`, to list only
+        its ops.
+
+    Returns
+    -------
+    list of Entry
+        In the order of their names. Each has `name`, `status`, `signature`, `forward`, `backward`,
+        `kinks` and more.
     """
     from tensorplay.inspect.catalogue import entries
 

@@ -1,5 +1,7 @@
 """The named ways to sum the gradient terms that reach one tensor."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -25,9 +27,20 @@ _registered: dict[str, Registration[Aggregation]] = revertible({})
 
 
 def register_aggregation(name: str) -> Callable[[Function], Function]:
-    """A decorator that lets `tp.gradients(..., aggregation=name)` call `method(terms)`.
+    """A decorator that names a way to sum the gradient terms that reach one tensor.
 
-    Registering again from the same module replaces the method.
+    The function is called as `method(terms)` with a list of tensors, and returns their sum.
+    Registering again from the same module replaces it.
+
+    Parameters
+    ----------
+    name
+        What `tp.gradients(..., aggregation=name)` then selects it by.
+
+    Returns
+    -------
+    callable
+        The decorator, which returns the function unchanged.
     """
     if not (isinstance(name, str) and name):
         raise ArgumentTypeError("write @tp.registry.register_aggregation('a_name')")

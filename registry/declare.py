@@ -1,5 +1,7 @@
 """Declaring ops: a user's, and the library's own."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
@@ -7,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorplay.graph.aliases import ArrayLike, Nested
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError, TensorPlayError
 from tensorplay.graph.graph import Graph
@@ -19,6 +22,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import builders
 from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
 from tensorplay.registry.attributes import fill_dynamic_sizes, split_inputs
+from tensorplay.registry.descriptions import Types, docstring_of, typed_signature
 from tensorplay.registry.functions import defaults_of, shielded, signature_of, stated_signature
 from tensorplay.registry.misuse import advise_keywords, check_arguments
 from tensorplay.registry.op import (
@@ -54,14 +58,14 @@ _STORING = (Kind.SOURCE, Kind.MOVEMENT, Kind.INDEXING, Kind.STRUCTURED, Kind.CAL
 def declare_op(
     name: str,
     *,
-    compute: Callable[..., Any] | None = None,
-    infer: Callable[..., Any] | None = None,
+    compute: Callable[..., object] | None = None,
+    infer: Callable[..., TensorSpec | Sequence[TensorSpec]] | None = None,
     elementwise: bool = False,
-    expand: Callable[..., Any] | None = None,
+    expand: Callable[..., ArrayLike] | None = None,
     ordered: bool = False,
     samples: Callable[[Draw], Iterable[Sample]] | None = None,
     kinks: str | None = None,
-) -> Callable[..., Any]:
+) -> Callable[..., Nested]:
     """Declare an op, and return the function `(*inputs, name=None, **attrs)` that builds it.
 
     Parameters
@@ -91,6 +95,18 @@ def declare_op(
         By default every input is a small array of numbers between 0.2 and 0.8.
     kinks
         In words, what the gradient is where there is no derivative.
+
+    Returns
+    -------
+    callable
+        The builder. It gives a tensor, or a tuple of them if `infer` gives a tuple.
+
+    Examples
+    --------
+    >>> softsign = tp.registry.declare_op("my_softsign", expand=lambda x: x / (1 + abs(x)))
+    >>> x = tp.constant(1.0)
+    >>> tp.Session().run([softsign(x), *tp.gradients(softsign(x), [x])])
+    [array(0.5), array(0.25)]
     """
     load_plugins()
     if not isinstance(kinks, str | None):
@@ -104,7 +120,9 @@ def declare_op(
     meanings = [function for function in (expand, compute) if function is not None]
     defaults = defaults_of(meanings, infer)
     required = tuple(signature_of(f) for f in (meanings[0], infer) if f is not None)
-    compute, expand, infer = (f and shielded(f, defaults) for f in (compute, expand, infer))
+    compute = compute and shielded(compute, defaults)
+    expand = expand and shielded(expand, defaults)
+    infer = infer and shielded(infer, defaults)
     op = Op(
         name=name,
         kind=Kind.ELEMENTWISE if elementwise else Kind.OPAQUE,
@@ -124,7 +142,7 @@ def declare_op(
         module=user_module(),
         from_plugin=is_plugin(),
     )
-    return _builder(add_declared(op), None)
+    return _builder(add_declared(op), _with_name(op.signature), None)
 
 
 def built_in(
@@ -142,12 +160,14 @@ def built_in(
     ordered: bool = False,
     on_host: bool = False,
     doc: str | None = None,
+    types: Types | None = None,
     kinks: str | None = None,
 ) -> Builder:
     """Declare one of the library's own ops. See `Op` for the fields.
 
     `operands` names them, as in "x *indices". Unless `name` is reserved, the op's nodes have
-    "tensorplay.name" as their op, and the compiler's tables know it by that.
+    "tensorplay.name" as their op, and the compiler's tables know it by that. An op that is a
+    public function as it stands gives `types`, and its docstring is then written out from `doc`.
     """
     attrs = attrs or {}
     signature = declared_signature(operands, attrs)
@@ -173,14 +193,17 @@ def built_in(
     op = add_built_in(op)
     if gradient is not None:
         set_gradient(op.name, gradient, LIBRARY)
-    return _builder(op, doc)
+    if doc is None or types is None:
+        return _builder(op, _with_name(signature), doc)
+    typed = typed_signature(tuple(signature.parameters))
+    return _builder(op, typed, docstring_of(op, doc, types, gradient))
 
 
 def _default_type_rule(expand: Callable[..., Any] | None) -> Callable[..., Any]:
     return partial(_infer_from_expansion, expand) if expand else broadcast_spec
 
 
-def _builder(op: Op, doc: str | None) -> Builder:
+def _builder(op: Op, signature: Signature, doc: str | None) -> Builder:
     # Each new form of a call is checked at once. A user's expansion is left to refuse by itself.
     checks_first = op.provider == BUILT_IN or op.expand is None
     check_once = lru_cache(maxsize=64)(partial(check_arguments, op))
@@ -199,7 +222,7 @@ def _builder(op: Op, doc: str | None) -> Builder:
     build.__name__, build.__qualname__ = op.bare_name, _pickled_name(op)
     build.__module__ = builders.__name__
     build.__doc__ = doc or f"Build a {op.bare_name!r} node."
-    vars(build).update(__signature__=_with_name(op.signature), _op=op)
+    vars(build).update(__signature__=signature, _op=op)
     builder = builders.BUILDERS[op.declaration] = builds_nodes(build)
     return builder
 

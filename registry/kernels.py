@@ -1,5 +1,7 @@
 """Kernels that plugins and programs give their own ops."""
 
+from __future__ import annotations
+
 import _ctypes
 import ctypes
 from collections.abc import Callable, Hashable, Mapping, Sequence

@@ -1,9 +1,11 @@
 """An op's builder, by the op's name."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any
 
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.builders import BUILDERS
@@ -12,7 +14,7 @@ from tensorplay.registry.table import find_op, newest
 from tensorplay.registry.validation import validate_node
 
 
-def get_op(name: str) -> Callable[..., Any]:
+def get_op(name: str) -> Callable[..., Nested]:
     """The function `(*inputs, name=None, **attrs)` that builds an op.
 
     Parameters

@@ -1,5 +1,7 @@
 """This process among the ranks of an MPI job. Without MPI it is the only one."""
 
+from __future__ import annotations
+
 import atexit
 import os
 import sys
@@ -80,12 +82,24 @@ def _number(variable: str) -> int:
 
 
 def rank() -> int:
-    """This process's number, from 0."""
+    """This process's number among those that `mpiexec` started.
+
+    Returns
+    -------
+    int
+        From 0, which it is also without `mpiexec`.
+    """
     return 0 if _world() is None else int(_world().rank)
 
 
 def size() -> int:
-    """How many processes there are."""
+    """How many processes `mpiexec` started.
+
+    Returns
+    -------
+    int
+        1 without `mpiexec`.
+    """
     return 1 if _world() is None else int(_world().size)
 
 

@@ -1,5 +1,7 @@
 """The record that describes an op."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from functools import cached_property
 from inspect import Signature
 from typing import Any, NamedTuple, TypeAlias
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.source import Source
@@ -52,8 +55,21 @@ class Sample(NamedTuple):
     attrs: dict[str, Any]
 
 
-def sample(*inputs: Any, **attrs: Any) -> Sample:
-    """A sample, written as the call that it stands for."""
+def sample(*inputs: ArrayLike, **attrs: object) -> Sample:
+    """One call of an op, for the `samples=` of `declare_op`.
+
+    Parameters
+    ----------
+    *inputs
+        Arrays at which the op is defined and smooth.
+    **attrs
+        The call's attributes.
+
+    Returns
+    -------
+    Sample
+        The named pair of `inputs` and `attrs`.
+    """
     return Sample(inputs, attrs)
 
 

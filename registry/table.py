@@ -4,6 +4,8 @@ A name finds the newest declaration and its newest revision. A node holds its ow
 declaring an op again nor replacing its rule changes a node that exists.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -206,11 +208,32 @@ def register(op: Op, role: str, new: Registration[Any], refusal: Callable[[Any],
 
 
 def register_gradient(name: str) -> Callable[[Function], Function]:
-    """A decorator that makes `rule(node, *grads)` the gradient of the op `name`.
+    """A decorator that gives an op its gradient rule.
 
-    The rule gets one gradient per output and returns a tensor or None per input. It need not undo
-    broadcasting, and it is written without conjugates. Registering again from the same module
-    replaces the rule for the nodes that are built afterwards.
+    The rule is called as `rule(node, *grads)`, with one gradient for each output, and returns a
+    tensor or None for each input. It need not undo broadcasting, and it is written without
+    conjugates. Registering again from the same module replaces the rule for the nodes that are
+    built afterwards.
+
+    Parameters
+    ----------
+    name
+        The op. To replace a rule that another module gave it, use `override_gradient`.
+
+    Returns
+    -------
+    callable
+        The decorator, which returns the rule unchanged.
+
+    Examples
+    --------
+    >>> cube = tp.registry.declare_op("my_cube", compute=lambda x: x**3, elementwise=True)
+    >>> @tp.registry.register_gradient("my_cube")
+    ... def cube_gradient(node, grad):
+    ...     return [3 * node.inputs[0] ** 2 * grad]
+    >>> x = tp.constant(2.0)
+    >>> tp.gradients(cube(x), [x])[0].eval()
+    array(12.)
     """
     op = find_op(name)
 
@@ -222,7 +245,17 @@ def register_gradient(name: str) -> Callable[[Function], Function]:
 
 
 def register_non_differentiable(name: str, reason: str) -> None:
-    """State that the op `name` contributes nothing to gradients, and why."""
+    """State that an op contributes nothing to gradients.
+
+    Differentiating through an op with no rule, no expansion and no such statement is an error.
+
+    Parameters
+    ----------
+    name
+        The op.
+    reason
+        Why it has no gradient, which the catalogue and `explain_gradient` show.
+    """
     op = find_op(name)
     if not (isinstance(reason, str) and reason.strip()):
         raise ArgumentError(f"give the reason why {name!r} has no gradient, as text")
@@ -230,7 +263,27 @@ def register_non_differentiable(name: str, reason: str) -> None:
 
 
 def override_gradient(rules: Mapping[str, GradientRule]) -> AbstractContextManager[None]:
-    """Use other rules, by op name, for every derivative built inside the `with` block."""
+    """Use other gradient rules for every derivative that is built in a `with` block.
+
+    Parameters
+    ----------
+    rules
+        By op name, a rule as `register_gradient` takes it.
+
+    Returns
+    -------
+    context manager
+        For the `with` statement. It is `tp.gradients` that must be inside, and not the forward
+        nodes.
+
+    Examples
+    --------
+    >>> x = tp.constant(0.3)
+    >>> with tp.registry.override_gradient({"round": lambda node, grad: [grad]}):
+    ...     (slope,) = tp.gradients(5 * tp.round(x), [x])
+    >>> slope.eval()
+    array(5.)
+    """
     if not isinstance(rules, Mapping):
         raise ArgumentTypeError(f"expected a dict from op names to rules, not {rules!r}")
     return _overriding(

@@ -4,6 +4,7 @@ import inspect
 from types import ModuleType
 
 import tensorplay as tp
+from tensorplay.arrays.indexing import Updater
 from tensorplay.stats.families import Family
 
 # The special methods that users call by their syntax. Python documents the others.
@@ -44,4 +45,4 @@ def _once_each(pairs):
     return dict(first.values())
 
 
-PUBLIC = _once_each(_walk(tp, "tp"))
+PUBLIC = _once_each([*_walk(tp, "tp"), *_members(Updater, "tp.Tensor.at")])

@@ -12,6 +12,7 @@ from tensorplay.graph.shapes import TensorSpec, common_shape
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import TO_FLOAT, Binary, Unary
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import (
     PIECEWISE_CONSTANT,
@@ -23,9 +24,9 @@ from tensorplay.registry.ops.elementwise import (
 )
 from tensorplay.registry.promotion import to_common_type
 
-add: Builder = from_ufunc("add", np.add, lambda g, a, b, y: [g, g], "`a + b`.")
-subtract: Builder = from_ufunc("subtract", np.subtract, lambda g, a, b, y: [g, -g], "`a - b`.")
-multiply: Builder = from_ufunc(
+add: Binary = from_ufunc("add", np.add, lambda g, a, b, y: [g, g], "`a + b`.")
+subtract: Binary = from_ufunc("subtract", np.subtract, lambda g, a, b, y: [g, -g], "`a - b`.")
+multiply: Binary = from_ufunc(
     "multiply", np.multiply, lambda g, a, b, y: [g * b, g * a], "`a * b`."
 )
 
@@ -39,7 +40,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 # y / b, and not a / b**2, which overflows where the derivative does not.
-divide: Builder = from_ufunc(
+divide: Binary = from_ufunc(
     "divide",
     np.divide,
     lambda g, a, b, y: [g / b, -g * (y / b)],
@@ -47,18 +48,18 @@ divide: Builder = from_ufunc(
     domain=POSITIVE,
     compute=_divide,
 )
-negative: Builder = from_ufunc("negative", np.negative, lambda g, x, y: -g, "`-x`.")
-floor_divide: Builder = from_ufunc(
+negative: Unary = from_ufunc("negative", np.negative, lambda g, x, y: -g, "`-x`.")
+floor_divide: Binary = from_ufunc(
     "floor_divide", np.floor_divide, PIECEWISE_CONSTANT, "`a // b`; 0 for an integer b of 0."
 )
-remainder: Builder = from_ufunc(
+remainder: Binary = from_ufunc(
     "remainder",
     np.remainder,
     lambda g, a, b, y: [g, -g * (a // b)],
     "`a % b`, with the sign of b; 0 for an integer b of 0.",
     kinks="at a jump, the slope beside it",
 )
-sqrt: Builder = from_ufunc(
+sqrt: Unary = from_ufunc(
     "sqrt", np.sqrt, lambda g, x, y: g / (2 * y), "The square root.", domain=POSITIVE
 )
 
@@ -72,7 +73,7 @@ def _pow_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor]:
     ]
 
 
-pow: Builder = from_ufunc(
+pow: Binary = from_ufunc(
     "pow",
     np.power,
     _pow_derivative,
@@ -82,15 +83,16 @@ pow: Builder = from_ufunc(
 )
 
 
-square: Builder = from_ufunc(
+square: Unary = from_ufunc(
     "square", np.square, lambda g, x, y: g * (2 * x), "`x * x`.", expand=lambda x: x * x
 )
-reciprocal: Builder = built_in(
+reciprocal: Unary = built_in(
     "reciprocal",
     Kind.ELEMENTWISE,
     expand=lambda x: 1 / x,
     samples=samples_of(1, POSITIVE),
-    doc="`1 / x`, which is floating point for integers too.",
+    doc="`1 / x`.",
+    types=TO_FLOAT,
 )
 
 
@@ -100,9 +102,7 @@ def _abs_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * sign(x)
 
 
-abs: Builder = from_ufunc(
-    "abs", np.abs, _abs_derivative, "The absolute value; slope 0 at 0.", kinks="slope 0 at 0"
-)
+abs: Unary = from_ufunc("abs", np.abs, _abs_derivative, "The absolute value.", kinks="slope 0 at 0")
 
 
 def _infer_sign(x: TensorSpec) -> TensorSpec:
@@ -125,18 +125,18 @@ def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return ops.where(loses, 0, ops.where(ties, g / 2, g))
 
 
-maximum: Builder = from_ufunc(
+maximum: Binary = from_ufunc(
     "maximum",
     np.maximum,
     lambda g, a, b, y: [_share(g, a < b, a == b), _share(g, b < a, a == b)],
-    "The larger of two, or NaN if either is. A tie shares the gradient equally.",
+    "The larger of two, or NaN if either is.",
     kinks=TIES,
 )
-minimum: Builder = from_ufunc(
+minimum: Binary = from_ufunc(
     "minimum",
     np.minimum,
     lambda g, a, b, y: [_share(g, b < a, a == b), _share(g, a < b, a == b)],
-    "The smaller of two, or NaN if either is. A tie shares the gradient equally.",
+    "The smaller of two, or NaN if either is.",
     kinks=TIES,
 )
 
@@ -163,20 +163,20 @@ clip: Builder = built_in(
     samples=samples_of(3),
 )
 
-copysign: Builder = from_ufunc(
+copysign: Binary = from_ufunc(
     "copysign",
     np.copysign,
     lambda g, a, b, y: [g * sign(a) * copysign(1, b), None],
     "The magnitude of a with the sign of b.",
     kinks="slope 0 where a is 0",
 )
-nextafter: Builder = from_ufunc(
+nextafter: Binary = from_ufunc(
     "nextafter", np.nextafter, lambda g, a, b, y: [g, None], "The float next to a, towards b."
 )
-floor: Builder = from_ufunc("floor", np.floor, PIECEWISE_CONSTANT, "Rounded towards -infinity.")
-ceil: Builder = from_ufunc("ceil", np.ceil, PIECEWISE_CONSTANT, "Rounded towards +infinity.")
-trunc: Builder = from_ufunc("trunc", np.trunc, PIECEWISE_CONSTANT, "Rounded towards zero.")
-round: Builder = from_ufunc("round", np.rint, PIECEWISE_CONSTANT, "Rounded, halves to even.")
+floor: Unary = from_ufunc("floor", np.floor, PIECEWISE_CONSTANT, "Rounded towards -infinity.")
+ceil: Unary = from_ufunc("ceil", np.ceil, PIECEWISE_CONSTANT, "Rounded towards +infinity.")
+trunc: Unary = from_ufunc("trunc", np.trunc, PIECEWISE_CONSTANT, "Rounded towards zero.")
+round: Unary = from_ufunc("round", np.rint, PIECEWISE_CONSTANT, "Rounded, halves to even.")
 
 
 def _infer_terms(*terms: TensorSpec) -> TensorSpec:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, spec_among
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import types_of
 from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Sample, sample
 from tensorplay.registry.promotion import like_ufunc, ufunc_signature
 
@@ -59,6 +60,7 @@ def from_ufunc(
         gradient=derivative if isinstance(derivative, NoGradient) else rule(derivative),
         samples=samples_of(ufunc.nin, domain),
         doc=doc,
+        types=types_of(ufunc),
         kinks=kinks,
     )
 

@@ -4,32 +4,33 @@ import numpy as np
 
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import Binary, Unary
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import DISCRETE, from_ufunc, rule, samples_of
 from tensorplay.registry.promotion import condition_first, to_common_type
 
-equal: Builder = from_ufunc("equal", np.equal, DISCRETE, "`a == b`.")
-not_equal: Builder = from_ufunc("not_equal", np.not_equal, DISCRETE, "`a != b`.")
-less: Builder = from_ufunc("less", np.less, DISCRETE, "`a < b`.")
-less_equal: Builder = from_ufunc("less_equal", np.less_equal, DISCRETE, "`a <= b`.")
-greater: Builder = from_ufunc("greater", np.greater, DISCRETE, "`a > b`.")
-greater_equal: Builder = from_ufunc("greater_equal", np.greater_equal, DISCRETE, "`a >= b`.")
+equal: Binary = from_ufunc("equal", np.equal, DISCRETE, "`a == b`.")
+not_equal: Binary = from_ufunc("not_equal", np.not_equal, DISCRETE, "`a != b`.")
+less: Binary = from_ufunc("less", np.less, DISCRETE, "`a < b`.")
+less_equal: Binary = from_ufunc("less_equal", np.less_equal, DISCRETE, "`a <= b`.")
+greater: Binary = from_ufunc("greater", np.greater, DISCRETE, "`a > b`.")
+greater_equal: Binary = from_ufunc("greater_equal", np.greater_equal, DISCRETE, "`a >= b`.")
 
-isnan: Builder = from_ufunc("isnan", np.isnan, DISCRETE, "Whether x is NaN.")
-isinf: Builder = from_ufunc("isinf", np.isinf, DISCRETE, "Whether x is infinite.")
-isfinite: Builder = from_ufunc(
+isnan: Unary = from_ufunc("isnan", np.isnan, DISCRETE, "Whether x is NaN.")
+isinf: Unary = from_ufunc("isinf", np.isinf, DISCRETE, "Whether x is infinite.")
+isfinite: Unary = from_ufunc(
     "isfinite", np.isfinite, DISCRETE, "Whether x is neither NaN nor infinite."
 )
-signbit: Builder = from_ufunc("signbit", np.signbit, DISCRETE, "Whether the sign bit is set.")
+signbit: Unary = from_ufunc("signbit", np.signbit, DISCRETE, "Whether the sign bit is set.")
 
-bitwise_and: Builder = from_ufunc("bitwise_and", np.bitwise_and, DISCRETE, "`a & b`.")
-bitwise_or: Builder = from_ufunc("bitwise_or", np.bitwise_or, DISCRETE, "`a | b`.")
-bitwise_xor: Builder = from_ufunc("bitwise_xor", np.bitwise_xor, DISCRETE, "`a ^ b`.")
-bitwise_invert: Builder = from_ufunc("bitwise_invert", np.invert, DISCRETE, "`~x`.")
-bitwise_left_shift: Builder = from_ufunc(
+bitwise_and: Binary = from_ufunc("bitwise_and", np.bitwise_and, DISCRETE, "`a & b`.")
+bitwise_or: Binary = from_ufunc("bitwise_or", np.bitwise_or, DISCRETE, "`a | b`.")
+bitwise_xor: Binary = from_ufunc("bitwise_xor", np.bitwise_xor, DISCRETE, "`a ^ b`.")
+bitwise_invert: Unary = from_ufunc("bitwise_invert", np.invert, DISCRETE, "`~x`.")
+bitwise_left_shift: Binary = from_ufunc(
     "bitwise_left_shift", np.left_shift, DISCRETE, "`a << b`.", domain=(-70, 70)
 )
-bitwise_right_shift: Builder = from_ufunc(
+bitwise_right_shift: Binary = from_ufunc(
     "bitwise_right_shift", np.right_shift, DISCRETE, "`a >> b`.", domain=(-70, 70)
 )
 

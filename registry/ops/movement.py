@@ -23,6 +23,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import Size, symbolic_attrs
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import ANY_TYPE, Unary
 from tensorplay.registry.op import Kind, NoGradient, sample
 from tensorplay.registry.ops.elementwise import samples_of
 from tensorplay.registry.parameters import COUNT, COUNTS, SIZES, TEXT
@@ -40,7 +41,7 @@ identity: Builder = built_in(
     samples=samples_of(1),
     doc="x itself, as a new tensor that `name=` can name.",
 )
-stop_gradient: Builder = built_in(
+stop_gradient: Unary = built_in(
     "stop_gradient",
     Kind.MOVEMENT,
     compute=lambda x: x,
@@ -48,6 +49,7 @@ stop_gradient: Builder = built_in(
     gradient=NoGradient("it is there to stop gradients"),
     samples=samples_of(1),
     doc="x itself, but a constant as far as gradients are concerned.",
+    types=ANY_TYPE,
 )
 
 

@@ -10,12 +10,13 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import ANY_TYPE, REAL_TO_FLOAT, Unary
 from tensorplay.registry.op import Draw, Kind, OperandType, Sample, sample
 from tensorplay.registry.ops.elementwise import rule, samples_of
 from tensorplay.registry.parameters import COUNT, FLOAT
 from tensorplay.registry.promotion import to_real_float_type
 
-relu: Builder = built_in(
+relu: Unary = built_in(
     "relu",
     Kind.ELEMENTWISE,
     expand=lambda x: ops.maximum(x, 0),
@@ -23,7 +24,8 @@ relu: Builder = built_in(
     gradient=rule(lambda g, x, y: ops.where(y <= 0, 0, g)),
     samples=samples_of(1),
     kinks="slope 0 at 0",
-    doc="`maximum(x, 0)`, with slope 0 at 0.",
+    doc="`maximum(x, 0)`.",
+    types=ANY_TYPE._replace(operands="Real numbers"),
 )
 
 
@@ -32,7 +34,7 @@ def _expand_sigmoid(x: Tensor) -> Tensor:
     return ops.where(x < 0, small, 1) / (1 + small)
 
 
-sigmoid: Builder = built_in(
+sigmoid: Unary = built_in(
     "sigmoid",
     Kind.ELEMENTWISE,
     expand=_expand_sigmoid,
@@ -41,6 +43,7 @@ sigmoid: Builder = built_in(
     gradient=rule(lambda g, x, y: g * (y * sigmoid(-x))),
     samples=samples_of(1),
     doc="`1 / (1 + exp(-x))`, without overflow.",
+    types=REAL_TO_FLOAT,
 )
 
 

@@ -11,6 +11,7 @@ from tensorplay.graph.dtypes import Array
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
+from tensorplay.registry.descriptions import REAL_TO_FLOAT, Binary, Unary
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import (
     ANYWHERE,
@@ -58,6 +59,7 @@ def _special(
         gradient=rule(derivative),
         samples=samples_of(arity, domain),
         doc=doc,
+        types=REAL_TO_FLOAT,
         kinks=kinks,
     )
 
@@ -75,10 +77,10 @@ def _erfc(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), x.dtype)
 
 
-erf: Builder = _special(
+erf: Unary = _special(
     "erf", lambda g, x, y: g * (_ERF_SLOPE * ops.exp(-(x**2))), "The error function."
 )
-erfc: Builder = _special(
+erfc: Unary = _special(
     "erfc",
     lambda g, x, y: g * (-_ERF_SLOPE * ops.exp(-(x**2))),
     "`1 - erf(x)`, accurate for large x.",
@@ -86,7 +88,7 @@ erfc: Builder = _special(
 )
 
 
-erfinv: Builder = _special(
+erfinv: Unary = _special(
     "erfinv",
     lambda g, x, y: g * (ops.exp(y**2) / _ERF_SLOPE),
     "The inverse of `erf`.",
@@ -102,7 +104,7 @@ def _gammaln(x: Array) -> Array:
     return np.where(is_tiny, -np.log(np.abs(x)), regular)
 
 
-gammaln: Builder = _special(
+gammaln: Unary = _special(
     "gammaln",
     lambda g, x, y: g * digamma(x),
     "The logarithm of the gamma function's absolute value.",
@@ -110,7 +112,7 @@ gammaln: Builder = _special(
     domain=POSITIVE,
 )
 
-digamma: Builder = _special(
+digamma: Unary = _special(
     "digamma",
     lambda g, x, y: g * polygamma(x, order=1),
     "The derivative of `gammaln`.",
@@ -183,7 +185,7 @@ polygamma: Builder = built_in(
     samples=lambda draw: [sample(x, order=2) for (x,), _ in samples_of(1, POSITIVE)(draw)],
 )
 
-logit: Builder = _special(
+logit: Unary = _special(
     "logit",
     lambda g, p, y: g / ops.log_argument(p * (1 - p)),
     "`log(p / (1 - p))`, the inverse of `expit`.",
@@ -194,7 +196,7 @@ logit: Builder = _special(
     domain=(0.1, 0.9),
 )
 
-xlogy: Builder = _special(
+xlogy: Binary = _special(
     "xlogy",
     lambda g, a, b, y: [
         g * ops.log(b),
@@ -245,7 +247,7 @@ def _log_ndtr_derivative(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return g * ops.where(_is_far_tail(x), -x / _tail_series(x), near)
 
 
-log_ndtr: Builder = _special(
+log_ndtr: Unary = _special(
     "log_ndtr",
     _log_ndtr_derivative,
     "The logarithm of the standard normal distribution function, accurate in both tails.",
@@ -264,17 +266,17 @@ def _logaddexp_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Te
     return [possible * ops.sigmoid(_gap(a, b)), possible * ops.sigmoid(-_gap(a, b))]
 
 
-logaddexp: Builder = _special(
+logaddexp: Binary = _special(
     "logaddexp",
     _logaddexp_derivative,
-    "`log(exp(a) + exp(b))` without overflow. Its gradient is 0 where both are -inf.",
+    "`log(exp(a) + exp(b))` without overflow.",
     expand=lambda a, b: ops.maximum(a, b) + ops.log1p(ops.exp(-ops.abs(_gap(a, b)))),
     compute=np.logaddexp,
     kinks="gradient 0 where both are -inf",
     arity=2,
 )
 
-softplus: Builder = _special(
+softplus: Unary = _special(
     "softplus",
     lambda g, x, y: g * ops.sigmoid(x),
     "`log(1 + exp(x))`, without overflow.",

@@ -8,7 +8,7 @@ from tensorplay.graph.dtypes import Array, real_dtype
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
-from tensorplay.registry.declare import Builder
+from tensorplay.registry.descriptions import Binary, Unary
 from tensorplay.registry.ops.elementwise import POSITIVE, WITHIN_ONE, from_ufunc
 
 
@@ -35,14 +35,14 @@ def _log1p(z: Array) -> Array:
     return result
 
 
-exp: Builder = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
-expm1: Builder = from_ufunc(
+exp: Unary = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
+expm1: Unary = from_ufunc(
     "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
 )
-log: Builder = from_ufunc(
+log: Unary = from_ufunc(
     "log", np.log, lambda g, x, y: g / log_argument(x), "The natural logarithm.", domain=POSITIVE
 )
-log1p: Builder = from_ufunc(
+log1p: Unary = from_ufunc(
     "log1p",
     np.log1p,
     lambda g, x, y: g / log_argument(1 + x),
@@ -50,14 +50,14 @@ log1p: Builder = from_ufunc(
     compute=_log1p,
     domain=POSITIVE,
 )
-log2: Builder = from_ufunc(
+log2: Unary = from_ufunc(
     "log2",
     np.log2,
     lambda g, x, y: g / log_argument(x) / math.log(2),
     "The binary logarithm.",
     domain=POSITIVE,
 )
-log10: Builder = from_ufunc(
+log10: Unary = from_ufunc(
     "log10",
     np.log10,
     lambda g, x, y: g / log_argument(x) / math.log(10),
@@ -65,45 +65,51 @@ log10: Builder = from_ufunc(
     domain=POSITIVE,
 )
 
-sin: Builder = from_ufunc("sin", np.sin, lambda g, x, y: g * cos(x), "The sine.")
-cos: Builder = from_ufunc("cos", np.cos, lambda g, x, y: -g * sin(x), "The cosine.")
-tan: Builder = from_ufunc(
-    "tan", np.tan, lambda g, x, y: g * (1 + y**2), "The tangent.", domain=WITHIN_ONE
+sin: Unary = from_ufunc(
+    "sin", np.sin, lambda g, x, y: g * cos(x), "The sine of an angle in radians."
 )
-asin: Builder = from_ufunc(
+cos: Unary = from_ufunc(
+    "cos", np.cos, lambda g, x, y: -g * sin(x), "The cosine of an angle in radians."
+)
+tan: Unary = from_ufunc(
+    "tan",
+    np.tan,
+    lambda g, x, y: g * (1 + y**2),
+    "The tangent of an angle in radians.",
+    domain=WITHIN_ONE,
+)
+asin: Unary = from_ufunc(
     "asin",
     np.arcsin,
     lambda g, x, y: g / ops.sqrt((1 - x) * (1 + x)),
-    "The inverse sine.",
+    "The inverse sine, in radians.",
     domain=WITHIN_ONE,
 )
-acos: Builder = from_ufunc(
+acos: Unary = from_ufunc(
     "acos",
     np.arccos,
     lambda g, x, y: -g / ops.sqrt((1 - x) * (1 + x)),
-    "The inverse cosine.",
+    "The inverse cosine, in radians.",
     domain=WITHIN_ONE,
 )
-atan: Builder = from_ufunc(
-    "atan", np.arctan, lambda g, x, y: g / (1 + x**2), "The inverse tangent."
+atan: Unary = from_ufunc(
+    "atan", np.arctan, lambda g, x, y: g / (1 + x**2), "The inverse tangent, in radians."
 )
 
-sinh: Builder = from_ufunc("sinh", np.sinh, lambda g, x, y: g * cosh(x), "The hyperbolic sine.")
-cosh: Builder = from_ufunc("cosh", np.cosh, lambda g, x, y: g * sinh(x), "The hyperbolic cosine.")
-tanh: Builder = from_ufunc(
-    "tanh", np.tanh, lambda g, x, y: g * (1 - y**2), "The hyperbolic tangent."
-)
-asinh: Builder = from_ufunc(
+sinh: Unary = from_ufunc("sinh", np.sinh, lambda g, x, y: g * cosh(x), "The hyperbolic sine.")
+cosh: Unary = from_ufunc("cosh", np.cosh, lambda g, x, y: g * sinh(x), "The hyperbolic cosine.")
+tanh: Unary = from_ufunc("tanh", np.tanh, lambda g, x, y: g * (1 - y**2), "The hyperbolic tangent.")
+asinh: Unary = from_ufunc(
     "asinh", np.arcsinh, lambda g, x, y: g / cosh(y), "The inverse hyperbolic sine."
 )
-acosh: Builder = from_ufunc(
+acosh: Unary = from_ufunc(
     "acosh",
     np.arccosh,
     lambda g, x, y: g / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),
     "The inverse hyperbolic cosine.",
     domain=(1.2, 4),
 )
-atanh: Builder = from_ufunc(
+atanh: Unary = from_ufunc(
     "atanh",
     np.arctanh,
     lambda g, x, y: g / log_argument((1 - x) * (1 + x)),
@@ -122,17 +128,17 @@ def _atan2_derivative(g: Tensor, a: Tensor, b: Tensor, y: Tensor) -> list[Tensor
     return [g * (b / radius / radius), -g * (a / radius / radius)]
 
 
-hypot: Builder = from_ufunc(
+hypot: Binary = from_ufunc(
     "hypot",
     np.hypot,
     _hypot_derivative,
-    "`sqrt(a**2 + b**2)` without overflow; slope 0 at 0.",
+    "`sqrt(a**2 + b**2)` without overflow.",
     kinks="slope 0 at the origin",
 )
-atan2: Builder = from_ufunc(
+atan2: Binary = from_ufunc(
     "atan2",
     np.arctan2,
     _atan2_derivative,
-    "The angle of the point (b, a).",
+    "The angle of the point (b, a) from the first axis, in radians between -pi and pi.",
     kinks="on the branch cut, the slope beside it; NaN at the origin",
 )

@@ -43,6 +43,6 @@ from tensorplay.arrays.dispatch import (  # noqa: F401
     from_numpy_form,
 )
 from tensorplay.arrays.indexing import Updater, getitem  # noqa: F401
-from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.tensor import install_functions
 
-Tensor._functions = sys.modules[__name__]
+install_functions(sys.modules[__name__])

@@ -1,4 +1,4 @@
-"""What to write in place of the names of NumPy's that `tp` does not have."""
+"""What to write in place of the names that other libraries have and `tp` does not."""
 
 import numpy as np
 
@@ -44,6 +44,30 @@ _ADVICE = {
     "reduce": "write tp.sum, tp.prod, tp.max, tp.min, tp.any or tp.all, or loop with tp.scan",
     "reduceat": "write tp.segment_sum(x, ids, n), or use .at[ids]",
 }
+# Our names for functions at the top level of PyTorch or TensorFlow.
+_OTHER_LIBRARIES = {
+    "cast": "astype",
+    "cat": "concat",
+    "clamp": "clip",
+    "clip_by_value": "clip",
+    "convert_to_tensor": "asarray",
+    "flatten": "ravel",
+    "from_numpy": "asarray",
+    "no_grad": "autograd.no_grad",
+    "numel": "size",
+    "permute": "permute_dims",
+    "rand": "random.uniform",
+    "randn": "random.normal",
+    "relu": "nn.relu",
+    "sigmoid": "nn.sigmoid",
+    "softmax": "nn.softmax",
+    "tensor": "constant",
+    "topk": "top_k",
+    "unsqueeze": "expand_dims",
+} | {
+    f"reduce_{name}": name
+    for name in ("all", "any", "logsumexp", "max", "mean", "min", "prod", "sum")
+}
 
 
 def _advice(name: str) -> str | None:
@@ -56,7 +80,9 @@ def what_to_write(function: str) -> str:
 
 
 def hint_for_missing(name: str) -> str:
-    """What follows the error for `tp.name`. It is empty unless NumPy has that name."""
+    """What follows the error for `tp.name`. It is empty unless another library has that name."""
+    if name in _OTHER_LIBRARIES:
+        return f"; write tp.{_OTHER_LIBRARIES[name]}"
     if name not in np.__all__:
         return ""
     return f"; {_advice(name) or f'it does not compute on tensors, so write np.{name}'}"

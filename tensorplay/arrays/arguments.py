@@ -1,13 +1,15 @@
 """Arguments that several array functions share: shapes, and values bound for a fixed type."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.dtypes import BOOL, DType, as_array, extremes, is_inexact
 from tensorplay.graph.errors import ArgumentError, ConversionError
 from tensorplay.graph.scope import current_scope, device
@@ -25,7 +27,7 @@ from tensorplay.registry.apply import (
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import to_linear_algebra_type
 
-TensorLike: TypeAlias = Tensor | ArrayLike
+TensorLike = ArrayLike
 
 
 def is_sequence(value: Any) -> bool:
@@ -91,7 +93,7 @@ def tensor_list(tensors: Any) -> Sequence[Any]:
     return items
 
 
-def inexact(*values: TensorLike) -> list[Tensor]:
+def inexact(*values: ArrayLike) -> list[Tensor]:
     """The values in their common floating or complex type. Integers count as float64."""
     return promote_operands(values, to_linear_algebra_type)
 

@@ -1,11 +1,12 @@
 """Functions that cut tensors into pieces, or build larger ones from copies."""
 
+from __future__ import annotations
+
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import (
     as_size,
@@ -19,6 +20,7 @@ from tensorplay.arrays.arguments import (
 )
 from tensorplay.arrays.indexing import take
 from tensorplay.arrays.manipulation import between, concat, expand_dims, moveaxis, ravel, with_rank
+from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike, ShapeLike, SizeLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -27,7 +29,6 @@ from tensorplay.graph.shapes import as_axis, as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
-from tensorplay.registry.attributes import Size
 
 __all__ = [
     "array_split", "broadcast_arrays", "diff", "hstack", "meshgrid", "repeat", "roll",
@@ -36,16 +37,50 @@ __all__ = [
 
 
 @builds_nodes
-def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
-    """The slices along an axis of known size."""
+def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis, as separate tensors.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis to take apart. Its size must be known before the run.
+
+    Returns
+    -------
+    tuple of Tensor
+        One for each position along the axis, without that axis.
+    """
     rows = moveaxis(x, axis, 0)
     require_capacity(current_graph(), len(rows))
     return tuple(rows)
 
 
 @builds_nodes
-def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    """x cut before the given indices, or into a number of pieces as even as can be."""
+def array_split(x: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
+    """x cut into pieces along an axis.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    indices_or_sections
+        The indices to cut before, or a number of pieces. If that does not divide the axis, the
+        first pieces are longer by one.
+    axis
+        The axis to cut.
+
+    Returns
+    -------
+    list of Tensor
+        The pieces, in order.
+
+    Examples
+    --------
+    >>> [piece.shape for piece in tp.array_split(tp.arange(7), 3)]
+    [(3,), (2,), (2,)]
+    """
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     if is_sequence(indices_or_sections):
@@ -57,8 +92,28 @@ def array_split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
 
 
 @builds_nodes
-def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    """`array_split`, where a number of pieces must divide the axis."""
+def split(x: ArrayLike, indices_or_sections: ShapeLike, axis: int = 0) -> list[Tensor]:
+    """x cut into equal pieces along an axis, or at given indices.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    indices_or_sections
+        A number of pieces, which must divide the axis, or the indices to cut before.
+    axis
+        The axis to cut.
+
+    Returns
+    -------
+    list of Tensor
+        The pieces, in order.
+
+    Examples
+    --------
+    >>> [piece.shape for piece in tp.split(tp.arange(6), [1, 4])]
+    [(1,), (3,), (2,)]
+    """
     if is_sequence(indices_or_sections):
         return array_split(x, indices_or_sections, axis)
     x, count = as_tensor(x), _piece_count(indices_or_sections)
@@ -78,31 +133,89 @@ def _piece_count(sections: Any) -> int:
 
 
 @builds_nodes
-def vstack(arrays: Any, /, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Tensors joined along their first axis, with vectors taken as rows."""
+def vstack(arrays: Iterable[ArrayLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Tensors joined along their first axis.
+
+    Parameters
+    ----------
+    arrays
+        The tensors. Vectors are taken as rows.
+    dtype
+        The result's type, by default their common one.
+
+    Returns
+    -------
+    Tensor
+        Of at least two dimensions.
+    """
     return concat([with_rank(x, 2) for x in tensor_list(arrays)], dtype=dtype)
 
 
 @builds_nodes
-def hstack(arrays: Any, /, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Tensors joined along their second axis, or vectors end to end."""
+def hstack(arrays: Iterable[ArrayLike], /, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Tensors joined along their second axis, or vectors end to end.
+
+    Parameters
+    ----------
+    arrays
+        The tensors.
+    dtype
+        The result's type, by default their common one.
+
+    Returns
+    -------
+    Tensor
+        Of at least one dimension.
+    """
     parts = [with_rank(x, 1) for x in tensor_list(arrays)]
     return concat(parts, axis=min(parts[0].ndim - 1, 1), dtype=dtype)
 
 
 @builds_nodes
-def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
-    """The tensors, each in the shape that they all broadcast to."""
+def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
+    """Tensors stretched to the shape that they all broadcast to.
+
+    Parameters
+    ----------
+    *arrays
+        Tensors, arrays or numbers.
+
+    Returns
+    -------
+    tuple of Tensor
+        One for each, in its own type.
+    """
     tensors = list(map(as_tensor, arrays))
     shape = broadcast_sizes(*tensors) if tensors else ()
     return tuple(ops.broadcast_to(x, shape=shape) for x in tensors)
 
 
 @builds_nodes
-def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
-    """Coordinate grids from vectors. "xy" swaps the first two axes, and "ij" does not.
+def meshgrid(
+    *arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy", sparse: bool = False
+) -> tuple[Tensor, ...]:
+    """The coordinates of every point of a grid, from those along each axis.
 
-    If `sparse`, each has size 1 along the others' axes.
+    Parameters
+    ----------
+    *arrays
+        A vector for each axis.
+    indexing
+        With "ij", vector i runs along axis i. "xy" swaps the first two axes, as images do.
+    sparse
+        Whether each result has size 1 along the others' axes.
+
+    Returns
+    -------
+    tuple of Tensor
+        One for each vector.
+
+    Examples
+    --------
+    >>> x, y = tp.meshgrid([1, 2, 3], [10, 20])
+    >>> (x + y).eval()
+    array([[11, 12, 13],
+           [21, 22, 23]])
     """
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
@@ -115,8 +228,27 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[
 
 
 @builds_nodes
-def tile(x: Any, repetitions: Any, /) -> Tensor:
-    """x repeated whole, a number of times along each axis."""
+def tile(x: ArrayLike, repetitions: ShapeLike, /) -> Tensor:
+    """x repeated whole.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    repetitions
+        How many copies to lay along each axis, aligned at the last. If there are more counts than
+        axes, x gains leading ones.
+
+    Returns
+    -------
+    Tensor
+        Each size is that of x times its count.
+
+    Examples
+    --------
+    >>> tp.tile([1, 2], 2).eval()
+    array([1, 2, 1, 2])
+    """
     counts = as_sizes(repetitions)
     x = with_rank(x, len(counts))
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, ops.shape_of(x), strict=True))
@@ -127,12 +259,36 @@ def tile(x: Any, repetitions: Any, /) -> Tensor:
 
 @builds_nodes
 def repeat(
-    x: Any, repeats: Any, /, axis: int | None = None, *, total_repeat_length: Size | None = None
+    x: ArrayLike,
+    repeats: ArrayLike,
+    /,
+    axis: int | None = None,
+    *,
+    total_repeat_length: SizeLike | None = None,
 ) -> Tensor:
-    """Each element repeated along an axis, by one count or by an array with a count for each.
+    """x with each element repeated.
 
-    Counts in a tensor need `total_repeat_length`, the size of the result along the axis. What is
-    beyond it is dropped, and what is lacking is filled with the last element.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    repeats
+        One count, or a vector with a count for each element along the axis.
+    axis
+        The axis to repeat along. By default x is flattened.
+    total_repeat_length
+        The size of the result along the axis, which is needed if a vector of counts is a tensor.
+        What is beyond it is dropped, and what is lacking is filled with the last element.
+
+    Returns
+    -------
+    Tensor
+        An element's gradient is the sum of those of its copies.
+
+    Examples
+    --------
+    >>> tp.repeat([1, 2], [3, 1]).eval()
+    array([1, 1, 1, 2])
     """
     x = ravel(x) if axis is None else as_tensor(x)
     axis = as_axis(axis or 0, x.ndim)
@@ -148,7 +304,7 @@ def repeat(
             "write tp.repeat(x, counts, total_repeat_length=n)"
         )
     if isinstance(repeats, Tensor) or as_array(repeats).size == 1:
-        count = as_size(repeats if isinstance(repeats, Tensor) else np.ravel(repeats)[0])
+        count = as_size(repeats if isinstance(repeats, Tensor) else np.asarray(repeats).flat[0])
         copies = ops.broadcast_to(expand_dims(x, axis + 1), shape=(*before, size, count, *after))
         return ops.reshape(copies, shape=(*before, ops.product([size, count]), *after))
     counts = as_array(repeats, INT64)
@@ -159,8 +315,28 @@ def repeat(
 
 
 @builds_nodes
-def roll(x: Any, /, shift: Any, axis: int | Sequence[int] | None = None) -> Tensor:
-    """x with its elements moved along axes, those that leave one end entering at the other."""
+def roll(x: ArrayLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
+    """x with its elements moved along axes. Those that leave one end enter at the other.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    shift
+        How far to move towards higher indices: one distance, or one for each axis.
+    axis
+        The axis or axes. By default the elements move in their flattened order.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x.
+
+    Examples
+    --------
+    >>> tp.roll([1, 2, 3, 4], 1).eval()
+    array([4, 1, 2, 3])
+    """
     x = as_tensor(x)
     if axis is None:
         return ops.reshape(roll(ravel(x), shift, [0]), shape=ops.shape_of(x))
@@ -180,8 +356,37 @@ def roll(x: Any, /, shift: Any, axis: int | Sequence[int] | None = None) -> Tens
 
 
 @builds_nodes
-def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
-    """The differences of neighbours along an axis, taken n times."""
+def diff(
+    x: ArrayLike,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Tensor:
+    """The differences of neighbours: each element less the one before it.
+
+    Parameters
+    ----------
+    x
+        Numbers, or booleans, for which the result tells where they change.
+    n
+        How many times to take differences.
+    axis
+        The axis to take them along.
+    prepend, append
+        Values to join to x first, before it and after it. A scalar fills one slice.
+
+    Returns
+    -------
+    Tensor
+        Shorter by n along the axis than x with those values.
+
+    Examples
+    --------
+    >>> tp.diff([1, 4, 9], prepend=0).eval()
+    array([1, 3, 5])
+    """
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     if as_integer(n, "the order") < 0:

@@ -4,6 +4,8 @@ Each function is called while the graph is built, and not once for each trip. It
 tensors, and what it takes and returns may nest in lists, tuples, dicts and dataclasses.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -12,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.arrays.arguments import as_size
+from tensorplay.graph.aliases import ArrayLike, Nested, SizeLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -41,11 +44,34 @@ __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 
 @builds_nodes
 def cond(
-    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any
-) -> Any:
-    """`true_fn(*operands)` if the scalar `pred` holds, else `false_fn(*operands)`.
+    pred: ArrayLike,
+    true_fn: Callable[..., Nested],
+    false_fn: Callable[..., Nested],
+    *operands: Nested,
+) -> Nested:
+    """`true_fn(*operands)` if `pred` holds, else `false_fn(*operands)`. Only that branch runs.
 
-    Only the branch that is taken runs. Both must return the same nesting, shapes and types.
+    Both functions are called once, while the graph is built. They may close over tensors.
+
+    Parameters
+    ----------
+    pred
+        A scalar. To choose element by element, use `where`.
+    true_fn, false_fn
+        Functions that return the same nesting, shapes and types.
+    *operands
+        What each is called with.
+
+    Returns
+    -------
+    Tensor, or nested tensors
+        What the chosen branch returns. Its gradient is that branch's, and `pred` has none.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float64", ())
+    >>> tp.cond(x > 0, tp.sqrt, tp.negative, x).eval({x: 9})
+    array(3.)
     """
     predicate = _predicate(pred)
     bodies, structure = _trace_branches([true_fn, false_fn], operands)
@@ -53,7 +79,9 @@ def cond(
 
 
 @builds_nodes
-def switch(index: Tensor | int, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[..., Nested]], *operands: Nested
+) -> Nested:
     """`branches[index](*operands)`. Only that branch runs.
 
     Parameters
@@ -68,7 +96,12 @@ def switch(index: Tensor | int, branches: Sequence[Callable[..., Any]], *operand
     Returns
     -------
     Tensor, or nested tensors
-        What the chosen branch returns.
+        What the chosen branch returns. Its gradient is that branch's.
+
+    Examples
+    --------
+    >>> tp.switch(1, [tp.sqrt, tp.square, tp.negative], tp.constant(4.0)).eval()
+    array(16.)
     """
     chosen = _integer_scalar(index, "the index")
     if not (isinstance(branches, Sequence) and branches):
@@ -127,8 +160,34 @@ def _with_numbers(bodies: Sequence[Subgraph], returned: Sequence[Sequence[Any]])
 
 
 @builds_nodes
-def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
-    """Repeat `carry = body_fn(carry)` while `cond_fn(carry)` holds, and return the last carry."""
+def while_loop(
+    cond_fn: Callable[[Nested], ArrayLike], body_fn: Callable[[Nested], Nested], init: Nested
+) -> Nested:
+    """Repeat `carry = body_fn(carry)` while `cond_fn(carry)` holds.
+
+    The functions are called while the graph is built, and not for each trip. They may close over
+    tensors.
+
+    Parameters
+    ----------
+    cond_fn
+        Gives a scalar from the carry.
+    body_fn
+        Gives the next carry, with the same nesting, shapes and types.
+    init
+        The first carry, which may nest in lists, tuples, dicts and dataclasses.
+
+    Returns
+    -------
+    Tensor, or nested tensors
+        The last carry. Its gradient is that of the trips that were made, whose number counts as a
+        constant.
+
+    Examples
+    --------
+    >>> tp.while_loop(lambda x: x < 100, lambda x: 2 * x, 3).eval()
+    array(192)
+    """
     checked_callable(cond_fn, "the condition")
     checked_callable(body_fn, "the body")
     starts, structure = flatten(init)
@@ -153,17 +212,41 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
 @builds_nodes
 def scan(
-    fn: Callable[[Any, Any], tuple[Any, Any]],
-    init: Any,
-    xs: Any = None,
+    fn: Callable[[Nested, Nested], tuple[Nested, Nested]],
+    init: Nested,
+    xs: Nested = None,
     *,
-    length: Any = None,
+    length: SizeLike | None = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
-    """Loop `carry, y = fn(carry, x)` over the rows of `xs`; return the last carry and all the y.
+) -> tuple[Nested, Nested]:
+    """Loop `carry, y = fn(carry, x)` over the rows of `xs`.
 
-    `y` may be None. Without `xs`, `length` gives the number of trips. `reverse` visits the rows
-    from the last to the first.
+    The function is called while the graph is built, and not for each trip. It may close over
+    tensors. A gradient stores the carry of every trip.
+
+    Parameters
+    ----------
+    fn
+        Gives the next carry, with the same nesting, shapes and types, and a y, which may be None.
+    init
+        The first carry, which may nest in lists, tuples, dicts and dataclasses.
+    xs
+        A tensor, or nested tensors of one length. Each trip gets a row of each.
+    length
+        The number of trips, which is needed if there is no `xs`.
+    reverse
+        Whether to go from the last row to the first. Each y still lands in the place of its row.
+
+    Returns
+    -------
+    tuple
+        The last carry, and all the y stacked along a new first axis.
+
+    Examples
+    --------
+    >>> total, before = tp.scan(lambda carry, x: (carry + x, carry), 0, tp.arange(1, 5))
+    >>> tp.Session().run([total, before])
+    [array(10), array([0, 1, 3, 6])]
     """
     checked_callable(fn, "the body")
     starts, carry_structure = flatten(init)
@@ -192,8 +275,8 @@ def scan(
 
 @builds_nodes
 def fori_loop(
-    lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Any], Any], init: Any
-) -> Any:
+    lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Nested], Nested], init: Nested
+) -> Nested:
     """Repeat `carry = body(i, carry)` for each i in `range(lower, upper)`.
 
     Parameters
@@ -209,6 +292,11 @@ def fori_loop(
     -------
     Tensor, or nested tensors
         The last carry, which is `init` if `upper <= lower`.
+
+    Examples
+    --------
+    >>> tp.fori_loop(1, 6, lambda i, product: product * i, 1).eval()
+    array(120)
     """
     checked_callable(body, "the body")
     bounds = [x if type(x) is int else _integer_scalar(x, "a bound") for x in (lower, upper)]
@@ -224,7 +312,7 @@ def fori_loop(
     return scan(lambda state, _: (step(state), None), (first, init), length=trips)[0][1]
 
 
-def _integer_scalar(value: Tensor | int, what: str) -> Tensor:
+def _integer_scalar(value: ArrayLike, what: str) -> Tensor:
     tensor = as_tensor(value)
     if tensor.dtype.kind not in "biu":
         raise ArgumentTypeError(f"{what} must be an integer, not {tensor.dtype}")

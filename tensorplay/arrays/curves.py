@@ -1,10 +1,11 @@
 """Functions given by a table or by coefficients."""
 
-from typing import Any
+from __future__ import annotations
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.control_flow import scan
 from tensorplay.arrays.sorting import argsort, searchsorted
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
@@ -20,11 +21,36 @@ _MAX_UNROLLED = 32
 
 @builds_nodes
 def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | None = None,
+    right: ArrayLike | None = None,
+    period: ArrayLike | None = None,
 ) -> Tensor:
-    """The piecewise linear function through the points (xp, fp), at x. xp must ascend.
+    """The piecewise linear function through the points (xp, fp), at x.
 
-    At a knot the slope is that of the piece to its right; at the last, of the last piece.
+    Parameters
+    ----------
+    x
+        Where to evaluate it.
+    xp, fp
+        Vectors of one length: the knots, which must ascend, and the values there.
+    left, right
+        The values before the first knot and after the last, by default those at these knots.
+    period
+        The period of x and xp, if they wrap around. The knots may then come in any order.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x, and differentiable in x, xp and fp. At a knot the slope is that of the
+        piece to its right; at the last, of the last piece.
+
+    Examples
+    --------
+    >>> tp.interp([0.5, 3], [0, 1, 2], [0, 10, 30]).eval()
+    array([ 5., 30.])
     """
     x, xp = promote_operands([x, xp], to_linear_algebra_type)
     if xp.ndim != 1 or xp.shape == (0,):
@@ -50,8 +76,26 @@ def interp(
 
 
 @builds_nodes
-def polyval(p: Any, x: Any) -> Tensor:
-    """The polynomial with the coefficients p, the highest power's first, at x."""
+def polyval(p: ArrayLike, x: ArrayLike) -> Tensor:
+    """The value of a polynomial, by Horner's rule.
+
+    Parameters
+    ----------
+    p
+        The coefficients along a first axis, the highest power's first.
+    x
+        Where to evaluate it.
+
+    Returns
+    -------
+    Tensor
+        In the shape that x and one coefficient broadcast to.
+
+    Examples
+    --------
+    >>> tp.polyval([1, 0, -2], [0, 3]).eval()
+    array([-2,  7])
+    """
     p, x = promote_operands([p, as_tensor(x)])
     if not p.ndim:
         raise ShapeError("the coefficients must lie along a first axis")

@@ -1,15 +1,18 @@
 """NumPy's own functions on tensors: `np.sin(x)`, `array * x` and `np.sum(x)` build nodes."""
 
+from __future__ import annotations
+
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay.arrays import creation, standard
 from tensorplay.arrays.advice import what_to_write
 from tensorplay.arrays.signatures import Call, translated
+from tensorplay.graph.aliases import DTypeLike
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 
@@ -31,7 +34,7 @@ def _identity(n: int, /, dtype: DTypeLike | None = None) -> Tensor:
 _STAND_INS: dict[str, Callable[..., object]] = {"numpy.identity": _identity}
 
 
-def array_namespace(api_version: str | None) -> Any:
+def array_namespace(api_version: str | None) -> ModuleType:
     """What `Tensor.__array_namespace__` gives."""
     if api_version not in (None, *standard.API_VERSIONS):
         raise ArgumentError(f"the array API's version must be one of {standard.API_VERSIONS}")

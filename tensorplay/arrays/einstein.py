@@ -1,11 +1,15 @@
 """`einsum`, as diagonals, sums and matrix products. opt_einsum chooses their order."""
 
+from __future__ import annotations
+
 import string
 from collections.abc import Collection, Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 from tensorplay.arrays.arguments import broadcast_size
 from tensorplay.arrays.diagonals import diagonal
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.tensor import Tensor
@@ -27,8 +31,36 @@ class _Labelled(NamedTuple):
 
 
 @builds_nodes
-def einsum(subscripts: Any, *operands: Any, optimize: Any = True) -> Tensor:
-    """A sum of products in Einstein's notation, as in NumPy. The order is always optimised."""
+def einsum(
+    subscripts: str | ArrayLike,
+    *operands: ArrayLike | Sequence[int | EllipsisType],
+    optimize: object = True,
+) -> Tensor:
+    """A sum of products, in Einstein's notation.
+
+    Parameters
+    ----------
+    subscripts
+        A letter for each axis of each operand, and after "->" those of the result, as in
+        "ij,jk->ik". A letter that the result lacks is summed over, and "..." stands for axes that
+        broadcast. Without "->", the result has the letters that occur once, in alphabetical order.
+    *operands
+        The factors. In place of `subscripts`, each may be followed by a list of numbers for its
+        axes, and a last list gives those of the result.
+    optimize
+        Without effect, since the order of the products is always optimised.
+
+    Returns
+    -------
+    Tensor
+        Of the operands' common type.
+
+    Examples
+    --------
+    >>> a = np.array([[1, 2], [3, 4]])
+    >>> tp.einsum("ij,ij->i", a, a).eval()
+    array([ 5, 25])
+    """
     import opt_einsum
 
     if not isinstance(subscripts, str):

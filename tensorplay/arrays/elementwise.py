@@ -1,12 +1,16 @@
 """Elementwise functions that are more than one op. The rest are in `builders.py`."""
 
-from collections.abc import Callable
-from typing import Any, overload
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any, TypeGuard, overload
 
 import numpy as np
 
-from tensorplay.arrays.arguments import TensorLike, on_device, tensor_list
+from tensorplay.arrays.arguments import on_device, tensor_list
 from tensorplay.arrays.masks import nonzero
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import (
     BOOL,
@@ -20,7 +24,7 @@ from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
-from tensorplay.registry.attributes import Size
+from tensorplay.registry.descriptions import Binary
 from tensorplay.registry.promotion import is_weak, like_ufunc
 
 __all__ = [
@@ -31,10 +35,32 @@ __all__ = [
 
 
 @builds_nodes
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
-    """x in another type. A float outside an integer type's range saturates, and NaN becomes 0.
+def astype(
+    x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> Tensor:
+    """x converted to another type.
 
-    To float16 or bfloat16 it rounds to the nearest, and in a tie to even.
+    Parameters
+    ----------
+    x
+        A tensor or an array. A complex one can become only complex or boolean.
+    dtype
+        The type. A float outside an integer type's range saturates, and NaN becomes 0. To float16
+        or bfloat16 it rounds to the nearest, and in a tie to even.
+    copy
+        Without effect, since tensors cannot change.
+    device
+        The device to mark the result for, as `tp.device` does.
+
+    Returns
+    -------
+    Tensor
+        Gradients pass between floating-point and complex types, and through no other.
+
+    Examples
+    --------
+    >>> tp.astype([1.9, -1.9, 300], "int8").eval()
+    array([  1,  -1, 127], dtype=int8)
     """
     x, dtype = as_tensor(x), as_storage_dtype(dtype)
     if x.dtype.kind == "c" and dtype.kind not in "cb":
@@ -43,12 +69,12 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = Non
         return as_type(x if device is None else ops.identity(x), dtype)
 
 
-def _comparison(build: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
-    def compare(x1: Any, x2: Any, /) -> Tensor:
-        first, second = (x if is_weak(x) else as_tensor(x) for x in (x1, x2))
-        return build(*_comparable(first, second))
+def _comparison(build: Binary) -> Binary:
+    @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"), updated=())
+    def compare(a: ArrayLike, b: ArrayLike, /, *, name: str | None = None) -> Tensor:
+        first, second = (x if is_weak(x) else as_tensor(x) for x in (a, b))
+        return build(*_comparable(first, second), name=name)
 
-    compare.__name__, compare.__doc__ = build.__name__, build.__doc__
     return builds_nodes(compare)
 
 
@@ -67,19 +93,19 @@ def _comparable(first: Any, second: Any) -> tuple[Any, Any]:
     return ops.where(negative, 0, as_type(first, second.dtype)), ops.where(negative, 1, second)
 
 
-def _is_beyond(number: Any, x: Any) -> bool:
+def _is_beyond(number: object, x: object) -> TypeGuard[int]:
     if not (isinstance(number, int) and isinstance(x, Tensor) and x.dtype.kind in "iu"):
         return False
     lowest, highest = extremes(x.dtype)
     return not lowest <= number <= highest
 
 
-equal = _comparison(ops.equal)
-not_equal = _comparison(ops.not_equal)
-less = _comparison(ops.less)
-less_equal = _comparison(ops.less_equal)
-greater = _comparison(ops.greater)
-greater_equal = _comparison(ops.greater_equal)
+equal: Binary = _comparison(ops.equal)
+not_equal: Binary = _comparison(ops.not_equal)
+less: Binary = _comparison(ops.less)
+less_equal: Binary = _comparison(ops.less_equal)
+greater: Binary = _comparison(ops.greater)
+greater_equal: Binary = _comparison(ops.greater_equal)
 
 
 def _truth(x: Any) -> Tensor:
@@ -87,32 +113,89 @@ def _truth(x: Any) -> Tensor:
 
 
 @builds_nodes
-def logical_and(x1: Any, x2: Any, /) -> Tensor:
-    """Whether both are non-zero."""
+def logical_and(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Whether both are true, element by element.
+
+    Parameters
+    ----------
+    x1, x2
+        Operands that broadcast together. All but 0 count as true.
+
+    Returns
+    -------
+    Tensor
+        It is boolean, and so has no gradient.
+    """
     return _truth(x1) & _truth(x2)
 
 
 @builds_nodes
-def logical_or(x1: Any, x2: Any, /) -> Tensor:
-    """Whether either is non-zero."""
+def logical_or(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Whether either is true, element by element.
+
+    Parameters
+    ----------
+    x1, x2
+        Operands that broadcast together. All but 0 count as true.
+
+    Returns
+    -------
+    Tensor
+        It is boolean, and so has no gradient.
+    """
     return _truth(x1) | _truth(x2)
 
 
 @builds_nodes
-def logical_xor(x1: Any, x2: Any, /) -> Tensor:
-    """Whether just one is non-zero."""
+def logical_xor(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """Whether just one is true, element by element.
+
+    Parameters
+    ----------
+    x1, x2
+        Operands that broadcast together. All but 0 count as true.
+
+    Returns
+    -------
+    Tensor
+        It is boolean, and so has no gradient.
+    """
     return _truth(x1) ^ _truth(x2)
 
 
 @builds_nodes
-def logical_not(x: Any, /) -> Tensor:
-    """Whether x is zero."""
+def logical_not(x: ArrayLike, /) -> Tensor:
+    """Whether each element is false.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array. All but 0 count as true.
+
+    Returns
+    -------
+    Tensor
+        It is boolean, and so has no gradient.
+    """
     return ~_truth(x)
 
 
 @builds_nodes
-def pow(x1: Any, x2: Any, /) -> Tensor:
-    """`x1 ** x2`. As in NumPy, an integer to a negative integer power is an error."""
+def pow(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """`x1 ** x2`.
+
+    Parameters
+    ----------
+    x1, x2
+        The bases and the exponents, which broadcast together. As in NumPy, an integer to a negative
+        integer power is an error.
+
+    Returns
+    -------
+    Tensor
+        Of their common type. `x1 ** 0` has slope 0 in x1, and `0 ** x2` has slope 0 in a positive
+        x2.
+    """
     base, exponent = promote_operands([x1, x2], like_ufunc(np.power))
     if base.dtype.kind == "i":
         message = "an integer cannot be raised to a negative power; convert the base to a float"
@@ -124,14 +207,36 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
 
 
 @builds_nodes
-def positive(x: Any, /) -> Tensor:
-    """`+x`."""
+def positive(x: ArrayLike, /) -> Tensor:
+    """`+x`.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+
+    Returns
+    -------
+    Tensor
+        The value of x.
+    """
     return ops.identity(x)
 
 
 @builds_nodes
-def sign(x: Any, /) -> Tensor:
-    """`x / abs(x)`, and 0 at 0."""
+def sign(x: ArrayLike, /) -> Tensor:
+    """`x / abs(x)`, and 0 at 0.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's type. For real numbers it is piecewise constant, and so has no gradient.
+    """
     x = as_tensor(x)
     if x.dtype.kind != "c":
         return ops.sign(x)
@@ -139,8 +244,26 @@ def sign(x: Any, /) -> Tensor:
 
 
 @builds_nodes
-def round(x: Any, /, decimals: int = 0) -> Tensor:
-    """x rounded to a number of decimal places, halves to even."""
+def round(x: ArrayLike, /, decimals: int = 0) -> Tensor:
+    """x rounded to a number of decimal places, with halves going to the even neighbour.
+
+    Parameters
+    ----------
+    x
+        Numbers.
+    decimals
+        The places after the point. A negative number rounds to tens, hundreds and so on.
+
+    Returns
+    -------
+    Tensor
+        Of x's type. It is piecewise constant, and so has no gradient.
+
+    Examples
+    --------
+    >>> tp.round([0.5, 1.5, 2.6]).eval()
+    array([0., 2., 3.])
+    """
     x, decimals = as_widened(x), as_integer(decimals, "decimals")
     if decimals >= 0 and not is_inexact(x.dtype):
         return x
@@ -152,8 +275,28 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
 
 
 @builds_nodes
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
-    """x limited to [min, max]; None is no limit. The slope at a bound is 1."""
+def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+    """x limited to an interval.
+
+    Parameters
+    ----------
+    x
+        Numbers.
+    min, max
+        The bounds, which broadcast with x. None is no bound. Where they cross, `max` wins.
+
+    Returns
+    -------
+    Tensor
+        The gradient goes to x within the interval and at its ends, and beyond them to the bound.
+
+    Examples
+    --------
+    >>> x = tp.constant([-2.0, 0.5, 1.0])
+    >>> y = tp.clip(x, 0, 1)
+    >>> tp.Session().run([y, *tp.gradients(y, [x])])
+    [array([0. , 0.5, 1. ]), array([0., 1., 1.])]
+    """
     x = as_widened(x)
     lowest, highest = extremes(real_dtype(x.dtype))
     if x.dtype.kind == "b":
@@ -164,52 +307,117 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
 
 
 @builds_nodes
-def real(x: Any, /) -> Tensor:
-    """The real part."""
+def real(x: ArrayLike, /) -> Tensor:
+    """The real part.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+
+    Returns
+    -------
+    Tensor
+        Real, in the precision of x.
+    """
     x = as_tensor(x)
     return ops.real(x) if x.dtype.kind == "c" else x
 
 
 @builds_nodes
-def imag(x: Any, /) -> Tensor:
-    """The imaginary part."""
+def imag(x: ArrayLike, /) -> Tensor:
+    """The imaginary part.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+
+    Returns
+    -------
+    Tensor
+        Real, in the precision of x. It is zeros if x is real.
+    """
     x = as_tensor(x)
     return ops.imag(x) if x.dtype.kind == "c" else ops.filled_like(x, 0)
 
 
 @builds_nodes
-def conj(x: Any, /) -> Tensor:
-    """The complex conjugate."""
+def conj(x: ArrayLike, /) -> Tensor:
+    """The complex conjugate.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's type.
+    """
     return ops.conjugate(as_tensor(x))
 
 
 @builds_nodes
-def angle(x: Any, /, deg: bool = False) -> Tensor:
-    """The argument of a complex number, in (-pi, pi], or in degrees if `deg`."""
+def angle(x: ArrayLike, /, deg: bool = False) -> Tensor:
+    """The angle of a complex number from the positive real axis.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+    deg
+        Whether to give degrees, and not radians.
+
+    Returns
+    -------
+    Tensor
+        Between -pi and pi. On the negative real axis the slope is that beside it, and at 0 it is
+        NaN.
+    """
     radians = ops.atan2(imag(x), real(x))
     return radians * (180 / np.pi) if deg else radians
 
 
 @overload
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor: ...
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Tensor: ...
 @overload
 def where(
-    condition: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+    condition: ArrayLike, /, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> tuple[Tensor, ...]: ...
 @builds_nodes
 def where(
-    condition: TensorLike,
-    x1: TensorLike | None = None,
-    x2: TensorLike | None = None,
+    condition: ArrayLike,
+    x1: ArrayLike | None = None,
+    x2: ArrayLike | None = None,
     /,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
-    """x1 where the condition holds, else x2. Without those, `nonzero` of the condition.
+    """x1 where a condition holds, and x2 elsewhere. Without those, `nonzero` of the condition.
 
-    An element that was not selected contributes exactly 0 to a gradient, even if its branch is NaN
-    or infinite there.
+    Parameters
+    ----------
+    condition
+        Booleans, or numbers, of which all but 0 count as true.
+    x1, x2
+        The choices, which broadcast with the condition.
+    size, fill_value
+        For a condition alone, as for `nonzero`.
+
+    Returns
+    -------
+    Tensor, or a tuple of them for a condition alone
+        An element that was not selected contributes exactly 0 to a gradient, even if its branch is
+        NaN or infinite there.
+
+    Examples
+    --------
+    >>> x = tp.constant([-1.0, 4.0])
+    >>> tp.gradients(tp.where(x > 0, tp.sqrt(x), 0), [x])[0].eval()
+    array([0.  , 0.25])
     """
     if x1 is None and x2 is None:
         return nonzero(condition, size=size, fill_value=fill_value)
@@ -219,12 +427,40 @@ def where(
 
 
 @builds_nodes
-def add_n(terms: Any, /, name: str | None = None) -> Tensor:
-    """The sum of tensors of one shape, as one node that reads them together."""
+def add_n(terms: Iterable[ArrayLike], /, name: str | None = None) -> Tensor:
+    """The sum of several tensors, as one node that reads them together.
+
+    Parameters
+    ----------
+    terms
+        One or more tensors of one shape. They do not broadcast.
+    name
+        The new tensor's name.
+
+    Returns
+    -------
+    Tensor
+        Of their common type.
+    """
     return ops.add_n(*tensor_list(terms), name=name)
 
 
 @builds_nodes
-def accumulate_n(terms: Any, /, name: str | None = None) -> Tensor:
-    """The sum of tensors of one shape. Each is added, and freed, before the next is computed."""
+def accumulate_n(terms: Iterable[ArrayLike], /, name: str | None = None) -> Tensor:
+    """The sum of several tensors. Each is added, and freed, before the next is computed.
+
+    That takes less memory than `add_n`, and gives up fusion between the terms.
+
+    Parameters
+    ----------
+    terms
+        One or more tensors of one shape. They do not broadcast.
+    name
+        The new tensor's name.
+
+    Returns
+    -------
+    Tensor
+        Of their common type.
+    """
     return ops.accumulate_n(*tensor_list(terms), name=name)

@@ -1,13 +1,17 @@
 """Reading and updating by NumPy's index expressions."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import EllipsisType
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorplay.arrays.arguments import TensorLike, as_size, converted, larger, one_of, smaller
+from tensorplay.arrays.arguments import as_size, converted, larger, one_of, smaller
 from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
 from tensorplay.graph.errors import (
@@ -25,6 +29,10 @@ from tensorplay.registry.attributes import Size
 from tensorplay.registry.ops.indexing import are_distinct, is_small_part, is_updatable
 
 __all__ = ["take", "take_along_axis"]
+
+_Entry: TypeAlias = ArrayLike | slice | EllipsisType | None
+# What goes between the brackets of `x[...]`.
+Index: TypeAlias = _Entry | tuple[_Entry, ...]
 
 _EVERYTHING = slice(None)
 
@@ -46,7 +54,7 @@ class _Selection:
 
 
 @builds_nodes
-def getitem(x: Tensor, key: Any) -> Tensor:
+def getitem(x: Tensor, key: Index) -> Tensor:
     """`x[key]`."""
     return _selected(x, _select(x, key))
 
@@ -65,38 +73,100 @@ class Updater:
     """What `x.at` and `x.at[key]` are."""
 
     x: Tensor
-    key: Any = ...
+    key: Index = ...
 
-    def __getitem__(self, key: Any) -> "Updater":
+    def __getitem__(self, key: Index) -> Updater:
         if self.key is not ...:
             raise IndexTypeError("`.at` takes one index; write x.at[i, j], not x.at[i][j]")
         return Updater(self.x, key)
 
-    def set(self, value: Any) -> Tensor:
-        """A copy of x with `value` at the key. Of several writes to one place, the last wins."""
+    def set(self, value: ArrayLike) -> Tensor:
+        """A copy of x with new values at the key.
+
+        Parameters
+        ----------
+        value
+            What broadcasts to the shape of `x[key]`. Of several writes to one place, the last wins.
+
+        Returns
+        -------
+        Tensor
+            Of x's shape and type. What was overwritten has gradient 0.
+
+        Examples
+        --------
+        >>> tp.zeros(4).at[1:3].set(5).eval()
+        array([0., 5., 5., 0.])
+        """
         return at(self.x, self.key, value, ops.scatter_set, lambda old, new: new)
 
-    def add(self, value: Any) -> Tensor:
-        """A copy of x with `value` added at the key, once for each time that a place is named."""
+    def add(self, value: ArrayLike) -> Tensor:
+        """A copy of x with values added at the key.
+
+        Parameters
+        ----------
+        value
+            What broadcasts to the shape of `x[key]`. A place that is named twice takes in both.
+
+        Returns
+        -------
+        Tensor
+            In the shape of x.
+
+        Examples
+        --------
+        >>> tp.zeros(3).at[[0, 2, 0]].add(1).eval()
+        array([2., 0., 1.])
+        """
         return at(self.x, self.key, value, ops.scatter_add, ops.add)
 
-    def multiply(self, value: TensorLike) -> Tensor:
-        """A copy of x multiplied by `value` at the key, once for each time that a place is named.
+    def multiply(self, value: ArrayLike) -> Tensor:
+        """A copy of x multiplied by values at the key.
 
-        Its derivatives are right where factors are zero.
+        Parameters
+        ----------
+        value
+            What broadcasts to the shape of `x[key]`. A place that is named twice takes in both.
+
+        Returns
+        -------
+        Tensor
+            In the shape of x. Its derivatives are right where factors are zero.
         """
         return self._combined(value, ops.scatter_multiply, ops.multiply)
 
-    def max(self, value: TensorLike) -> Tensor:
-        """A copy of x that is at least `value` at the key. Ties share the gradient equally."""
+    def max(self, value: ArrayLike) -> Tensor:
+        """A copy of x that is at least `value` at the key.
+
+        Parameters
+        ----------
+        value
+            What broadcasts to the shape of `x[key]`. A place that is named twice takes in both.
+
+        Returns
+        -------
+        Tensor
+            In the shape of x. Ties share the gradient equally.
+        """
         return self._combined(value, ops.scatter_max, ops.maximum)
 
-    def min(self, value: TensorLike) -> Tensor:
-        """A copy of x that is at most `value` at the key. Ties share the gradient equally."""
+    def min(self, value: ArrayLike) -> Tensor:
+        """A copy of x that is at most `value` at the key.
+
+        Parameters
+        ----------
+        value
+            What broadcasts to the shape of `x[key]`. A place that is named twice takes in both.
+
+        Returns
+        -------
+        Tensor
+            In the shape of x. Ties share the gradient equally.
+        """
         return self._combined(value, ops.scatter_min, ops.minimum)
 
     def _combined(
-        self, value: TensorLike, one_by_one: Callable[..., Tensor], combine: Callable[..., Tensor]
+        self, value: ArrayLike, one_by_one: Callable[..., Tensor], combine: Callable[..., Tensor]
     ) -> Tensor:
         def scatter(x: Tensor, updates: Tensor, *indices: Tensor) -> Tensor:
             if are_distinct(indices):
@@ -136,17 +206,39 @@ def at(
 
 
 @builds_nodes
-def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Tensor:
-    """The slices of x at `indices` along an axis; of the flattened x if `axis` is None.
+def take(
+    x: ArrayLike, indices: ArrayLike, /, axis: int | None = None, *, mode: str = "raise"
+) -> Tensor:
+    """The slices of x at given indices along an axis.
 
-    An index out of range is an error, unless `mode` says to "wrap" or "clip" it.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    indices
+        Integers. A negative one counts from the end, unless it is clipped.
+    axis
+        The axis to index. By default x is flattened.
+    mode
+        With "raise", an index out of range is an error. "wrap" and "clip" bring it into range.
+
+    Returns
+    -------
+    Tensor
+        With the axes of `indices` in place of that axis. A slice that is taken twice gets the sum
+        of both gradients.
+
+    Examples
+    --------
+    >>> tp.take([10, 20, 30], [2, 0, 4], mode="wrap").eval()
+    array([30, 10, 20])
     """
     x = ravel(x) if axis is None else as_tensor(x)
     axis = as_axis(axis or 0, x.ndim)
     return getitem(x, (*[_EVERYTHING] * axis, in_mode(indices, ops.size_of(x, axis), mode)))
 
 
-def in_mode(indices: TensorLike, size: Size, mode: str) -> TensorLike:
+def in_mode(indices: ArrayLike, size: Size, mode: str) -> ArrayLike:
     """Indices for an axis of this size, wrapped or clipped into it if the mode says so."""
     one_of(mode, ("raise", "wrap", "clip"), "mode")
     if mode == "raise":
@@ -156,8 +248,30 @@ def in_mode(indices: TensorLike, size: Size, mode: str) -> TensorLike:
 
 
 @builds_nodes
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
-    """For each line of x along an axis, its elements at that line's `indices`."""
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) -> Tensor:
+    """For each line of x along an axis, its elements at that line's own indices.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    indices
+        Integers of the rank of x, such as `argsort` gives. The other axes broadcast.
+    axis
+        The axis to index, or None for the flattened x.
+
+    Returns
+    -------
+    Tensor
+        As long along the axis as `indices`. An element that is taken twice gets the sum of both
+        gradients.
+
+    Examples
+    --------
+    >>> tp.take_along_axis([[1, 2], [3, 4]], [[1], [0]], axis=1).eval()
+    array([[2],
+           [3]])
+    """
     x, indices = ravel(x) if axis is None else as_tensor(x), as_tensor(integer_indices(indices))
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices must have {x.ndim} dimensions, not {indices.ndim}")

@@ -1,15 +1,17 @@
 """`logsumexp`, with SciPy's weights and sign."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay.arrays import reductions
 from tensorplay.arrays.assembly import broadcast_arrays
 from tensorplay.arrays.manipulation import squeeze
-from tensorplay.arrays.reductions import Axis, averageable
+from tensorplay.arrays.reductions import averageable
+from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.shapes import as_axes
 from tensorplay.graph.tensor import Tensor
@@ -22,10 +24,10 @@ __all__ = ["logsumexp"]
 
 @overload
 def logsumexp(
-    x: Tensor | ArrayLike,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    b: Tensor | ArrayLike | None = None,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: Literal[False] = False,
 ) -> Tensor: ...
@@ -33,10 +35,10 @@ def logsumexp(
 
 @overload
 def logsumexp(
-    x: Tensor | ArrayLike,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    b: Tensor | ArrayLike | None = None,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     *,
     return_sign: Literal[True],
@@ -45,14 +47,14 @@ def logsumexp(
 
 @builds_nodes
 def logsumexp(
-    x: Tensor | ArrayLike,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    b: Tensor | ArrayLike | None = None,
+    axis: Axes = None,
+    b: ArrayLike | None = None,
     keepdims: bool = False,
     return_sign: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`log(sum(b * exp(x)))` without overflow. Its gradient is 0 where the sum is 0.
+    """`log(sum(b * exp(x)))`, without overflow.
 
     Parameters
     ----------
@@ -61,8 +63,8 @@ def logsumexp(
     axis
         The axes to sum over, by default all.
     b
-        Weights of either sign, which broadcast with x. An element of weight 0 adds nothing, even
-        if it is infinite or NaN.
+        Weights of either sign, which broadcast with x. An element of weight 0 adds nothing, even if
+        it is infinite or NaN.
     keepdims
         Whether the summed axes stay, with size 1.
     return_sign
@@ -72,6 +74,12 @@ def logsumexp(
     Returns
     -------
     Tensor, or a pair of them with `return_sign`
+        Its gradient is 0 where the sum is 0. Exponents of +inf share the gradient equally.
+
+    Examples
+    --------
+    >>> tp.logsumexp([1000.0, 1000.0]).eval()
+    array(1000.69314718)
     """
     if b is None and not return_sign:
         x = averageable(x, None)

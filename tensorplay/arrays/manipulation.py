@@ -1,13 +1,15 @@
 """Functions that rearrange elements."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tensorplay.arrays.arguments import TensorLike, as_sizes, larger, one_of, tensor_list
+from tensorplay.arrays.arguments import as_sizes, larger, one_of, tensor_list
+from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import as_storage_dtype, is_half, widened
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
@@ -28,23 +30,60 @@ __all__ = [
 # It keeps a chain of reshapes linear in time.
 _MOST_STEPS_BACK = 16
 
-Axes = int | Sequence[int]
-
 
 @builds_nodes
-def shape(x: Any, /) -> tuple[Size, ...]:
-    """The dimensions of x: an int where it is known, else a scalar tensor.
+def shape(x: ArrayLike, /) -> tuple[Size, ...]:
+    """The dimensions of x, including those that only a run can tell.
 
-    They are accepted wherever a shape is, and so is integer arithmetic on them.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+
+    Returns
+    -------
+    tuple of int or Tensor
+        An int where the size is known, and else a scalar tensor. They are accepted wherever a shape
+        is, and so is integer arithmetic on them.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float64", (None, 3))
+    >>> rows, columns = tp.shape(x)
+    >>> tp.arange(rows * columns).eval({x: np.zeros((2, 3))})
+    array([0, 1, 2, 3, 4, 5])
     """
     return ops.shape_of(as_tensor(x))
 
 
 @builds_nodes
-def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape. One size may be -1, for whatever is left.
+def reshape(
+    x: ArrayLike, /, shape: ShapeLike, order: Literal["C", "F"] = "C", *, copy: bool | None = None
+) -> Tensor:
+    """The same elements in another shape.
 
-    The last axis changes fastest as elements are read and placed, or with the order "F" the first.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    shape
+        The sizes, which may include those from `tp.shape`. One may be -1, for whatever is left.
+    order
+        "C" if the last axis changes fastest as elements are read and placed, and "F" if the first
+        does.
+    copy
+        Without effect, since tensors cannot change.
+
+    Returns
+    -------
+    Tensor
+        Of that shape.
+
+    Examples
+    --------
+    >>> tp.reshape(tp.arange(6), (2, -1)).eval()
+    array([[0, 1, 2],
+           [3, 4, 5]])
     """
     x, sizes = as_tensor(x), list(as_sizes(shape))
     one_of(order, ("C", "F"), "order")
@@ -109,14 +148,45 @@ def _origin(x: Tensor, axis: int) -> tuple[int, int]:
 
 
 @builds_nodes
-def ravel(x: Any, /, order: str = "C") -> Tensor:
-    """The elements in one dimension: row by row, or with the order "F" column by column."""
+def ravel(x: ArrayLike, /, order: Literal["C", "F"] = "C") -> Tensor:
+    """The elements in one dimension.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    order
+        "C" to read row by row, or "F" to read column by column.
+
+    Returns
+    -------
+    Tensor
+        A vector.
+    """
     return reshape(x, -1, order)
 
 
 @builds_nodes
-def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
-    """x with new axes of size 1 at the given positions of the result."""
+def expand_dims(x: ArrayLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """x with new axes of size 1.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        Their positions in the result.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+
+    Examples
+    --------
+    >>> tp.expand_dims(tp.ones(3), (0, -1)).shape
+    (1, 3, 1)
+    """
     x = as_tensor(x)
     rank = x.ndim + np.size(axis)
     added, sizes = as_axes(axis, rank), iter(ops.shape_of(x))
@@ -124,8 +194,21 @@ def expand_dims(x: Any, /, axis: Axes = 0) -> Tensor:
 
 
 @builds_nodes
-def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
-    """x without the given axes of size 1; by default, without all that are known to be 1."""
+def squeeze(x: ArrayLike, /, axis: Axes = None) -> Tensor:
+    """x without axes of size 1.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axes to remove. By default, all whose size is known to be 1 before the run.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+    """
     x = as_tensor(x)
     ones = [a for a, size in enumerate(x.shape) if size == 1]
     removed = as_axes(ones if axis is None else axis, x.ndim)
@@ -138,22 +221,66 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Tensor:
 
 
 @builds_nodes
-def permute_dims(x: Any, /, axes: Sequence[int]) -> Tensor:
-    """x with axis i of the result taken from its axis `axes[i]`."""
+def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
+    """x with its axes in another order.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axes
+        For each axis of the result, the axis of x that it is.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+
+    Examples
+    --------
+    >>> tp.permute_dims(tp.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     x = as_tensor(x)
     return ops.permute_dims(x, axes=as_axes(axes, x.ndim))
 
 
 @builds_nodes
-def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
-    """`permute_dims`, by default reversing the axes."""
+def transpose(x: ArrayLike, /, axes: Sequence[int] | None = None) -> Tensor:
+    """x with its axes in another order, by default reversed.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axes
+        For each axis of the result, the axis of x that it is.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+    """
     x = as_tensor(x)
     return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
 
 
 @builds_nodes
-def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
-    """x with two axes exchanged."""
+def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
+    """x with two axes exchanged.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis1, axis2
+        The two axes.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+    """
     x = as_tensor(x)
     first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     swapped = {first: second, second: first}
@@ -161,14 +288,43 @@ def swapaxes(x: Any, /, axis1: int, axis2: int) -> Tensor:
 
 
 @builds_nodes
-def matrix_transpose(x: Any, /) -> Tensor:
-    """x with its last two axes exchanged."""
+def matrix_transpose(x: ArrayLike, /) -> Tensor:
+    """The transpose of each matrix, which is also `x.mT`.
+
+    Parameters
+    ----------
+    x
+        Matrices in the last two axes.
+
+    Returns
+    -------
+    Tensor
+        With those two axes exchanged.
+    """
     return swapaxes(x, -2, -1)
 
 
 @builds_nodes
-def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
-    """x with some axes moved, and the others in their old order."""
+def moveaxis(x: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """x with some axes moved, and the others in their old order.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    source, destination
+        The positions of those axes in x, and in the result.
+
+    Returns
+    -------
+    Tensor
+        The same elements.
+
+    Examples
+    --------
+    >>> tp.moveaxis(tp.ones((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
     x = as_tensor(x)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -180,15 +336,41 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
 
 
 @builds_nodes
-def flip(x: Any, /, axis: Axes | None = None) -> Tensor:
-    """x reversed along some axes, by default all."""
+def flip(x: ArrayLike, /, axis: Axes = None) -> Tensor:
+    """x with its elements in reverse order along some axes.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reverse, by default all.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x.
+    """
     x = as_tensor(x)
     return ops.flip(x, axis=as_axes(axis, x.ndim))
 
 
 @builds_nodes
-def broadcast_to(x: Any, /, shape: Any) -> Tensor:
-    """x repeated along its axes of size 1, and along new leading ones."""
+def broadcast_to(x: ArrayLike, /, shape: ShapeLike) -> Tensor:
+    """x repeated along its axes of size 1, and along new leading ones.
+
+    Parameters
+    ----------
+    x
+        A tensor, an array or a number.
+    shape
+        The result's sizes, which may include those from `tp.shape`.
+
+    Returns
+    -------
+    Tensor
+        An element's gradient is the sum of those of its copies.
+    """
     return ops.broadcast_to(x, shape=as_sizes(shape))
 
 
@@ -203,8 +385,30 @@ def _in_one_type(arrays: object, dtype: DTypeLike | None) -> list[Tensor]:
 
 
 @builds_nodes
-def concat(arrays: Any, /, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Tensors joined along an existing axis; flattened first if `axis` is None."""
+def concat(
+    arrays: Iterable[ArrayLike], /, axis: int | None = 0, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Tensors joined along an axis that they have.
+
+    Parameters
+    ----------
+    arrays
+        One or more tensors whose shapes differ only along that axis.
+    axis
+        The axis, or None to flatten them first.
+    dtype
+        The result's type, by default their common one.
+
+    Returns
+    -------
+    Tensor
+        As long along the axis as all of them together.
+
+    Examples
+    --------
+    >>> tp.concat([tp.ones((2, 3)), tp.zeros((2, 1))], axis=1).shape
+    (2, 4)
+    """
     parts = _in_one_type(arrays, dtype)
     if axis is None:
         parts, axis = [ravel(part) for part in parts], 0
@@ -212,14 +416,36 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: DTypeLike | None = No
 
 
 @builds_nodes
-def stack(arrays: Any, /, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Tensors of one shape joined along a new axis."""
+def stack(
+    arrays: Iterable[ArrayLike], /, axis: int = 0, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Tensors joined along a new axis.
+
+    Parameters
+    ----------
+    arrays
+        One or more tensors of one shape.
+    axis
+        The position of the new axis in the result.
+    dtype
+        The result's type, by default their common one.
+
+    Returns
+    -------
+    Tensor
+        With one dimension more than each has.
+
+    Examples
+    --------
+    >>> tp.stack([tp.ones(3), tp.zeros(3)], axis=1).shape
+    (3, 2)
+    """
     parts = _in_one_type(arrays, dtype)
     common_shape(*(part.shape for part in parts))
     return concat([expand_dims(part, axis) for part in parts], axis)
 
 
-def with_rank(x: TensorLike, rank: int) -> Tensor:
+def with_rank(x: ArrayLike, rank: int) -> Tensor:
     """x with leading axes of size 1, if it has fewer than `rank`."""
     x = as_tensor(x)
     return expand_dims(x, range(rank - x.ndim)) if x.ndim < rank else x

@@ -1,11 +1,14 @@
 """The positions at which a mask holds, in a result whose size the caller fixes."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorplay.arrays.arguments import TensorLike, as_size, converted
+from tensorplay.arrays.arguments import as_size, converted
 from tensorplay.arrays.manipulation import ravel
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
@@ -24,7 +27,7 @@ class Found(NamedTuple):
     positions: Tensor
     is_real: Tensor
 
-    def read(self, x: Tensor, fill_value: TensorLike) -> Tensor:
+    def read(self, x: Tensor, fill_value: ArrayLike) -> Tensor:
         """The rows of x at the positions, and `fill_value` for the padding."""
         is_real = self.is_real[(..., *[None] * (x.ndim - 1))]
         rows = ops.gather(never_empty(x, 0), self.positions)
@@ -43,7 +46,7 @@ def find(mask: Tensor, size: Size) -> Found:
     return Found(ops.maximum(positions, 0), positions >= 0)
 
 
-def fixed_size(size: Size | None, name: str) -> Size:
+def fixed_size(size: SizeLike | None, name: str) -> Size:
     """The `size=` of a function whose result would otherwise have a size that depends on values."""
     if size is None:
         raise ArgumentTypeError(
@@ -56,7 +59,7 @@ def fixed_size(size: Size | None, name: str) -> Size:
     return size
 
 
-def find_nonzero(a: TensorLike, size: Size | None, name: str) -> Found:
+def find_nonzero(a: ArrayLike, size: SizeLike | None, name: str) -> Found:
     """`find` for the non-zero elements of the flattened `a`. An array tells its own size."""
     if size is None and not holds_tensors(a):
         positions = as_tensor(np.flatnonzero(as_array(a)))
@@ -75,7 +78,7 @@ def unravelled(flat: Tensor, shape: tuple[Size, ...]) -> tuple[Tensor, ...]:
 
 @builds_nodes
 def nonzero(
-    a: TensorLike, *, size: Size | None = None, fill_value: TensorLike | None = None
+    a: ArrayLike, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> tuple[Tensor, ...]:
     """The coordinates of the first `size` non-zero elements, row by row.
 
@@ -91,7 +94,12 @@ def nonzero(
     Returns
     -------
     tuple of Tensor
-        An int64 vector for each axis.
+        An int64 vector for each axis. Being integers, they have no gradient.
+
+    Examples
+    --------
+    >>> tp.nonzero(tp.constant([0, 7, 0, 7]), size=3, fill_value=-1)[0].eval()
+    array([ 1,  3, -1])
     """
     found, x = find_nonzero(a, size, "nonzero"), as_tensor(a)
     if not x.ndim:

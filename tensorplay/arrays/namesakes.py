@@ -1,5 +1,7 @@
 """Functions with a name of NumPy's and another meaning. They warn where NumPy's seems meant."""
 
+from __future__ import annotations
+
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -7,8 +9,8 @@ from numbers import Integral, Real
 from typing import ParamSpec
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.source import user_source
@@ -23,15 +25,36 @@ Parameters = ParamSpec("Parameters")
 _MOST_DRAWS = 10**7
 
 
-def identity(*operands: Tensor | ArrayLike, name: str | None = None, **attrs: object) -> Tensor:
+def _names_eye(function: Callable[Parameters, Tensor]) -> Callable[Parameters, Tensor]:
+    """Make `identity` point to `tp.eye` when it is called as NumPy's is: with a size."""
+
+    @functools.wraps(function)
+    def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Tensor:
+        size = args[0] if args else kwargs.get("n")
+        if _is_size(size):
+            advice = f"for NumPy's identity matrix write tp.eye({size})"
+            if len(args) != 1 or kwargs.keys() - {"name"}:
+                raise ArgumentTypeError(f"identity() takes one tensor, and gives it back; {advice}")
+            _warn(
+                f"tp.identity({size}) is the number {size}; {advice}, "
+                f"and for the number tp.constant({size})"
+            )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+@_names_eye
+@builds_nodes
+def identity(x: ArrayLike, /, *, name: str | None = None) -> Tensor:
     """x itself, as a new tensor. NumPy's `identity`, the unit matrix, is `tp.eye`.
 
     Parameters
     ----------
-    *operands
-        One tensor, array or number: x.
+    x
+        A tensor, an array or a number.
     name
-        The new tensor's name.
+        The new tensor's name, by which `graph[name]` finds it.
 
     Returns
     -------
@@ -43,20 +66,11 @@ def identity(*operands: Tensor | ArrayLike, name: str | None = None, **attrs: ob
     UserWarning
         If x is a whole number, which NumPy takes for the size of a matrix.
     """
-    size = operands[0] if operands else attrs.get("n")
-    if _is_size(size):
-        advice = f"for NumPy's identity matrix write tp.eye({size})"
-        if len(operands) != 1 or attrs:
-            raise ArgumentTypeError(f"identity() takes one tensor, and gives it back; {advice}")
-        _warn(
-            f"tp.identity({size}) is the number {size}; {advice}, "
-            f"and for the number tp.constant({size})"
-        )
-    return ops.identity(*operands, name=name, **attrs)
+    return ops.identity(x, name=name)
 
 
 @builds_nodes
-def copy(x: Tensor | ArrayLike, /, order: str = "C", *, name: str | None = None) -> Tensor:
+def copy(x: ArrayLike, /, order: str = "C", *, name: str | None = None) -> Tensor:
     """x itself, as a new tensor. Tensors cannot change, so nothing is copied.
 
     Parameters

@@ -1,11 +1,12 @@
 """Borders around a tensor."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorplay.arrays import reductions
 from tensorplay.arrays.arguments import (
-    TensorLike,
     as_sizes,
     converted,
     inexact,
@@ -16,6 +17,7 @@ from tensorplay.arrays.arguments import (
 from tensorplay.arrays.indexing import take
 from tensorplay.arrays.manipulation import between
 from tensorplay.arrays.sorting import sort
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -46,13 +48,13 @@ _COPYING = ("edge", "reflect", "symmetric", "wrap")
 
 @builds_nodes
 def pad(
-    x: Any,
-    pad_width: Any,
+    x: ArrayLike,
+    pad_width: ArrayLike | Mapping[int, ArrayLike],
     mode: str = "constant",
     *,
-    constant_values: Any = 0,
-    stat_length: TensorLike | None = None,
-    end_values: TensorLike = 0,
+    constant_values: ArrayLike = 0,
+    stat_length: ArrayLike | None = None,
+    end_values: ArrayLike = 0,
     reflect_type: str = "even",
 ) -> Tensor:
     """x with borders.
@@ -60,7 +62,7 @@ def pad(
     Parameters
     ----------
     x
-        A tensor.
+        A tensor or an array.
     pad_width
         One number, (before, after), or such a pair for each axis; or a dict from axes to widths.
     mode
@@ -75,7 +77,12 @@ def pad(
     Returns
     -------
     Tensor
-        Of x's type.
+        Of x's type. A border's gradient goes to the elements or the constants that it is made of.
+
+    Examples
+    --------
+    >>> tp.pad([1, 2, 3], (2, 1), mode="reflect").eval()
+    array([3, 2, 1, 2, 3, 2])
     """
     if mode not in ("constant", "empty", "linear_ramp", *_COPYING, *_STATISTICS):
         raise ArgumentError(f"unknown mode {mode!r}; see help(tp.pad)")
@@ -104,7 +111,7 @@ def pad(
 
 
 def _with_values(
-    x: Tensor, axis: int, before: Size, after: Size, first: TensorLike, last: TensorLike
+    x: Tensor, axis: int, before: Size, after: Size, first: ArrayLike, last: ArrayLike
 ) -> Tensor:
     size = ops.size_of(x, axis)
     x = ops.pad_along(x, axis, before, before + size + after)
@@ -125,9 +132,9 @@ def _statistics(
 
 
 def _with_ramps(
-    x: Tensor, axis: int, before: Size, after: Size, first: TensorLike, last: TensorLike
+    x: Tensor, axis: int, before: Size, after: Size, first: ArrayLike, last: ArrayLike
 ) -> Tensor:
-    def ramp(edge: Tensor, end: TensorLike, width: Size) -> Tensor:
+    def ramp(edge: Tensor, end: ArrayLike, width: Size) -> Tensor:
         """From the outer end up to the edge."""
         edge, end = inexact(edge, converted(end, x.dtype))
         steps, real = ops.iota(shape=(width, *(1,) * (x.ndim - 1 - axis))), real_dtype(edge.dtype)

@@ -4,15 +4,17 @@
 any gradient, even if it is NaN. `initial` is one more element, which every result takes in.
 """
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from tensorplay.arrays.arguments import TensorLike, converted
+from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.manipulation import ravel
+from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, as_dtype, extremes, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -26,10 +28,8 @@ __all__ = [
     "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
-Axis: TypeAlias = int | Sequence[int] | None
 
-
-def _reduce(build: Callable[..., Tensor], x: Any, axis: Axis, keepdims: bool) -> Tensor:
+def _reduce(build: Callable[..., Tensor], x: Any, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(x)
     return build(x, axis=sorted(as_axes(axis, x.ndim)), keepdims=bool(keepdims))
 
@@ -50,7 +50,7 @@ def averageable(x: Any, dtype: Any) -> Tensor:
     return as_type(x, as_dtype(dtype))
 
 
-def as_mask(where: TensorLike, x: Tensor) -> Tensor:
+def as_mask(where: ArrayLike, x: Tensor) -> Tensor:
     """A reduction's `where`, in the shape of x."""
     mask = as_tensor(where)
     if mask.dtype != BOOL:
@@ -58,16 +58,14 @@ def as_mask(where: TensorLike, x: Tensor) -> Tensor:
     return ops.broadcast_to(mask, shape=ops.shape_of(x))
 
 
-def _selected(x: Tensor, where: TensorLike | None, neutral: complex) -> Tensor:
+def _selected(x: Tensor, where: ArrayLike | None, neutral: complex) -> Tensor:
     """x with `neutral` in place of the elements that `where` leaves out."""
     if where is None or where is True:
         return x
     return ops.where(as_mask(where, x), x, as_type(neutral, x.dtype))
 
 
-def _taking_in(
-    combine: Callable[..., Tensor], result: Tensor, initial: TensorLike | None
-) -> Tensor:
+def _taking_in(combine: Callable[..., Tensor], result: Tensor, initial: ArrayLike | None) -> Tensor:
     if initial is None:
         return result
     start = converted(initial, result.dtype)
@@ -78,18 +76,45 @@ def _taking_in(
 
 @builds_nodes
 def sum(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    dtype: Any = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
-    """The sum of the elements where the mask `where` holds, and of `initial`.
+    """The sum of the elements.
 
-    Floats are added in compensated blocks, so the error does not grow with length.
+    Floats are added in compensated blocks, so the error does not grow with their number.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    dtype
+        The type to add in. By default that of x, but 64 bits for booleans and integers.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    initial
+        A scalar that is added to every result.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+
+    Returns
+    -------
+    Tensor
+        It is 0 for no elements.
+
+    Examples
+    --------
+    >>> x = tp.constant([[1.0, 2.0], [3.0, np.nan]])
+    >>> tp.sum(x, axis=1, where=~tp.isnan(x)).eval()
+    array([3., 3.])
     """
     terms = _selected(summable(x, dtype), where, 0)
     return _taking_in(ops.add, _reduce(ops.sum, terms, axis, keepdims), initial)
@@ -97,18 +122,43 @@ def sum(
 
 @builds_nodes
 def prod(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    dtype: Any = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
-    """The product of the elements where the mask `where` holds, and of `initial`.
+    """The product of the elements.
 
-    Its derivatives are right where factors are zero.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    dtype
+        The type to multiply in. By default that of x, but 64 bits for booleans and integers.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    initial
+        A scalar that every result is multiplied by.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+
+    Returns
+    -------
+    Tensor
+        It is 1 for no elements. Its derivatives are right where factors are zero.
+
+    Examples
+    --------
+    >>> x = tp.constant([0.0, 2.0, 3.0])
+    >>> tp.gradients(tp.prod(x), [x])[0].eval()
+    array([6., 0., 0.])
     """
     factors = _selected(summable(x, dtype), where, 1)
     return _taking_in(ops.multiply, _reduce(ops.prod, factors, axis, keepdims), initial)
@@ -116,10 +166,10 @@ def prod(
 
 def _extreme(
     x: Tensor,
-    axis: Axis,
+    axis: Axes,
     keepdims: bool,
-    initial: TensorLike | None,
-    where: TensorLike | None,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
     *,
     largest: bool,
 ) -> Tensor:
@@ -135,61 +185,150 @@ def _extreme(
 
 @builds_nodes
 def max(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
+    axis: Axes = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
-    """The largest element, or NaN if there is one. Ties share the gradient equally.
+    """The largest element. For the larger of two tensors, see `maximum`.
 
-    The result is at least `initial`, which a mask `where` or an empty axis needs.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    initial
+        A scalar that every result is at least. `where` and an empty axis need it.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+
+    Returns
+    -------
+    Tensor
+        NaN if an element is. Ties share the gradient equally.
+
+    Examples
+    --------
+    >>> x = tp.constant([1.0, 3.0, 3.0])
+    >>> tp.gradients(tp.max(x), [x])[0].eval()
+    array([0. , 0.5, 0.5])
     """
     return _extreme(as_widened(x), axis, keepdims, initial, where, largest=True)
 
 
 @builds_nodes
 def min(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
+    axis: Axes = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
-    """The smallest element, or NaN if there is one. Ties share the gradient equally.
+    """The smallest element. For the smaller of two tensors, see `minimum`.
 
-    The result is at most `initial`, which a mask `where` or an empty axis needs.
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    initial
+        A scalar that every result is at most. `where` and an empty axis need it.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+
+    Returns
+    -------
+    Tensor
+        NaN if an element is. Ties share the gradient equally.
     """
     return _extreme(as_widened(x), axis, keepdims, initial, where, largest=False)
 
 
 @builds_nodes
 def any(
-    x: Any, /, axis: Axis = None, *, keepdims: bool = False, where: TensorLike | None = None
+    x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike | None = None
 ) -> Tensor:
-    """Whether some element is non-zero, among those where the mask `where` holds."""
+    """Whether some element is true.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array. All but 0 count as true.
+    axis
+        The axis or axes to reduce, by default all.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    where
+        A boolean mask of the elements to look at, which broadcasts to x.
+
+    Returns
+    -------
+    Tensor
+        False for no elements. It is boolean, and so has no gradient.
+    """
     return _reduce(ops.any_, _selected(as_widened(x), where, 0), axis, keepdims)
 
 
 @builds_nodes
 def all(
-    x: Any, /, axis: Axis = None, *, keepdims: bool = False, where: TensorLike | None = None
+    x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False, where: ArrayLike | None = None
 ) -> Tensor:
-    """Whether every element is non-zero, among those where the mask `where` holds."""
+    """Whether every element is true.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array. All but 0 count as true.
+    axis
+        The axis or axes to reduce, by default all.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    where
+        A boolean mask of the elements to look at, which broadcasts to x.
+
+    Returns
+    -------
+    Tensor
+        True for no elements. It is boolean, and so has no gradient.
+    """
     return _reduce(ops.all_, _selected(as_widened(x), where, 1), axis, keepdims)
 
 
 @builds_nodes
-def count_nonzero(x: Any, /, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements are non-zero."""
+def count_nonzero(x: ArrayLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are not 0.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+
+    Returns
+    -------
+    Tensor
+        It is int64, and so has no gradient.
+    """
     return sum(as_type(as_tensor(x), BOOL), axis, keepdims=keepdims)
 
 
-def _count(x: Tensor, axis: Axis, keepdims: bool, where: TensorLike | None) -> Tensor | int:
+def _count(x: Tensor, axis: Axes, keepdims: bool, where: ArrayLike | None) -> Tensor | int:
     """How many elements each result takes in, as an operand that keeps x's type."""
     if where is None:
         return ops.count_along(x, as_axes(axis, x.ndim))
@@ -198,15 +337,40 @@ def _count(x: Tensor, axis: Axis, keepdims: bool, where: TensorLike | None) -> T
 
 @builds_nodes
 def mean(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
-    dtype: Any = None,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    where: TensorLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
-    """The arithmetic mean of the elements where the mask `where` holds."""
+    """The arithmetic mean.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis or axes to reduce, by default all.
+    dtype
+        The result's type. By default that of x, but float64 for booleans and integers.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+
+    Returns
+    -------
+    Tensor
+        NaN for no elements.
+
+    Examples
+    --------
+    >>> tp.mean([[1, 2], [3, 5]], axis=0).eval()
+    array([2. , 3.5])
+    """
     x = averageable(x, dtype)
     precise = x if is_inexact(x.dtype) else as_type(x, FLOAT64)
     if where is None:
@@ -221,20 +385,47 @@ _mean = mean
 
 @builds_nodes
 def var(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
+    axis: Axes = None,
     *,
     correction: float = 0,
     ddof: float = 0,
     keepdims: bool = False,
     dtype: DTypeLike | None = None,
-    where: TensorLike | None = None,
-    mean: TensorLike | None = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
 ) -> Tensor:
-    """The variance, dividing by the count less `correction` (NumPy's `ddof`).
+    """The variance: the mean of the squared distances from the mean.
 
-    It is of the elements where the mask `where` holds, about `mean` if that is given.
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+    axis
+        The axis or axes to reduce, by default all.
+    correction, ddof
+        Two names for what is taken from the number of elements before dividing by it. 1 gives the
+        unbiased estimate.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+    dtype
+        The result's type. By default the real type of x, but float64 for booleans and integers.
+    where
+        A boolean mask that broadcasts to x. What it leaves out has no effect on the result or on
+        any gradient, even if it is NaN.
+    mean
+        The centre, if it is known, in the shape that `keepdims` would give it.
+
+    Returns
+    -------
+    Tensor
+        Not negative.
+
+    Examples
+    --------
+    >>> tp.var([1, 2, 3], ddof=1).eval()
+    array(1.)
     """
     x = averageable(x, None)
     if dtype is not None:
@@ -253,18 +444,29 @@ def var(
 
 @builds_nodes
 def std(
-    x: Any,
+    x: ArrayLike,
     /,
-    axis: Axis = None,
+    axis: Axes = None,
     *,
     correction: float = 0,
     ddof: float = 0,
     keepdims: bool = False,
     dtype: DTypeLike | None = None,
-    where: TensorLike | None = None,
-    mean: TensorLike | None = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
 ) -> Tensor:
-    """The square root of `var`. Its slope is 0 where all elements are equal."""
+    """The standard deviation, which is the square root of `var`.
+
+    Parameters
+    ----------
+    x, axis, correction, ddof, keepdims, dtype, where, mean
+        As for `var`.
+
+    Returns
+    -------
+    Tensor
+        Its slope is 0 where all elements are equal.
+    """
     ddof = correction or ddof
     return root_of_variance(
         var(x, axis, ddof=ddof, keepdims=keepdims, dtype=dtype, where=where, mean=mean)
@@ -285,14 +487,49 @@ def _position(build: Callable[..., Tensor], x: Any, axis: int | None, keepdims: 
 
 
 @builds_nodes
-def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The position of the first largest element, or of the first NaN."""
+def argmax(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first largest element, or of the first NaN.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis to search along. By default x is flattened.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+
+    Returns
+    -------
+    Tensor
+        It is int64, and so has no gradient.
+
+    Examples
+    --------
+    >>> tp.argmax([[1, 5, 5], [7, 0, 2]], axis=1).eval()
+    array([1, 0])
+    """
     return _position(ops.argmax, x, axis, keepdims)
 
 
 @builds_nodes
-def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The position of the first smallest element, or of the first NaN."""
+def argmin(x: ArrayLike, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The position of the first smallest element, or of the first NaN.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis to search along. By default x is flattened.
+    keepdims
+        Whether the reduced axes stay, with size 1.
+
+    Returns
+    -------
+    Tensor
+        It is int64, and so has no gradient.
+    """
     return _position(ops.argmin, x, axis, keepdims)
 
 
@@ -312,27 +549,108 @@ def _running(
 
 @builds_nodes
 def cumulative_sum(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Tensor:
-    """Running sums along an axis, after a leading 0 if `include_initial`."""
+    """Running sums along an axis.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis, which only a vector can do without.
+    dtype
+        As for `sum`.
+    include_initial
+        Whether to start with 0, the sum of no elements.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x, but longer by one with `include_initial`.
+
+    Examples
+    --------
+    >>> tp.cumulative_sum([1, 2, 3], include_initial=True).eval()
+    array([0, 1, 3, 6])
+    """
     return _running(ops.cumulative_sum, summable(x, dtype), axis, 0 if include_initial else None)
 
 
 @builds_nodes
 def cumulative_prod(
-    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    x: ArrayLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
 ) -> Tensor:
-    """Running products along an axis, after a leading 1 if `include_initial`."""
+    """Running products along an axis.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis, which only a vector can do without.
+    dtype
+        As for `prod`.
+    include_initial
+        Whether to start with 1, the product of no elements.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x, but longer by one with `include_initial`. Its derivatives are right where
+        factors are zero.
+    """
     return _running(ops.cumulative_prod, summable(x, dtype), axis, 1 if include_initial else None)
 
 
 @builds_nodes
-def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumulative_sum`, of the flattened tensor if `axis` is None."""
+def cumsum(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Running sums.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis to sum along. By default x is flattened.
+    dtype
+        As for `sum`.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x, or flat if `axis` is None.
+    """
     return cumulative_sum(ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
 
 @builds_nodes
-def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
-    """`cumulative_prod`, of the flattened tensor if `axis` is None."""
+def cumprod(x: ArrayLike, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Running products.
+
+    Parameters
+    ----------
+    x
+        A tensor or an array.
+    axis
+        The axis to multiply along. By default x is flattened.
+    dtype
+        As for `prod`.
+
+    Returns
+    -------
+    Tensor
+        In the shape of x, or flat if `axis` is None. Its derivatives are right where factors are
+        zero.
+    """
     return cumulative_prod(ravel(x) if axis is None else x, axis=axis, dtype=dtype)

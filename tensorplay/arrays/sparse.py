@@ -9,8 +9,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, INT64, Array, DType, frozen_copy
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
 
 SciPyMatrix: TypeAlias = "sparray | spmatrix"
-Dense: TypeAlias = Tensor | ArrayLike
-Operand: TypeAlias = "SparseTensor | SciPyMatrix | Dense"
+Dense = ArrayLike
+Operand: TypeAlias = "SparseTensor | SciPyMatrix | ArrayLike"
 
 # Of entries, rows or columns. Indices have 32 bits, and SuperLU's have a sign.
 LARGEST_COUNT = 2**31 - 1
@@ -153,14 +153,20 @@ class SparseTensor(Wrapper):
 
     @builds_nodes
     def todense(self) -> Tensor:
-        """The matrix as a tensor, with zeros where it has no entry."""
+        """The matrix as an ordinary tensor.
+
+        Returns
+        -------
+        Tensor
+            With zeros where the matrix has no entry. Gradients pass to `values`.
+        """
         rows, columns = self._pattern.arrays[-1][[ops.ROWS, ops.COLUMNS]].astype(INT64)
         return ops.scatter_add(ops.filled(self.shape, 0, self.dtype), self.values, rows, columns)
 
-    def __matmul__(self, other: Dense) -> Tensor:
+    def __matmul__(self, other: ArrayLike) -> Tensor:
         return self._values._call("matmul", self, other)
 
-    def __rmatmul__(self, other: Dense) -> Tensor:
+    def __rmatmul__(self, other: ArrayLike) -> Tensor:
         return self._values._call("matmul", other, self)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -189,7 +195,7 @@ def is_sparse(value: object) -> bool:
     return isinstance(value, SparseTensor) or bool(scipy_sparse and scipy_sparse.issparse(value))
 
 
-def as_sparse(a: SparseTensor | SciPyMatrix, values: Dense | None = None) -> SparseTensor:
+def as_sparse(a: SparseTensor | SciPyMatrix, values: ArrayLike | None = None) -> SparseTensor:
     """A sparse tensor with a's pattern, and these values or else its own."""
     if not is_sparse(a):
         raise ArgumentTypeError(

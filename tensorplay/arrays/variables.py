@@ -1,12 +1,14 @@
 """State that a session keeps between runs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import converted
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, Nested
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import (
     BOOL,
@@ -18,6 +20,7 @@ from tensorplay.graph.dtypes import (
 )
 from tensorplay.graph.errors import ArgumentTypeError, StateError
 from tensorplay.graph.graph import append_node, root_of
+from tensorplay.graph.keywords import advises_spelling
 from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.node import VARIABLE
@@ -34,20 +37,40 @@ Group = TypeVar("Group", bound=Tensor)
 
 
 class Variable(Tensor):
-    """A tensor whose value each session keeps, starting from a copy of `value`.
+    """A tensor whose value each session keeps from one run to the next.
 
     Every read in a run sees the value at its start. Assignments take effect together at its end.
-    Its type is `dtype`, or else the value's. Only `dtype` makes it float16 or bfloat16: without
-    that, an array of those becomes float32.
+
+    Parameters
+    ----------
+    value
+        The array or number that each session starts from. It is copied.
+    name
+        The name that it is saved and restored by. If there is none, a module that holds it gives
+        one.
+    trainable
+        Whether an optimiser updates it by default.
+    dtype
+        Its type, by default the value's. Only this makes it float16 or bfloat16: without it, an
+        array of those becomes float32.
+
+    Examples
+    --------
+    >>> count = tp.Variable(0)
+    >>> step = count.assign_add(1)
+    >>> with tp.Session() as session:
+    ...     print(session.run(step), session.run(step), session.run(count))
+    1 2 2
     """
 
     # `_folder` is its name scope, for as long as a module may still name it. `_is_kernel` is set
     # once a module holds it: whether it is a layer's (in, out) weight, which PyTorch transposes.
     __slots__ = ("_folder", "_is_kernel")
 
+    @advises_spelling
     def __init__(
         self,
-        value: Any,
+        value: ArrayLike,
         name: str | None = None,
         trainable: bool = True,
         *,
@@ -69,7 +92,7 @@ class Variable(Tensor):
         if folder is not None and self.graph._find(self.name) is self:
             self.graph._rename(self.node, folder + path)
 
-    def _take_name_of(self, old: "Variable") -> None:
+    def _take_name_of(self, old: Variable) -> None:
         """Only while a module may still name both. The old one is then called `name_replaced`."""
         folder, name = getattr(old, "_folder", None), old.name
         if folder is not None and self._folder is not None and self.graph._find(name) is old:
@@ -89,7 +112,7 @@ class Variable(Tensor):
         return bool(self.node.attrs["trainable"])
 
     @property
-    def grad(self) -> "Variable | None":
+    def grad(self) -> Variable | None:
         """The variable in which `tp.autograd.backward` adds up gradients; None unless floating.
 
         It is made on first use, starts at zero, and is named after this one: `w/grad`.
@@ -107,20 +130,54 @@ class Variable(Tensor):
             )
 
     @builds_nodes
-    def assign(self, value: Any) -> Tensor:
-        """The new value. A run that needs this tensor gives the variable that value."""
+    def assign(self, value: ArrayLike) -> Tensor:
+        """A tensor that gives the variable a new value, in each run that computes it.
+
+        Parameters
+        ----------
+        value
+            Of the variable's shape. It is converted to its type, unless that would change its
+            meaning.
+
+        Returns
+        -------
+        Tensor
+            The new value. Nothing changes until a run fetches it, or something that depends on it.
+        """
         require_top_level()
         return ops.assign(self, converted(value, self.dtype))
 
     @builds_nodes
-    def assign_add(self, value: Any) -> Tensor:
-        """`assign(self + value)`."""
+    def assign_add(self, value: ArrayLike) -> Tensor:
+        """`assign(self + value)`.
+
+        Parameters
+        ----------
+        value
+            What to add, which broadcasts to the variable's shape.
+
+        Returns
+        -------
+        Tensor
+            The new value, which a run must fetch for the variable to change.
+        """
         with beside(self.device):
             return self.assign(self + self._increment(value))
 
     @builds_nodes
-    def assign_sub(self, value: Any) -> Tensor:
-        """`assign(self - value)`."""
+    def assign_sub(self, value: ArrayLike) -> Tensor:
+        """`assign(self - value)`.
+
+        Parameters
+        ----------
+        value
+            What to subtract, which broadcasts to the variable's shape.
+
+        Returns
+        -------
+        Tensor
+            The new value, which a run must fetch for the variable to change.
+        """
         with beside(self.device):
             return self.assign(self - self._increment(value))
 
@@ -177,8 +234,29 @@ def _is_model(value: object) -> bool:
 
 
 @builds_nodes
-def group(*fetches: Any, name: str | None = None) -> Tensor:
-    """A fetch that runs all of `fetches`, which may nest, and gives None."""
+def group(*fetches: Nested, name: str | None = None) -> Tensor:
+    """One fetch that runs several, such as the assignments of a training step.
+
+    Parameters
+    ----------
+    *fetches
+        Tensors, which may nest in lists, tuples, dicts and dataclasses.
+    name
+        The new tensor's name.
+
+    Returns
+    -------
+    Tensor
+        It has no value and no gradient. A run gives None for it.
+
+    Examples
+    --------
+    >>> a, b = tp.Variable(1), tp.Variable(2)
+    >>> with tp.Session() as session:
+    ...     session.run(tp.group(a.assign(b), b.assign(a)))
+    ...     print(session.run([a, b]))
+    [array(2), array(1)]
+    """
     return grouped(flatten(fetches)[0], name, Tensor)
 
 

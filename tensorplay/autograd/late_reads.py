@@ -154,4 +154,4 @@ def _warn_of_constants(call: Call, changes: Sequence[Change]) -> None:
 
 def _is_same(first: Tensor | Plain | None, second: Tensor | Plain | None) -> bool:
     are_plain = isinstance(first, Plain) and isinstance(second, Plain)
-    return first == second if are_plain else first is second
+    return bool(first == second) if are_plain else first is second

@@ -14,6 +14,8 @@ from tensorplay.registry.op import Op
 from tensorplay.registry.table import all_ops, find_op, has_op
 
 _LONGEST_CELL = 100
+# On the reference page, that is eight full lines.
+_LONGEST_FORMULA = 800
 
 
 def print_ops(name: str | None, status: str | None, provider: str | None, form: str) -> None:
@@ -73,9 +75,17 @@ def reference_page(found: Sequence[Entry]) -> str:
             entry.devices != "generated kernels" and f"Runs as {entry.devices}.",
             entry.kernels and f"Its own kernels come first on {' and '.join(entry.kernels)}.",
         ]
-        formulas = "\n".join(f"{label} {text}" for label, text in _formulas(entry))
+        formulas = "\n".join(
+            f"{label} {_readable(text, entry)}" for label, text in _formulas(entry)
+        )
         sections += [f"## {entry.name}", f"```text\n{formulas}\n```", " ".join(filter(None, notes))]  # type: ignore[arg-type]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _readable(formula: str, entry: Entry) -> str:
+    if len(formula) <= _LONGEST_FORMULA:
+        return formula
+    return f"(too long to read here; `tensorplay ops {entry.name}` prints it)"
 
 
 def known_provider(provider: str | None) -> str | None:

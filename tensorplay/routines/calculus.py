@@ -1,10 +1,12 @@
 """Differences and integrals of sampled values."""
 
+from __future__ import annotations
+
 import math
+from typing import overload
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import (
-    TensorLike,
     converted,
     inexact,
     is_sequence,
@@ -12,7 +14,7 @@ from tensorplay.arrays.arguments import (
     smaller,
 )
 from tensorplay.arrays.manipulation import between, with_rank
-from tensorplay.arrays.reductions import Axis
+from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -25,7 +27,7 @@ from tensorplay.registry.promotion import is_weak
 __all__ = ["ediff1d", "gradient", "trapezoid", "unwrap"]
 
 
-def _steps(spacing: TensorLike, f: Tensor, axis: int) -> Tensor:
+def _steps(spacing: ArrayLike, f: Tensor, axis: int) -> Tensor:
     """One distance, or that from each slice along the axis to the next, in f's precision."""
     (given,) = inexact(as_type(spacing, f.dtype) if is_weak(spacing) else spacing)
     if given.ndim:
@@ -56,9 +58,15 @@ def _slopes(f: Tensor, steps: Tensor, axis: int, edge_order: int) -> Tensor:
     return ops.shaped_like(slopes, f, f"{message}, since its slopes")
 
 
+@overload
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: int, edge_order: int = 1) -> Tensor: ...
+@overload
+def gradient(
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
+) -> Tensor | tuple[Tensor, ...]: ...
 @builds_nodes
 def gradient(
-    f: TensorLike, *varargs: TensorLike, axis: Axis = None, edge_order: int = 1
+    f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
 ) -> Tensor | tuple[Tensor, ...]:
     """Slopes of sampled values, by central differences. For a graph's derivatives, see `gradients`.
 
@@ -77,6 +85,11 @@ def gradient(
     -------
     Tensor, or a tuple with one for each of several axes
         In the shape of f.
+
+    Examples
+    --------
+    >>> tp.gradient([0.0, 1.0, 4.0, 9.0]).eval()
+    array([1., 2., 4., 5.])
     """
     (f,) = inexact(f)
     if not f.ndim:
@@ -97,7 +110,7 @@ def gradient(
 
 @builds_nodes
 def trapezoid(
-    y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, axis: int = -1
+    y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1
 ) -> Tensor:
     """The integral of sampled values, by the trapezoidal rule.
 
@@ -116,6 +129,11 @@ def trapezoid(
     -------
     Tensor
         Without that axis.
+
+    Examples
+    --------
+    >>> tp.trapezoid([0, 1, 4], dx=0.5).eval()
+    array(1.5)
     """
     (y,) = inexact(y)
     along = as_axis(axis, y.ndim)
@@ -131,7 +149,7 @@ def trapezoid(
 
 @builds_nodes
 def ediff1d(
-    ary: TensorLike, to_end: TensorLike | None = None, to_begin: TensorLike | None = None
+    ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None
 ) -> Tensor:
     """The differences of neighbours in the flattened tensor.
 
@@ -154,11 +172,11 @@ def ediff1d(
 
 @builds_nodes
 def unwrap(
-    p: TensorLike,
-    discont: TensorLike | None = None,
+    p: ArrayLike,
+    discont: ArrayLike | None = None,
     axis: int = -1,
     *,
-    period: TensorLike = 2 * math.pi,
+    period: ArrayLike = 2 * math.pi,
 ) -> Tensor:
     """Phases made continuous, by adding whole periods.
 
@@ -176,7 +194,12 @@ def unwrap(
     Returns
     -------
     Tensor
-        In the shape of p.
+        In the shape of p. The added periods count as constants in the gradient for p.
+
+    Examples
+    --------
+    >>> tp.unwrap([350, 355, 5], period=360).eval()
+    array([350, 355, 365])
     """
     x, period = promote_operands([p, period])
     lines = arrays.moveaxis(x, axis, -1)

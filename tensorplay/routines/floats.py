@@ -1,8 +1,11 @@
 """The parts of floating-point numbers, and their special values."""
 
+from __future__ import annotations
+
 import numpy as np
 
-from tensorplay.arrays.arguments import TensorLike, converted
+from tensorplay.arrays.arguments import converted
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError
@@ -15,7 +18,7 @@ __all__ = ["frexp", "isneginf", "isposinf", "ldexp", "modf", "nan_to_num", "spac
 
 
 @builds_nodes
-def modf(x: TensorLike, /) -> tuple[Tensor, Tensor]:
+def modf(x: ArrayLike, /) -> tuple[Tensor, Tensor]:
     """The fractional part and the whole part.
 
     Parameters
@@ -26,7 +29,7 @@ def modf(x: TensorLike, /) -> tuple[Tensor, Tensor]:
     Returns
     -------
     tuple of Tensor
-        Both have the sign of x.
+        Both have the sign of x. The fractional part has slope 1, and the whole part no gradient.
     """
     (x,) = promote_operands([x], to_real_float_type)
     sign, whole = ops.copysign(1, x), ops.trunc(x)
@@ -34,7 +37,7 @@ def modf(x: TensorLike, /) -> tuple[Tensor, Tensor]:
 
 
 @builds_nodes
-def ldexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 * 2**x2`, exactly, even where the power alone would overflow.
 
     Parameters
@@ -64,7 +67,7 @@ def ldexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def frexp(x: TensorLike, /) -> tuple[Tensor, Tensor]:
+def frexp(x: ArrayLike, /) -> tuple[Tensor, Tensor]:
     """The mantissa and the exponent, for which x is `mantissa * 2**exponent`.
 
     Parameters
@@ -76,6 +79,7 @@ def frexp(x: TensorLike, /) -> tuple[Tensor, Tensor]:
     -------
     tuple of Tensor
         A mantissa whose size is in [0.5, 1), and an int32. For 0, NaN and the infinities, x and 0.
+        The exponent has no gradient, and counts as a constant in the mantissa's.
     """
     (x,) = promote_operands([x], to_real_float_type)
     is_regular = ops.isfinite(x) & (x != 0)
@@ -90,7 +94,7 @@ def frexp(x: TensorLike, /) -> tuple[Tensor, Tensor]:
 
 
 @builds_nodes
-def spacing(x: TensorLike, /) -> Tensor:
+def spacing(x: ArrayLike, /) -> Tensor:
     """The distance to the next float that is further from 0.
 
     Parameters
@@ -109,11 +113,11 @@ def spacing(x: TensorLike, /) -> Tensor:
 
 @builds_nodes
 def nan_to_num(
-    x: TensorLike,
+    x: ArrayLike,
     copy: bool = True,
-    nan: TensorLike = 0.0,
-    posinf: TensorLike | None = None,
-    neginf: TensorLike | None = None,
+    nan: ArrayLike = 0.0,
+    posinf: ArrayLike | None = None,
+    neginf: ArrayLike | None = None,
 ) -> Tensor:
     """x with numbers in place of NaN and the infinities.
 
@@ -150,7 +154,7 @@ def nan_to_num(
 
 
 @builds_nodes
-def isposinf(x: TensorLike) -> Tensor:
+def isposinf(x: ArrayLike) -> Tensor:
     """Whether x is positive infinity.
 
     Parameters
@@ -161,13 +165,13 @@ def isposinf(x: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        Boolean.
+        Boolean. It has no gradient.
     """
     return promote_operands([x], to_real_float_type)[0] == np.inf
 
 
 @builds_nodes
-def isneginf(x: TensorLike) -> Tensor:
+def isneginf(x: ArrayLike) -> Tensor:
     """Whether x is negative infinity.
 
     Parameters
@@ -178,6 +182,6 @@ def isneginf(x: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        Boolean.
+        Boolean. It has no gradient.
     """
     return promote_operands([x], to_real_float_type)[0] == -np.inf

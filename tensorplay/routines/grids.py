@@ -1,12 +1,12 @@
 """Ranges on a logarithmic scale, and grids of coordinates."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
 
-from numpy.typing import DTypeLike
+from collections.abc import Callable, Sequence
+from typing import Literal, overload
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import (
-    TensorLike,
     as_size,
     as_sizes,
     inexact,
@@ -16,13 +16,13 @@ from tensorplay.arrays.arguments import (
 )
 from tensorplay.arrays.indexing import in_mode, integer_indices
 from tensorplay.arrays.masks import unravelled
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, as_array, as_dtype
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
-from tensorplay.registry.attributes import Size
 from tensorplay.registry.table import checked_callable
 
 __all__ = [
@@ -32,11 +32,11 @@ __all__ = [
 
 @builds_nodes
 def logspace(
-    start: TensorLike,
-    stop: TensorLike,
-    num: Size = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: SizeLike = 50,
     endpoint: bool = True,
-    base: TensorLike = 10.0,
+    base: ArrayLike = 10.0,
     dtype: DTypeLike | None = None,
     axis: int = 0,
 ) -> Tensor:
@@ -62,9 +62,9 @@ def logspace(
 
 @builds_nodes
 def geomspace(
-    start: TensorLike,
-    stop: TensorLike,
-    num: Size = 50,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: SizeLike = 50,
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     axis: int = 0,
@@ -99,9 +99,17 @@ def _placed(values: Tensor, dtype: DTypeLike | None, axis: int) -> Tensor:
     return arrays.moveaxis(values if dtype is None else arrays.astype(values, dtype), 0, axis)
 
 
+@overload
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike = int, sparse: Literal[False] = False
+) -> Tensor: ...
+@overload
+def indices(
+    dimensions: ShapeLike, dtype: DTypeLike = int, *, sparse: Literal[True]
+) -> tuple[Tensor, ...]: ...
 @builds_nodes
 def indices(
-    dimensions: Sequence[Size], dtype: DTypeLike = int, sparse: bool = False
+    dimensions: ShapeLike, dtype: DTypeLike = int, sparse: bool = False
 ) -> Tensor | tuple[Tensor, ...]:
     """The coordinates of every element of a grid.
 
@@ -129,7 +137,7 @@ def indices(
 @builds_nodes
 def fromfunction(
     function: Callable[..., Tensor],
-    shape: Sequence[Size],
+    shape: ShapeLike,
     *,
     dtype: DTypeLike = float,
     **kwargs: object,
@@ -157,7 +165,7 @@ def fromfunction(
 
 
 @builds_nodes
-def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
+def ix_(*args: ArrayLike) -> tuple[Tensor, ...]:
     """Indices for a cross product: `x[ix_(rows, columns)]` has those rows of those columns.
 
     Parameters
@@ -169,9 +177,15 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
     -------
     tuple of Tensor
         Each lies along its own axis.
+
+    Examples
+    --------
+    >>> tp.arange(9).reshape(3, 3)[tp.ix_([0, 2], [1, 2])].eval()
+    array([[1, 2],
+           [7, 8]])
     """
 
-    def line(given: TensorLike) -> Tensor:
+    def line(given: ArrayLike) -> Tensor:
         is_mask = not holds_tensors(given) and as_array(given).dtype == BOOL
         if as_tensor(given).ndim != 1:
             raise ShapeError("each index must be a vector")
@@ -182,8 +196,8 @@ def ix_(*args: TensorLike) -> tuple[Tensor, ...]:
 
 @builds_nodes
 def ravel_multi_index(
-    multi_index: Sequence[TensorLike] | Tensor,
-    dims: Sequence[Size],
+    multi_index: Sequence[ArrayLike] | Tensor,
+    dims: ShapeLike,
     mode: str | Sequence[str] = "raise",
     order: str = "C",
 ) -> Tensor:
@@ -204,7 +218,7 @@ def ravel_multi_index(
     Returns
     -------
     Tensor
-        int64.
+        int64. It has no gradient.
     """
     one_of(order, ("C", "F"), "order")
     coordinates, sizes = tensor_list(multi_index), as_sizes(dims)
@@ -220,9 +234,7 @@ def ravel_multi_index(
 
 
 @builds_nodes
-def unravel_index(
-    indices: TensorLike, shape: Size | Sequence[Size], order: str = "C"
-) -> tuple[Tensor, ...]:
+def unravel_index(indices: ArrayLike, shape: ShapeLike, order: str = "C") -> tuple[Tensor, ...]:
     """Coordinates, from positions in a flattened tensor.
 
     Parameters

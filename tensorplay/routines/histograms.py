@@ -1,15 +1,18 @@
 """Counting into bins. The results are differentiable in the weights."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, as_size, inexact, is_sequence, larger, required
+from tensorplay.arrays.arguments import as_size, inexact, is_sequence, larger, required
 from tensorplay.arrays.indexing import integer_indices
 from tensorplay.arrays.manipulation import with_rank
 from tensorplay.arrays.masks import fixed_size
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, Array, as_array, is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -28,8 +31,7 @@ __all__ = [
     "bincount", "digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd",
 ]  # fmt: skip
 
-_Bins: TypeAlias = Size | TensorLike
-_Range: TypeAlias = Sequence[TensorLike] | Tensor | Array | None
+Range: TypeAlias = Sequence[ArrayLike] | Tensor | Array | None
 
 
 def _totals(bins: Tensor, weights: Tensor | None, count: Size) -> Tensor:
@@ -44,12 +46,12 @@ def _totals(bins: Tensor, weights: Tensor | None, count: Size) -> Tensor:
 
 @builds_nodes
 def bincount(
-    x: TensorLike,
+    x: ArrayLike,
     /,
-    weights: TensorLike | None = None,
-    minlength: Size = 0,
+    weights: ArrayLike | None = None,
+    minlength: SizeLike = 0,
     *,
-    length: Size | None = None,
+    length: SizeLike | None = None,
 ) -> Tensor:
     """How often each of 0, 1, 2, ... occurs.
 
@@ -68,7 +70,13 @@ def bincount(
     Returns
     -------
     Tensor
-        int64 counts, or floating-point sums of the weights.
+        int64 counts, or floating-point sums of the weights. It is differentiable in the weights
+        alone.
+
+    Examples
+    --------
+    >>> tp.bincount(tp.constant([0, 2, 2]), minlength=4).eval()
+    array([1, 0, 2, 0])
     """
     values, least = as_tensor(x), as_size(minlength)
     values = as_type(values, INT64) if values.dtype == BOOL else as_tensor(integer_indices(x))
@@ -101,7 +109,7 @@ def bincount(
 
 
 @builds_nodes
-def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Tensor:
     """The number of the bin that each value falls in.
 
     Parameters
@@ -116,7 +124,12 @@ def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> Tensor:
     Returns
     -------
     Tensor
-        How many edges each value has passed, in their order.
+        How many edges each value has passed, in their order. It has no gradient.
+
+    Examples
+    --------
+    >>> tp.digitize([-1, 5, 10], [0, 10]).eval()
+    array([0, 1, 2])
     """
     x, edges = promote_operands([x, bins])
     if x.dtype.kind == "c" or edges.ndim != 1:
@@ -137,7 +150,7 @@ def _is_count(bins: object) -> bool:
     return not is_sequence(bins)
 
 
-def _edges(x: Tensor, bins: object, bounds: _Range) -> Tensor:
+def _edges(x: Tensor, bins: object, bounds: Range) -> Tensor:
     if x.dtype.kind == "c":
         raise ArgumentTypeError(f"expected real numbers, not {x.dtype}")
     if not _is_count(bins):
@@ -190,7 +203,7 @@ def _bins_of(x: Tensor, edges: Tensor, are_even: bool) -> tuple[Tensor, Tensor]:
 
 @builds_nodes
 def histogram_bin_edges(
-    a: TensorLike, bins: _Bins = 10, range: _Range = None, weights: TensorLike | None = None
+    a: ArrayLike, bins: ArrayLike = 10, range: Range = None, weights: ArrayLike | None = None
 ) -> Tensor:
     """The edges that `histogram` uses.
 
@@ -211,11 +224,11 @@ def histogram_bin_edges(
 
 @builds_nodes
 def histogram(
-    a: TensorLike,
-    bins: _Bins = 10,
-    range: _Range = None,
+    a: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Range = None,
     density: bool | None = None,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Tensor, Tensor]:
     """How many values fall in each bin. A bin includes its lower edge, and the last both.
 
@@ -235,7 +248,13 @@ def histogram(
     Returns
     -------
     tuple of Tensor
-        The total of each bin, and the edges.
+        The total of each bin, and the edges. The totals are differentiable in the weights, and a
+        value's bin counts as a constant.
+
+    Examples
+    --------
+    >>> tp.Session().run(tp.histogram([0.1, 0.2, 1.0], bins=2, range=(0, 1)))
+    (array([2, 1]), array([0. , 0.5, 1. ]))
     """
     a = as_tensor(a)
     x = arrays.ravel(a)
@@ -256,11 +275,11 @@ def histogram(
 
 @builds_nodes
 def histogramdd(
-    sample: TensorLike | Sequence[TensorLike],
-    bins: _Bins | Sequence[_Bins] = 10,
-    range: Sequence[_Range] | None = None,
+    sample: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[Range] | None = None,
     density: bool | None = None,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """A histogram of points in several dimensions.
 
@@ -278,7 +297,8 @@ def histogramdd(
     Returns
     -------
     tuple
-        The floating-point total of each cell, and a list of the edges along each dimension.
+        The floating-point total of each cell, and a list of the edges along each dimension. The
+        totals are differentiable in the weights, and a value's bin counts as a constant.
     """
     points = as_tensor(sample)
     if points.ndim not in (1, 2):
@@ -307,12 +327,12 @@ def histogramdd(
 
 @builds_nodes
 def histogram2d(
-    x: TensorLike,
-    y: TensorLike,
-    bins: _Bins | Sequence[_Bins] = 10,
-    range: Sequence[_Range] | None = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: ArrayLike = 10,
+    range: Sequence[Range] | None = None,
     density: bool | None = None,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A histogram of points in the plane.
 
@@ -328,11 +348,12 @@ def histogram2d(
     Returns
     -------
     tuple of Tensor
-        The totals, with x along the first axis; the edges in x; and those in y.
+        The totals, with x along the first axis; the edges in x; and those in y. The totals are
+        differentiable in the weights, and a value's bin counts as a constant.
     """
     is_pair = (
         len(bins) == 2 if isinstance(bins, list | tuple) else getattr(bins, "shape", ())[:1] == (2,)
     )
-    both = bins if is_pair else [cast("_Bins", bins)] * 2
+    both = bins if is_pair else [bins] * 2
     totals, (x_edges, y_edges) = histogramdd([x, y], both, range, density, weights)
     return totals, x_edges, y_edges

@@ -1,12 +1,15 @@
 """Divisors and bits."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, as_size, larger, one_of
+from tensorplay.arrays.arguments import as_size, larger, one_of
 from tensorplay.arrays.manipulation import stored, with_rank
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import Array, is_inexact
 from tensorplay.graph.errors import ArgumentTypeError
@@ -20,7 +23,7 @@ __all__ = ["bitwise_count", "gcd", "lcm", "packbits", "unpackbits"]
 _UINT8 = np.dtype("uint8")
 
 
-def _integers(*values: TensorLike) -> list[Tensor]:
+def _integers(*values: ArrayLike) -> list[Tensor]:
     tensors = promote_operands(values)
     if is_inexact(tensors[0].dtype):
         raise ArgumentTypeError(f"expected integers, not {tensors[0].dtype}")
@@ -28,7 +31,7 @@ def _integers(*values: TensorLike) -> list[Tensor]:
 
 
 @builds_nodes
-def gcd(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def gcd(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The greatest common divisor.
 
     Parameters
@@ -57,7 +60,7 @@ def gcd(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def lcm(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def lcm(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The least common multiple.
 
     Parameters
@@ -75,7 +78,7 @@ def lcm(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def bitwise_count(x: TensorLike, /) -> Tensor:
+def bitwise_count(x: ArrayLike, /) -> Tensor:
     """How many bits of the absolute value are 1.
 
     Parameters
@@ -108,7 +111,7 @@ def _along_last(a: Tensor, axis: int | None) -> Tensor:
 
 
 @builds_nodes
-def packbits(a: TensorLike, /, axis: int | None = None, bitorder: str = "big") -> Tensor:
+def packbits(a: ArrayLike, /, axis: int | None = None, bitorder: str = "big") -> Tensor:
     """Bytes made of eight elements each. The last is filled up with zeros.
 
     Parameters
@@ -135,7 +138,7 @@ def packbits(a: TensorLike, /, axis: int | None = None, bitorder: str = "big") -
 
 @builds_nodes
 def unpackbits(
-    a: TensorLike, /, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+    a: ArrayLike, /, axis: int | None = None, count: int | None = None, bitorder: str = "big"
 ) -> Tensor:
     """The bits of bytes.
 

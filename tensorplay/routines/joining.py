@@ -1,14 +1,16 @@
 """More ways to join tensors, and to split them."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-
-from numpy.typing import DTypeLike
+from typing import overload
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, tensor_list
+from tensorplay.arrays.arguments import tensor_list
 from tensorplay.arrays.manipulation import concat, with_rank
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
@@ -26,18 +28,22 @@ def _one_or_all(tensors: Iterable[Tensor]) -> Tensor | tuple[Tensor, ...]:
     return results[0] if len(results) == 1 else results
 
 
-def _with_depth(x: TensorLike) -> Tensor:
+def _with_depth(x: ArrayLike) -> Tensor:
     x = with_rank(x, 2)
     return x[..., None] if x.ndim == 2 else x
 
 
-def _as_columns(x: TensorLike) -> Tensor:
+def _as_columns(x: ArrayLike) -> Tensor:
     x = as_tensor(x)
     return with_rank(x, 2).T if x.ndim < 2 else x
 
 
+@overload
+def atleast_1d(x: ArrayLike, /) -> Tensor: ...
+@overload
+def atleast_1d(x: ArrayLike, y: ArrayLike, /, *arys: ArrayLike) -> tuple[Tensor, ...]: ...
 @builds_nodes
-def atleast_1d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
+def atleast_1d(*arys: ArrayLike) -> Tensor | tuple[Tensor, ...]:
     """Tensors with at least one dimension.
 
     Parameters
@@ -53,8 +59,12 @@ def atleast_1d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
     return _one_or_all(with_rank(x, 1) for x in arys)
 
 
+@overload
+def atleast_2d(x: ArrayLike, /) -> Tensor: ...
+@overload
+def atleast_2d(x: ArrayLike, y: ArrayLike, /, *arys: ArrayLike) -> tuple[Tensor, ...]: ...
 @builds_nodes
-def atleast_2d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
+def atleast_2d(*arys: ArrayLike) -> Tensor | tuple[Tensor, ...]:
     """Tensors with at least two dimensions.
 
     Parameters
@@ -70,8 +80,12 @@ def atleast_2d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
     return _one_or_all(with_rank(x, 2) for x in arys)
 
 
+@overload
+def atleast_3d(x: ArrayLike, /) -> Tensor: ...
+@overload
+def atleast_3d(x: ArrayLike, y: ArrayLike, /, *arys: ArrayLike) -> tuple[Tensor, ...]: ...
 @builds_nodes
-def atleast_3d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
+def atleast_3d(*arys: ArrayLike) -> Tensor | tuple[Tensor, ...]:
     """Tensors with at least three dimensions.
 
     Parameters
@@ -88,7 +102,7 @@ def atleast_3d(*arys: TensorLike) -> Tensor | tuple[Tensor, ...]:
 
 
 @builds_nodes
-def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tensor:
+def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tensor:
     """A tensor with more values at its end.
 
     Parameters
@@ -107,7 +121,7 @@ def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> Tens
 
 
 @builds_nodes
-def column_stack(tup: Sequence[TensorLike]) -> Tensor:
+def column_stack(tup: Sequence[ArrayLike]) -> Tensor:
     """Tensors joined along their second axis.
 
     Parameters
@@ -124,7 +138,7 @@ def column_stack(tup: Sequence[TensorLike]) -> Tensor:
 
 
 @builds_nodes
-def dstack(tup: Sequence[TensorLike], *, dtype: DTypeLike | None = None) -> Tensor:
+def dstack(tup: Sequence[ArrayLike], *, dtype: DTypeLike | None = None) -> Tensor:
     """Tensors joined along their third axis.
 
     Parameters
@@ -154,7 +168,7 @@ def _depth(blocks: object) -> int:
     return 1 + depths.pop()
 
 
-def _joined(blocks: TensorLike, depth: int) -> Tensor:
+def _joined(blocks: ArrayLike, depth: int) -> Tensor:
     if not isinstance(blocks, list):
         return as_tensor(blocks)
     parts = [_joined(part, depth - 1) for part in blocks]
@@ -163,7 +177,7 @@ def _joined(blocks: TensorLike, depth: int) -> Tensor:
 
 
 @builds_nodes
-def block(arrays: TensorLike) -> Tensor:
+def block(arrays: ArrayLike) -> Tensor:
     """A tensor assembled from nested lists of blocks.
 
     Parameters
@@ -181,7 +195,7 @@ def block(arrays: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def vsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
+def vsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Tensor]:
     """`split` along the first axis.
 
     Parameters
@@ -203,7 +217,7 @@ def vsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
 
 
 @builds_nodes
-def hsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
+def hsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Tensor]:
     """`split` along the second axis, or along a vector.
 
     Parameters
@@ -223,7 +237,7 @@ def hsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
 
 
 @builds_nodes
-def dsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
+def dsplit(ary: ArrayLike, indices_or_sections: ShapeLike) -> list[Tensor]:
     """`split` along the third axis.
 
     Parameters
@@ -241,7 +255,7 @@ def dsplit(ary: TensorLike, indices_or_sections: TensorLike) -> list[Tensor]:
     return arrays.split(ary, indices_or_sections, 2)
 
 
-def _written_out(item: TensorLike | slice) -> TensorLike:
+def _written_out(item: ArrayLike | slice) -> ArrayLike:
     """A slice as its range. An imaginary step is a number of points, which include the end."""
     if isinstance(item, str):
         raise ArgumentTypeError(f"the directive {item!r} is not supported; use tp.concatenate")
@@ -264,7 +278,7 @@ class _Joiner:
     axis: int
 
     @builds_nodes
-    def __getitem__(self, key: TensorLike | slice | tuple[TensorLike | slice, ...]) -> Tensor:
+    def __getitem__(self, key: ArrayLike | slice | tuple[ArrayLike | slice, ...]) -> Tensor:
         items = tensor_list(key if isinstance(key, tuple) else [key])
         parts = promote_operands(list(map(_written_out, items)), to_common_storage)
         return arrays.concat(list(map(self.shaped, parts)), self.axis)

@@ -1,11 +1,14 @@
 """Applying a function to slices. It is traced once and batched by `vmap`, not called in a loop."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, broadcast_sizes
+from tensorplay.arrays.arguments import broadcast_sizes
 from tensorplay.autograd.batching.vmap import vmap
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -23,7 +26,7 @@ _CORE = r"\((?:\w+(?:,\w+)*)?\)"
 
 @builds_nodes
 def apply_along_axis(
-    func1d: Callable[..., TensorLike], axis: int, arr: TensorLike, *args: object, **kwargs: object
+    func1d: Callable[..., ArrayLike], axis: int, arr: ArrayLike, *args: object, **kwargs: object
 ) -> Tensor:
     """A function of a vector, applied to each line along an axis.
 
@@ -42,6 +45,11 @@ def apply_along_axis(
     -------
     Tensor
         With the axes of the function's result in place of that axis.
+
+    Examples
+    --------
+    >>> tp.apply_along_axis(lambda row: row[-1] - row[0], 1, [[1, 2, 4], [0, 5, 9]]).eval()
+    array([3, 9])
     """
     checked_callable(func1d, "func1d")
     arr = as_tensor(arr)
@@ -56,7 +64,7 @@ def apply_along_axis(
 
 @builds_nodes
 def apply_over_axes(
-    func: Callable[[Tensor, int], TensorLike], a: TensorLike, axes: int | Sequence[int]
+    func: Callable[[Tensor, int], ArrayLike], a: ArrayLike, axes: int | Sequence[int]
 ) -> Tensor:
     """A reduction, applied along several axes in turn.
 
@@ -147,6 +155,12 @@ def vectorize(
     -------
     callable
         Its results have the arguments' broadcast leading axes first.
+
+    Examples
+    --------
+    >>> length = tp.vectorize(lambda v: tp.sqrt(v @ v), signature="(n)->()")
+    >>> length([[3.0, 4.0], [5.0, 12.0]]).eval()
+    array([ 5., 13.])
     """
     checked_callable(pyfunc, "pyfunc")
     inputs, outputs = (None, None) if signature is None else _core_dimensions(signature)

@@ -1,11 +1,14 @@
 """Elementwise mathematics."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from tensorplay.arrays.arguments import TensorLike, inexact
+from tensorplay.arrays.arguments import inexact
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.tensor import Tensor
@@ -20,7 +23,7 @@ __all__ = [
 
 
 @builds_nodes
-def cbrt(x: TensorLike, /) -> Tensor:
+def cbrt(x: ArrayLike, /) -> Tensor:
     """The cube root.
 
     Parameters
@@ -37,7 +40,7 @@ def cbrt(x: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def exp2(x: TensorLike, /) -> Tensor:
+def exp2(x: ArrayLike, /) -> Tensor:
     """`2 ** x`.
 
     Parameters
@@ -54,7 +57,7 @@ def exp2(x: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def logaddexp2(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`log2(2**x1 + 2**x2)`, without overflow.
 
     Parameters
@@ -65,7 +68,7 @@ def logaddexp2(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        In their broadcast shape.
+        In their broadcast shape. Its gradient is 0 where both are -inf.
     """
     a, b = promote_operands([x1, x2], like_ufunc(np.logaddexp2))
     largest = ops.stop_gradient(ops.maximum(a, b))
@@ -74,7 +77,7 @@ def logaddexp2(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def float_power(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """`x1 ** x2` in double precision.
 
     Parameters
@@ -91,7 +94,7 @@ def float_power(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def fabs(x: TensorLike, /) -> Tensor:
+def fabs(x: ArrayLike, /) -> Tensor:
     """The absolute value.
 
     Parameters
@@ -102,13 +105,13 @@ def fabs(x: TensorLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Floating point, for integers too.
+        Floating point, for integers too. The slope at 0 is 0.
     """
     return ops.abs(*promote_operands([x], to_real_float_type))
 
 
 @builds_nodes
-def rint(x: TensorLike, /) -> Tensor:
+def rint(x: ArrayLike, /) -> Tensor:
     """The nearest whole number, with halves going to the even one.
 
     Parameters
@@ -119,13 +122,13 @@ def rint(x: TensorLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Floating point, for integers too.
+        Floating point, for integers too. It is piecewise constant, and so has no gradient.
     """
     return ops.round(*promote_operands([x], to_inexact_type))
 
 
 @builds_nodes
-def deg2rad(x: TensorLike, /) -> Tensor:
+def deg2rad(x: ArrayLike, /) -> Tensor:
     """Angles in radians.
 
     Parameters
@@ -142,7 +145,7 @@ def deg2rad(x: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def rad2deg(x: TensorLike, /) -> Tensor:
+def rad2deg(x: ArrayLike, /) -> Tensor:
     """Angles in degrees.
 
     Parameters
@@ -165,7 +168,7 @@ _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)][::-1]
 
 
 @builds_nodes
-def sinc(x: TensorLike) -> Tensor:
+def sinc(x: ArrayLike) -> Tensor:
     """`sin(pi x) / (pi x)`, and 1 at 0.
 
     Parameters
@@ -186,7 +189,7 @@ def sinc(x: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def heaviside(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The step function.
 
     Parameters
@@ -199,19 +202,20 @@ def heaviside(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        0 where x1 is negative, and 1 where it is positive.
+        0 where x1 is negative, and 1 where it is positive. Its slope in x1 is 0 everywhere, and x2
+        gets the gradient where x1 is 0.
     """
     x, at_zero = promote_operands([x1, x2], like_ufunc(np.heaviside))
     return ops.where(x == 0, at_zero, (ops.sign(x) + 1) / 2)
 
 
-def _ignoring_nan(choose: Callable[..., Tensor], x1: TensorLike, x2: TensorLike) -> Tensor:
+def _ignoring_nan(choose: Callable[..., Tensor], x1: ArrayLike, x2: ArrayLike) -> Tensor:
     a, b = promote_operands([x1, x2])
     return ops.where(ops.isnan(b), a, ops.where(ops.isnan(a), b, choose(a, b)))
 
 
 @builds_nodes
-def fmax(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The larger of two, passing over NaN.
 
     Parameters
@@ -228,7 +232,7 @@ def fmax(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def fmin(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The smaller of two, passing over NaN.
 
     Parameters
@@ -245,7 +249,7 @@ def fmin(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def fmod(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The remainder of a division that rounds towards 0, as in C.
 
     Parameters
@@ -256,7 +260,7 @@ def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        With the sign of x1, where `x1 % x2` has that of x2.
+        With the sign of x1, where `x1 % x2` has that of x2. At a jump, the slope is that beside it.
     """
     a, b = promote_operands([x1, x2], like_ufunc(np.fmod))
     if is_inexact(a.dtype):
@@ -267,7 +271,7 @@ def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def divmod(x1: TensorLike, x2: TensorLike, /) -> tuple[Tensor, Tensor]:
+def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder.
 
     Parameters
@@ -278,6 +282,7 @@ def divmod(x1: TensorLike, x2: TensorLike, /) -> tuple[Tensor, Tensor]:
     Returns
     -------
     tuple of Tensor
-        `x1 // x2` and `x1 % x2`.
+        `x1 // x2` and `x1 % x2`. The quotient has no gradient, and at a jump the remainder has the
+        slope beside it.
     """
     return ops.floor_divide(x1, x2), ops.remainder(x1, x2)

@@ -1,11 +1,13 @@
 """Reductions that pass over NaN. A NaN has gradient 0, and spoils no other element's."""
 
+from __future__ import annotations
+
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, required
-from tensorplay.arrays.reductions import Axis, as_mask, root_of_variance
+from tensorplay.arrays.arguments import required
+from tensorplay.arrays.reductions import as_mask, root_of_variance
+from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import extremes, is_inexact, real_dtype
 from tensorplay.graph.tensor import Tensor
@@ -18,24 +20,24 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _present(a: Tensor, where: TensorLike | None) -> Tensor:
+def _present(a: Tensor, where: ArrayLike | None) -> Tensor:
     return ~ops.isnan(a) if where is None else ~ops.isnan(a) & as_mask(where, a)
 
 
-def _replaced(a: TensorLike, value: complex) -> Tensor:
+def _replaced(a: ArrayLike, value: complex) -> Tensor:
     a = as_tensor(a)
     return ops.where(ops.isnan(a), value, a) if is_inexact(a.dtype) else a
 
 
 @builds_nodes
 def nansum(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The sum of the elements that are not NaN.
 
@@ -47,20 +49,20 @@ def nansum(
     Returns
     -------
     Tensor
-        0 where all are NaN.
+        0 where all are NaN. A NaN has gradient 0, and spoils no other element's.
     """
     return arrays.sum(_replaced(a, 0), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
 @builds_nodes
 def nanprod(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The product of the elements that are not NaN.
 
@@ -72,7 +74,7 @@ def nanprod(
     Returns
     -------
     Tensor
-        1 where all are NaN.
+        1 where all are NaN. A NaN has gradient 0, and spoils no other element's.
     """
     return arrays.prod(
         _replaced(a, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where
@@ -80,7 +82,7 @@ def nanprod(
 
 
 @builds_nodes
-def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Running sums, in which NaN counts as 0.
 
     Parameters
@@ -91,13 +93,14 @@ def nancumsum(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None = 
     Returns
     -------
     Tensor
-        In the shape of `a`, or flat if `axis` is None.
+        In the shape of `a`, or flat if `axis` is None. A NaN has gradient 0, and spoils no other
+        element's.
     """
     return arrays.cumsum(_replaced(a, 0), axis, dtype)
 
 
 @builds_nodes
-def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """Running products, in which NaN counts as 1.
 
     Parameters
@@ -108,17 +111,18 @@ def nancumprod(a: TensorLike, axis: int | None = None, dtype: DTypeLike | None =
     Returns
     -------
     Tensor
-        In the shape of `a`, or flat if `axis` is None.
+        In the shape of `a`, or flat if `axis` is None. A NaN has gradient 0, and spoils no other
+        element's.
     """
     return arrays.cumprod(_replaced(a, 1), axis, dtype)
 
 
 def _extreme(
     a: Tensor,
-    axis: Axis,
+    axis: Axes,
     keepdims: bool,
-    initial: TensorLike | None,
-    where: TensorLike | None,
+    initial: ArrayLike | None,
+    where: ArrayLike | None,
     *,
     largest: bool,
 ) -> Tensor:
@@ -132,12 +136,12 @@ def _extreme(
 
 @builds_nodes
 def nanmax(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The largest element that is not NaN.
 
@@ -149,19 +153,20 @@ def nanmax(
     Returns
     -------
     Tensor
-        Where all are NaN, `initial` or else NaN.
+        Where all are NaN, `initial` or else NaN. Ties share the gradient equally, and a NaN gets
+        none.
     """
     return _extreme(as_tensor(a), axis, keepdims, initial, where, largest=True)
 
 
 @builds_nodes
 def nanmin(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     *,
     keepdims: bool = False,
-    initial: TensorLike | None = None,
-    where: TensorLike | None = None,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The smallest element that is not NaN.
 
@@ -173,7 +178,8 @@ def nanmin(
     Returns
     -------
     Tensor
-        Where all are NaN, `initial` or else NaN.
+        Where all are NaN, `initial` or else NaN. Ties share the gradient equally, and a NaN gets
+        none.
     """
     return _extreme(as_tensor(a), axis, keepdims, initial, where, largest=False)
 
@@ -185,7 +191,7 @@ def _position(a: Tensor, axis: int | None, keepdims: bool, *, largest: bool) -> 
 
 
 @builds_nodes
-def nanargmax(a: TensorLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def nanargmax(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first largest element that is not NaN.
 
     Parameters
@@ -196,13 +202,13 @@ def nanargmax(a: TensorLike, axis: int | None = None, *, keepdims: bool = False)
     Returns
     -------
     Tensor
-        int64. A slice that is all NaN fails the run.
+        int64. A slice that is all NaN fails the run. It has no gradient.
     """
     return _position(as_tensor(a), axis, keepdims, largest=True)
 
 
 @builds_nodes
-def nanargmin(a: TensorLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+def nanargmin(a: ArrayLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first smallest element that is not NaN.
 
     Parameters
@@ -213,19 +219,19 @@ def nanargmin(a: TensorLike, axis: int | None = None, *, keepdims: bool = False)
     Returns
     -------
     Tensor
-        int64. A slice that is all NaN fails the run.
+        int64. A slice that is all NaN fails the run. It has no gradient.
     """
     return _position(as_tensor(a), axis, keepdims, largest=False)
 
 
 @builds_nodes
 def nanmean(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    where: TensorLike | None = None,
+    where: ArrayLike | None = None,
 ) -> Tensor:
     """The mean of the elements that are not NaN.
 
@@ -237,7 +243,12 @@ def nanmean(
     Returns
     -------
     Tensor
-        NaN where all are.
+        NaN where all are. A NaN has gradient 0, and spoils no other element's.
+
+    Examples
+    --------
+    >>> tp.nanmean([1.0, np.nan, 3.0]).eval()
+    array(2.)
     """
     a = as_tensor(a)
     return arrays.mean(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
@@ -245,14 +256,14 @@ def nanmean(
 
 @builds_nodes
 def nanvar(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
-    where: TensorLike | None = None,
-    mean: TensorLike | None = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: float = 0,
 ) -> Tensor:
     """The variance of the elements that are not NaN.
@@ -265,7 +276,8 @@ def nanvar(
     Returns
     -------
     Tensor
-        NaN where there are no more of them than `ddof`.
+        NaN where there are no more of them than `ddof`. A NaN has gradient 0, and spoils no other
+        element's.
     """
     a, ddof = as_tensor(a), correction or ddof
     present = _present(a, where)
@@ -278,14 +290,14 @@ def nanvar(
 
 @builds_nodes
 def nanstd(
-    a: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    axis: Axes = None,
     dtype: DTypeLike | None = None,
     *,
     ddof: float = 0,
     keepdims: bool = False,
-    where: TensorLike | None = None,
-    mean: TensorLike | None = None,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
     correction: float = 0,
 ) -> Tensor:
     """The square root of `nanvar`.

@@ -1,13 +1,16 @@
 """Partial sorts, and sorts by several keys."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, required, tensor_list
+from tensorplay.arrays.arguments import required, tensor_list
 from tensorplay.arrays.indexing import integer_indices
 from tensorplay.arrays.manipulation import stored
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
@@ -46,7 +49,7 @@ def _around(lines: Tensor, rank: Tensor, values: Tensor) -> Tensor:
     return ops.scatter_set(ops.filled_like(values, 0), values, *rows, ops.as_index(places))
 
 
-def _partitioned(a: TensorLike, kth: TensorLike, axis: int | None, *, as_indices: bool) -> Tensor:
+def _partitioned(a: ArrayLike, kth: ArrayLike, axis: int | None, *, as_indices: bool) -> Tensor:
     lines = arrays.ravel(a) if axis is None else arrays.moveaxis(a, axis, -1)
     size, ranks = ops.size_of(lines, -1), integer_indices(kth)
     holds = ((ranks >= -size) & (ranks < size)) | (size == 0)
@@ -62,7 +65,7 @@ def _partitioned(a: TensorLike, kth: TensorLike, axis: int | None, *, as_indices
 
 
 @builds_nodes
-def argpartition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tensor:
+def argpartition(a: ArrayLike, kth: ArrayLike, axis: int | None = -1) -> Tensor:
     """The indices that partition a tensor.
 
     Parameters
@@ -73,13 +76,13 @@ def argpartition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tenso
     Returns
     -------
     Tensor
-        int64. At each `kth` it has what a stable sort does.
+        int64. At each `kth` it has what a stable sort does. It has no gradient.
     """
     return _partitioned(a, kth, axis, as_indices=True)
 
 
 @builds_nodes
-def partition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tensor:
+def partition(a: ArrayLike, kth: ArrayLike, axis: int | None = -1) -> Tensor:
     """A tensor with some elements in their sorted places, smaller ones before and larger after.
 
     Parameters
@@ -94,13 +97,14 @@ def partition(a: TensorLike, kth: TensorLike, axis: int | None = -1) -> Tensor:
     Returns
     -------
     Tensor
-        The order between those places is left open.
+        The order between those places is left open. Each element gets the gradient of the place
+        that it goes to.
     """
     return _partitioned(a, kth, axis, as_indices=False)
 
 
 @builds_nodes
-def sort_complex(a: TensorLike) -> Tensor:
+def sort_complex(a: ArrayLike) -> Tensor:
     """Numbers sorted along the last axis by their real parts, and then by their imaginary parts.
 
     Parameters
@@ -111,14 +115,14 @@ def sort_complex(a: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        Complex.
+        Complex. Each element gets the gradient of the place that it goes to.
     """
     ordered = arrays.sort(a)
     return as_type(ordered, np.promote_types(ordered.dtype, np.complex64))
 
 
 @builds_nodes
-def lexsort(keys: Sequence[TensorLike] | Tensor, axis: int = -1) -> Tensor:
+def lexsort(keys: Sequence[ArrayLike] | Tensor, axis: int = -1) -> Tensor:
     """The indices that sort by several keys, stably.
 
     Parameters
@@ -131,7 +135,12 @@ def lexsort(keys: Sequence[TensorLike] | Tensor, axis: int = -1) -> Tensor:
     Returns
     -------
     Tensor
-        int64, in the shape of a key.
+        int64, in the shape of a key. It has no gradient.
+
+    Examples
+    --------
+    >>> tp.lexsort([[2, 1, 0], [0, 0, 1]]).eval()
+    array([1, 0, 2])
     """
 
     def refined(order: Tensor, key: Tensor) -> tuple[Tensor, None]:

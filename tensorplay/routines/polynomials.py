@@ -1,10 +1,15 @@
 """Polynomials, as vectors of coefficients with the highest power's first."""
 
+from __future__ import annotations
+
+from typing import Literal, overload
+
 import numpy as np
 
 from tensorplay import arrays, linalg
-from tensorplay.arrays.arguments import TensorLike, as_size, converted, inexact, larger, required
+from tensorplay.arrays.arguments import as_size, converted, inexact, larger, required
 from tensorplay.arrays.manipulation import with_rank
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -22,7 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _coefficients(p: TensorLike) -> Tensor:
+def _coefficients(p: ArrayLike) -> Tensor:
     p = with_rank(p, 1)
     if p.ndim != 1:
         raise ShapeError(f"the coefficients must be a vector, not of shape {p.shape}")
@@ -35,7 +40,7 @@ def _lengthened(p: Tensor, length: Size) -> Tensor:
     return ops.pad_along(p, 0, larger(length - own, 0), larger(length, own))
 
 
-def _aligned(a1: TensorLike, a2: TensorLike) -> tuple[Tensor, Tensor]:
+def _aligned(a1: ArrayLike, a2: ArrayLike) -> tuple[Tensor, Tensor]:
     a, b = _coefficients(a1), _coefficients(a2)
     return _lengthened(a, ops.size_of(b, 0)), _lengthened(b, ops.size_of(a, 0))
 
@@ -54,7 +59,7 @@ def _countdown(p: Tensor) -> Tensor:
 
 
 @builds_nodes
-def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """The sum of two polynomials.
 
     Parameters
@@ -71,7 +76,7 @@ def polyadd(a1: TensorLike, a2: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """The difference of two polynomials.
 
     Parameters
@@ -88,7 +93,7 @@ def polysub(a1: TensorLike, a2: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """The product of two polynomials.
 
     Parameters
@@ -105,7 +110,7 @@ def polymul(a1: TensorLike, a2: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
+def polydiv(u: ArrayLike, v: ArrayLike) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder of two polynomials.
 
     Parameters
@@ -133,7 +138,7 @@ def polydiv(u: TensorLike, v: TensorLike) -> tuple[Tensor, Tensor]:
 
 
 @builds_nodes
-def polyder(p: TensorLike, m: int = 1) -> Tensor:
+def polyder(p: ArrayLike, m: int = 1) -> Tensor:
     """A derivative of a polynomial.
 
     Parameters
@@ -155,7 +160,7 @@ def polyder(p: TensorLike, m: int = 1) -> Tensor:
 
 
 @builds_nodes
-def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Tensor:
     """An antiderivative of a polynomial.
 
     Parameters
@@ -182,7 +187,7 @@ def polyint(p: TensorLike, m: int = 1, k: TensorLike | None = None) -> Tensor:
 
 
 @builds_nodes
-def poly(seq_of_zeros: TensorLike) -> Tensor:
+def poly(seq_of_zeros: ArrayLike) -> Tensor:
     """The polynomial with given roots, or the characteristic polynomial of a matrix.
 
     Parameters
@@ -209,7 +214,7 @@ def poly(seq_of_zeros: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def roots(p: TensorLike, *, strip_zeros: bool = True) -> Tensor:
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Tensor:
     """The roots of a polynomial, as the eigenvalues of its companion matrix.
 
     Parameters
@@ -246,7 +251,7 @@ def _companion_roots(p: Tensor) -> Tensor:
 
 
 @builds_nodes
-def vander(x: TensorLike, N: Size | None = None, increasing: bool = False) -> Tensor:
+def vander(x: ArrayLike, N: SizeLike | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix, whose columns are powers of a vector.
 
     Parameters
@@ -271,14 +276,34 @@ def vander(x: TensorLike, N: Size | None = None, increasing: bool = False) -> Te
     return powers if increasing else powers[:, ::-1]
 
 
+@overload
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: ArrayLike | None = None,
+    full: Literal[False] = False,
+    w: ArrayLike | None = None,
+    cov: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: ArrayLike | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> tuple[Tensor, ...]: ...
 @builds_nodes
 def polyfit(
-    x: TensorLike,
-    y: TensorLike,
+    x: ArrayLike,
+    y: ArrayLike,
     deg: int,
-    rcond: TensorLike | None = None,
+    rcond: ArrayLike | None = None,
     full: bool = False,
-    w: TensorLike | None = None,
+    w: ArrayLike | None = None,
     cov: bool | str = False,
 ) -> Tensor | tuple[Tensor, ...]:
     """The polynomial that fits points best, by least squares.
@@ -307,6 +332,11 @@ def polyfit(
     -------
     Tensor, or a tuple that starts with it
         The coefficients, the highest power's first.
+
+    Examples
+    --------
+    >>> tp.polyfit([0, 1, 2], [1, 3, 5], 1).eval()
+    array([2., 1.])
     """
     x, y, weights = inexact(x, y, 1 if w is None else w)
     if x.ndim != 1 or y.ndim not in (1, 2) or weights.ndim != (w is not None):

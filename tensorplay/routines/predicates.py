@@ -1,9 +1,11 @@
 """Comparisons of whole tensors or within a tolerance, and questions about one tensor."""
 
+from __future__ import annotations
+
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, inexact, larger, smaller
+from tensorplay.arrays.arguments import inexact, larger, smaller
 from tensorplay.arrays.manipulation import between, with_rank
-from tensorplay.arrays.reductions import Axis
+from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.shapes import as_axes, element_count, may_match
@@ -19,10 +21,10 @@ __all__ = [
 
 @builds_nodes
 def isclose(
-    a: TensorLike,
-    b: TensorLike,
-    rtol: TensorLike = 1e-05,
-    atol: TensorLike = 1e-08,
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
 ) -> Tensor:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
@@ -39,7 +41,7 @@ def isclose(
     Returns
     -------
     Tensor
-        Boolean, in the broadcast shape.
+        Boolean, in the broadcast shape. It has no gradient.
     """
     a, b = inexact(a, b)
     close = ((ops.abs(a - b) <= ops.abs(b) * rtol + atol) & ops.isfinite(b)) | (a == b)
@@ -48,10 +50,10 @@ def isclose(
 
 @builds_nodes
 def allclose(
-    a: TensorLike,
-    b: TensorLike,
-    rtol: TensorLike = 1e-05,
-    atol: TensorLike = 1e-08,
+    a: ArrayLike,
+    b: ArrayLike,
+    rtol: ArrayLike = 1e-05,
+    atol: ArrayLike = 1e-08,
     equal_nan: bool = False,
 ) -> Tensor:
     """Whether `isclose` holds everywhere.
@@ -64,13 +66,13 @@ def allclose(
     Returns
     -------
     Tensor
-        A boolean scalar.
+        A boolean scalar. It has no gradient.
     """
     return arrays.all(isclose(a, b, rtol, atol, equal_nan))
 
 
 @builds_nodes
-def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tensor:
+def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Tensor:
     """Whether two tensors have the same shape and the same elements.
 
     Parameters
@@ -83,7 +85,7 @@ def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tens
     Returns
     -------
     Tensor
-        A boolean scalar.
+        A boolean scalar. It has no gradient.
     """
     a, b = as_tensor(a1), as_tensor(a2)
     fits = as_tensor(may_match(a.shape, b.shape))
@@ -98,7 +100,7 @@ def array_equal(a1: TensorLike, a2: TensorLike, equal_nan: bool = False) -> Tens
 
 
 @builds_nodes
-def array_equiv(a1: TensorLike, a2: TensorLike) -> Tensor:
+def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Tensor:
     """Whether two tensors broadcast together, and then have the same elements.
 
     Parameters
@@ -109,7 +111,7 @@ def array_equiv(a1: TensorLike, a2: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        A boolean scalar.
+        A boolean scalar. It has no gradient.
     """
     a, b = as_tensor(a1), as_tensor(a2)
     a, b, fits = with_rank(a, b.ndim), with_rank(b, a.ndim), as_tensor(True)
@@ -124,7 +126,7 @@ def array_equiv(a1: TensorLike, a2: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def isreal(x: TensorLike) -> Tensor:
+def isreal(x: ArrayLike) -> Tensor:
     """Whether each element's imaginary part is 0.
 
     Parameters
@@ -135,13 +137,13 @@ def isreal(x: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        Boolean.
+        Boolean. It has no gradient.
     """
     return arrays.imag(x) == 0
 
 
 @builds_nodes
-def iscomplex(x: TensorLike) -> Tensor:
+def iscomplex(x: ArrayLike) -> Tensor:
     """Whether each element's imaginary part is other than 0.
 
     Parameters
@@ -152,18 +154,18 @@ def iscomplex(x: TensorLike) -> Tensor:
     Returns
     -------
     Tensor
-        Boolean.
+        Boolean. It has no gradient.
     """
     return arrays.imag(x) != 0
 
 
-def _described(a: TensorLike) -> Tensor | Array:
+def _described(a: ArrayLike) -> Tensor | Array:
     """Something with a's shape and type. An array needs no node for that."""
     return as_tensor(a) if holds_tensors(a) else as_array(a)
 
 
 @builds_nodes
-def iscomplexobj(x: TensorLike) -> bool:
+def iscomplexobj(x: ArrayLike) -> bool:
     """Whether x has a complex type.
 
     Parameters
@@ -180,7 +182,7 @@ def iscomplexobj(x: TensorLike) -> bool:
 
 
 @builds_nodes
-def isrealobj(x: TensorLike) -> bool:
+def isrealobj(x: ArrayLike) -> bool:
     """Whether x has any type but a complex one.
 
     Parameters
@@ -197,7 +199,7 @@ def isrealobj(x: TensorLike) -> bool:
 
 
 @builds_nodes
-def ndim(a: TensorLike) -> int:
+def ndim(a: ArrayLike) -> int:
     """The number of dimensions.
 
     Parameters
@@ -214,7 +216,7 @@ def ndim(a: TensorLike) -> int:
 
 
 @builds_nodes
-def size(a: TensorLike, axis: Axis = None) -> int | None:
+def size(a: ArrayLike, axis: Axes = None) -> int | None:
     """The number of elements.
 
     Parameters

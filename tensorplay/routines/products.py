@@ -1,8 +1,10 @@
 """More products of vectors and matrices."""
 
+from __future__ import annotations
+
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike
 from tensorplay.arrays.manipulation import stored, with_rank
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
@@ -13,7 +15,7 @@ __all__ = ["kron", "matvec", "vdot", "vecmat"]
 
 
 @builds_nodes
-def kron(a: TensorLike, b: TensorLike) -> Tensor:
+def kron(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The Kronecker product: a block `a[i, j] * b` for each element of `a`.
 
     Parameters
@@ -35,7 +37,7 @@ def kron(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
+def vdot(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The sum of `conj(a) * b` over all elements.
 
     Parameters
@@ -51,7 +53,7 @@ def vdot(a: TensorLike, b: TensorLike, /) -> Tensor:
     return arrays.vecdot(arrays.ravel(a), arrays.ravel(b))
 
 
-def _ranked(matrices: TensorLike, vectors: TensorLike) -> list[Tensor]:
+def _ranked(matrices: ArrayLike, vectors: ArrayLike) -> list[Tensor]:
     operands = promote_operands([matrices, vectors])
     if operands[0].ndim < 2 or not operands[1].ndim:
         raise ShapeError("expected matrices in the last two axes, and vectors in the last one")
@@ -59,7 +61,7 @@ def _ranked(matrices: TensorLike, vectors: TensorLike) -> list[Tensor]:
 
 
 @builds_nodes
-def matvec(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Matrices times vectors, broadcast over the leading axes.
 
     Parameters
@@ -79,7 +81,7 @@ def matvec(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 @builds_nodes
-def vecmat(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """Conjugated vectors times matrices, broadcast over the leading axes.
 
     Parameters

@@ -1,5 +1,7 @@
 """Medians and quantiles. Each selects or sorts, and then reads only the elements that it needs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeAlias
@@ -7,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, converted, inexact, one_of, required
+from tensorplay.arrays.arguments import converted, inexact, one_of, required
 from tensorplay.arrays.masks import never_empty
-from tensorplay.arrays.reductions import Axis
+from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, INT64, Array, as_array, is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
@@ -70,7 +72,7 @@ def _as_lines(x: Tensor, axes: Sequence[int]) -> Tensor:
 class _Sorted:
     """The lines of a tensor along some axes, and their order."""
 
-    def __init__(self, x: Tensor, axis: Axis, skips_nan: bool) -> None:
+    def __init__(self, x: Tensor, axis: Axes, skips_nan: bool) -> None:
         self.axes, self.rank = as_axes(axis, x.ndim), x.ndim
         self.lines = _as_lines(x, self.axes)
         self.skips_nan = skips_nan and is_inexact(x.dtype)
@@ -109,7 +111,7 @@ class _Sorted:
         return arrays.expand_dims(result, kept) if keepdims else result
 
 
-def _median(a: TensorLike, axis: Axis, keepdims: bool, skips_nan: bool) -> Tensor:
+def _median(a: ArrayLike, axis: Axes, keepdims: bool, skips_nan: bool) -> Tensor:
     data = _Sorted(as_tensor(a), axis, skips_nan)
     low, high = inexact(data.at((data.count - 1) // 2), data.at(data.count // 2))
     total = low + high
@@ -136,7 +138,7 @@ def _weighted_rank(data: _Sorted, weights: Tensor, q: Tensor) -> Tensor:
     return arrays.sum((shares < as_type(q, shares.dtype)[..., None]) | (shares == 0), -1)
 
 
-def _levels(q: TensorLike, whole: int) -> _Numbers:
+def _levels(q: ArrayLike, whole: int) -> _Numbers:
     """q as shares of 1, checked."""
     message = f"q must lie between 0 and {whole}"
     if holds_tensors(q):
@@ -149,12 +151,12 @@ def _levels(q: TensorLike, whole: int) -> _Numbers:
 
 
 def _quantile(
-    a: TensorLike,
-    q: TensorLike,
-    axis: Axis,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes,
     method: str,
     keepdims: bool,
-    weights: TensorLike | None,
+    weights: ArrayLike | None,
     *,
     whole: int,
     skips_nan: bool,
@@ -193,7 +195,7 @@ def _quantile(
 
 
 @builds_nodes
-def median(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The middle element, or the mean of the middle two.
 
     Parameters
@@ -208,13 +210,14 @@ def median(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     Returns
     -------
     Tensor
-        NaN for a slice that has one, or is empty.
+        NaN for a slice that has one, or is empty. The gradient goes to the one or two elements that
+        are read. Equal elements rank in their order.
     """
     return _median(a, axis, keepdims, skips_nan=False)
 
 
 @builds_nodes
-def nanmedian(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def nanmedian(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The median of the elements that are not NaN.
 
     Parameters
@@ -225,20 +228,20 @@ def nanmedian(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Te
     Returns
     -------
     Tensor
-        NaN where all are.
+        NaN where all are. The gradient goes to the one or two elements that are read.
     """
     return _median(a, axis, keepdims, skips_nan=True)
 
 
 @builds_nodes
 def quantile(
-    a: TensorLike,
-    q: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
     *,
     method: str = "linear",
     keepdims: bool = False,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Tensor:
     """The value that a share q of the elements lie below.
 
@@ -260,20 +263,26 @@ def quantile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN for a slice that has one, or is empty.
+        With the axes of q first. NaN for a slice that has one, or is empty. The gradient goes to
+        the one or two elements that are read. Equal elements rank in their order.
+
+    Examples
+    --------
+    >>> tp.quantile([0, 10, 20, 30], [0.5, 0.9]).eval()
+    array([15., 27.])
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=1, skips_nan=False)
 
 
 @builds_nodes
 def percentile(
-    a: TensorLike,
-    q: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
     *,
     method: str = "linear",
     keepdims: bool = False,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Tensor:
     """The value that q per cent of the elements lie below.
 
@@ -285,20 +294,20 @@ def percentile(
     Returns
     -------
     Tensor
-        With the axes of q first.
+        With the axes of q first. The gradient goes to the one or two elements that are read.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=100, skips_nan=False)
 
 
 @builds_nodes
 def nanquantile(
-    a: TensorLike,
-    q: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
     *,
     method: str = "linear",
     keepdims: bool = False,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Tensor:
     """A quantile of the elements that are not NaN.
 
@@ -310,20 +319,21 @@ def nanquantile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN where all are.
+        With the axes of q first. NaN where all are. The gradient goes to the one or two elements
+        that are read.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=1, skips_nan=True)
 
 
 @builds_nodes
 def nanpercentile(
-    a: TensorLike,
-    q: TensorLike,
-    axis: Axis = None,
+    a: ArrayLike,
+    q: ArrayLike,
+    axis: Axes = None,
     *,
     method: str = "linear",
     keepdims: bool = False,
-    weights: TensorLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> Tensor:
     """A percentile of the elements that are not NaN.
 
@@ -335,6 +345,7 @@ def nanpercentile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN where all are.
+        With the axes of q first. NaN where all are. The gradient goes to the one or two elements
+        that are read.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=100, skips_nan=True)

@@ -1,14 +1,17 @@
 """More ways to move elements, and to add or remove slices."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, as_sizes, converted, larger, required
+from tensorplay.arrays.arguments import as_sizes, converted, larger, required
 from tensorplay.arrays.indexing import integer_indices
 from tensorplay.arrays.manipulation import between, with_rank
 from tensorplay.arrays.masks import find
+from tensorplay.graph.aliases import ArrayLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64, Array, as_array
 from tensorplay.graph.errors import OutOfRangeError, ShapeError
@@ -22,7 +25,7 @@ __all__ = ["delete", "diagflat", "fliplr", "flipud", "insert", "resize", "rollax
 
 
 @builds_nodes
-def fliplr(m: TensorLike) -> Tensor:
+def fliplr(m: ArrayLike) -> Tensor:
     """The columns in reverse order.
 
     Parameters
@@ -39,7 +42,7 @@ def fliplr(m: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def flipud(m: TensorLike) -> Tensor:
+def flipud(m: ArrayLike) -> Tensor:
     """The rows in reverse order.
 
     Parameters
@@ -56,7 +59,7 @@ def flipud(m: TensorLike) -> Tensor:
 
 
 @builds_nodes
-def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+def rot90(m: ArrayLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """A tensor turned by right angles.
 
     Parameters
@@ -82,7 +85,7 @@ def rot90(m: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
 
 
 @builds_nodes
-def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
+def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Tensor:
     """A tensor with one axis moved. `moveaxis` is easier to follow.
 
     Parameters
@@ -105,7 +108,7 @@ def rollaxis(a: TensorLike, axis: int, start: int = 0) -> Tensor:
 
 
 @builds_nodes
-def resize(a: TensorLike, new_shape: Size | Sequence[Size]) -> Tensor:
+def resize(a: ArrayLike, new_shape: ShapeLike) -> Tensor:
     """A tensor of any shape, filled with the elements of `a` over and over.
 
     Parameters
@@ -127,7 +130,7 @@ def resize(a: TensorLike, new_shape: Size | Sequence[Size]) -> Tensor:
 
 
 @builds_nodes
-def diagflat(v: TensorLike, k: int = 0) -> Tensor:
+def diagflat(v: ArrayLike, k: int = 0) -> Tensor:
     """The matrix that has the flattened v as a diagonal.
 
     Parameters
@@ -145,12 +148,12 @@ def diagflat(v: TensorLike, k: int = 0) -> Tensor:
     return arrays.diag(arrays.ravel(v), k)
 
 
-def _along(arr: TensorLike, axis: int | None) -> tuple[Tensor, int]:
+def _along(arr: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     x = arrays.ravel(arr) if axis is None else as_tensor(arr)
     return x, as_axis(axis or 0, x.ndim)
 
 
-def _places(obj: TensorLike | slice, size: Size, limit: Size) -> Tensor | Array:
+def _places(obj: ArrayLike | slice, size: Size, limit: Size) -> Tensor | Array:
     """The indices that `obj` names, counted from the front, each below `limit`.
 
     They are an array if they are known before the run.
@@ -179,7 +182,7 @@ def _all_but(places: Tensor, size: Size) -> Tensor:
 
 
 @builds_nodes
-def delete(arr: TensorLike, obj: TensorLike | slice, axis: int | None = None) -> Tensor:
+def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> Tensor:
     """A tensor without some of its slices.
 
     Parameters
@@ -214,7 +217,7 @@ def delete(arr: TensorLike, obj: TensorLike | slice, axis: int | None = None) ->
 
 @builds_nodes
 def insert(
-    arr: TensorLike, obj: TensorLike | slice, values: TensorLike, axis: int | None = None
+    arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None
 ) -> Tensor:
     """A tensor with new slices among its own.
 
@@ -233,6 +236,11 @@ def insert(
     -------
     Tensor
         Of the type of `arr`.
+
+    Examples
+    --------
+    >>> tp.insert([1, 2, 3], [1, 3], [10, 20]).eval()
+    array([ 1, 10,  2,  3, 20])
     """
     x, axis = _along(arr, axis)
     size, new = ops.size_of(x, axis), with_rank(converted(values, x.dtype), x.ndim)

@@ -1,11 +1,14 @@
 """Choosing elements by conditions. What is not chosen adds exactly 0 to a gradient."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, converted, is_sequence, required, tensor_list
+from tensorplay.arrays.arguments import converted, is_sequence, required, tensor_list
 from tensorplay.arrays.indexing import in_mode
 from tensorplay.arrays.masks import find_nonzero, unravelled
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, INT64
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
@@ -13,7 +16,6 @@ from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened, promote_operands
-from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import to_common_storage
 
 __all__ = ["argwhere", "choose", "compress", "extract", "flatnonzero", "piecewise", "select"]
@@ -21,7 +23,7 @@ __all__ = ["argwhere", "choose", "compress", "extract", "flatnonzero", "piecewis
 
 @builds_nodes
 def select(
-    condlist: Sequence[TensorLike], choicelist: Sequence[TensorLike], default: TensorLike = 0
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
 ) -> Tensor:
     """For each element, the choice that goes with the first condition that holds.
 
@@ -37,7 +39,14 @@ def select(
     Returns
     -------
     Tensor
-        In the shape that all broadcast to.
+        In the shape that all broadcast to. What is not chosen adds exactly 0 to a gradient, even if
+        it is NaN.
+
+    Examples
+    --------
+    >>> x = tp.arange(4)
+    >>> tp.select([x < 1, x < 3], [-1, 10 * x], default=99).eval()
+    array([-1, 10, 20, 99])
     """
     conditions, choices = list(map(as_tensor, tensor_list(condlist))), tensor_list(choicelist)
     if len(conditions) != len(choices):
@@ -52,9 +61,9 @@ def select(
 
 @builds_nodes
 def piecewise(
-    x: TensorLike,
-    condlist: TensorLike | Sequence[TensorLike],
-    funclist: Sequence[Callable[..., TensorLike] | TensorLike],
+    x: ArrayLike,
+    condlist: ArrayLike,
+    funclist: Sequence[Callable[..., ArrayLike] | ArrayLike],
     *args: object,
     **kw: object,
 ) -> Tensor:
@@ -75,7 +84,13 @@ def piecewise(
     Returns
     -------
     Tensor
-        Of x's shape and type.
+        Of x's shape and type. What is not chosen adds exactly 0 to a gradient, even if it is NaN.
+
+    Examples
+    --------
+    >>> x = tp.constant([-2.0, 4.0])
+    >>> tp.piecewise(x, [x > 0], [tp.sqrt, tp.negative]).eval()
+    array([2., 2.])
     """
     x, masks = (
         as_widened(x),
@@ -97,7 +112,7 @@ def piecewise(
 
 
 @builds_nodes
-def choose(a: TensorLike, choices: Sequence[TensorLike] | Tensor, *, mode: str = "raise") -> Tensor:
+def choose(a: ArrayLike, choices: Sequence[ArrayLike] | Tensor, *, mode: str = "raise") -> Tensor:
     """For each element, that of the choice whose number `a` gives.
 
     Parameters
@@ -112,7 +127,7 @@ def choose(a: TensorLike, choices: Sequence[TensorLike] | Tensor, *, mode: str =
     Returns
     -------
     Tensor
-        In the shape that all broadcast to.
+        In the shape that all broadcast to. What is not chosen has gradient 0.
     """
     a = as_tensor(a)
     if isinstance(choices, list | tuple):
@@ -128,7 +143,7 @@ def choose(a: TensorLike, choices: Sequence[TensorLike] | Tensor, *, mode: str =
 
 
 @builds_nodes
-def flatnonzero(a: TensorLike, *, size: Size | None = None, fill_value: TensorLike = 0) -> Tensor:
+def flatnonzero(a: ArrayLike, *, size: SizeLike | None = None, fill_value: ArrayLike = 0) -> Tensor:
     """The positions of the first `size` non-zero elements of the flattened tensor.
 
     Parameters
@@ -143,14 +158,14 @@ def flatnonzero(a: TensorLike, *, size: Size | None = None, fill_value: TensorLi
     Returns
     -------
     Tensor
-        int64.
+        int64. It has no gradient.
     """
     found = find_nonzero(a, size, "flatnonzero")
     return ops.where(found.is_real, found.positions, converted(fill_value, INT64))
 
 
 @builds_nodes
-def argwhere(a: TensorLike, *, size: Size | None = None, fill_value: TensorLike = 0) -> Tensor:
+def argwhere(a: ArrayLike, *, size: SizeLike | None = None, fill_value: ArrayLike = 0) -> Tensor:
     """The coordinates of the first `size` non-zero elements.
 
     Parameters
@@ -161,7 +176,7 @@ def argwhere(a: TensorLike, *, size: Size | None = None, fill_value: TensorLike 
     Returns
     -------
     Tensor
-        int64, with a row for each element.
+        int64, with a row for each element. It has no gradient.
     """
     found, x = find_nonzero(a, size, "argwhere"), as_tensor(a)
     rows = arrays.stack(unravelled(found.positions, ops.shape_of(x) or (1,)), 1)[:, : x.ndim]
@@ -169,7 +184,7 @@ def argwhere(a: TensorLike, *, size: Size | None = None, fill_value: TensorLike 
 
 
 def _kept(
-    condition: TensorLike, rows: Tensor, size: Size | None, fill_value: TensorLike, name: str
+    condition: ArrayLike, rows: Tensor, size: SizeLike | None, fill_value: ArrayLike, name: str
 ) -> Tensor:
     found = find_nonzero(condition, size, name)
     is_outside = arrays.ravel(condition)[ops.size_of(rows, 0) :] != 0
@@ -178,12 +193,12 @@ def _kept(
 
 @builds_nodes
 def compress(
-    condition: TensorLike,
-    a: TensorLike,
+    condition: ArrayLike,
+    a: ArrayLike,
     axis: int | None = None,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike = 0,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike = 0,
 ) -> Tensor:
     """The slices at which a condition holds.
 
@@ -203,7 +218,7 @@ def compress(
     Returns
     -------
     Tensor
-        Of the type of `a`.
+        Of the type of `a`. What is not chosen has gradient 0.
     """
     if as_tensor(condition).ndim != 1:
         raise ShapeError("the condition must be a vector")
@@ -213,7 +228,7 @@ def compress(
 
 @builds_nodes
 def extract(
-    condition: TensorLike, arr: TensorLike, *, size: Size | None = None, fill_value: TensorLike = 0
+    condition: ArrayLike, arr: ArrayLike, *, size: SizeLike | None = None, fill_value: ArrayLike = 0
 ) -> Tensor:
     """The elements at which a condition holds, as `arr[condition]` would give them.
 
@@ -229,6 +244,12 @@ def extract(
     Returns
     -------
     Tensor
-        A vector.
+        A vector. What is not chosen has gradient 0.
+
+    Examples
+    --------
+    >>> x = tp.constant([3, -1, 4])
+    >>> tp.extract(x > 0, x, size=3).eval()
+    array([3, 4, 0])
     """
     return _kept(condition, arrays.ravel(arr), size, fill_value, "extract")

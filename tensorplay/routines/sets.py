@@ -1,11 +1,13 @@
 """Distinct values, cut or padded to a size that the caller fixes."""
 
+from __future__ import annotations
+
 import itertools
-from typing import NamedTuple
+from typing import Literal, NamedTuple, overload
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike
 from tensorplay.arrays.masks import Found, find, fixed_size
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -57,13 +59,13 @@ def _run_lengths(is_first: Tensor, size: Size) -> Tensor:
     return arrays.diff(ops.where(starts.is_real, starts.positions, ops.size_of(is_first, 0)))
 
 
-def _padded(found: Found, rows: Tensor, fill_value: TensorLike | None) -> Tensor:
+def _padded(found: Found, rows: Tensor, fill_value: ArrayLike | None) -> Tensor:
     """The rows that were found. The padding is by default the first of them, or 0 if none is."""
     return found.read(rows, found.read(rows, 0)[:1] if fill_value is None else fill_value)
 
 
 def _distinct(
-    x: TensorLike, axis: int | None, equal_nan: bool, size: Size, fill_value: TensorLike | None
+    x: ArrayLike, axis: int | None, equal_nan: bool, size: Size, fill_value: ArrayLike | None
 ) -> UniqueAllResult:
     x = as_tensor(x)
     rows = arrays.ravel(x) if axis is None else arrays.moveaxis(x, axis, 0)
@@ -84,17 +86,41 @@ def _distinct(
     )
 
 
-@builds_nodes
+@overload
 def unique(
-    ar: TensorLike,
+    ar: ArrayLike,
+    return_index: Literal[False] = False,
+    return_inverse: Literal[False] = False,
+    return_counts: Literal[False] = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Tensor: ...
+@overload
+def unique(
+    ar: ArrayLike,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
     axis: int | None = None,
     *,
     equal_nan: bool = True,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
+) -> tuple[Tensor, ...]: ...
+@builds_nodes
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """The smallest `size` distinct values, in order.
 
@@ -117,7 +143,12 @@ def unique(
     Returns
     -------
     Tensor, or a tuple that starts with it
-        The values.
+        The values. A value's gradient goes to its first occurrence.
+
+    Examples
+    --------
+    >>> tp.Session().run(tp.unique([5, 2, 5], return_counts=True, size=3, fill_value=-1))
+    (array([ 2,  5, -1]), array([1, 2, 0]))
     """
     values, *others = _distinct(ar, axis, equal_nan, fixed_size(size, "unique"), fill_value)
     wanted = list(itertools.compress(others, (return_index, return_inverse, return_counts)))
@@ -126,7 +157,7 @@ def unique(
 
 @builds_nodes
 def unique_all(
-    x: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+    x: ArrayLike, /, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueAllResult:
     """All that `unique` can tell. No two NaN are equal.
 
@@ -138,14 +169,15 @@ def unique_all(
     Returns
     -------
     UniqueAllResult
-        `values`, `indices`, `inverse_indices` and `counts`.
+        `values`, `indices`, `inverse_indices` and `counts`. A value's gradient goes to its first
+        occurrence.
     """
     return _distinct(x, None, False, fixed_size(size, "unique_all"), fill_value)
 
 
 @builds_nodes
 def unique_counts(
-    x: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+    x: ArrayLike, /, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueCountsResult:
     """The distinct values, and how often each occurs. No two NaN are equal.
 
@@ -157,7 +189,7 @@ def unique_counts(
     Returns
     -------
     UniqueCountsResult
-        `values` and `counts`.
+        `values` and `counts`. A value's gradient goes to its first occurrence.
     """
     found = _distinct(x, None, False, fixed_size(size, "unique_counts"), fill_value)
     return UniqueCountsResult(found.values, found.counts)
@@ -165,7 +197,7 @@ def unique_counts(
 
 @builds_nodes
 def unique_inverse(
-    x: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+    x: ArrayLike, /, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> UniqueInverseResult:
     """The distinct values, and which of them each element is. No two NaN are equal.
 
@@ -177,7 +209,7 @@ def unique_inverse(
     Returns
     -------
     UniqueInverseResult
-        `values` and `inverse_indices`.
+        `values` and `inverse_indices`. A value's gradient goes to its first occurrence.
     """
     found = _distinct(x, None, False, fixed_size(size, "unique_inverse"), fill_value)
     return UniqueInverseResult(found.values, found.inverse_indices)
@@ -185,7 +217,7 @@ def unique_inverse(
 
 @builds_nodes
 def unique_values(
-    x: TensorLike, /, *, size: Size | None = None, fill_value: TensorLike | None = None
+    x: ArrayLike, /, *, size: SizeLike | None = None, fill_value: ArrayLike | None = None
 ) -> Tensor:
     """The distinct values. No two NaN are equal.
 
@@ -197,18 +229,18 @@ def unique_values(
     Returns
     -------
     Tensor
-        A sorted vector.
+        A sorted vector. A value's gradient goes to its first occurrence.
     """
     return _distinct(x, None, False, fixed_size(size, "unique_values"), fill_value).values
 
 
 @builds_nodes
 def union1d(
-    ar1: TensorLike,
-    ar2: TensorLike,
+    ar1: ArrayLike,
+    ar2: ArrayLike,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor:
     """The distinct values that are in either tensor.
 
@@ -222,21 +254,41 @@ def union1d(
     Returns
     -------
     Tensor
-        A sorted vector.
+        A sorted vector. A value's gradient goes to its first occurrence.
     """
     both = arrays.concat([ar1, ar2], None)
     return _distinct(both, None, True, fixed_size(size, "union1d"), fill_value).values
 
 
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: Literal[False] = False,
+    *,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
+) -> Tensor: ...
+@overload
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    return_indices: Literal[True],
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
+) -> tuple[Tensor, Tensor, Tensor]: ...
 @builds_nodes
 def intersect1d(
-    ar1: TensorLike,
-    ar2: TensorLike,
+    ar1: ArrayLike,
+    ar2: ArrayLike,
     assume_unique: bool = False,
     return_indices: bool = False,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor]:
     """The distinct values that are in both tensors.
 
@@ -254,7 +306,7 @@ def intersect1d(
     Returns
     -------
     Tensor, or a tuple that starts with it
-        A sorted vector.
+        A sorted vector. A value's gradient goes to its first occurrence.
     """
     a, b = map(arrays.ravel, promote_operands([ar1, ar2]))
     order = arrays.argsort(a)
@@ -272,12 +324,12 @@ def intersect1d(
 
 @builds_nodes
 def setdiff1d(
-    ar1: TensorLike,
-    ar2: TensorLike,
+    ar1: ArrayLike,
+    ar2: ArrayLike,
     assume_unique: bool = False,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor:
     """The distinct values of one tensor that are not in another.
 
@@ -293,7 +345,7 @@ def setdiff1d(
     Returns
     -------
     Tensor
-        A vector.
+        A vector. A value's gradient goes to its first occurrence.
     """
     values = arrays.ravel(ar1) if assume_unique else arrays.sort(ar1, None)
     is_kept = arrays.isin(values, ar2, invert=True) & (assume_unique or _starts_a_run(values, True))
@@ -302,12 +354,12 @@ def setdiff1d(
 
 @builds_nodes
 def setxor1d(
-    ar1: TensorLike,
-    ar2: TensorLike,
+    ar1: ArrayLike,
+    ar2: ArrayLike,
     assume_unique: bool = False,
     *,
-    size: Size | None = None,
-    fill_value: TensorLike | None = None,
+    size: SizeLike | None = None,
+    fill_value: ArrayLike | None = None,
 ) -> Tensor:
     """The distinct values that are in just one of two tensors.
 
@@ -323,7 +375,7 @@ def setxor1d(
     Returns
     -------
     Tensor
-        A sorted vector.
+        A sorted vector. A value's gradient goes to its first occurrence.
     """
     a, b = map(arrays.ravel, promote_operands([ar1, ar2]))
     both = arrays.concat([a, b])

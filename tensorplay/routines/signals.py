@@ -1,7 +1,10 @@
 """Convolution of vectors."""
 
-from tensorplay.arrays.arguments import TensorLike, larger, one_of, required, smaller
+from __future__ import annotations
+
+from tensorplay.arrays.arguments import larger, one_of, required, smaller
 from tensorplay.arrays.manipulation import with_rank
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
@@ -11,7 +14,7 @@ from tensorplay.registry.apply import promote_operands
 __all__ = ["convolve", "correlate"]
 
 
-def _convolved(a: TensorLike, v: TensorLike, mode: str, *, correlates: bool) -> Tensor:
+def _convolved(a: ArrayLike, v: ArrayLike, mode: str, *, correlates: bool) -> Tensor:
     one_of(mode, ("full", "same", "valid"), "mode")
     a, v = promote_operands([with_rank(a, 1), with_rank(v, 1)])
     if (a.ndim, v.ndim) != (1, 1):
@@ -32,7 +35,7 @@ def _convolved(a: TensorLike, v: TensorLike, mode: str, *, correlates: bool) -> 
 
 
 @builds_nodes
-def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
+def convolve(a: ArrayLike, v: ArrayLike, mode: str = "full") -> Tensor:
     """The convolution of two vectors, by sums of products.
 
     Parameters
@@ -47,12 +50,17 @@ def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     -------
     Tensor
         A vector. Its cost is the product of the lengths, so for two long ones use `tp.fft`.
+
+    Examples
+    --------
+    >>> tp.convolve([1, 2, 3], [1, 10]).eval()
+    array([ 1, 12, 23, 30])
     """
     return _convolved(a, v, mode, correlates=False)
 
 
 @builds_nodes
-def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> Tensor:
+def correlate(a: ArrayLike, v: ArrayLike, mode: str = "valid") -> Tensor:
     """The cross-correlation of two vectors: at shift k, the sum of `a[n + k] * conj(v[n])`.
 
     Parameters

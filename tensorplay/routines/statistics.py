@@ -1,11 +1,14 @@
 """Weighted means, ranges and covariances."""
 
-from numpy.typing import DTypeLike
+from __future__ import annotations
+
+from typing import Literal, overload
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, converted, required
+from tensorplay.arrays.arguments import converted, required
 from tensorplay.arrays.manipulation import with_rank
-from tensorplay.arrays.reductions import Axis, averageable
+from tensorplay.arrays.reductions import averageable
+from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.errors import ShapeError
@@ -17,7 +20,7 @@ from tensorplay.registry.apply import as_tensor, as_type, promote_operands
 __all__ = ["average", "corrcoef", "cov", "ptp"]
 
 
-def weights_for(a: Tensor, weights: TensorLike, axis: Axis) -> Tensor:
+def weights_for(a: Tensor, weights: ArrayLike, axis: Axes) -> Tensor:
     """Weights that have the shape of `a`, or its sizes along `axis`, made to broadcast to it."""
     weights, axes = as_tensor(weights), as_axes(axis, a.ndim)
     if weights.ndim == a.ndim and may_match(weights.shape, a.shape):
@@ -27,11 +30,29 @@ def weights_for(a: Tensor, weights: TensorLike, axis: Axis) -> Tensor:
     return arrays.moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
 
 
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    returned: Literal[False] = False,
+    *,
+    keepdims: bool = False,
+) -> Tensor: ...
+@overload
+def average(
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
+    *,
+    returned: Literal[True],
+    keepdims: bool = False,
+) -> tuple[Tensor, Tensor]: ...
 @builds_nodes
 def average(
-    a: TensorLike,
-    axis: Axis = None,
-    weights: TensorLike | None = None,
+    a: ArrayLike,
+    axis: Axes = None,
+    weights: ArrayLike | None = None,
     returned: bool = False,
     *,
     keepdims: bool = False,
@@ -55,6 +76,11 @@ def average(
     -------
     Tensor, or a tuple of two
         The mean; and if `returned`, the sum of the weights in the same shape.
+
+    Examples
+    --------
+    >>> tp.average([1, 5], weights=[3, 1]).eval()
+    array(2.)
     """
     a = as_tensor(a)
     if weights is None:
@@ -71,7 +97,7 @@ def average(
 
 
 @builds_nodes
-def ptp(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+def ptp(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The range of the elements, from peak to peak.
 
     Parameters
@@ -82,13 +108,13 @@ def ptp(a: TensorLike, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     Returns
     -------
     Tensor
-        The largest less the smallest.
+        The largest less the smallest. Ties for either share its gradient equally.
     """
     a = as_tensor(a)
     return arrays.max(a, axis, keepdims=keepdims) - arrays.min(a, axis, keepdims=keepdims)
 
 
-def _variables(x: TensorLike, rowvar: bool) -> Tensor:
+def _variables(x: ArrayLike, rowvar: bool) -> Tensor:
     """A row for each variable."""
     x = as_tensor(x)
     if x.ndim > 2:
@@ -96,7 +122,7 @@ def _variables(x: TensorLike, rowvar: bool) -> Tensor:
     return x.T if x.ndim == 2 and not rowvar else with_rank(x, 2)
 
 
-def _observation_weights(weights: TensorLike, data: Tensor, name: str) -> Tensor:
+def _observation_weights(weights: ArrayLike, data: Tensor, name: str) -> Tensor:
     shape = (ops.size_of(data, 1),)
     weights = ops.ensure_shape(converted(weights, real_dtype(data.dtype)), shape=shape, what=name)
     if name == "fweights":
@@ -106,13 +132,13 @@ def _observation_weights(weights: TensorLike, data: Tensor, name: str) -> Tensor
 
 @builds_nodes
 def cov(
-    m: TensorLike,
-    y: TensorLike | None = None,
+    m: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: TensorLike | None = None,
-    aweights: TensorLike | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
@@ -157,8 +183,8 @@ def cov(
 
 @builds_nodes
 def corrcoef(
-    x: TensorLike,
-    y: TensorLike | None = None,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
     rowvar: bool = True,
     *,
     dtype: DTypeLike | None = None,

@@ -1,13 +1,15 @@
 """The indices of diagonals and triangles."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, as_size, larger, required
+from tensorplay.arrays.arguments import as_size, larger, required
 from tensorplay.arrays.masks import find_nonzero, unravelled
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import INT64, Array
 from tensorplay.graph.errors import ShapeError
@@ -25,7 +27,9 @@ __all__ = [
 
 
 @builds_nodes
-def tri(N: Size, M: Size | None = None, k: Size = 0, dtype: DTypeLike = float) -> Tensor:
+def tri(
+    N: SizeLike, M: SizeLike | None = None, k: SizeLike = 0, dtype: DTypeLike = float
+) -> Tensor:
     """A matrix with ones on and below a diagonal, and zeros above it.
 
     Parameters
@@ -46,7 +50,7 @@ def tri(N: Size, M: Size | None = None, k: Size = 0, dtype: DTypeLike = float) -
 
 
 @builds_nodes
-def diag_indices(n: Size, ndim: int = 2) -> tuple[Tensor, ...]:
+def diag_indices(n: SizeLike, ndim: int = 2) -> tuple[Tensor, ...]:
     """The indices of the main diagonal.
 
     Parameters
@@ -65,7 +69,7 @@ def diag_indices(n: Size, ndim: int = 2) -> tuple[Tensor, ...]:
 
 
 @builds_nodes
-def diag_indices_from(arr: TensorLike) -> tuple[Tensor, ...]:
+def diag_indices_from(arr: ArrayLike) -> tuple[Tensor, ...]:
     """The indices of a tensor's main diagonal.
 
     Parameters
@@ -97,7 +101,7 @@ def _count_below(rows: Size, columns: Size, k: Size) -> Size:
     return triangle(rows + k) - triangle(k) - triangle(rows + k - columns) + triangle(k - columns)
 
 
-def _triangle(n: Size, k: Size, m: Size | None, *, lower: bool) -> tuple[Tensor, ...]:
+def _triangle(n: SizeLike, k: SizeLike, m: SizeLike | None, *, lower: bool) -> tuple[Tensor, ...]:
     rows, columns, k = as_size(n), as_size(n if m is None else m), as_size(k)
     if isinstance(rows, int) and isinstance(columns, int) and isinstance(k, int):
         mask = np.tri(rows, columns, k, bool) if lower else ~np.tri(rows, columns, k - 1, bool)
@@ -107,7 +111,7 @@ def _triangle(n: Size, k: Size, m: Size | None, *, lower: bool) -> tuple[Tensor,
     return arrays.nonzero(~tri(rows, columns, k - 1, bool), size=_count_below(columns, rows, -k))
 
 
-def _sides(arr: TensorLike) -> tuple[Size, ...]:
+def _sides(arr: ArrayLike) -> tuple[Size, ...]:
     arr = as_tensor(arr)
     if arr.ndim != 2:
         raise ShapeError(f"expected a matrix, not shape {arr.shape}")
@@ -115,7 +119,7 @@ def _sides(arr: TensorLike) -> tuple[Size, ...]:
 
 
 @builds_nodes
-def tril_indices(n: Size, k: Size = 0, m: Size | None = None) -> tuple[Tensor, ...]:
+def tril_indices(n: SizeLike, k: SizeLike = 0, m: SizeLike | None = None) -> tuple[Tensor, ...]:
     """The indices of a lower triangle, row by row.
 
     Parameters
@@ -134,7 +138,7 @@ def tril_indices(n: Size, k: Size = 0, m: Size | None = None) -> tuple[Tensor, .
 
 
 @builds_nodes
-def triu_indices(n: Size, k: Size = 0, m: Size | None = None) -> tuple[Tensor, ...]:
+def triu_indices(n: SizeLike, k: SizeLike = 0, m: SizeLike | None = None) -> tuple[Tensor, ...]:
     """The indices of an upper triangle, row by row.
 
     Parameters
@@ -153,7 +157,7 @@ def triu_indices(n: Size, k: Size = 0, m: Size | None = None) -> tuple[Tensor, .
 
 
 @builds_nodes
-def tril_indices_from(arr: TensorLike, k: Size = 0) -> tuple[Tensor, ...]:
+def tril_indices_from(arr: ArrayLike, k: SizeLike = 0) -> tuple[Tensor, ...]:
     """`tril_indices` for the shape of a matrix.
 
     Parameters
@@ -173,7 +177,7 @@ def tril_indices_from(arr: TensorLike, k: Size = 0) -> tuple[Tensor, ...]:
 
 
 @builds_nodes
-def triu_indices_from(arr: TensorLike, k: Size = 0) -> tuple[Tensor, ...]:
+def triu_indices_from(arr: ArrayLike, k: SizeLike = 0) -> tuple[Tensor, ...]:
     """`triu_indices` for the shape of a matrix.
 
     Parameters
@@ -194,7 +198,11 @@ def triu_indices_from(arr: TensorLike, k: Size = 0) -> tuple[Tensor, ...]:
 
 @builds_nodes
 def mask_indices(
-    n: int, mask_func: Callable[[Array, int], TensorLike], k: int = 0, *, size: Size | None = None
+    n: int,
+    mask_func: Callable[[Array, int], ArrayLike],
+    k: int = 0,
+    *,
+    size: SizeLike | None = None,
 ) -> tuple[Tensor, ...]:
     """The indices of the elements of a square matrix that a function keeps.
 

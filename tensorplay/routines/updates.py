@@ -1,8 +1,11 @@
 """NumPy's functions that write into an array. Here each gives an updated copy."""
 
+from __future__ import annotations
+
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike, converted, required
+from tensorplay.arrays.arguments import converted, required
 from tensorplay.arrays.indexing import in_mode, integer_indices
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, DType
 from tensorplay.graph.errors import ImmutableError, ShapeError
@@ -15,7 +18,7 @@ from tensorplay.routines.triangles import diag_indices_from
 __all__ = ["fill_diagonal", "place", "put", "put_along_axis"]
 
 
-def _copy_of(x: TensorLike, inplace: bool, name: str) -> Tensor:
+def _copy_of(x: ArrayLike, inplace: bool, name: str) -> Tensor:
     """A call that is written for NumPy drops its result, and so must not pass in silence."""
     if inplace:
         raise ImmutableError(
@@ -24,7 +27,7 @@ def _copy_of(x: TensorLike, inplace: bool, name: str) -> Tensor:
     return as_tensor(x)
 
 
-def _cycled(values: TensorLike, steps: Tensor, dtype: DType) -> Tensor:
+def _cycled(values: ArrayLike, steps: Tensor, dtype: DType) -> Tensor:
     """For each step, the value that is reached by going through them over and over."""
     flat = arrays.ravel(converted(values, dtype))
     size = ops.size_of(flat, 0)
@@ -34,7 +37,7 @@ def _cycled(values: TensorLike, steps: Tensor, dtype: DType) -> Tensor:
 
 @builds_nodes
 def put(
-    a: TensorLike, ind: TensorLike, v: TensorLike, mode: str = "raise", *, inplace: bool = True
+    a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str = "raise", *, inplace: bool = True
 ) -> Tensor:
     """A copy with values at some positions of the flattened tensor.
 
@@ -54,7 +57,12 @@ def put(
     Returns
     -------
     Tensor
-        Of the shape and type of `a`.
+        Of the shape and type of `a`. What was overwritten has gradient 0.
+
+    Examples
+    --------
+    >>> tp.put(tp.zeros(3), [0, 2], [7, 8], inplace=False).eval()
+    array([7., 0., 8.])
     """
     x = _copy_of(a, inplace, "put")
     flat = arrays.ravel(x)
@@ -64,7 +72,7 @@ def put(
 
 
 @builds_nodes
-def place(arr: TensorLike, mask: TensorLike, vals: TensorLike, *, inplace: bool = True) -> Tensor:
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Tensor:
     """A copy with values, one after another, at the places where a mask holds.
 
     Parameters
@@ -81,7 +89,7 @@ def place(arr: TensorLike, mask: TensorLike, vals: TensorLike, *, inplace: bool 
     Returns
     -------
     Tensor
-        Of the shape and type of `arr`.
+        Of the shape and type of `arr`. What was overwritten has gradient 0.
     """
     x = _copy_of(arr, inplace, "place")
     holds = ops.reshape(as_type(as_tensor(mask), BOOL), shape=ops.shape_of(x))
@@ -91,9 +99,9 @@ def place(arr: TensorLike, mask: TensorLike, vals: TensorLike, *, inplace: bool 
 
 @builds_nodes
 def put_along_axis(
-    arr: TensorLike,
-    indices: TensorLike,
-    values: TensorLike,
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
     axis: int | None,
     *,
     inplace: bool = True,
@@ -116,7 +124,7 @@ def put_along_axis(
     Returns
     -------
     Tensor
-        Of the shape and type of `arr`.
+        Of the shape and type of `arr`. What was overwritten has gradient 0.
     """
     whole, index = _copy_of(arr, inplace, "put_along_axis"), as_tensor(integer_indices(indices))
     x = arrays.ravel(whole) if axis is None else whole
@@ -129,7 +137,7 @@ def put_along_axis(
 
 @builds_nodes
 def fill_diagonal(
-    a: TensorLike, val: TensorLike, wrap: bool = False, *, inplace: bool = True
+    a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True
 ) -> Tensor:
     """A copy with values on the main diagonal.
 
@@ -147,7 +155,7 @@ def fill_diagonal(
     Returns
     -------
     Tensor
-        Of the shape and type of `a`.
+        Of the shape and type of `a`. What was overwritten has gradient 0.
     """
     x = _copy_of(a, inplace, "fill_diagonal")
     if x.ndim != 2:

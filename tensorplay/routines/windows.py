@@ -1,26 +1,28 @@
 """The windows that taper a signal, and the Bessel function that Kaiser's is made of."""
 
+from __future__ import annotations
+
 import math
 
-from tensorplay.arrays.arguments import TensorLike, as_size, converted, larger
+from tensorplay.arrays.arguments import as_size, converted, larger
+from tensorplay.graph.aliases import ArrayLike, SizeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.attributes import Size
 from tensorplay.special.bessel import i0
 
 __all__ = ["bartlett", "blackman", "hamming", "hanning", "i0", "kaiser"]
 
 
-def _across(points: Size) -> Tensor:
+def _across(points: SizeLike) -> Tensor:
     """Evenly spaced from -1 to 1. A single point is at 0."""
     count = larger(as_size(points), 0)
     return (2 * ops.iota(shape=(count,)) + 1 - count) / larger(count - 1, 1)
 
 
 @builds_nodes
-def bartlett(M: Size) -> Tensor:
+def bartlett(M: SizeLike) -> Tensor:
     """The triangular window.
 
     Parameters
@@ -37,7 +39,7 @@ def bartlett(M: Size) -> Tensor:
 
 
 @builds_nodes
-def blackman(M: Size) -> Tensor:
+def blackman(M: SizeLike) -> Tensor:
     """Blackman's window, of three cosine terms.
 
     Parameters
@@ -55,7 +57,7 @@ def blackman(M: Size) -> Tensor:
 
 
 @builds_nodes
-def hamming(M: Size) -> Tensor:
+def hamming(M: SizeLike) -> Tensor:
     """Hamming's window, a raised cosine that ends at 0.08.
 
     Parameters
@@ -72,7 +74,7 @@ def hamming(M: Size) -> Tensor:
 
 
 @builds_nodes
-def hanning(M: Size) -> Tensor:
+def hanning(M: SizeLike) -> Tensor:
     """Hann's window, a raised cosine that ends at 0.
 
     Parameters
@@ -89,7 +91,7 @@ def hanning(M: Size) -> Tensor:
 
 
 @builds_nodes
-def kaiser(M: Size, beta: TensorLike) -> Tensor:
+def kaiser(M: SizeLike, beta: ArrayLike) -> Tensor:
     """Kaiser's window.
 
     Parameters

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import broadcast_sizes
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops

@@ -8,7 +8,7 @@ import argparse
 import dataclasses
 import inspect
 import re
-from types import ModuleType
+from types import MethodType, ModuleType
 
 from support import BUILT_IN_OPS, TESTS
 
@@ -44,7 +44,7 @@ def signature(function):
             default = Shown(getattr(default, "__name__", "..."))
         return parameter.replace(annotation=parameter.empty, default=default)
 
-    parameters = [bare(p) for p in found.parameters.values() if p.name != "self"]
+    parameters = [bare(p) for p in found.parameters.values()]
     return str(inspect.Signature(parameters))
 
 
@@ -60,6 +60,8 @@ def members(kind, name):
     for member in sorted(own):
         if not member.startswith("_") and f"{name}.{member}" not in INTERNAL:
             value = getattr(kind, member, None)
+            if inspect.isfunction(inspect.getattr_static(kind, member, None)):
+                value = MethodType(value, kind)  # Bound, since its first parameter may be `x`.
             yield f"{name}.{member}{signature(value) if inspect.isroutine(value) else ''}"
 
 

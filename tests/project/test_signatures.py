@@ -10,15 +10,18 @@
 
 import inspect
 import re
+import sys
 from inspect import Parameter
 
 import pytest
 from public_api import PUBLIC
 
 import tensorplay as tp
+from tensorplay.registry.descriptions import Binary, Unary
+from tensorplay.registry.lookup import built_by
 
 # The modules whose definitions are checked.
-CHECKED = ("tensorplay.arrays.printing",)
+CHECKED = ("tensorplay.arrays", "tensorplay.graph", "tensorplay.registry", "tensorplay.routines")
 # They hand keywords on to a function of the user's, or take any as their standard demands.
 TAKE_ANY_KEYWORD = {"tp.apply_along_axis", "tp.fromfunction", "tp.piecewise", "tp.registry.sample"}
 # Users get these from functions, and never call their classes.
@@ -81,3 +84,39 @@ def test_the_docstring_fits_the_signature(path):
     has_result = signature.return_annotation not in (None, "None", "NoReturn")
     if has_result and inspect.isroutine(value):
         assert sections.get("Returns", "").strip(), "there is no Returns section"
+
+
+def test_a_checker_sees_the_signature_that_an_ops_builder_has():
+    """Builders are made at run time, so a checker knows them only by their annotations."""
+    modules = [m for name, m in sys.modules.items() if name.startswith("tensorplay.registry.ops.")]
+    declared = {
+        getattr(module, name): kind
+        for module in modules
+        for name, kind in inspect.get_annotations(module).items()
+        if kind in (Unary, Binary)
+    }
+    for builder, kind in declared.items():
+        assert inspect.signature(builder) == signature_of(kind.__call__), builder.__name__
+    public = [value for value in PUBLIC.values() if built_by(value)]
+    assert public and [each.__name__ for each in public if each not in declared] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "phrases"),
+    [
+        ("add", ["a, b\n    Real or complex numbers, which broadcast", "their common type"]),
+        ("divide", ["floating-point type, for integers too"]),
+        ("bitwise_and", ["Integers or booleans", "nothing to a gradient"]),
+        ("less", ["the type bool", "nothing to a gradient"]),
+        ("floor", ["x\n    Real numbers.", "nothing to a gradient: piecewise constant"]),
+        ("maximum", ["no derivative: ties share the gradient equally"]),
+    ],
+)
+def test_an_ops_docstring_follows_from_its_declaration(name, phrases):
+    assert [each for each in phrases if each not in getattr(tp, name).__doc__] == []
+
+
+def test_a_tensors_method_is_the_function_of_that_name():
+    x = tp.ones(2)
+    assert x.sum.__func__ is tp.sum and x.flatten.__func__ is tp.ravel
+    assert list(inspect.signature(x.argmax).parameters) == ["axis", "keepdims"]

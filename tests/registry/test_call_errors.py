@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import re
 from types import ModuleType
 
@@ -10,6 +11,7 @@ import pytest
 from support import here, run, unique
 
 import tensorplay as tp
+from tensorplay.arrays.advice import _OTHER_LIBRARIES
 from tensorplay.registry import declare_op, get_op
 
 # They hand their arguments on, or take any as their standard demands.
@@ -174,6 +176,7 @@ def test_a_signature_that_is_only_declared_refuses_no_call():
         (lambda x: tp.tril(x, diagonal=1), "write k= for diagonal="),
         (lambda x: tp.nn.softmax(x, dim=1), "write axis= for dim="),
         (lambda x: tp.matmul(x, x, transpose_b=True), "write a @ b.mT"),
+        (lambda x: tp.Variable(0.0, requires_grad=True), "write trainable= for requires_grad="),
         (lambda x: tp.add(x, other=x), "pass the operand by position"),
         (lambda x: tp.sum(x, name="total"), "name a result with tp.identity(x, name=...)"),
     ],
@@ -187,3 +190,10 @@ def test_a_keyword_of_another_library_is_refused_with_ours(call, advice):
 def test_no_keyword_is_advised_that_the_function_lacks():
     with pytest.raises(TypeError, match="unexpected keyword argument 'dim'\n"):
         tp.sin(1.0, dim=0)
+
+
+@pytest.mark.parametrize(("theirs", "ours"), _OTHER_LIBRARIES.items())
+def test_a_function_of_another_library_is_refused_with_ours(theirs, ours):
+    with pytest.raises(AttributeError, match=f"; write tp.{ours}$"):
+        getattr(tp, theirs)
+    assert callable(operator.attrgetter(ours)(tp))

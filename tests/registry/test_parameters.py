@@ -32,8 +32,8 @@ def test_signatures():
 
     builders = [tp.sin, tp.add, get_op("gather"), get_op("max"), declared(compute=running)]
     assert [str(inspect.signature(build)) for build in builders] == [
-        "(x, /, *, name=None)",
-        "(a, b, /, *, name=None)",
+        "(x: 'ArrayLike', /, *, name: 'str | None' = None) -> 'Tensor'",
+        "(a: 'ArrayLike', b: 'ArrayLike', /, *, name: 'str | None' = None) -> 'Tensor'",
         "(x, /, *indices, name=None)",
         "(x, /, *, axis, keepdims, allow_empty=False, name=None)",
         "(x, y=None, *, axis=0, name=None, **others)",
