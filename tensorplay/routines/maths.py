@@ -202,8 +202,8 @@ def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        0 where x1 is negative, and 1 where it is positive. Its slope in x1 is 0 everywhere, and x2
-        gets the gradient where x1 is 0.
+        0 where x1 is negative, and 1 where it is positive. x1 gets no gradient, and x2 gets it
+        where x1 is 0.
     """
     x, at_zero = promote_operands([x1, x2], like_ufunc(np.heaviside))
     return ops.where(x == 0, at_zero, (ops.sign(x) + 1) / 2)

@@ -82,6 +82,12 @@ def test_the_derivatives_of_sinc_at_and_near_zero(order):
         (lambda x: tp.sum(tp.log(x), where=x > 0), 1, [2, 0, -4], [0.5, 0, 0]),
         (lambda x: tp.nanmean(tp.sqrt(x)), 1, [4, -1, 1], [0.125, 0, 0.25]),
         (lambda q: tp.quantile([1.0, 2, 5], q), 1, [0, 1], [2, 6]),
+        (tp.fabs, 1, [0, -1], [0, -1]),
+        (lambda x: tp.heaviside([0.0, 1], x), 1, [5, 5], [1, 0]),
+        (tp.nanmax, 1, [NAN, 2, 2], [0, 0.5, 0.5]),
+        (tp.ptp, 1, [1, 1, 2, 2], [-0.5, -0.5, 0.5, 0.5]),
+        (tp.median, 1, [2, 2, 2], [0, 1, 0]),
+        (lambda x: tp.unique(x, size=2), 1, [5, 2, 5], [1, 1, 0]),
     ],
 )
 def test_slopes_at_special_places(function, order, x, expected):
