@@ -17,6 +17,7 @@ from tensorplay.compiler.plan.planner import make_plan
 from tensorplay.compiler.plan.steps import ExecutionPlan
 from tensorplay.compiler.tensor_ir.blocks import Context
 from tensorplay.compiler.tensor_ir.lowering import lower
+from tensorplay.compiler.tensor_ir.packed_weights import WeightPacker
 
 
 def compile_program(
@@ -28,12 +29,16 @@ def compile_program(
     """The plan for every run that has the pattern of `sizes`, and this placement.
 
     With `save_memory_at`, the kernels' order is searched for little memory at those values of the
-    symbols. The kernels are the same in any order, and so are the results' bits.
+    symbols, and no weights are kept packed. The results have the same bits either way.
     """
     stage("program", program)
     symbols = stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
     library = partial(library_call, placement, symbols)
-    context = Context(program, symbols, placement.device_of, placement.nodes_with_kernels, library)
+    # After a run with gradients the weights usually change, and their packed copies would be lost.
+    packs = save_memory_at is None and not program.has_gradients
+    packer = WeightPacker(program, placement.target_of) if packs else None
+    with_kernels = placement.nodes_with_kernels
+    context = Context(program, symbols, placement.device_of, with_kernels, library, packer)
     block = stage("tensor", lower(context))
     fused = stage("fusion", fuse(block, save_memory_at))
     nests = stage("loops", to_loop_nests(fused))

@@ -29,3 +29,7 @@ class Target:
     def has_vectors(self) -> bool:
         """Whether kernels use explicit SIMD vectors. If not, they use a GPU's work-groups."""
         return self.vector_bytes > 0
+
+    def panel_width(self, itemsize: int) -> int:
+        """The columns in a panel of packed weights. Six such rows fill 3/4 of the registers."""
+        return self.vector_registers // 8 * self.vector_bytes // itemsize

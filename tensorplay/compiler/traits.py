@@ -72,6 +72,8 @@ class Traits:
     narrows: bool = False
     # Its result is always stored, and never computed inside a reader.
     is_stored: bool = False
+    # It is a copy that later runs may read too, as long as its variable is not assigned.
+    is_kept: bool = False
     # It reads its operands in another order than that of its own elements.
     permutes: bool = False
     # It computes its operands, masked, also at positions that they do not fill.
@@ -163,6 +165,7 @@ TRAITS: dict[str, Traits] = {
     **_rows("from_float16 from_bfloat16", replace(_CHEAP, lowering=None, widens=True)),
     **_rows("to_float16 to_bfloat16", replace(_CHEAP, lowering=None, narrows=True)),
     "copy": Traits(Pattern.ELEMENTWISE, None, is_stored=True),
+    "keep": Traits(Pattern.ELEMENTWISE, None, is_stored=True, is_kept=True),
     "check": Traits(Pattern.CHECK, None, is_stored=True, permutes=True, can_fail=True),
     **_rows("host_call kernel_call loop transfer", _CALL),
     "plugin_call": replace(_CALL, can_fail=True),
@@ -206,3 +209,4 @@ SCATTERS = _ops_with(Pattern.SCATTER)
 CONTRACTIONS = _ops_with(Pattern.CONTRACTION)
 CHECKS = _ops_with(Pattern.CHECK)
 CALLS = _ops_with(Pattern.CALL)
+KEPT = frozenset(op for op, traits in TRAITS.items() if traits.is_kept)

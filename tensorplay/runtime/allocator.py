@@ -78,7 +78,7 @@ class Allocator:
         self.drop_arenas()
         # Keeping the earlier sizes too spares runs that alternate from replacing each other's.
         both = [max(pair) for pair in itertools.zip_longest(sizes, earlier, fillvalue=0)]
-        self.arenas += map(self._allocate, both if self.has_space(sum(both) + spare) else sizes)
+        self.arenas += map(self.allocate, both if self.has_space(sum(both) + spare) else sizes)
 
     def drop_arenas(self) -> None:
         """Free the runs' working memory. No runner may remain."""
@@ -103,7 +103,8 @@ class Allocator:
         self._variables.clear()
         self.drop_arenas()
 
-    def _allocate(self, byte_count: int, contents: Array | None = None) -> Allocation:
+    def allocate(self, byte_count: int, contents: Array | None = None) -> Allocation:
+        """New memory, if the limit allows."""
         if self.in_use + byte_count > self.limit:
             raise OutOfMemoryError(
                 f"{self.in_use + byte_count:,} bytes are needed on {self._device.name}, and the "
@@ -117,7 +118,7 @@ class Allocator:
         return allocation
 
     def _holding(self, array: Array) -> Allocation:
-        allocation = self._allocate(padded(array.nbytes), array)
+        allocation = self.allocate(padded(array.nbytes), array)
         self._device.write(Region(allocation.memory), array)
         return allocation
 

@@ -34,7 +34,7 @@ class Held(NamedTuple):
     # The node whose value it was made for, or None for a kernel's scratch memory.
     node: Node | None
     bytes: int
-    # "variable", "constant", "feed" or "temporary".
+    # "variable", "constant", "feed", "temporary", or "kept" for packed weights.
     role: str
 
 

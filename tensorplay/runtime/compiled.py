@@ -5,7 +5,7 @@ runner, with buffers placed and arguments bound, serves feeds of exactly one sig
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -21,6 +21,7 @@ from tensorplay.compiler.plan.steps import (
     Role,
     RoutineCall,
     Transfer,
+    fills_kept_buffer,
 )
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import OutOfMemoryError
@@ -29,9 +30,10 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.runtime.allocator import Allocation
 from tensorplay.runtime.backend import Linked, Plan
 from tensorplay.runtime.collector import collector_paused
-from tensorplay.runtime.device import Layout, Region, WorkGroupError
+from tensorplay.runtime.device import Layout, Region, Runner, WorkGroupError
 from tensorplay.runtime.device_set import DeviceSet, OpenDevice
 from tensorplay.runtime.interrupts import uninterrupted
+from tensorplay.runtime.kept_values import KeptValue, KeptValues
 from tensorplay.runtime.layouts import Layouts
 from tensorplay.runtime.multi_device import MultiDeviceRunner
 from tensorplay.runtime.profile import Profile, Recorder, measure
@@ -51,6 +53,7 @@ class CompiledBackend:
     def __init__(self, devices: DeviceSet) -> None:
         self._devices = devices
         self._layouts = Layouts(self._devices)
+        self._kept = KeptValues()
         self._linked: OrderedDict[Hashable, Linked] = OrderedDict()
 
     @property
@@ -123,6 +126,7 @@ class CompiledBackend:
                     self._retire_all()
                     allocator.drop_arenas()
                 allocator.resident(variable)
+        self._kept.invalidate(values)
         with uninterrupted():
             for variable, (device, allocator) in devices.items():
                 device.write(Region(allocator.resident(variable).memory), values[variable])
@@ -163,18 +167,45 @@ class CompiledBackend:
                 largest = max(error.worth_trying, 1)
 
     def _link(self, layout: Layout, record: Recorder | None = None) -> Linked:
-        devices, plan = self._devices, layout.plan
+        devices = self._devices
         self._require_fit(layout)
         held: dict[Buffer, Allocation] = {}
+        kept = self._kept.find(layout)
         for name in layout.arena_sizes:
-            held |= self._occupy(layout, name)
+            held |= self._occupy(layout, name, kept)
         regions = {buffer: Region(allocation.memory) for buffer, allocation in held.items()}
         for buffer, (arena, offset) in layout.places.items():
             regions[buffer] = Region(devices[buffer.device].allocator.arenas[arena].memory, offset)
-        if plan.is_split:
-            return Linked(MultiDeviceRunner(devices, layout, regions, record), list(held.values()))
-        (name,) = plan.devices or [devices.home]
-        return Linked(devices[name].device.link(layout, regions, record), list(held.values()))
+        if layout.plan.kept:
+            kept |= self._new_kept_values(layout, held, regions, kept)
+            steps = tuple(step for step in layout.plan.steps if not fills_kept_buffer(step))
+            layout = replace(layout, plan=replace(layout.plan, steps=steps))
+        if layout.plan.is_split:
+            runner: Runner = MultiDeviceRunner(devices, layout, regions, record)
+        else:
+            (name,) = layout.plan.devices or [devices.home]
+            runner = devices[name].device.link(layout, regions, record)
+        runner = self._kept.wrapped(runner, list(kept.values()), layout.program.assignments)
+        return Linked(runner, list(held.values()))
+
+    def _new_kept_values(
+        self,
+        layout: Layout,
+        held: Mapping[Buffer, Allocation],
+        regions: Mapping[Buffer, Region],
+        existing: Container[Buffer],
+    ) -> dict[Buffer, KeptValue]:
+        """Those of the layout's kept values that no other runner has made."""
+        for name in layout.plan.devices:  # Kernels compile sooner together than one by one.
+            launches = (each for each in layout.plan.launches() if each.device == name)
+            self._devices[name].device.compile(layout, launches)
+        values = {}
+        for buffer, launch in layout.plan.kept.items():
+            if buffer not in existing:
+                own = {each: regions[each] for each in launch.buffers}
+                compute = self._devices[launch.device].device.link(layout.part([launch]), own)
+                values[buffer] = self._kept.add(layout, launch, held[buffer], compute)
+        return values
 
     def _require_fit(self, layout: Layout) -> None:
         for name, excess in self._layouts.excess(layout).items():
@@ -186,18 +217,23 @@ class CompiledBackend:
                 node = layout.node_of(buffer)
                 raise (at_node(error, node) if node else error) from None
 
-    def _occupy(self, layout: Layout, name: str) -> dict[Buffer, Allocation]:
-        """Give the layout its arenas on one device, and bring its variables and constants there."""
+    def _occupy(
+        self, layout: Layout, name: str, kept: Mapping[Buffer, KeptValue]
+    ) -> dict[Buffer, Allocation]:
+        """Give the layout its memory on one device, and bring its variables and constants there."""
         allocator, counts = self._devices[name].allocator, layout.byte_counts
         resident = {b: layout.owner(b) for b in counts if b.device == name and b.role in _RESIDENT}
         held = {b: allocator.resident(x) for b, x in resident.items() if allocator.is_resident(x)}
         absent = [buffer for buffer in resident if buffer not in held]
-        more = sum(padded(counts[buffer]) for buffer in absent)
+        held |= {buffer: value.allocation for buffer, value in kept.items()}
+        new = [b for b in layout.plan.kept if b.device == name and b not in kept]
+        more = sum(padded(counts[buffer]) for buffer in (*absent, *new))
         borrowed = sum(padded(counts[buffer]) for buffer in layout.borrowed)
         arenas = layout.arena_sizes[name]
         if not (allocator.has_arenas(arenas) and allocator.has_space(more, borrowed)):
             self._retire_all()  # Runners hold addresses in the old arenas.
             allocator.replace_arenas(arenas, more + borrowed)
         held |= {buffer: allocator.resident(resident[buffer]) for buffer in absent}
+        held |= {buffer: allocator.allocate(padded(counts[buffer])) for buffer in new}
         allocator.set_aside(borrowed)
         return held

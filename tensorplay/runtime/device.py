@@ -1,7 +1,7 @@
 """What the two compiled devices have in common, and the little that each must implement."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorplay.compiler.codegen.implementations import library_op
@@ -10,7 +10,7 @@ from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import Place, padded
-from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role
+from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role, Step
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError, StateError, TensorPlayError, adopt
@@ -72,12 +72,22 @@ class Layout:
             return user_node(node).outputs[0]
         return self.tables[node] if node in self.tables else node.attrs["value"]
 
+    def part(self, steps: Iterable[Step]) -> "Layout":
+        """Some of its steps as a run of their own, with no feeds, commit or results."""
+        return replace(
+            self,
+            program=replace(self.program, fetches=[]),
+            plan=replace(self.plan, steps=tuple(steps), commit=(), results=()),
+            byte_counts={},
+            borrowed=frozenset(),
+        )
+
     def feed_buffers(self) -> dict[Buffer, int]:
         """The buffers that a run starts by filling, each with the position of its feed."""
         return {buffer: buffer.feed for buffer in self.byte_counts if buffer.feed is not None}
 
     def bytes_outside_arenas(self, device: str) -> int:
-        """The bytes on a device that variables, constants and borrowed arrays take."""
+        """The bytes on a device that variables, constants, kept values and borrowed arrays take."""
         return sum(
             padded(count)
             for buffer, count in self.byte_counts.items()

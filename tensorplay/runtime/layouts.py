@@ -94,7 +94,8 @@ class Layouts:
         values = symbol_values(plan.symbols, program, sizes)
         placed = partial(self._placed, program, sizes, placement, values)
         yield placed(fastest, alive, not fastest.is_split)
-        orders = (plan, make_plan(save_memory_at=values))
+        lean_order = make_plan(save_memory_at=values)
+        orders = (lean_order,) if plan.kept else (plan, lean_order)
         for (roles, each_time), order in itertools.product(_STREAMS, orders):
             lean = _runnable(order, roles, each_time)
             # A borrowed array is alive throughout, where a copy can share its memory.

@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -56,13 +55,7 @@ class MultiDeviceRunner:
         return list(map(self._read, layout.plan.results, results))
 
     def _stretch(self, name: str, steps: Iterable[Step]) -> Runner:
-        whole = self._layout
-        part = replace(
-            whole,
-            program=replace(whole.program, fetches=[]),
-            plan=replace(whole.plan, steps=tuple(steps), commit=(), results=()),
-            byte_counts={},
-        )
+        part = self._layout.part(steps)
         return self._devices[name].device.link(part, self._regions, self._record)
 
     def _copy(self, transfer: Transfer, feeds: Sequence[Array]) -> None:

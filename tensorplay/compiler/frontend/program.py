@@ -81,6 +81,11 @@ class Program:
     # The nodes that read or give float64 on a device that has none.
     without_float64: frozenset[Node]
 
+    @property
+    def has_gradients(self) -> bool:
+        """Whether reverse mode built any of its nodes."""
+        return any(user_node(node).gradient_of is not None for node in self.nodes)
+
 
 def make_program(
     fetches: Sequence[Tensor],

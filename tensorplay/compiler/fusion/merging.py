@@ -15,6 +15,7 @@ from tensorplay.compiler.traits import (
     CHECKS,
     CONTRACTIONS,
     CUMULATIVES,
+    KEPT,
     REDUCTIONS,
     SCATTERS,
 )
@@ -26,7 +27,7 @@ _LARGEST_UNRELATED = 1000
 # The most groups that one check for a cycle may visit. Past it, the groups stay apart.
 _MAX_SEARCH = 128
 
-_NEVER_MERGED = CALLS | CUMULATIVES | SCATTERS | CHECKS
+_NEVER_MERGED = CALLS | CUMULATIVES | SCATTERS | CHECKS | KEPT
 
 
 class FusionGraph:

@@ -171,7 +171,7 @@ class _FormulaLowering:
                 x, self._indirect(x.shape, indices, index[:rank], mask) + index[rank:], mask
             )
         result, *others = operands = [self.broadcast_at(x, index, mask) for x in value.inputs]
-        if op in ("copy", "broadcast_to"):
+        if op in ("copy", "keep", "broadcast_to"):
             return result
         if not traits_of(op).is_variadic:
             return terms.add(op, value.dtype, *operands)

@@ -73,6 +73,7 @@ class _Describer:
             list(map(self._node, numbered)),
             [(op.name, op.kind.name, op.ordered, op.primitive, op.size_attrs) for op in operations],
             self._nodes(program.nodes),
+            program.has_gradients,
             self._nodes(sorted(numbered, key=lambda node: node.serial)),
             list(map(self._tensors, (program.feeds, program.fetches, program.groups))),
             bytes(map(program.live.__contains__, self._tensor_numbers)),

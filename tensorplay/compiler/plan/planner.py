@@ -24,6 +24,7 @@ from tensorplay.compiler.plan.steps import (
 )
 from tensorplay.compiler.tensor_ir.complex_pairs import memory_layout
 from tensorplay.compiler.tensor_ir.values import Loop, Value
+from tensorplay.compiler.traits import KEPT, STORED_SOURCES
 from tensorplay.graph.dtypes import DType
 
 _ROLES = {"feed": Role.FEED, "state": Role.VARIABLE, "constant": Role.CONSTANT}
@@ -80,6 +81,9 @@ class _Planner:
         return Buffer(value.shape, value.dtype, role, feed, node, value.device)
 
     def _of_group(self, fused: FusedBlock, group: FusionGroup) -> Iterator[Launch]:
+        # Where a view of the variable had to be stored first, a "keep" is an ordinary copy.
+        if group.anchor.op in KEPT and all(value.op in STORED_SOURCES for value in group.reads):
+            self._buffers[group.anchor] = self._new_buffer(group.anchor, Role.KEPT)
         for member in group.members:
             if member in fused.overwrites:
                 self._buffers[member] = self.buffer(fused.overwrites[member])

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from tensorplay.compiler.frontend.symbols import Extent, Space, SymbolDefinition
 from tensorplay.compiler.kernel_ir.instructions import Kernel
@@ -23,6 +23,8 @@ class Role(Enum):
     FEED = "feed"
     VARIABLE = "variable"
     CONSTANT = "constant"
+    # A function of one variable or constant, which the session keeps from run to run.
+    KEPT = "kept"
     # The session's record of the first check that failed: its number from 1, then its details.
     FAILURE = "failure"
 
@@ -147,6 +149,11 @@ class ExecutionPlan:
         """Whether it is more than one device can run by itself."""
         return len(self.devices) > 1 or any(isinstance(step, Transfer) for step in self.steps)
 
+    @cached_property
+    def kept(self) -> dict[Buffer, Launch]:
+        """Each kept buffer, and the step that fills it. That step runs only when it is needed."""
+        return {step.buffers[1]: step for step in self.steps if fills_kept_buffer(step)}
+
     def all_steps(self) -> Iterator[Leaf]:
         """Every step but the loops, once each."""
         return leaves((*self.steps, *self.commit))
@@ -154,6 +161,12 @@ class ExecutionPlan:
     def launches(self) -> Iterator[Launch]:
         """Every launch, once each."""
         return (step for step in self.all_steps() if isinstance(step, Launch))
+
+
+def fills_kept_buffer(step: Step) -> TypeGuard[Launch]:
+    """Whether it is a launch from a variable or a constant to a kept buffer."""
+    roles = [buffer.role for buffer in step.buffers] if isinstance(step, Launch) else []
+    return roles in ([Role.VARIABLE, Role.KEPT], [Role.CONSTANT, Role.KEPT])
 
 
 def leaves(steps: Iterable[Step]) -> Iterator[Leaf]:

@@ -26,6 +26,7 @@ from tensorplay.compiler.plan.steps import (
     Step,
     Transfer,
     buffers_of,
+    fills_kept_buffer,
 )
 from tensorplay.compiler.tensor_ir.values import static_count
 from tensorplay.graph.dtypes import INT64
@@ -80,6 +81,7 @@ class _DataFlow:
         self._plan, self.is_commit = plan, False
         # In the order of their first writes, so that a loop's own can be dropped at its end.
         self._written: dict[Buffer, None] = {}
+        self._assigned = {x.buffers[i] for x in plan.commit for i in accesses_of(x.kernel).stored}
 
     def run(self, steps: Sequence[Step], prefix: str, is_body: bool = False) -> None:
         for position, step in enumerate(steps):
@@ -93,7 +95,7 @@ class _DataFlow:
 
     def read(self, buffers: Iterable[Buffer], name: str) -> None:
         for buffer in buffers:
-            is_filled = buffer.role is not Role.TEMPORARY or 0 in buffer.shape
+            is_filled = buffer.role not in (Role.TEMPORARY, Role.KEPT) or 0 in buffer.shape
             if not is_filled and buffer not in self._written:
                 raise _error(name, f"reads {_described(buffer)} before it is written")
 
@@ -138,7 +140,12 @@ class _DataFlow:
         loaded, stored = accesses_of(kernel)
         # A factorisation or a substitution loads what it has stored itself.
         self.read((buffers[position] for position in loaded - stored), name)
-        self._write((buffers[position] for position in stored), name)
+        if fills_kept_buffer(launch) and stored == {1}:
+            if buffers[0] in self._assigned:
+                raise _error(name, "keeps a function of a variable that the run assigns")
+            self._written[buffers[1]] = None
+        else:
+            self._write((buffers[position] for position in stored), name)
 
     def _transfer(self, step: Transfer, name: str, is_body: bool) -> None:
         source, destination = step.source, step.destination

@@ -11,6 +11,7 @@ from tensorplay.compiler.frontend.program import Program, user_node
 from tensorplay.compiler.frontend.symbols import Space, Symbols
 from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, memory_layout, pack, unpack
 from tensorplay.compiler.tensor_ir.emitter import Emitter
+from tensorplay.compiler.tensor_ir.packed_weights import WeightPacker
 from tensorplay.compiler.tensor_ir.simplify import simplify
 from tensorplay.compiler.tensor_ir.values import Block, Value
 from tensorplay.compiler.traits import GENERATED, STORED_SOURCES, traits_of
@@ -51,6 +52,8 @@ class Context:
     nodes_with_kernels: Container[Node]
     # The library's kernels for a node on a device, if it has any.
     library: Callable[[Node, str], KernelCall | None]
+    # None where the plan is to keep nothing between runs.
+    packer: WeightPacker | None = None
 
 
 class BlockBuilder:

@@ -10,10 +10,10 @@ from tensorplay.compiler.tensor_ir.checks import lower_check
 from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, lower_complex, unpack
 from tensorplay.compiler.tensor_ir.control_flow import lower_control_flow
 from tensorplay.compiler.tensor_ir.halves import held_as, narrow, widen
-from tensorplay.compiler.tensor_ir.primitives import lower_primitive
+from tensorplay.compiler.tensor_ir.primitives import is_worth_tiling, lower_primitive
 from tensorplay.compiler.tensor_ir.values import Block, Value
 from tensorplay.compiler.tensor_ir.without_float64 import lower_on_host, refuse_float64_arrays
-from tensorplay.compiler.traits import GENERATED, Lowering, traits_of
+from tensorplay.compiler.traits import CONTRACTIONS, GENERATED, Lowering, traits_of
 from tensorplay.graph.dtypes import BOOL, is_half, real_dtype
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
@@ -95,6 +95,9 @@ def _direct(build: BlockBuilder, node: Node) -> None:
         attrs["summation"] = symbols.summations[node]
     reals, dtype = [x for x in inputs if isinstance(x, Value)], held_as(output.dtype)
     if dtype.kind != "c" and len(reals) == len(inputs):
+        packer = build.context.packer if build.outer is None else None
+        if packer and node.op in CONTRACTIONS and is_worth_tiling(*reals):
+            reals[1] = packer.packed(build.emit, reals[1])
         build.bind(output, lower_primitive(build.emit, node.op, reals, shape, dtype, attrs))
     elif value := lower_complex(build.emit, node.op, inputs, shape, dtype, attrs):
         build.bind(output, value)

@@ -31,12 +31,13 @@ def lower_primitive(
         return emit.reduce("sum", inputs[0], ops.broadcast_axes(inputs[0].shape, shape), shape)
     if op in CONTRACTIONS and (product := product_of_few_rows(emit, inputs[0], inputs[1], shape)):
         return product
-    if op in CONTRACTIONS and not _is_worth_tiling(*inputs):
+    if op in CONTRACTIONS and not is_worth_tiling(*inputs):
         return matmul_as_sum(emit, inputs[0], inputs[1], shape)
     own = {key: item for key, item in attrs.items() if key not in ("shape", "length", "dtype")}
     return emit.make(op, inputs, shape, dtype, **own)
 
 
-def _is_worth_tiling(a: Value, b: Value) -> bool:
+def is_worth_tiling(a: Value, b: Value) -> bool:
+    """Whether `a @ b` is computed in tiles, and not as a plain sum."""
     extents = (*a.shape[-2:], b.shape[-1])
     return a.dtype.kind == "f" and 1 not in extents and nominal_count(extents) > _SMALL_PRODUCT

@@ -8,6 +8,7 @@ contracted axis.
 import math
 from typing import NamedTuple
 
+from tensorplay.compiler.codegen.cpu.panels import is_in_panels
 from tensorplay.compiler.codegen.writer import is_multiple
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.target import Target
@@ -23,6 +24,7 @@ _HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
 # Up to this many bytes of multiply-adds, a second task costs more than it saves.
 _SMALLEST_SHARED = 2**21
 _LARGEST_CACHED = 2**20
+_PANEL_TILE_ROWS = range(6, 1, -1)
 
 
 class Blocking(NamedTuple):
@@ -37,7 +39,7 @@ class Blocking(NamedTuple):
     slab: int
 
 
-def blocking_for(formula: Formula, target: Target, run: int = 0) -> Blocking:
+def blocking_for(formula: Formula, target: Target, run: int, packs_left: bool) -> Blocking:
     """The pieces of a formula whose last axes are a product's rows, columns and contracted axis.
 
     If the rows come in runs of some length, a tile stays within one where that costs little.
@@ -45,21 +47,24 @@ def blocking_for(formula: Formula, target: Target, run: int = 0) -> Blocking:
     *batch, rows, columns, depth = formula.axes
     itemsize = formula.terms[formula.product()].dtype.itemsize
     lanes = target.vector_bytes // itemsize
-    tile_columns = _even_block(columns, 2 * lanes, lanes)
-    tile_rows = _even_block(rows, 3 * target.vector_registers // 8, 1)
-    # One register is left for each vector of the right operand, and two for the left.
-    heights = range(2 * tile_rows // 3 + 1, target.vector_registers // 2 - 1)
-    tile_rows = max((n for n in heights if run and run % n == 0), default=tile_rows)
-    # A result of one low strip has registers to spare for wider tiles.
-    is_low = 4 * nominal(rows.extent) <= 3 * target.vector_registers // 4
-    if is_low and has_cached_right(formula) and is_multiple(columns.extent, 4 * lanes):
-        tile_columns = 4 * lanes
+    has_panels = is_in_panels(formula, target)
+    if has_panels:
+        tile_columns = target.panel_width(itemsize)
+        # A lower tile loads more for its arithmetic, which costs about as much as a third of a row.
+        count = nominal(rows.extent)
+        tile_rows = min(_PANEL_TILE_ROWS, key=lambda n: -(-count // n) * (n + 1 / 3))
+    else:
+        tile_rows, tile_columns = _tile(formula, target, lanes, run)
 
     tallest, widest = _SHALLOW_BLOCK if nominal(depth.extent) < 2 * _SLAB_DEPTH else _DEEP_BLOCK
     deepest, sides = _SLAB_DEPTH, [axis.extent.constant or 0 for axis in (rows, columns, depth)]
     if min(sides) >= _HUGE_SIDE:
         (tallest, widest), deepest = _HUGE_BLOCK, _HUGE_SLAB_BYTES // itemsize
     widest //= itemsize
+    if has_panels and not packs_left:  # A task then reads its weights from first to last.
+        widest = tile_columns
+        # Windows overlap, so a lower block of them is as quick, and shares out more evenly.
+        tallest = min(tallest, _SHALLOW_BLOCK[0]) if run else tallest
     slab = _even_block(depth, deepest, lanes)
     is_small = 0 < math.prod(sides) * itemsize <= _SMALLEST_SHARED
     shares_columns = not (batch or is_small) and nominal(rows.extent) <= tallest
@@ -73,6 +78,20 @@ def blocking_for(formula: Formula, target: Target, run: int = 0) -> Blocking:
     fitting = max(_PANEL_BYTES // (slab * tile_columns * itemsize), 1)
     panel_columns = tile_columns * max(n for n in range(1, fitting + 1) if tiles % n == 0)
     return Blocking(lanes, tile_rows, tile_columns, panel_columns, block_rows, block_columns, slab)
+
+
+def _tile(formula: Formula, target: Target, lanes: int, run: int) -> tuple[int, int]:
+    """A tile's rows and columns, where the right operand's layout does not set them."""
+    *_, rows, columns, _ = formula.axes
+    height = _even_block(rows, 3 * target.vector_registers // 8, 1)
+    # One register is left for each vector of the right operand, and two for the left.
+    heights = range(2 * height // 3 + 1, target.vector_registers // 2 - 1)
+    height = max((n for n in heights if run and run % n == 0), default=height)
+    # A result of one low strip has registers to spare for wider tiles.
+    is_low = 4 * nominal(rows.extent) <= 3 * target.vector_registers // 4
+    if is_low and has_cached_right(formula) and is_multiple(columns.extent, 4 * lanes):
+        return height, 4 * lanes
+    return height, _even_block(columns, 2 * lanes, lanes)
 
 
 def has_cached_right(formula: Formula) -> bool:

@@ -8,10 +8,13 @@ on each strip if one slab and one panel complete it.
 
 import copy
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tensorplay.compiler.codegen.cpu.blocking import blocking_for, has_cached_right
 from tensorplay.compiler.codegen.cpu.packing import Packer, Span, is_plain_along
+from tensorplay.compiler.codegen.cpu.panels import Panel, is_in_panels
 from tensorplay.compiler.codegen.cpu.prefetching import Prefetcher
 from tensorplay.compiler.codegen.cpu.windows import Factor, Windows
 from tensorplay.compiler.codegen.writer import (
@@ -65,16 +68,18 @@ class _Tiles:
         self.dtype = dtype = formula.terms[self.product].dtype
         self.windows = Windows.unpacked(writer, left)
         run = self.windows.rows.length if self.windows else 0
-        self.cut = cut = blocking_for(formula, target, run)
+        self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
+        self.cut = cut = blocking_for(formula, target, run, self.packs_left)
         self.has_one_slab = (self.depth.extent.constant or cut.slab + 1) <= cut.slab
 
-        self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
+        self.has_panels = is_in_panels(formula, target)
         # One strip reads each element once, so for it packing only pays if that is from memory.
         suits_one_strip = has_cached_right(formula) and self._is_compact(
             right, self.columns, cut.tile_columns, math.inf
         )
         self.packs_right = not (
-            (suits_one_strip and nominal(self.rows.extent) <= cut.tile_rows)
+            self.has_panels
+            or (suits_one_strip and nominal(self.rows.extent) <= cut.tile_rows)
             or self._is_compact(right, self.columns, cut.tile_columns)
         )
         self.may_be_low = self.packs_right and suits_one_strip and self.rows.extent.constant is None
@@ -234,7 +239,7 @@ class _Tiles:
         if not (self.packs_left or is_multiple(self.rows.extent, cut.tile_rows)):
             rows = [code.smaller(each, writer.extent(self.rows) - 1) for each in rows]
 
-        ahead = self._next_panel(slab, column, in_panel) if self.prefetcher else slab.point
+        read_right, prefetch = self._right_reader(slab, strip, column, in_panel)
 
         def left(r: int, k: Polynomial) -> Number:
             if self.packs_left:
@@ -243,16 +248,9 @@ class _Tiles:
             at = slab.point.at(self.rows, rows[r]).at(self.depth, start + k)
             return Evaluation(writer, at).value(self.left.term)
 
-        def right(offset: Polynomial, k: Polynomial) -> Number:
-            if self.packs_right:
-                return code.load(self.right.array, k * cut.panel_columns + in_panel + offset, lanes)
-            at = slab.point.at(self.columns, column + offset).at(self.depth, start + k)
-            return Evaluation(writer, Point(at.coordinates, lanes)).value(self.right.term)
-
         def step(k: Polynomial, totals: State, left: Factor = left) -> State:
-            if self.prefetcher:
-                self.prefetcher.step(ahead, k)
-            line = [right(atom(LANE) + offset, k) for offset in offsets]
+            prefetch(k)
+            line = [read_right(k, atom(LANE) + offset) for offset in offsets]
             factors = (left(r, k) for r in range(cut.tile_rows))
             pairs = ((a, b) for a in factors for b in line)
             return [a.fma(b, total) for (a, b), total in zip(pairs, totals, strict=True)]
@@ -262,6 +260,35 @@ class _Tiles:
             points = [slab.point.at(self.rows, row) for row in rows]
             return self.windows.sum_along(points, slab.depth, zeros, step)
         return code.loop(ZERO, stop - start, 1, zeros, step, usual_length=cut.slab)
+
+    def _right_reader(
+        self, slab: _Slab, strip: Polynomial, column: Polynomial, in_panel: Polynomial
+    ) -> tuple[Callable[[Polynomial, Polynomial], Number], Callable[[Polynomial], None]]:
+        """What gives a tile its vector of the right operand at step k, and what prefetches then."""
+        writer, cut, start = self.writer, self.cut, slab.depth[0]
+        if self.has_panels:
+            access = writer.formula.terms[self.right.term].detail
+            here = Panel.at(
+                writer, access, slab.point.at(self.columns, column).at(self.depth, start)
+            )
+            read = partial(here.load, lanes=cut.lanes)
+            if has_cached_right(writer.formula) and cut.tile_columns == nominal(
+                self.columns.extent
+            ):
+                return read, lambda _: None
+            following = Panel.at(writer, access, self._next_panel(slab, column, in_panel))
+            return read, following.share(strip, cut.slab).prefetch
+
+        def vector(k: Polynomial, offset: Polynomial) -> Number:
+            if self.packs_right:
+                index = k * cut.panel_columns + in_panel + offset
+                return self.code.load(self.right.array, index, cut.lanes)
+            at = slab.point.at(self.columns, column + offset).at(self.depth, start + k)
+            return Evaluation(writer, Point(at.coordinates, cut.lanes)).value(self.right.term)
+
+        if self.prefetcher is None:
+            return vector, lambda _: None
+        return vector, partial(self.prefetcher.step, self._next_panel(slab, column, in_panel))
 
     def _next_panel(self, slab: _Slab, column: Polynomial, in_panel: Polynomial) -> Point:
         """The corner of the same tile in the next panel: of this slab, the next, or a new block."""

@@ -1,6 +1,6 @@
 """Reading a convolution's windows where they lie, as the left operand of a tiled product.
 
-Packing would copy each pixel once for every tap. That is repaid only by many columns.
+Packing would copy each pixel once for every tap. That is repaid only in a block of many columns.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from tensorplay.compiler.codegen.cpu.panels import is_in_panels
 from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point, Range, State
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
@@ -55,7 +56,8 @@ class Windows:
         if term.op != "load" or term.detail.mask is not None:
             return None
         down, along = (_runs(formula, operand, axis) for axis in (rows, depth))
-        is_quicker = along.length >= _SHORTEST_RUN and nominal(columns.extent) <= _MOST_COLUMNS
+        is_narrow = nominal(columns.extent) <= _MOST_COLUMNS or is_in_panels(formula, writer.target)
+        is_quicker = along.length >= _SHORTEST_RUN and is_narrow
         return Windows(writer, term.detail, down, along) if is_quicker else None
 
     def sum_along(
