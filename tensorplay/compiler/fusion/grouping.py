@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.tensor_ir.values import Block, Value
+from tensorplay.compiler.tensor_ir.view_sinking import is_epilogue
 from tensorplay.compiler.traits import (
     CALLS,
     CONTRACTIONS,
@@ -198,7 +199,10 @@ def _thin_padding(values: Sequence[Value], readers: Counter[Value]) -> set[Value
     Few windows meet such a border, so testing for it is quicker than the copy.
     """
     found = set()
-    for factor in (x for value in values if value.op == "multiply" for x in value.inputs):
+    # A depthwise convolution multiplies its windows, and a maximum selects what lies inside them.
+    for factor in (
+        x for value in values if value.op in ("multiply", "where") for x in value.inputs
+    ):
         views = _views_down_to_pad(factor)
         if factor.op not in VIEWS or views[-1].op != "pad":
             continue
@@ -207,7 +211,7 @@ def _thin_padding(values: Sequence[Value], readers: Counter[Value]) -> set[Value
         is_stored = traits_of(source.op).is_stored or source.op in STORED_SOURCES
         if (
             any(view.op == "skew_slice" for view in views)
-            and (is_stored or readers[source] > 1)
+            and (is_stored or is_epilogue(source) or readers[source] > 1)
             and squeezed(pad.shape)[-1:] == squeezed(image.shape)[-1:]
             and nominal_count(pad.shape) <= _THIN_PADDING * nominal_count(image.shape)
         ):

@@ -15,6 +15,7 @@ from tensorplay.compiler.tensor_ir.emitter import Emitter
 from tensorplay.compiler.tensor_ir.short_axes import with_short_axes_first
 from tensorplay.compiler.tensor_ir.strided_operands import with_contiguous_operands
 from tensorplay.compiler.tensor_ir.values import Value
+from tensorplay.compiler.tensor_ir.view_sinking import with_view_last
 from tensorplay.compiler.traits import (
     CUMULATIVES,
     REDUCTIONS,
@@ -42,7 +43,7 @@ def simplify(emit: Emitter, value: Value) -> Value | None:
         return None
     if 0 in value.shape:
         return emit.fill(0, value.dtype, value.shape)
-    layouts = (with_short_axes_first, with_contiguous_operands)
+    layouts = (with_short_axes_first, with_view_last, with_contiguous_operands)
     for rule in (_without_empty_inputs, _folded, _RULES.get(value.op), *layouts):
         if rule is not None and (result := rule(emit, value)) is not None:
             return result

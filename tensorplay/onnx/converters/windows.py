@@ -91,14 +91,20 @@ def _ones(sizes: Sequence[Size], dtype: Any) -> Tensor:
     return arrays.ones((1, *sizes, 1), dtype)
 
 
-def _padded(x: Tensor, axes: Sequence[_Axis], fill: Any = 0) -> Tensor:
+def _padded(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
     margins = [margin for a in axes for margin in (a.before, a.after, a.rounds_up)]
     if all(isinstance(margin, int) and not margin for margin in margins):
         return x
-    result = _placed(x, [a.before for a in axes], [a.padded for a in axes])
-    if not fill:
-        return result
-    return ops.where(_padded(_ones([a.size for a in axes], BOOL), axes), result, x.dtype.type(fill))
+    return _placed(x, [a.before for a in axes], [a.padded for a in axes])
+
+
+def _filled_windows(x: Tensor, axes: Sequence[_Axis], fill: float) -> Tensor:
+    """Windows with `fill` for their padding. Selecting it last spares a padded copy of x."""
+    found = _windows(padded := _padded(x, axes), axes)
+    if padded is x:
+        return found
+    is_inside = _windows(_padded(_ones([a.size for a in axes], BOOL), axes), axes)
+    return ops.where(is_inside, found, x.dtype.type(fill))
 
 
 def _windows(padded: Tensor, axes: Sequence[_Axis]) -> Tensor:
@@ -179,12 +185,12 @@ def _pooling(node: Operation, x: Tensor) -> tuple[Tensor, list[_Axis]]:
 @converts("MaxPool")
 def _max_pool(node: Operation, images: Tensor) -> list[Tensor]:
     x, axes = _pooling(node, images)
-    found, taps = _windows(_padded(x, axes, extremes(x.dtype)[0]), axes), _taps_of(axes)
+    found, taps = _filled_windows(x, axes, extremes(x.dtype)[0]), _taps_of(axes)
     largest = arrays.max(found, taps)
     if node.output_count == 1:
         return [_finished(largest)]
     nowhere, shape = extremes(INT64)[1], ops.shape_of(images)
-    places = _windows(_padded(_channels_last(ops.iota(shape=shape)), axes, nowhere), axes)
+    places = _filled_windows(_channels_last(ops.iota(shape=shape)), axes, nowhere)
     is_largest = (found == arrays.expand_dims(largest, taps)) | ops.isnan(found)
     first = arrays.min(ops.where(is_largest, places, nowhere), taps)
     if node.attrs["storage_order"]:
