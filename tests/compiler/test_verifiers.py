@@ -20,6 +20,7 @@ from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.fusion import blocks
 from tensorplay.compiler.invariants import VerificationError
 from tensorplay.compiler.kernel_ir import instructions as ir
+from tensorplay.compiler.kernel_ir.accesses import accesses_of
 from tensorplay.compiler.loop_ir.formula import Term
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, atom
 from tensorplay.compiler.plan.steps import HostCall, Launch, LoopStep, PluginCall, Role, Transfer
@@ -119,6 +120,15 @@ def moved(write, address):
 
 def step(c, kind):
     return next(each for each in c.plan.steps if isinstance(each, kind))
+
+
+def keep_what_is_assigned(c):
+    launch = next(x for x in c.plan.launches() if accesses_of(x.kernel) == ({0}, {1}))
+    variable, kept = (replace(b, feed=None) for b in launch.buffers)
+    put(variable, role=Role.VARIABLE)
+    put(kept, role=Role.KEPT)
+    packing, update = (replace(launch, buffers=(variable, b)) for b in (kept, variable))
+    put(c.plan, steps=(packing,), commit=(update,))
 
 
 def prepend(c, new):
@@ -306,6 +316,7 @@ FAULTS = {
         "'n0', which is not defined": lambda c: c.plan.symbols.clear(),
         "on another device": lambda c: put(step(c, Launch), device="opencl:0"),
         "whose feed is None": lambda c: put(buffer(c, Role.FEED), feed=None),
+        "keeps a function of a variable": keep_what_is_assigned,
         "check 9": lambda c: prepend(c, PluginCall(0, (), 9, "cpu")),
         "do not fit its kernel": lambda c: put(s := step(c, Launch), buffers=s.buffers[1:]),
         "transfer inside a loop": lambda c: put(

@@ -9,9 +9,6 @@ from support import Feeds, run
 
 import tensorplay as tp
 from tensorplay.backends.cpu import device as cpu
-from tensorplay.compiler import observers
-from tensorplay.compiler.invariants import VerificationError
-from tensorplay.compiler.plan.verifier import verify_plan
 from tensorplay.runtime.kept_values import KeptValues
 
 PROCESSORS = {"sse": (16, 16), "neon": (16, 32), "avx": (32, 16), "avx512": (64, 32)}
@@ -174,14 +171,3 @@ def test_a_run_on_two_devices(layer, opencl):
         for first, second in [(WEIGHTS, OTHERS), (OTHERS, WEIGHTS)]:
             session.assign({w: first, v: second.T})
             np.testing.assert_array_equal(session.run(z, {x: ROWS}), ROWS @ first @ second.T)
-
-
-def test_the_verifier_refuses_to_keep_what_the_run_assigns(layer):
-    (x, _, y), other, plans = layer, tp.Variable(OTHERS), []
-    with observers.observing(lambda name, stage: plans.append(stage) if name == "plan" else None):
-        tp.Session().plan([y, tp.group(other.assign(other + 1))], {x: ROWS})
-    (plan,) = plans
-    (packing,), (update,) = plan.kept.values(), plan.commit
-    wrong = replace(update, buffers=(packing.buffers[0],) * len(update.buffers))
-    with pytest.raises(VerificationError, match="keeps a function of a variable"):
-        verify_plan(replace(plan, commit=(wrong,)))

@@ -37,13 +37,14 @@ def with_short_axes_first(emit: Emitter, value: Value) -> Value | None:
     return emit.view("permute_dims", inner, value.shape, axes=back)
 
 
-def _is_short(extent: Extent) -> bool:
+def is_short(extent: Extent) -> bool:
+    """Whether an axis is known to be too short for vectors."""
     return isinstance(extent, int) and extent <= _LONGEST_SHORT
 
 
 def _first_short_axis(shape: Space) -> int | None:
     """Where the short axes start, if the shape ends in a long axis and then some of those."""
-    first = max((axis + 1 for axis, extent in enumerate(shape) if not _is_short(extent)), default=0)
+    first = max((axis + 1 for axis, extent in enumerate(shape) if not is_short(extent)), default=0)
     is_long = first > 0 and nominal_count(shape[first - 1 : first]) >= SHORTEST_LONG
     return first if is_long and 1 < nominal_count(shape[first:]) <= _MOST_SHORT_ELEMENTS else None
 
@@ -64,7 +65,7 @@ def _has_short_axes_first(x: Value) -> bool:
         x = x.inputs[0]
     if x.op != "permute_dims":
         return False
-    return _is_short(squeezed(x.shape)[-1]) and not _is_short(squeezed(x.inputs[0].shape)[-1])
+    return is_short(squeezed(x.shape)[-1]) and not is_short(squeezed(x.inputs[0].shape)[-1])
 
 
 def _permuted(shape: Space, order: tuple[int, ...]) -> Space:

@@ -7,6 +7,7 @@ activation has the shape of the matrix product, so it can be that product's epil
 
 from tensorplay.compiler.frontend.symbols import Space, squeezed
 from tensorplay.compiler.tensor_ir.emitter import Emitter
+from tensorplay.compiler.tensor_ir.short_axes import is_short
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import CONTRACTIONS, Pattern, traits_of
 
@@ -43,7 +44,9 @@ def _is_map(value: Value) -> bool:
 
 
 def _moves_last_axis(x: Value) -> bool:
-    return x.op == "permute_dims" and x.attrs["axes"][-1] != len(x.shape) - 1
+    """A short last axis is left out, since short_axes.py moves those the other way."""
+    is_moved = x.op == "permute_dims" and x.attrs["axes"][-1] != len(x.shape) - 1
+    return is_moved and not is_short(x.inputs[0].shape[-1])
 
 
 def _is_reshaped_product(x: Value) -> bool:
