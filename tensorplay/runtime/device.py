@@ -8,7 +8,6 @@ from tensorplay.compiler.codegen.implementations import library_op
 from tensorplay.compiler.frontend.evaluation import compute_failed, compute_node
 from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
-from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import Place, padded
 from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role, Step
 from tensorplay.compiler.target import Target
@@ -143,11 +142,11 @@ class Device(Protocol):
     def read(self, region: Region, array: Array) -> Array:
         """Fill an array from the device, and return it."""
 
-    def render(self, kernels: Mapping[str, Kernel]) -> str:
-        """The source that it would compile for the kernels, under these names."""
+    def render(self, layout: Layout, launches: Mapping[str, Launch]) -> str:
+        """The source that it would compile for the launches' kernels, under these names."""
 
-    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Any]:
-        """The code of each launch's kernel. Those that are new are compiled together."""
+    def compile(self, layout: Layout, launches: Iterable[Launch]) -> object:
+        """Compile together those of the launches' kernels that are new."""
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None

@@ -25,10 +25,11 @@ def plan_report(layout: Layout, devices: DeviceSet) -> Plan:
     names = kernel_names(plan)
 
     def source(launches: Iterable[Launch]) -> str:
-        by_device: dict[str, dict[str, Kernel]] = {}
+        by_device: dict[str, dict[str, Launch]] = {}
         for launch in launches:
-            by_device.setdefault(launch.device, {})[names[launch.kernel]] = launch.kernel
-        return "\n\n".join(devices[name].device.render(own) for name, own in by_device.items())
+            by_device.setdefault(launch.device, {})[names[launch.kernel]] = launch
+        parts = (devices[name].device.render(layout, own) for name, own in by_device.items())
+        return "\n\n".join(parts)
 
     return Plan(
         layout.peak_bytes(devices.home),

@@ -354,7 +354,7 @@ BAD_KERNELS = {
     "buffer 1 does not exist": kernel(LOAD._replace(buffer=1)),
     "wrong type or position": kernel(LOAD, buffers=(FLOAT32,)),
     "no bool for each lane": kernel(LOAD._replace(mask=TASK)),
-    "no rising int64 range": kernel(repeated(step=0)),
+    "no rising range of indices": kernel(repeated(step=0)),
     "no bool that the loop carries": kernel(repeated()._replace(goes_on=TASK)),
     "changes its type": kernel(LOAD, repeated(carried=(ir.Carried(Y, X, TASK),))),
     "diverges, and has a barrier": kernel(

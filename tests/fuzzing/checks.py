@@ -8,7 +8,6 @@ import tensorplay as tp
 from fuzzing.cases import outcome
 from fuzzing.guards import guarded
 from fuzzing.verdicts import judge, require_same_bits
-from tensorplay.compiler.observers import observing
 from tensorplay.compiler.plan import loop_fusion
 
 
@@ -38,18 +37,20 @@ def opencl_schedule(name):
 
 def build_together(cases, device):
     """Put the kernels of several graphs in one OpenCL program, as each has a large fixed cost."""
-    from tensorplay.backends.opencl.device import OpenClDevice
+    from tensorplay.backends.opencl import device as opencl
 
     kernels = []
 
-    def record(stage, result):
-        if stage == "plan":
-            kernels.extend(launch.kernel for launch in result.launches())
+    def record(named, _):
+        kernels.extend(named.values())
+        return ""
 
-    with observing(record):
+    # A plan's source has its kernels in the form that the device compiles.
+    with mock.patch.object(opencl, "render_program", record):
         for case in cases:
             for feeds in case.feeds:
                 with suppress(tp.TensorPlayError):
-                    tp.Session(case.graph, device).plan([case.fetches, case.update], feeds)
+                    session = tp.Session(case.graph, device)
+                    _ = session.plan([case.fetches, case.update], feeds).source
     with suppress(Exception):  # The graph that is at fault meets the error again by itself.
-        OpenClDevice(device).kernel_cache.get(kernels)
+        opencl.OpenClDevice(device).kernel_cache.get(kernels)

@@ -63,10 +63,10 @@ class CpuDevice:
         array[...] = _view(region, array.shape, array.dtype)
         return array
 
-    def render(self, kernels: Mapping[str, Kernel]) -> str:
+    def render(self, layout: Layout, launches: Mapping[str, Launch]) -> str:
         from tensorplay.backends.cpu.render import render_module  # Cached code never needs it.
 
-        return render_module(kernels)
+        return render_module({name: launch.kernel for name, launch in launches.items()})
 
     def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Function]:
         return kernel_cache.get(launch.kernel for launch in launches)

@@ -9,12 +9,14 @@ import pyopencl as cl
 from tensorplay.backends.opencl.abilities import Abilities, abilities_of
 from tensorplay.backends.opencl.discovery import choose_device
 from tensorplay.backends.opencl.entries import render_program
-from tensorplay.backends.opencl.programs import Code, OpenClCompiler
+from tensorplay.backends.opencl.programs import Built, Code, OpenClCompiler
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
 from tensorplay.compiler.frontend.program import at_node
 from tensorplay.compiler.kernel_ir.float64_bits import moving_bits
 from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.kernel_ir.narrowing import narrowed
+from tensorplay.compiler.plan.memory import byte_count
 from tensorplay.compiler.plan.steps import Buffer, Launch
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError
@@ -57,23 +59,36 @@ class OpenClDevice:
             self._queue.wait()
         return array
 
-    def render(self, kernels: Mapping[str, Kernel]) -> str:
-        runnable = {name: self._runnable(kernel) for name, kernel in kernels.items()}
-        return render_program(runnable, self._abilities)
+    def render(self, layout: Layout, launches: Mapping[str, Launch]) -> str:
+        kernels = {name: self._fitted(layout, each, each.kernel) for name, each in launches.items()}
+        return render_program(kernels, self._abilities)
 
-    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Kernel, Code]:
-        by_kernel = {launch.kernel: launch for launch in launches}
-        for kernel, launch in by_kernel.items():
+    def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Launch, Built]:
+        chosen = {launch: launch.kernel for launch in launches}
+        for kernel, launch in {launch.kernel: launch for launch in chosen}.items():
             if (shortfall := self._abilities.shortfall(self._runnable(kernel))) is not None:
                 error = DeviceError(f"{self.name} {shortfall}")
                 nodes = list(map(layout.node, launch.fused))
                 raise at_node(error, nodes[0]) if nodes else error
         with driver_errors():
-            code = self._code_of(by_kernel)
-            for kernel in by_kernel:
-                if (misfit := self._misfit(kernel, code[kernel])) is not None:
+            built = self._build(layout, chosen)
+            for each in built.values():
+                if (misfit := self._misfit(*each)) is not None:
                     raise misfit
-            return code
+            return built
+
+    def _build(self, layout: Layout, chosen: Mapping[Launch, Kernel]) -> dict[Launch, Built]:
+        kernels = {launch: self._fitted(layout, launch, each) for launch, each in chosen.items()}
+        code = self.kernel_cache.get(kernels.values())
+        return {launch: Built(kernel, code[kernel]) for launch, kernel in kernels.items()}
+
+    def _fitted(self, layout: Layout, launch: Launch, kernel: Kernel) -> Kernel:
+        """The kernel in the types that suit the device and the launch's sizes."""
+        kernel = self._runnable(kernel)
+        if self._abilities.is_processor:  # There a 32-bit index only adds an instruction.
+            return kernel
+        lengths = [byte_count(b, layout.symbols) // b.dtype.itemsize for b in launch.buffers]
+        return narrowed(kernel, layout.size_arguments(launch), lengths)
 
     def _misfit(self, kernel: Kernel, code: Code) -> WorkGroupError | None:
         """Why a compiled kernel cannot be launched in the work-groups that it was written for."""
@@ -92,20 +107,15 @@ class OpenClDevice:
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
     ) -> Runner:
-        code = self.compile(layout, layout.plan.launches())
+        built = self.compile(layout, layout.plan.launches())
         with driver_errors():
             if record is None:
-                return OpenClRunner(self._queue, layout, regions, code)
+                return OpenClRunner(self._queue, layout, regions, built)
             timing = Queue(self._context, self._abilities, is_timed=True)
-            return TimedRunner(timing, layout, regions, code, record)
+            return TimedRunner(timing, layout, regions, built, record)
 
     def _runnable(self, kernel: Kernel) -> Kernel:
         return kernel if self._abilities.has_float64 else moving_bits(kernel)
-
-    def _code_of(self, kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
-        runnable = {kernel: self._runnable(kernel) for kernel in kernels}
-        code = self.kernel_cache.get(runnable.values())
-        return {kernel: code[own] for kernel, own in runnable.items()}
 
 
 @cache

@@ -49,6 +49,13 @@ class Code(NamedTuple):
         return Limits(*(kernel.get_work_group_info(name, device) for name in names))
 
 
+class Built(NamedTuple):
+    """The form of a plan's kernel that one launch runs, and its code."""
+
+    kernel: Kernel
+    code: Code
+
+
 @dataclass(frozen=True)
 class OpenClCompiler:
     """The `KernelCompiler` for a context's device.

@@ -7,6 +7,7 @@ import numpy as np
 from tensorplay.backends.opencl import language
 from tensorplay.backends.opencl.language import Operand, mask_type, type_name
 from tensorplay.compiler.kernel_ir.instructions import (
+    NEVER_WRAPS,
     Barrier,
     Compute,
     Kernel,
@@ -148,7 +149,8 @@ class _Body:
             self._define(carried.register, self._name(carried.initial))
         counter, start, stop = map(self._name, (loop.counter, loop.start, loop.stop))
         test = f"{counter} < {stop}" + (f" && {self._name(loop.goes_on)}" if loop.goes_on else "")
-        self._line(f"for (long {counter} = {start}; {test}; {counter} += {loop.step}) {{")
+        kind = type_name(loop.counter.dtype)
+        self._line(f"for ({kind} {counter} = {start}; {test}; {counter} += {loop.step}) {{")
         self._depth += 1
         for statement in loop.body:
             self._statement(statement)
@@ -202,6 +204,9 @@ class _Body:
     def _compute(self, compute: Compute) -> str:
         result, op, operands, detail = compute
         kind, names = type_name(result.dtype, result.lanes), list(map(self._name, operands))
+        if detail == NEVER_WRAPS:
+            # The driver may then move a constant term into the instruction that loads or stores.
+            return f"{names[0]} {_WRAPPING[op]} {names[1]}"
         if op in _WRAPPING:
             return _wrapping(_WRAPPING[op], result, *names)
         if op in _PLAIN:

@@ -12,10 +12,9 @@ import numpy as np
 import pyopencl as cl
 
 from tensorplay.backends.opencl.plugins import plugin_launcher
-from tensorplay.backends.opencl.programs import Code
+from tensorplay.backends.opencl.programs import Built
 from tensorplay.backends.opencl.queue import Queue, driver_errors, task_ranges
 from tensorplay.compiler.frontend.symbols import Extent
-from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import evaluate
 from tensorplay.compiler.plan.steps import (
     Buffer,
@@ -52,9 +51,9 @@ class OpenClRunner:
         queue: Queue,
         layout: Layout,
         regions: Mapping[Buffer, Region],
-        code: Mapping[Kernel, Code],
+        built: Mapping[Launch, Built],
     ) -> None:
-        self._queue, self._layout, self._code, self._regions = queue, layout, code, regions
+        self._queue, self._layout, self._built, self._regions = queue, layout, built, regions
         self._record = np.zeros(1 + MAX_DETAILS, np.int64)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         self._failure = Region(cl.Buffer(queue.context, flags, hostbuf=self._record))
@@ -97,7 +96,7 @@ class OpenClRunner:
     def _actions(self, steps: Sequence[Step]) -> Iterator[Callable[[], Any]]:
         for step in steps:
             if isinstance(step, Launch):
-                ranges = task_ranges(step.kernel, self._layout.size_arguments(step))
+                ranges = task_ranges(self._built[step].kernel, self._layout.size_arguments(step))
                 yield from (self._action(step, tasks) for tasks in ranges)
             else:
                 yield self._action(step)
@@ -123,8 +122,7 @@ class OpenClRunner:
         regions = [
             self._failure if b.role is Role.FAILURE else self._regions[b] for b in launch.buffers
         ]
-        kernel, sizes = launch.kernel, self._layout.size_arguments(launch)
-        code = self._code[kernel]
+        (kernel, code), sizes = self._built[launch], self._layout.size_arguments(launch)
         return self._queue.launcher(kernel, code, self._failure, regions, sizes, tasks)
 
     def _repeat(self, trips: Extent | Buffer, actions: Sequence[Callable[[], Any]]) -> None:
@@ -186,11 +184,11 @@ class TimedRunner(OpenClRunner):
         queue: Queue,
         layout: Layout,
         regions: Mapping[Buffer, Region],
-        code: Mapping[Kernel, Code],
+        built: Mapping[Launch, Built],
         record: Recorder,
     ) -> None:
         self._tell = record
-        super().__init__(queue, layout, regions, code)
+        super().__init__(queue, layout, regions, built)
 
     def _launcher(self, launch: Launch, tasks: range) -> Callable[[], Any]:
         enqueue, tell = super()._launcher(launch, tasks), self._tell

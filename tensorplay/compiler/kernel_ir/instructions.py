@@ -7,7 +7,8 @@ and they differ only in their `item` register.
 `Compute.op` is one of:
   literal (detail: the bytes), splat, vector, extract (detail: the lane), any
   shuffle (detail: for each lane, a lane of the two operands side by side)
-  add, subtract, multiply (integers wrap), divide and modulo (integers truncate; never by 0)
+  add, subtract, multiply (integers wrap; detail: NEVER_WRAPS, where it is known that they do not)
+  divide and modulo (integers truncate; never by 0)
   fma, negative, and, or, xor, shift_left, shift_right (by less than the width)
   equal, not_equal, less, less_equal, select
   convert (a float saturates to an integer type, and NaN gives 0), bitcast
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorplay.compiler.loop_ir.polynomial import Polynomial
 from tensorplay.graph.dtypes import DType
 
+NEVER_WRAPS = "never wraps"
 CACHE_LINE = 64
 # An array of up to this many bytes is on the stack, or in registers. Larger ones are in scratch.
 LARGEST_PRIVATE_ARRAY = 512

@@ -17,7 +17,8 @@ from tensorplay.compiler.kernel_ir.instructions import (
     Statement,
     Store,
 )
-from tensorplay.graph.dtypes import BOOL, INT64
+from tensorplay.compiler.kernel_ir.intervals import is_int64_scalar
+from tensorplay.graph.dtypes import BOOL
 
 _error = partial(VerificationError, "kernels")
 
@@ -44,7 +45,7 @@ def verify_kernel(kernel: Kernel) -> None:
             raise _error("the grid or the cost", "has an empty block, or an atom that is no size")
     scope = _Scope(kernel)
     for register in (*kernel.sizes, kernel.task, *([kernel.item] if kernel.item else [])):
-        if not _is_index(register):
+        if not is_int64_scalar(register):
             raise _error(_named(register), "is an argument, but no int64 scalar")
         scope.define(register)
     scope.verify(kernel.body)
@@ -58,7 +59,8 @@ def _named(register: Register) -> str:
 
 
 def _is_index(register: Register) -> bool:
-    return register.dtype == INT64 and register.lanes == 1
+    """Schedules write indices as int64, and narrowing gives them fewer bits."""
+    return register.dtype.kind == "i" and register.lanes == 1
 
 
 class _Scope:
@@ -111,8 +113,9 @@ class _Scope:
 
     def _loop(self, loop: Loop) -> None:
         self._use([loop.start, loop.stop, *(each.initial for each in loop.carried)])
-        if loop.step < 1 or not all(map(_is_index, (loop.counter, loop.start, loop.stop))):
-            raise _error(f"the loop of {_named(loop.counter)}", "has no rising int64 range")
+        is_uniform = loop.counter[1:] == loop.start[1:] == loop.stop[1:]
+        if loop.step < 1 or not (is_uniform and _is_index(loop.counter)):
+            raise _error(f"the loop of {_named(loop.counter)}", "has no rising range of indices")
         for register, initial, following in loop.carried:
             if not register[1:] == initial[1:] == following[1:]:
                 raise _error(_named(register), "is carried, but changes its type or lanes")
