@@ -49,7 +49,10 @@ def opencl():
 @pytest.fixture
 def pose(opencl, monkeypatch):
     """A function that makes later sessions take the OpenCL device to have other abilities."""
-    from tensorplay.backends.opencl import device
+    from tensorplay.backends.opencl import device, tuning
+
+    # No test waits for a timing of tiles, or depends on one, unless it asks to.
+    monkeypatch.setattr(tuning, "_WORTH_TIMING", float("inf"))
 
     def change(**abilities):
         real = device.abilities_of

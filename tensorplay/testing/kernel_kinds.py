@@ -84,6 +84,7 @@ KINDS: dict[str, Kind] = {
     "sum in parts": (lambda x: [tp.mean(x), tp.exp(x)], _normal(33_001)),
     "several axes": (lambda x: [tp.sum(x, axis=(0, 2))], _normal(5, 3, 67, dtype="float64")),
     "product": (lambda a, b: [tp.nn.relu(a @ b + 1)], _normal(35, 19), _normal(19, 37)),
+    "product in vectors": (lambda a, b: [tp.tanh(a) @ b + b[0]], _normal(9, 20), _normal(20, 36)),
     "transposed product": (lambda a, b: [a.mT @ b.mT], _normal(2, 17, 9), _normal(11, 17)),
     "deep product": (lambda a, b: [a.T @ b * 2], _normal(1100, 3), _normal(1100, 5)),
     "convolution": (_pooled_convolution, _normal(2, 4, 4, 3), _normal(3, 3, 3, 4)),

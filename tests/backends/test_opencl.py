@@ -184,6 +184,13 @@ def test_oclgrind_finds_nothing(schedule, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
+def test_oclgrind_finds_nothing_in_any_shape_of_tile(tmp_path):
+    log, done = under_oclgrind(tmp_path, TESTS / "tile_shapes.py")
+    assert not log[:3000]
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("fault", "report"),
     [

@@ -349,6 +349,7 @@ BAD_KERNELS = {
     "atom that is no size": kernel(grid=((atom(0), 1),)),
     "no int64 scalar": kernel(task=X),
     "assigned twice": kernel(LOAD, LOAD),
+    "other arguments": kernel(variants=(kernel(buffers=()),)),
     "r4 is read where it is not defined": kernel(repeated(LOAD), ir.Store(0, TASK, X, None)),
     "r4 is read where .* with that type": computing("negative", X._replace(lanes=2)),
     "buffer 1 does not exist": kernel(LOAD._replace(buffer=1)),

@@ -12,6 +12,7 @@ from tensorplay.backends.opencl.entries import render_program
 from tensorplay.backends.opencl.programs import Built, Code, OpenClCompiler
 from tensorplay.backends.opencl.queue import Queue, driver_errors
 from tensorplay.backends.opencl.runner import OpenClRunner, TimedRunner
+from tensorplay.backends.opencl.tuning import Tuner
 from tensorplay.compiler.frontend.program import at_node
 from tensorplay.compiler.kernel_ir.float64_bits import moving_bits
 from tensorplay.compiler.kernel_ir.instructions import Kernel
@@ -20,7 +21,7 @@ from tensorplay.compiler.plan.memory import byte_count
 from tensorplay.compiler.plan.steps import Buffer, Launch
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import DeviceError
-from tensorplay.runtime.device import Layout, Region, Runner, WorkGroupError
+from tensorplay.runtime.device import Layout, Region, Runner
 from tensorplay.runtime.kernel_cache import KernelCache
 from tensorplay.runtime.profile import Recorder
 
@@ -37,6 +38,7 @@ class OpenClDevice:
             self._context = _context_of(device)
             self._queue = Queue(self._context, abilities)
         self.kernel_cache = _cache_of(self._context, abilities)
+        self._tuner = _tuner_of(self._context, abilities)
         self.name = f"{name} ({device.name.strip()})"
         self.target = abilities.target
         self.memory_bytes = abilities.memory_bytes
@@ -64,16 +66,21 @@ class OpenClDevice:
         return render_program(kernels, self._abilities)
 
     def compile(self, layout: Layout, launches: Iterable[Launch]) -> Mapping[Launch, Built]:
-        chosen = {launch: launch.kernel for launch in launches}
-        for kernel, launch in {launch.kernel: launch for launch in chosen}.items():
+        launches = list(launches)
+        for kernel, launch in {launch.kernel: launch for launch in launches}.items():
             if (shortfall := self._abilities.shortfall(self._runnable(kernel))) is not None:
                 error = DeviceError(f"{self.name} {shortfall}")
                 nodes = list(map(layout.node, launch.fused))
                 raise at_node(error, nodes[0]) if nodes else error
         with driver_errors():
+            fastest = self._tuner.fastest
+            chosen = {each: fastest(each.kernel, layout.size_arguments(each)) for each in launches}
             built = self._build(layout, chosen)
+            # Planning again may change how sums round, so the tuner's choice must never lead there.
+            misfits = [launch for launch, each in built.items() if each.misfit(self._abilities)]
+            built |= self._build(layout, {launch: launch.kernel for launch in misfits})
             for each in built.values():
-                if (misfit := self._misfit(*each)) is not None:
+                if (misfit := each.misfit(self._abilities)) is not None:
                     raise misfit
             return built
 
@@ -89,20 +96,6 @@ class OpenClDevice:
             return kernel
         lengths = [byte_count(b, layout.symbols) // b.dtype.itemsize for b in launch.buffers]
         return narrowed(kernel, layout.size_arguments(launch), lengths)
-
-    def _misfit(self, kernel: Kernel, code: Code) -> WorkGroupError | None:
-        """Why a compiled kernel cannot be launched in the work-groups that it was written for."""
-        if kernel.work_group == 1:
-            return None
-        largest, _, local_bytes = code.limits()
-        if kernel.work_group > largest:
-            problem = f"work-groups of {kernel.work_group}, and its limit is {largest}"
-        elif local_bytes > (limit := self._abilities.local_bytes):
-            problem = f"{local_bytes:,} bytes of local memory, and the limit is {limit:,}"
-        else:
-            return None
-        message = f"on {self.name} a compiled kernel needs {problem}; use device='cpu'"
-        return WorkGroupError(message, kernel.work_group, min(largest, kernel.work_group // 2))
 
     def link(
         self, layout: Layout, regions: Mapping[Buffer, Region], record: Recorder | None = None
@@ -126,3 +119,8 @@ def _context_of(device: Any) -> Any:
 @cache
 def _cache_of(context: Any, abilities: Abilities) -> KernelCache[Code]:
     return KernelCache(OpenClCompiler(context, abilities))
+
+
+@cache
+def _tuner_of(context: Any, abilities: Abilities) -> Tuner:
+    return Tuner(OpenClCompiler(context, abilities), _cache_of(context, abilities))

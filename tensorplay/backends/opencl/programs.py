@@ -12,6 +12,7 @@ import pyopencl as cl
 from tensorplay.backends.opencl.abilities import Abilities
 from tensorplay.backends.opencl.entries import Entry, entries_of, render_program
 from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.runtime.device import WorkGroupError
 from tensorplay.runtime.disk_cache import cached
 from tensorplay.runtime.kernel_cache import Module
 from tensorplay.runtime.native_calls import call_compiler
@@ -54,6 +55,21 @@ class Built(NamedTuple):
 
     kernel: Kernel
     code: Code
+
+    def misfit(self, abilities: Abilities) -> WorkGroupError | None:
+        """Why it cannot be launched in the work-groups that it was written for, if so."""
+        if (needed := self.kernel.work_group) == 1:
+            return None
+        largest, _, local_bytes = self.code.limits()
+        if needed > largest:
+            problem = f"work-groups of {needed}, and its limit is {largest}"
+        elif local_bytes > (limit := abilities.local_bytes):
+            problem = f"{local_bytes:,} bytes of local memory, and the limit is {limit:,}"
+        else:
+            return None
+        name = self.code.program.devices[0].name.strip()
+        message = f"on {name} a compiled kernel needs {problem}; use device='cpu'"
+        return WorkGroupError(message, needed, min(largest, needed // 2))
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,9 @@ class _Body:
         is_array = buffer >= len(self._kernel.buffers)
         return not is_array or (self._has_scratch and self._kernel.is_in_scratch(buffer))
 
+    def _space_of_arrays(self) -> str:
+        return "__local " * (self._kernel.work_group > 1)
+
     def _declare_global(self, buffer: int, address: str) -> None:
         pointer = f"__global {_stored_type(self._kernel.element_type(buffer))} *"
         self._line(f"{pointer}b{buffer} = ({pointer})({address});")
@@ -73,7 +76,7 @@ class _Body:
                 start = kernel.scratch_offsets[i]
                 self._declare_global(first + i, f"memory{first} + offset{first} + {start}")
             else:
-                array = f"{'__local ' * (kernel.work_group > 1)}{_stored_type(dtype)} b{first + i}"
+                array = f"{self._space_of_arrays()}{_stored_type(dtype)} b{first + i}"
                 is_small = not kernel.is_in_scratch(first + i) and kernel.work_group == 1
                 self._line(f"{array}[{length}]{' __attribute__((aligned(64)))' * (not is_small)};")
 
@@ -161,17 +164,22 @@ class _Body:
         self._depth -= 1
         self._line("}")
 
-    def _vector_at(self, buffer: int, pointer: str, lanes: int) -> str:
-        """A vector that need not be aligned. A CPU's driver may split `vload` into its lanes."""
-        space = "__global " * self._is_global(buffer)
-        kind = _stored_type(self._kernel.element_type(buffer), lanes)
+    def _elements(self, access: Load | Store, pointer: str, lanes: int) -> str:
+        """What an access reads or writes, as something that can be assigned to."""
+        if lanes == 1:
+            return f"*({pointer})"
+        kind = _stored_type(self._kernel.element_type(access.buffer), lanes)
+        space = "__global " if self._is_global(access.buffer) else self._space_of_arrays()
+        if access.is_aligned:
+            return f"*({space}{kind} *)({pointer})"
+        # Not `vload`, which a CPU's driver may split into its lanes.
         self._unaligned.add(kind)
         return f"(({space}unaligned_{kind} *)({pointer}))->value"
 
     def _load(self, load: Load) -> str:
         dtype, lanes = load.result.dtype, load.result.lanes
         pointer = f"b{load.buffer} + {self._name(load.position)}"
-        value = f"*({pointer})" if lanes == 1 else self._vector_at(load.buffer, pointer, lanes)
+        value = self._elements(load, pointer, lanes)
         if load.mask is not None:
             mask, scalar = self._name(load.mask), _stored_type(dtype)
             each = (f"({scalar})({mask}.s{i:x} ? ({pointer})[{i}] : 0)" for i in range(lanes))
@@ -186,11 +194,7 @@ class _Body:
         pointer = f"b{store.buffer} + {self._name(store.position)}"
         if store.value.dtype == BOOL:
             value = self._temporary(self._convert(store.value, _BYTE), _BYTE, lanes).name
-        whole = (
-            f"*({pointer}) = {value};"
-            if lanes == 1
-            else f"{self._vector_at(store.buffer, pointer, lanes)} = {value};"
-        )
+        whole = f"{self._elements(store, pointer, lanes)} = {value};"
         if store.mask is None:
             self._line(whole)
         elif lanes == 1:

@@ -304,6 +304,17 @@ class Builder:
         for lane in range(lanes):
             self.store(buffer, _in_lane(index, lane), value.lane(lane), 1, mask and mask.lane(lane))
 
+    def load_aligned(self, buffer: int, first: Polynomial, lanes: int) -> Number:
+        """Consecutive elements, from a position that is a multiple of their number."""
+        position, result = self.evaluate(first), self.register(self._types[buffer], lanes)
+        self.body.append(Load(result.register, buffer, position.register, None, is_aligned=True))
+        return result
+
+    def store_aligned(self, buffer: int, first: Polynomial, value: Number) -> None:
+        """Write a vector, from a position that is a multiple of its lanes."""
+        position = self.evaluate(first)
+        self.body.append(Store(buffer, position.register, value.register, None, is_aligned=True))
+
     def prefetch(self, buffer: int, index: Polynomial) -> None:
         """Start to bring an element into the cache: the first lane's, if the index has several."""
         self.body.append(Prefetch(buffer, self.evaluate(index).lane(0).register))

@@ -57,6 +57,8 @@ class Load(NamedTuple):
     buffer: int
     position: Register
     mask: Register | None
+    # Whether the position is known to be a multiple of the number of lanes.
+    is_aligned: bool = False
 
 
 class Store(NamedTuple):
@@ -66,6 +68,7 @@ class Store(NamedTuple):
     position: Register
     value: Register
     mask: Register | None
+    is_aligned: bool = False
 
 
 class Prefetch(NamedTuple):
@@ -124,6 +127,9 @@ class Kernel:
     item: Register | None = None
     # Whether it is many kernels in a loop, which pass values through its private arrays.
     is_whole_loop: bool = False
+    # For a matrix product on a GPU: kernels with larger tiles, which take the same arguments and
+    # give the same bits. The device may launch one of them instead.
+    variants: tuple[Kernel, ...] = ()
 
     def task_count(self, sizes: Sequence[int]) -> int:
         """How many tasks a launch with these sizes has."""

@@ -55,7 +55,7 @@ def narrowed(kernel: Kernel, sizes: Sequence[int], lengths: Sequence[int]) -> Ke
     known = _kernels.setdefault(kernel, {})
     if wide not in known:
         body = _Rewriter(kernel, wide).statements(kernel.body)
-        known.setdefault(wide, replace(kernel, body=tuple(body)))
+        known.setdefault(wide, replace(kernel, body=tuple(body), variants=()))
     return known[wide]
 
 

@@ -51,6 +51,10 @@ def verify_kernel(kernel: Kernel) -> None:
     scope.verify(kernel.body)
     if kernel.work_group > 1 and kernel.item:
         _verify_barriers(kernel.body, {kernel.item.number}, None)
+    for variant in kernel.variants:
+        if (variant.buffers, len(variant.sizes)) != (kernel.buffers, len(kernel.sizes)):
+            raise _error("a variant", "takes other arguments than its kernel")
+        verify_kernel(variant)
     _verified.add(kernel)
 
 

@@ -1,4 +1,4 @@
-"""A kernel as two lines of JSON: how it is launched, and its body."""
+"""A kernel as two lines of JSON: how it is launched, and its body. Its variants follow."""
 
 import json
 import operator
@@ -33,13 +33,15 @@ def encode_kernel(kernel: Kernel) -> str:
     if kernel not in _texts:
         k = kernel
         header = (k.buffers, k.arrays, k.sizes, k.task, k.grid, k.cost, k.work_group, k.item)
-        _texts[kernel] = f"{_to_json([*header, k.is_whole_loop])}\n{_to_json(_tagged(kernel.body))}"
+        lines = [_to_json([*header, k.is_whole_loop]), _to_json(_tagged(kernel.body))]
+        _texts[kernel] = "\n".join([*lines, *map(encode_kernel, kernel.variants)])
     return _texts[kernel]
 
 
 def decode_kernel(text: str) -> Kernel:
     """A new kernel from its text. The body is decoded only if something reads it."""
-    header, _, body = text.partition("\n")
+    header, body, *rest = text.split("\n")
+    variants = map("\n".join, zip(rest[::2], rest[1::2], strict=True))
     buffers, arrays, sizes, task, grid, cost, work_group, item, is_whole_loop = json.loads(header)
     kernel = Kernel(
         buffers=tuple(map(np.dtype, buffers)),
@@ -52,6 +54,7 @@ def decode_kernel(text: str) -> Kernel:
         work_group=work_group,
         item=item and _register(item),
         is_whole_loop=is_whole_loop,
+        variants=tuple(map(decode_kernel, variants)),
     )
     _texts[kernel] = text
     return kernel
@@ -108,10 +111,12 @@ def _statement(fields: list[Any]) -> Statement:
     match fields:
         case ["Compute", result, op, operands, detail]:
             return Compute(_register(result), op, tuple(map(_register, operands)), _detail(detail))
-        case ["Load", result, buffer, position, mask]:
-            return Load(_register(result), buffer, _register(position), mask and _register(mask))
-        case ["Store", buffer, position, value, mask]:
-            return Store(buffer, _register(position), _register(value), mask and _register(mask))
+        case ["Load", result, buffer, position, mask, is_aligned]:
+            guard = mask and _register(mask)
+            return Load(_register(result), buffer, _register(position), guard, is_aligned)
+        case ["Store", buffer, position, value, mask, is_aligned]:
+            guard = mask and _register(mask)
+            return Store(buffer, _register(position), _register(value), guard, is_aligned)
         case ["Loop", counter, start, stop, step, carried, [], usual_trips, goes_on, body]:
             return Loop(
                 _register(counter),

@@ -2,30 +2,49 @@
 
 A square work-group owns a tile of the result. For each slab (a range of the contracted axis) its
 items evaluate the operands into local memory, fused producers included, and then each accumulates
-its own small grid of results in registers. An item's rows and columns lie a work-group's side
-apart, so neighbouring items read different banks and write neighbouring elements. The epilogue (the
-fused consumers) runs on the registers.
+its own small grid of results in registers. An item's rows and columns come in runs, which it reads
+as vectors, and its neighbours have the runs between, so they read different banks and write
+neighbouring elements. The epilogue (the fused consumers) runs on the registers.
+
+Each result is summed by one item, in an order that only `_SLAB` and `_BLOCK` decide. So every shape
+of tile gives the same bits, and the device is free to choose among them.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point, State, is_multiple
+from tensorplay.compiler.codegen.gpu.runs import VECTOR_BYTES, loaded_runs, stored_runs, write_run
+from tensorplay.compiler.codegen.writer import KernelWriter, Point, State, is_multiple
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
 
-_SIDE = 8
 _SLAB = 16
 # Sums start afresh this often, or a deep product's rounding would grow with its depth.
 _BLOCK = 128
-# From this many rows on, an item has 8 rows of float32 results, and otherwise at most 4 by 4.
-_LARGE = 512
+# An item holds each result twice, as a block's sum and as the total. More would spill registers.
+_RESULT_BYTES = 256
 # A part of a split product is at least this deep.
 _SMALLEST_DEPTH = 256
 _MOST_PARTS = 64
+
+
+class Tile(NamedTuple):
+    """A work-group of `side` by `side` items, each of which has `rows` by `columns` results."""
+
+    side: int
+    rows: int
+    columns: int
+    # Steps of a slab in one trip of its loop, so that one's loads overlap another's arithmetic.
+    # That matters where few work-groups fit in a compute unit, and others cannot hide the wait.
+    unrolled: int = 1
+
+
+# A larger tile loads less for each multiply-add, but leaves fewer work-groups to fill the device.
+TILES = (Tile(8, 4, 4), Tile(8, 8, 4, 4), Tile(16, 4, 4, 4), Tile(16, 8, 4, 4), Tile(16, 8, 8, 4))
 
 
 class _Edge(NamedTuple):
@@ -34,9 +53,10 @@ class _Edge(NamedTuple):
     axis: Axis
     operand: int
     start: Polynomial
-    # This item's place among its neighbours, and how many results it has.
+    # This item's place among its neighbours, how many results it has, and how many make a run.
     place: Polynomial
     results: int
+    run: int
     # Local memory: a line of `pitch` elements for each step of the slab.
     array: int
     pitch: int
@@ -45,9 +65,13 @@ class _Edge(NamedTuple):
 def gpu_product(formula: Formula, target: Target, parts: Axis | None = None) -> Kernel:
     """The kernel for a formula whose last axes are a product's rows, columns and contracted axis.
 
+    It has the smallest tile, and a variant for each other that suits the formula and the device.
     With `parts`, one of the other axes, each of its points sums over its own share of the last.
     """
-    return _WorkGroupTiles(formula, target).build(parts)
+    larger = (tile for tile in TILES[1:] if _suits(tile, formula, target))
+    tiles = (_smallest_tile(formula, target), *larger)
+    smallest, *variants = (_WorkGroupTiles(formula, target, tile).build(parts) for tile in tiles)
+    return replace(smallest, variants=tuple(variants))
 
 
 def gpu_depth_parts(formula: Formula, target: Target) -> int:
@@ -55,50 +79,62 @@ def gpu_depth_parts(formula: Formula, target: Target) -> int:
     *others, depth = formula.axes
     if any(axis.extent.constant is None for axis in others):
         return 1
-    side, (*batch, rows, columns) = _side(target), others
+    (side, *counts, _), (*batch, rows, columns) = _smallest_tile(formula, target), others
     tiles = math.prod(nominal(axis.extent) for axis in batch) * math.prod(
-        -(-nominal(axis.extent) // (side * _count(formula, axis, side))) for axis in (rows, columns)
+        -(-nominal(axis.extent) // (side * n))
+        for axis, n in zip((rows, columns), counts, strict=True)
     )
     wanted = min(target.parallel_tasks // (tiles * side**2), _MOST_PARTS)
     return min(wanted, nominal(depth.extent) // _SMALLEST_DEPTH)
 
 
-def _side(target: Target) -> int:
-    return min(1 << (math.isqrt(target.largest_work_group).bit_length() - 1), _SIDE)
+def _smallest_tile(formula: Formula, target: Target) -> Tile:
+    """The first of the tiles, cut down to the device's work-groups and to the product's sizes."""
+    most = TILES[0]
+    side = min(1 << (math.isqrt(target.largest_work_group).bit_length() - 1), most.side)
+    rows, columns = (-(-nominal(axis.extent) // side) for axis in formula.axes[-3:-1])
+    return Tile(side, min(rows, most.rows), min(columns, most.columns))
 
 
-def _count(formula: Formula, axis: Axis, side: int) -> int:
-    is_large = axis == formula.axes[-3] and (axis.extent.constant or 0) >= _LARGE
-    most = 8 if is_large and formula.terms[formula.product()].dtype.itemsize == 4 else 4
-    return min(-(-nominal(axis.extent) // side), most)
+def _suits(tile: Tile, formula: Formula, target: Target) -> bool:
+    itemsize = formula.terms[formula.product()].dtype.itemsize
+    lengths = tile.side * tile.rows, tile.side * tile.columns
+    return (
+        tile.side**2 <= target.largest_work_group
+        and _SLAB * (sum(lengths) * itemsize + 2 * VECTOR_BYTES) <= target.local_bytes
+        and tile.rows * tile.columns * itemsize <= _RESULT_BYTES
+        and all(n <= nominal(a.extent) for n, a in zip(lengths, formula.axes[-3:-1], strict=True))
+    )
 
 
 class _WorkGroupTiles:
-    def __init__(self, formula: Formula, target: Target) -> None:
-        self.side = side = _side(target)
+    def __init__(self, formula: Formula, target: Target, tile: Tile) -> None:
+        self.side = side = tile.side
+        self.unrolled = tile.unrolled
         self.writer = writer = KernelWriter(formula, target, side**2)
         self.code = code = writer.code
         *batch, rows, columns, self.depth = formula.axes
         self.product = formula.product()
         _, self.dtype, operands, _ = formula.terms[self.product]
+        # A group of one has private arrays, which are not aligned.
+        self.lanes = VECTOR_BYTES // self.dtype.itemsize if side > 1 else 1
 
-        counts = {axis: _count(formula, axis, side) for axis in (rows, columns)}
+        counts = {rows: tile.rows, columns: tile.columns}
         blocks = [
             (axis, side * counts[axis] if axis in counts else 1) for axis in formula.axes[:-1]
         ]
         ranges = dict(zip(formula.axes, writer.distribute(blocks), strict=False))
         self.point = Point({axis.term: ranges[axis][0] for axis in batch})
-        item = writer.item.index if side > 1 else ZERO
-        down = code.quotient(item, side)
+        self.item = writer.item.index if side > 1 else ZERO
 
         def edge(axis: Axis, operand: int, place: Polynomial) -> _Edge:
-            # With an odd pitch, the elements of a column fall into different banks.
-            pitch = side * counts[axis] | 1
-            array = code.array(_SLAB * pitch, self.dtype)
-            return _Edge(axis, operand, ranges[axis][0], place, counts[axis], array, pitch)
+            count = counts[axis]
+            # One more vector keeps the lines aligned, and spreads a column over several banks.
+            pitch = side * count + math.gcd(side * count, self.lanes)
+            array, run = code.array(_SLAB * pitch, self.dtype), math.gcd(count, self.lanes)
+            return _Edge(axis, operand, ranges[axis][0], place, count, run, array, pitch)
 
-        self.item = item
-        self.edges = list(map(edge, (rows, columns), operands, (down, item - down * side)))
+        self.edges = list(map(edge, (rows, columns), operands, self._divided(self.item, side)))
 
     def build(self, parts: Axis | None) -> Kernel:
         code, (rows, columns) = self.code, self.edges
@@ -115,61 +151,98 @@ class _WorkGroupTiles:
             return [total + addend for total, addend in zip(totals, part, strict=True)]
 
         totals = code.loop(start, stop, _BLOCK, zeros, block)
-        code.loop(ZERO, polynomial(len(totals)), 1, totals, self._epilogue)
+        self._epilogue(totals)
         return self.writer.finish(operations_per_point=1)
+
+    def _divided(self, number: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial]:
+        quotient = self.code.quotient(number, divisor)
+        return quotient, number - quotient * divisor
+
+    def _offset(self, edge: _Edge, result: Polynomial) -> Polynomial:
+        """Where one of this item's results lies along an edge of the tile."""
+        run, within = self._divided(result, edge.run)
+        return (run * self.side + edge.place) * edge.run + within
 
     def _slab(self, first: Polynomial, totals: State) -> State:
         for edge in self.edges:
             self._stage(edge, first)
         self.code.barrier()
-        totals = self.code.loop(ZERO, polynomial(_SLAB), 1, totals, self._step)
+        totals = self.code.loop(ZERO, polynomial(_SLAB), self.unrolled, totals, self._steps)
         self.code.barrier()
         return totals
 
     def _stage(self, edge: _Edge, first: Polynomial) -> None:
         """Evaluate an operand's part of a slab, with the items along its contiguous axis."""
         writer, code, length = self.writer, self.code, self.side * edge.results
-        runs_along_edge = writer.formula.runs_along(edge.operand, edge.axis)
-        depth = writer.extent(self.depth)
+        is_along_edge = writer.formula.runs_along(edge.operand, edge.axis)
+        axis, line = (edge.axis, length) if is_along_edge else (self.depth, _SLAB)
+        runs = loaded_runs(writer.formula, axis, edge.operand, math.gcd(line, self.lanes))
+        across, down = (runs.length, 1) if is_along_edge else (1, runs.length)
+        depth, count = writer.extent(self.depth), length * _SLAB // runs.length
 
-        def element(base: Polynomial, _: State) -> None:
-            flat, line = base + self.item, length if runs_along_edge else _SLAB
-            slow = code.quotient(flat, line)
-            step, offset = (slow, flat - slow * line)[:: 1 if runs_along_edge else -1]
-            # Past an edge's end the last line is repeated, and what comes of it is never stored.
-            at = self.point.at(edge.axis, self._clamped(edge.start + offset, edge.axis, length))
-            at = at.at(self.depth, self._clamped(first + step, self.depth, _SLAB))
-            value = Evaluation(writer, at).value(edge.operand)
+        def stage(number: Polynomial) -> None:
+            slow, fast = self._divided(number, line // runs.length)
+            step, offset = (slow, fast * across) if is_along_edge else (fast * down, slow)
+            # Past an edge's end the last run is repeated, and what comes of it is never stored.
+            at = self._clamped(self.point, edge.axis, edge.start + offset, length, across)
+            at = self._clamped(at, self.depth, first + step, _SLAB, down)
+            values = [here.value(edge.operand) for here in runs.evaluations(writer, at)]
             if not is_multiple(depth, _SLAB):
-                value = (code.evaluate(first + step) < code.evaluate(depth)).select(value, 0)
-            code.store(edge.array, step * edge.pitch + offset, value)
+                is_inside = code.evaluate(first + step) < code.evaluate(depth)
+                values = [is_inside.select(value, 0) for value in values]
+            for i, value in enumerate([code.vector(values)] if is_along_edge else values):
+                code.store_aligned(edge.array, (step + i) * edge.pitch + offset, value)
 
-        code.loop(ZERO, polynomial(length * _SLAB), writer.work_group, (), element)
+        def one_round(base: Polynomial, _: State) -> None:
+            number = base + self.item
+            if count % writer.work_group:
+                code.only_if(code.evaluate(number) < count, lambda: stage(number))
+            else:
+                stage(number)
 
-    def _clamped(self, coordinate: Polynomial, axis: Axis, block: int) -> Polynomial:
+        code.loop(ZERO, polynomial(count), writer.work_group, (), one_round)
+
+    def _clamped(self, point: Point, axis: Axis, place: Polynomial, block: int, run: int) -> Point:
+        """The point at a place in a block of an axis, or past its end, at the last run."""
         extent = self.writer.extent(axis)
-        return (
-            coordinate if is_multiple(extent, block) else self.code.smaller(coordinate, extent - 1)
-        )
+        is_inside = is_multiple(extent, block)
+        return point.at(axis, place if is_inside else self.code.smaller(place, extent - run))
+
+    def _steps(self, first: Polynomial, totals: State) -> State:
+        for i in range(self.unrolled):
+            totals = self._step(first + i, totals)
+        return totals
 
     def _step(self, step: Polynomial, totals: State) -> State:
         def line(edge: _Edge) -> list[Number]:
-            first = step * edge.pitch + edge.place
-            return [self.code.load(edge.array, first + i * self.side) for i in range(edge.results)]
+            starts = (self._offset(edge, polynomial(i)) for i in range(0, edge.results, edge.run))
+            places = (step * edge.pitch + start for start in starts)
+            vectors = [self.code.load_aligned(edge.array, place, edge.run) for place in places]
+            return [vector.lane(i) for vector in vectors for i in range(edge.run)]
 
         left, right = map(line, self.edges)
         pairs = ((a, b) for a in left for b in right)
         return [a.fma(b, total) for (a, b), total in zip(pairs, totals, strict=True)]
 
-    def _epilogue(self, number: Polynomial, totals: State) -> State:
-        """Finish the first total, and rotate the rest: registers cannot be indexed."""
-        writer, code, at = self.writer, self.code, self.point
-        row = code.quotient(number, self.edges[1].results)
-        is_inside = []
-        for edge, i in zip(self.edges, (row, number - row * self.edges[1].results), strict=True):
-            coordinate = edge.start + edge.place + i * self.side
-            is_inside.append(code.evaluate(coordinate) < code.evaluate(writer.extent(edge.axis)))
-            at = at.at(edge.axis, coordinate)
-        here = Evaluation(writer, at, [(self.product, totals[0])])
-        code.only_if(is_inside[0] & is_inside[1], lambda: here.write(writer.formula.writes))
-        return [*totals[1:], totals[0]]
+    def _epilogue(self, totals: State) -> None:
+        writer, code, columns = self.writer, self.code, self.edges[1]
+        runs = stored_runs(writer.formula, columns.axis, columns.run)
+
+        def write(at: Point, products: State) -> None:
+            run = runs.evaluations(writer, at)
+            for here, product in zip(run, products, strict=True):
+                here.known[self.product] = product
+            write_run(writer, run, writer.formula.writes)
+
+        def finish_first(number: Polynomial, totals: State) -> State:
+            """Finish the first run of totals, and rotate the rest: registers cannot be indexed."""
+            at, is_inside = self.point, []
+            for edge, i in zip(self.edges, self._divided(number, columns.results), strict=True):
+                place = edge.start + self._offset(edge, i)
+                is_inside.append(code.evaluate(place) < code.evaluate(writer.extent(edge.axis)))
+                at = at.at(edge.axis, place)
+            done, rest = totals[: runs.length], totals[runs.length :]
+            code.only_if(is_inside[0] & is_inside[1], lambda: write(at, done))
+            return [*rest, *done]
+
+        code.loop(ZERO, polynomial(len(totals)), runs.length, totals, finish_first)
