@@ -14,13 +14,15 @@ from sphinx.ext.napoleon import Config, NumpyDocstring
 
 import tensorplay as tp
 from tensorplay import arrays, routines
+from tensorplay.graph.dtypes import Array
 from tensorplay.stats.families import Family
 
-NUMPY_STYLE = Config(
-    napoleon_use_param=False,
-    napoleon_use_rtype=False,
-    napoleon_custom_sections=[("Attributes", "params_style")],
-)
+ALIASES = {"ArrayLike": tp.ArrayLike, "ShapeLike": tp.ShapeLike, "DTypeLike": tp.DTypeLike}
+ALIASES["ndarray"] = Array
+# Users get these from functions, and never call their classes.
+NOT_CALLED = (tp.Node, tp.Tensor)
+NUMPY_STYLE = Config(napoleon_custom_sections=[("Attributes", "params_style")])
+MODULES = r"\b([a-z_]\w*\.)+(?=\w)"
 MARKUP = re.compile(
     r"""(?P<kept> ^[ ]*>>>(?:.+\n?)+ | ^\*+\w+ )  # An example, or a parameter like *args.
       | `(?P<code> [^`]+ )`
@@ -33,20 +35,32 @@ class Verbatim(str):
     __repr__ = str.__str__
 
 
-def signature(function) -> str:
-    """Without annotations: an operand's is a long union, and the docstring gives it in words."""
+def short(annotation):
+    """An annotation as one would write it: with the names of aliases, and without modules."""
+    if annotation is inspect.Parameter.empty:
+        return annotation
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    for name, alias in ALIASES.items():
+        text = text.replace(repr(alias), name)
+    return Verbatim(re.sub(MODULES, "", text))
 
+
+def signature(function) -> str:
     def plain(parameter):
         default = parameter.default
         if default is not parameter.empty and "<" in repr(default):
             default = Verbatim(getattr(default, "__name__", "..."))
-        return parameter.replace(annotation=parameter.empty, default=default)
+        return parameter.replace(annotation=short(parameter.annotation), default=default)
 
+    if function in NOT_CALLED:
+        return ""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        found = inspect.signature(function)
     except ValueError:  # An exception has none.
         return ""
-    return str(inspect.Signature([plain(each) for each in parameters if each.name != "self"]))
+    parameters = [plain(each) for each in found.parameters.values() if each.name != "self"]
+    result = found.empty if inspect.isclass(function) else short(found.return_annotation)
+    return str(inspect.Signature(parameters, return_annotation=result))
 
 
 def described(value) -> str:
@@ -94,7 +108,8 @@ def entry(name: str, value) -> str:
         return directive("class", name + signature(value), described(value), *members(value))
     if callable(value):
         return directive("function", name + signature(value), described(value))
-    return directive("data", name, f"``{value!r}``")
+    definition = re.sub(MODULES, "", repr(value))
+    return directive("data", name, f"``{definition}``")
 
 
 def namespaces(module: ModuleType, path: str) -> Iterator[tuple[str, ModuleType]]:
