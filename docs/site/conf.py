@@ -11,7 +11,7 @@ html_show_copyright = html_copy_source = False
 
 # Headings get the anchors that they have on a code host, so that one link works in both places.
 myst_heading_anchors = 4
-# Otherwise `--flag` in a heading or a docstring would get a dash.
-smartquotes = False
+# Typeset dashes, but leave quotes straight, since those in docstrings are Python's.
+smartquotes_action = "D"
 toc_object_entries_show_parents = "hide"
 maximum_signature_line_length = 100

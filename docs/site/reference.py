@@ -21,7 +21,12 @@ ALIASES = {"ArrayLike": tp.ArrayLike, "ShapeLike": tp.ShapeLike, "DTypeLike": tp
 ALIASES["ndarray"] = Array
 # Users get these from functions, and never call their classes.
 NOT_CALLED = (tp.Node, tp.Tensor)
-NUMPY_STYLE = Config(napoleon_custom_sections=[("Attributes", "params_style")])
+NUMPY_STYLE = Config(
+    # Otherwise parameters that share a description, as in `loc, scale`, would each repeat it.
+    napoleon_use_param=False,
+    napoleon_use_rtype=False,
+    napoleon_custom_sections=[("Attributes", "params_style")],
+)
 MODULES = r"\b([a-z_]\w*\.)+(?=\w)"
 MARKUP = re.compile(
     r"""(?P<kept> ^[ ]*>>>(?:.+\n?)+ | ^\*+\w+ )  # An example, or a parameter like *args.
@@ -108,6 +113,8 @@ def entry(name: str, value) -> str:
         return directive("class", name + signature(value), described(value), *members(value))
     if callable(value):
         return directive("function", name + signature(value), described(value))
+    if type(value).__module__.startswith("tensorplay"):
+        return directive("data", name, described(value))
     definition = re.sub(MODULES, "", repr(value))
     return directive("data", name, f"``{definition}``")
 
