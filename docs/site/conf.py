@@ -15,3 +15,5 @@ myst_heading_anchors = 4
 smartquotes_action = "D"
 toc_object_entries_show_parents = "hide"
 maximum_signature_line_length = 100
+# Sphinx tries to link each word of an annotation, and warns if several attributes have that name.
+suppress_warnings = ["ref.python"]

@@ -14,11 +14,11 @@ from sphinx.ext.napoleon import Config, NumpyDocstring
 
 import tensorplay as tp
 from tensorplay import arrays, routines
-from tensorplay.graph.dtypes import Array
+from tensorplay.graph.dtypes import Array, DType
 from tensorplay.stats.families import Family
 
 ALIASES = {"ArrayLike": tp.ArrayLike, "ShapeLike": tp.ShapeLike, "DTypeLike": tp.DTypeLike}
-ALIASES["ndarray"] = Array
+ALIASES |= {"ndarray": Array, "DType": DType}
 # Users get these from functions, and never call their classes.
 NOT_CALLED = (tp.Node, tp.Tensor)
 NUMPY_STYLE = Config(
