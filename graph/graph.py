@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakSet
@@ -220,10 +220,7 @@ class Graph:
         """Give a variable the name, or if that is taken, the first free one with a number."""
         with self._lock:
             del self._nodes[node.name]
-            names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
-            object.__setattr__(
-                node, "name", next(each for each in names if each not in self._nodes)
-            )
+            object.__setattr__(node, "name", first_free(name, self._nodes.__contains__))
             self._nodes[node.name] = node
 
     def _truncate(self, length: int) -> None:
@@ -283,6 +280,12 @@ def next_number(graph: Graph, kind: str) -> int:
     counts = root_of(graph)._counts
     counts[kind] += 1
     return counts[kind]
+
+
+def first_free(name: str, is_taken: Callable[[str], bool]) -> str:
+    """The first of `name`, `name_1`, `name_2` and so on that is not taken."""
+    numbered = (f"{name}_{number}" for number in itertools.count(1))
+    return next(itertools.filterfalse(is_taken, itertools.chain([name], numbered)))
 
 
 def next_serial() -> int:

@@ -3,11 +3,14 @@
 Both edits work in place, on a copy that `load` makes. Neither changes an output.
 """
 
+from __future__ import annotations
+
 import itertools
 import re
 from collections.abc import Iterator, Mapping
 
 from tensorplay.graph.dtypes import is_inexact
+from tensorplay.graph.graph import first_free
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.merged_weights import metadata, names_before_merging, torch_parameters
 from tensorplay.onnx.survey import bodies_of
@@ -116,7 +119,6 @@ def _all_names(graph: onnx.GraphProto) -> set[str]:
 
 def _claim(name: str, taken: set[str]) -> str:
     """The name, or if that is taken, the first free one with a number."""
-    choices = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
-    free = next(each for each in choices if each not in taken)
+    free = first_free(name, taken.__contains__)
     taken.add(free)
     return free

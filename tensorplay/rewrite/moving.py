@@ -1,10 +1,11 @@
 """Copying nodes from one graph to another, under their own names where those are free."""
 
-import itertools
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 from tensorplay.graph.building import current_graph
-from tensorplay.graph.graph import Graph, default_graph
+from tensorplay.graph.graph import Graph, default_graph, first_free
 from tensorplay.graph.node import Node
 from tensorplay.graph.scope import current_scope
 from tensorplay.graph.subgraphs import replay
@@ -23,6 +24,9 @@ def copy_from(source: Graph, nodes: Iterable[Node], edit: Copier) -> None:
 def free_name(wanted: str, source: Graph) -> str:
     """`wanted`, or if that is taken here, a numbered name that no node of `source` will want."""
     prefix, graphs = current_scope.get().prefix, (current_graph(), default_graph())
-    numbered = (f"{wanted}_{number}" for number in itertools.count(1))
-    names = itertools.chain([wanted], (name for name in numbered if name not in source._nodes))
-    return next(name for name in names if all(prefix + name not in g._nodes for g in graphs))
+
+    def is_taken(name: str) -> bool:
+        is_reserved = name != wanted and name in source._nodes
+        return is_reserved or any(prefix + name in graph._nodes for graph in graphs)
+
+    return first_free(wanted, is_taken)
