@@ -24,8 +24,8 @@ lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(INSTALLED) && mkdir -p $(INSTALLED)
-	cp -R pyproject.toml tensorplay $(INSTALLED)/ && cp -R graph registry $(INSTALLED)/tensorplay/
-	cd $(INSTALLED) && ../../$(BIN)/mypy --cache-dir ../mypy tensorplay
+	cp -R pyproject.toml tensorplay tests/typed $(INSTALLED)/ && cp -R graph registry $(INSTALLED)/tensorplay/
+	cd $(INSTALLED) && ../../$(BIN)/mypy --cache-dir ../mypy tensorplay typed
 	cd $(INSTALLED) && ../../$(BIN)/lint-imports --no-cache
 
 benchmark: $(VENV)/ready .venv-peers/ready

@@ -1,10 +1,13 @@
 """Data-parallel training over MPI. Started without `mpiexec`, a script is the only rank."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tensorplay import arrays
-from tensorplay.arrays.variables import variables_of
+from tensorplay.arrays.variables import Variables, variables_of
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.shapes import as_integer
@@ -31,8 +34,21 @@ rank()
 
 
 @builds_nodes
-def all_reduce(x: Any, op: str = "sum") -> Tensor:
-    """The "sum" or the "mean" of x over the ranks, on each of them."""
+def all_reduce(x: ArrayLike, op: Literal["sum", "mean"] = "sum") -> Tensor:
+    """Combine a tensor over the ranks. Each rank must make the same run.
+
+    Parameters
+    ----------
+    x
+        This rank's value, of the same shape and type on all.
+    op
+        "sum" or "mean".
+
+    Returns
+    -------
+    Tensor
+        The same on every rank. Its gradient is the same reduction of the ranks' gradients.
+    """
     if op not in ("sum", "mean"):
         raise ArgumentError(f"op must be 'sum' or 'mean', not {op!r}")
     total = ops.all_reduce(as_tensor(x))
@@ -40,41 +56,90 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
 
 
 @builds_nodes
-def broadcast(x: Any, root: int = 0) -> Tensor:
-    """The value that x has on the rank `root`, on each rank."""
+def broadcast(x: ArrayLike, root: int = 0) -> Tensor:
+    """Give every rank the value that one has. Each rank must make the same run.
+
+    Parameters
+    ----------
+    x
+        This rank's value, of the same shape and type on all.
+    root
+        The rank whose value is sent.
+
+    Returns
+    -------
+    Tensor
+        The root's x. Its gradient is the sum of the ranks' gradients on the root, and 0 elsewhere.
+    """
     if not 0 <= as_integer(root, "root") < size():
         raise ArgumentError(f"there is no rank {root} among {size()}")
     return ops.broadcast(as_tensor(x), root=root)
 
 
 @builds_nodes
-def broadcast_variables(variables: Any = None, root: int = 0) -> Tensor:
-    """A fetch that gives variables, by default all so far, the values that they have on `root`."""
+def broadcast_variables(variables: Variables | None = None, root: int = 0) -> Tensor:
+    """Give variables, on every rank, the values that they have on one.
+
+    Parameters
+    ----------
+    variables
+        A variable, a list, or a module for its trainable ones. By default all in the graph so far.
+    root
+        The rank whose values are sent.
+
+    Returns
+    -------
+    Tensor
+        A fetch that makes the assignments, and gives None. Each rank must run it.
+    """
     chosen = variables_of(current_graph().variables if variables is None else variables)
     return arrays.group([variable.assign(broadcast(variable, root)) for variable in chosen])
 
 
 @builds_nodes
-def average_gradients(grads: Sequence[Tensor], bucket_bytes: int = _BUCKET_BYTES) -> list[Tensor]:
-    """Each gradient's mean over the ranks. They are sent in buckets of about `bucket_bytes`."""
+def average_gradients(
+    grads: Sequence[ArrayLike], bucket_bytes: int = _BUCKET_BYTES
+) -> list[Tensor]:
+    """Each gradient's mean over the ranks.
+
+    Parameters
+    ----------
+    grads
+        This rank's gradients, built in the same order on all.
+    bucket_bytes
+        Small gradients are joined into messages of up to this size.
+
+    Returns
+    -------
+    list
+        The means, in the order of `grads`.
+    """
     if as_integer(bucket_bytes, "bucket_bytes") < 1:
         raise ArgumentError(f"bucket_bytes must be at least 1, not {bucket_bytes}")
-    grads = list(map(as_tensor, grads))
+    tensors = list(map(as_tensor, grads))
     if size() == 1:
-        return grads
+        return tensors
     means: dict[Tensor, Tensor] = {}
-    for bucket in _buckets(grads, bucket_bytes):
+    for bucket in _buckets(tensors, bucket_bytes):
         mean = all_reduce(arrays.concat(list(map(arrays.ravel, bucket))), "mean")
         start: Any = 0
         for grad in bucket:
             count = ops.product(ops.shape_of(grad))
             means[grad] = ops.slice_along(mean, 0, start, count).reshape(ops.shape_of(grad))
             start = start + count
-    return [means[grad] for grad in grads]
+    return [means[grad] for grad in tensors]
 
 
 class DataParallel(Trainer):
-    """An optimiser whose gradients are averaged over the ranks before it applies them."""
+    """An optimiser whose gradients are averaged over the ranks before it applies them.
+
+    Parameters
+    ----------
+    optimizer
+        One of `tp.optim`'s. Its `clip_norm` bounds the averaged gradients.
+    bucket_bytes
+        As for `average_gradients`.
+    """
 
     def __init__(self, optimizer: Optimizer, *, bucket_bytes: int = _BUCKET_BYTES) -> None:
         if not isinstance(optimizer, Optimizer):

@@ -27,8 +27,6 @@ from tensorplay.registry.apply import (
 from tensorplay.registry.attributes import Size
 from tensorplay.registry.promotion import to_linear_algebra_type
 
-TensorLike = ArrayLike
-
 
 def is_sequence(value: Any) -> bool:
     """Whether `value` has entries, as a scalar array or tensor has not."""

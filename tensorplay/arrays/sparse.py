@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray, spmatrix
 
 SciPyMatrix: TypeAlias = "sparray | spmatrix"
-Dense = ArrayLike
 Operand: TypeAlias = "SparseTensor | SciPyMatrix | ArrayLike"
 
 # Of entries, rows or columns. Indices have 32 bits, and SuperLU's have a sign.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -216,6 +216,15 @@ def trainable_behind(tensors: Iterable[Tensor]) -> list[Variable]:
     """The trainable floating variables that the tensors are computed from."""
     outputs = (node.outputs[0] for node in ancestors(tensors))
     return [x for x in outputs if isinstance(x, Variable) and x.trainable and is_inexact(x.dtype)]
+
+
+class HasParameters(Protocol):
+    """A module, as what takes variables sees it."""
+
+    def parameters(self) -> Iterable[Variable]: ...
+
+
+Variables: TypeAlias = Variable | HasParameters | Iterable[Variable | HasParameters]
 
 
 def variables_of(model: Any) -> list[Variable]:

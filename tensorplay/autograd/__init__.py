@@ -1,12 +1,14 @@
 """Differentiation: graph-to-graph transformations, and PyTorch's spellings of them."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from tensorplay.autograd import control_flow as _rules  # noqa: F401 (importing registers them)
 from tensorplay.graph.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from tensorplay.autograd import anomaly_mode, function, functional, grad_mode, gradcheck
+    from tensorplay.autograd import anomaly_mode, function, functional, grad_mode
     from tensorplay.autograd.accumulation import backward, grad, zero_grad
     from tensorplay.autograd.anomaly_mode import (
         detect_anomaly,
@@ -22,7 +24,9 @@ if TYPE_CHECKING:
         no_grad,
         set_grad_enabled,
     )
-    from tensorplay.autograd.gradcheck import GradcheckError, gradgradcheck
+
+    # `gradcheck` is a module that can be called, which a checker can take only for the function.
+    from tensorplay.autograd.gradcheck import GradcheckError, gradcheck, gradgradcheck
 else:
     __getattr__, __dir__ = lazy_names(
         __name__,

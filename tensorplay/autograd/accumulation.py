@@ -1,10 +1,19 @@
 """`grad`, and gradients that add up in variables' `.grad`s, as in PyTorch."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any
 
-from tensorplay.arrays.variables import group, trainable_behind, variables_of
-from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
+from tensorplay.arrays.variables import Variables, group, trainable_behind, variables_of
+from tensorplay.autograd.gradients import (
+    ForEach,
+    TensorOrNone,
+    Tensors,
+    gradients,
+    require_connected,
+    tensor_list,
+)
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.scope import beside
@@ -14,17 +23,31 @@ from tensorplay.registry import ops
 
 @builds_nodes
 def grad(
-    outputs: Tensor | Iterable[Tensor],
-    inputs: Tensor | Iterable[Tensor],
-    grad_outputs: Any = None,
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: ForEach | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
     allow_unused: bool = False,
-) -> tuple[Any, ...]:
-    """`tp.gradients` as a tuple. An input without a gradient raises, or if allowed, gives None.
+) -> tuple[TensorOrNone, ...]:
+    """`tp.gradients` in PyTorch's spelling.
 
-    The result is always differentiable, so `retain_graph` and `create_graph` change nothing.
+    Parameters
+    ----------
+    outputs, inputs
+        A tensor or several: what is summed and differentiated, and by what.
+    grad_outputs
+        For each output, a weight for each of its elements; by default 1.
+    retain_graph, create_graph
+        Without effect, since the graph always stays and a gradient is always differentiable.
+    allow_unused
+        Whether an input without a gradient gives None. By default it raises, and says why.
+
+    Returns
+    -------
+    tuple
+        A gradient for each input.
     """
     ys, xs = tensor_list(outputs, "outputs"), tensor_list(inputs, "inputs")
     found = gradients(ys, xs, grad_outputs)
@@ -35,11 +58,31 @@ def grad(
 
 @builds_nodes
 def backward(
-    loss: Tensor | Iterable[Tensor], grad_tensors: Any = None, *, inputs: Any = None
+    loss: Tensors, grad_tensors: ForEach | None = None, *, inputs: Variables | None = None
 ) -> Tensor:
-    """A fetch that adds the loss's gradient to the `.grad` of each trainable variable behind it.
+    """Add a loss's gradients to the `.grad`s of variables, in each run that fetches the result.
 
-    `inputs` names the variables instead.
+    Parameters
+    ----------
+    loss
+        A tensor or several, whose sum is differentiated.
+    grad_tensors
+        For each of those, a weight for each of its elements; by default 1.
+    inputs
+        A variable, a module, or a list of those. By default, every trainable variable behind the
+        loss.
+
+    Returns
+    -------
+    Tensor
+        A fetch that gives None. A `.grad` that is read in the same run includes what it adds.
+
+    Examples
+    --------
+    >>> w, session = tp.Variable(3.0), tp.Session()
+    >>> add = tp.autograd.backward(w**2)
+    >>> [float(session.run([w.grad, add])[0]) for _ in range(2)]
+    [6.0, 12.0]
     """
     ys = tensor_list(loss, "the loss")
     variables = trainable_behind(ys) if inputs is None else variables_of(inputs)
@@ -54,8 +97,19 @@ def backward(
 
 
 @builds_nodes
-def zero_grad(variables: Any) -> Tensor:
-    """A fetch that sets the variables' `.grad`s to zero, before any `backward` of the same run."""
+def zero_grad(variables: Variables) -> Tensor:
+    """Set the `.grad`s of variables to 0, in each run that fetches the result.
+
+    Parameters
+    ----------
+    variables
+        A variable, a module, or a list of those.
+
+    Returns
+    -------
+    Tensor
+        A fetch that gives None. It takes effect before any `backward` of the same run.
+    """
     accumulators = [variable.grad for variable in variables_of(variables)]
     return group([_change(ops.zero_grad, each) for each in accumulators if each is not None])
 

@@ -4,9 +4,11 @@ The function's nodes stand in the graph like any others, so what its gradient sa
 differentiable. One more node passes their results on, and has the gradient as its rule.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd.closures import wrapping
@@ -14,6 +16,7 @@ from tensorplay.autograd.late_reads import Call, traced_as_called
 from tensorplay.autograd.paths import leading_to
 from tensorplay.autograd.reach import reach_of
 from tensorplay.autograd.sweep import checked_term
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
@@ -33,14 +36,35 @@ from tensorplay.registry.table import checked_callable, has_overrides
 
 # From a gradient for each floating value, to a term or None for each argument.
 Terms = Callable[[Sequence[Tensor]], Sequence[Tensor | None]]
+Result = TypeVar("Result")
 
 
-def custom_gradient(fn: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
-    """A decorator for a function that returns `(value, grad_fn)`.
+def custom_gradient(
+    fn: Callable[..., tuple[Result, Callable[..., Nested]]],
+) -> Callable[..., Result]:
+    """A decorator that gives a function the gradient that it states itself.
 
-    `grad_fn` takes the gradient of the value, or one for each item if that is a tuple or a list. It
-    gives an entry for each positional argument, nested as that is, or None; bare if there is one.
-    It is traced when first needed. Differentiating a tensor that `fn` closes over raises.
+    Parameters
+    ----------
+    fn
+        It returns `(value, grad_fn)`. `grad_fn` takes the gradient of the value, or one for each
+        item if that is a tuple or a list. It gives an entry for each positional argument, nested as
+        that is, or None; bare if there is one. It is traced when it is first needed.
+
+    Returns
+    -------
+    callable
+        It returns just the value. Differentiating that by a tensor that `fn` closes over raises, so
+        pass such a tensor as an argument.
+
+    Examples
+    --------
+    >>> @tp.custom_gradient
+    ... def rounded(x):
+    ...     return tp.round(x), lambda grad: grad
+    >>> x = tp.constant(1.3)
+    >>> float(tp.gradients(5 * rounded(x), x)[0].eval())
+    5.0
     """
     checked_callable(fn, "what has a custom gradient")
     name = getattr(fn, "__qualname__", "the function").rpartition("<locals>.")[2]

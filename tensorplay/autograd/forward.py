@@ -1,5 +1,7 @@
 """Forward mode: visit nodes from the first to the last, and give each output its tangent."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +10,7 @@ from tensorplay.arrays.arguments import converted
 from tensorplay.autograd.checkpoint import checkpoint
 from tensorplay.autograd.cotangent import Cotangent, either, or_zeros, values_of
 from tensorplay.autograd.grad_mode import differentiates
-from tensorplay.autograd.gradients import one_for_each, tensor_list
+from tensorplay.autograd.gradients import ForEach, Tensors, one_for_each, tensor_list
 from tensorplay.autograd.infinities import saturated_nodes, saturation
 from tensorplay.autograd.iterative_rules import Tangents
 from tensorplay.autograd.norm_squares import NormSquares
@@ -32,10 +34,27 @@ from tensorplay.registry.views import Cond, Loop, Step, build_cond, loop_view, t
 
 
 @differentiates
-def jvp(ys: Tensor | Iterable[Tensor], xs: Tensor | Iterable[Tensor], tangents: Any) -> list[Any]:
-    """How fast each y changes as the xs move along `tangents`, in forward mode.
+def jvp(ys: Tensors, xs: Tensors, tangents: ForEach) -> list[Tensor]:
+    """How fast each y changes as the xs move in a direction, in forward mode.
 
-    There is a tangent for each x, of its shape. A y that depends on no x gets zeros.
+    Parameters
+    ----------
+    ys, xs
+        A tensor or several. The xs are floating or complex.
+    tangents
+        The direction: for each x an array or a tensor of its shape, or None to hold it still.
+
+    Returns
+    -------
+    list
+        The Jacobian times the tangents, for each y and in its shape. A y that depends on no x gets
+        zeros.
+
+    Examples
+    --------
+    >>> x = tp.constant([1.0, 2.0])
+    >>> tp.jvp(x**2, x, np.array([1.0, 0.5]))[0].eval()
+    array([2., 2.])
     """
     outputs, inputs = tensor_list(ys, "ys"), tensor_list(xs, "xs")
     pairs = zip(inputs, one_for_each(tangents, inputs, "tangents", "xs"), strict=True)

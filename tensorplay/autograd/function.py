@@ -1,11 +1,14 @@
 """Custom gradients in PyTorch's spelling."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from tensorplay.autograd.closures import wrapping
 from tensorplay.autograd.custom import apply_custom
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import StateError
 from tensorplay.graph.nesting import flatten, is_record, mapped, unflatten
@@ -16,7 +19,17 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
 
 class FunctionCtx:
-    """What `forward` leaves for `backward`. Any other attribute may be set on it too."""
+    """What a `Function`'s `forward` leaves for its `backward`.
+
+    Any other attribute may be set on it too.
+
+    Attributes
+    ----------
+    saved_tensors
+        What `save_for_backward` was given.
+    needs_input_grad
+        For each argument of `forward`, whether it is a floating or complex tensor.
+    """
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         self.saved_tensors: tuple[Any, ...] = ()
@@ -24,37 +37,111 @@ class FunctionCtx:
         self._arguments = args
         self._constants: tuple[Tensor, ...] = ()
 
-    def save_for_backward(self, *tensors: Any) -> None:
-        """Keep tensors as `saved_tensors`. They stay differentiable."""
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, as `saved_tensors`.
+
+        Parameters
+        ----------
+        *tensors
+            They stay differentiable, so second derivatives are right. A later call replaces them.
+        """
         self.saved_tensors = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """It changes nothing: an unused output's gradient is always zeros."""
+        """Do nothing: an unused output's gradient is always zeros.
+
+        Parameters
+        ----------
+        value
+            Without effect.
+        """
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
-        """Let no gradient through these outputs."""
+        """Let no gradient through some outputs.
+
+        Parameters
+        ----------
+        *outputs
+            Tensors that `forward` goes on to return. A later call replaces them.
+        """
         self._constants = outputs
 
 
 class Function:
-    """Subclass it with static `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply`.
+    """`tp.custom_gradient` in PyTorch's spelling.
 
-    Both build nodes. With a static `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    Subclass it with static methods `forward(ctx, *args)` and `backward(ctx, *grads)`, and call
+    `apply`. Both build nodes. With a static `setup_context(ctx, inputs, output)`, `forward` takes
+    no `ctx`.
+
+    Examples
+    --------
+    >>> class Cube(tp.autograd.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         ctx.save_for_backward(x)
+    ...         return x**3
+    ...
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         return 3 * ctx.saved_tensors[0] ** 2 * grad
+    >>> x = tp.constant(2.0)
+    >>> float(tp.gradients(Cube.apply(x), x)[0].eval())
+    12.0
     """
 
     @staticmethod
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        """The outputs."""
+    def forward(*args: Nested, **kwargs: Nested) -> Nested:
+        """Build the outputs. A subclass defines this, and its users call `apply`.
+
+        Parameters
+        ----------
+        *args
+            A `FunctionCtx`, unless there is a `setup_context`, and then the arguments of `apply`.
+        **kwargs
+            The keywords of `apply`.
+
+        Returns
+        -------
+        Tensor or tuple
+            The outputs.
+        """
         raise StateError("a Function needs a static method forward(ctx, *args)")
 
     @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        """A gradient or None for each argument of `forward`, from one for each output."""
+    def backward(ctx: FunctionCtx, *grads: Nested) -> Nested:
+        """Build the gradients of the arguments. A subclass defines this.
+
+        Parameters
+        ----------
+        ctx
+            What `forward` left.
+        *grads
+            The gradient of each output.
+
+        Returns
+        -------
+        Tensor or tuple
+            A gradient or None for each positional argument of `apply`.
+        """
         raise StateError("to be differentiated, a Function needs a static backward(ctx, *grads)")
 
     @classmethod
-    def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        """The outputs of `forward`, with `backward` as their gradient."""
+    def apply(cls, *args: Nested, **kwargs: Nested) -> Nested:
+        """Call `forward`, with `backward` as its gradient.
+
+        Parameters
+        ----------
+        *args
+            Its arguments. Arrays arrive as tensors.
+        **kwargs
+            Further ones, for which `backward` gives no gradient.
+
+        Returns
+        -------
+        Tensor or tuple
+            What `forward` returns.
+        """
         return wrapping(cls.forward, cls.__name__)(lambda *own: cls._apply(*own, **kwargs))(*args)
 
     @classmethod
@@ -79,8 +166,19 @@ class Function:
         )
 
 
-def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """A decorator for `backward`: a derivative of its results raises, instead of being wrong."""
+def once_differentiable(backward: Callable[..., Nested]) -> Callable[..., Nested]:
+    """A decorator for a `Function`'s `backward` whose own derivative would be wrong.
+
+    Parameters
+    ----------
+    backward
+        The method.
+
+    Returns
+    -------
+    callable
+        It gives the same gradients, and differentiating those raises.
+    """
 
     @functools.wraps(backward)
     def marked(ctx: FunctionCtx, *grads: Any) -> Any:

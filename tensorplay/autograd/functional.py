@@ -5,9 +5,11 @@ any tensor, these build nodes and return tensors. Given arrays alone, they retur
 then use variables only with `session=`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd import forward, jacobians
@@ -15,6 +17,7 @@ from tensorplay.autograd.cotangent import uniform_gradient
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import as_floating, require_trained, scratch
+from tensorplay.graph.aliases import ArrayLike, Nested
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -28,81 +31,171 @@ from tensorplay.session import Session
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
-Func = Callable[..., Any]
+Func: TypeAlias = Callable[..., Nested]
 
 
 def jacobian(
     func: Func,
-    inputs: Any,
+    inputs: ArrayLike,
     create_graph: bool = False,
     *,
     vectorize: bool = True,
     session: Session | None = None,
-) -> Any:
-    """The Jacobian. With tuples, `result[i][j]` is that of output i in input j.
+) -> Nested:
+    """The Jacobian of a function at a point.
 
-    It is always batched and differentiable, so `create_graph` and `vectorize` change nothing.
+    Parameters
+    ----------
+    func
+        It takes a tensor for each input, and returns a tensor or a tuple.
+    inputs
+        An array or a tensor, or a tuple of them. Given any tensor, this builds nodes and returns
+        tensors. Given arrays alone, it returns arrays.
+    create_graph, vectorize
+        Without effect, since it is always differentiable and batched.
+    session
+        Needed to run `func` on arrays if it uses variables.
+
+    Returns
+    -------
+    Tensor, array or tuple
+        Of shape `output.shape + input.shape`. With tuples, `result[i][j]` is that of output i in
+        input j.
+
+    Examples
+    --------
+    >>> tp.autograd.functional.jacobian(lambda x: x**2, np.array([1.0, 2.0])).tolist()
+    [[2.0, 0.0], [0.0, 4.0]]
     """
     return _in_kind(_jacobian, func, inputs, None, session)
 
 
 def hessian(
     func: Func,
-    inputs: Any,
+    inputs: ArrayLike,
     create_graph: bool = False,
     *,
     vectorize: bool = True,
     session: Session | None = None,
-) -> Any:
-    """The Hessian of a scalar function. With a tuple, `result[i][j]` is in inputs i and j."""
+) -> Nested:
+    """The Hessian of a function at a point.
+
+    Parameters
+    ----------
+    func
+        It takes a real tensor for each input, and returns one real number.
+    inputs, create_graph, vectorize, session
+        As for `jacobian`.
+
+    Returns
+    -------
+    Tensor, array or tuple
+        Of shape `input.shape + input.shape`. With a tuple, `result[i][j]` is in inputs i and j.
+    """
     return _in_kind(_hessian, func, inputs, None, session)
 
 
 def jvp(
     func: Func,
-    inputs: Any,
-    v: Any = None,
+    inputs: ArrayLike,
+    v: ArrayLike | None = None,
     create_graph: bool = False,
     *,
     session: Session | None = None,
-) -> Any:
-    """`(func(*inputs), J v)`, with `v` like the inputs. It may be left out for one element."""
+) -> tuple[Nested, Nested]:
+    """A function's value at a point, and its Jacobian times a vector.
+
+    Parameters
+    ----------
+    func, inputs, create_graph, session
+        As for `tp.autograd.functional.jacobian`.
+    v
+        The vector, in the form of the inputs. If they have one element in all, it is by default 1.
+
+    Returns
+    -------
+    value
+        `func(*inputs)`.
+    product
+        `J v`, in the form of the value.
+    """
     return _in_kind(_jvp, func, inputs, v, session)
 
 
 def vjp(
     func: Func,
-    inputs: Any,
-    v: Any = None,
+    inputs: ArrayLike,
+    v: ArrayLike | None = None,
     create_graph: bool = False,
     *,
     session: Session | None = None,
-) -> Any:
-    """`(func(*inputs), v' J)`, with `v` like the outputs. It may be left out for one element."""
+) -> tuple[Nested, Nested]:
+    """A function's value at a point, and a vector times its Jacobian.
+
+    Parameters
+    ----------
+    func, inputs, create_graph, session
+        As for `jacobian`.
+    v
+        The vector, in the form of the value. If that has one element in all, it is by default 1.
+
+    Returns
+    -------
+    value
+        `func(*inputs)`.
+    product
+        `v' J`, in the form of the inputs.
+    """
     return _in_kind(_vjp, func, inputs, v, session)
 
 
 def hvp(
     func: Func,
-    inputs: Any,
-    v: Any = None,
+    inputs: ArrayLike,
+    v: ArrayLike | None = None,
     create_graph: bool = False,
     *,
     session: Session | None = None,
-) -> Any:
-    """`(func(*inputs), H v)` for a scalar function, with `v` like the inputs."""
+) -> tuple[Nested, Nested]:
+    """A scalar function's value at a point, and its Hessian times a vector.
+
+    Parameters
+    ----------
+    func, inputs, create_graph, session
+        As for `jacobian`. The function returns one number.
+    v
+        The vector, in the form of the inputs. If they have one element in all, it is by default 1.
+
+    Returns
+    -------
+    value
+        `func(*inputs)`.
+    product
+        `H v`, in the form of the inputs.
+    """
     return _in_kind(_hvp, func, inputs, v, session)
 
 
 def vhp(
     func: Func,
-    inputs: Any,
-    v: Any = None,
+    inputs: ArrayLike,
+    v: ArrayLike | None = None,
     create_graph: bool = False,
     *,
     session: Session | None = None,
-) -> Any:
-    """`(func(*inputs), v' H)`, which is `hvp` since the Hessian is symmetric."""
+) -> tuple[Nested, Nested]:
+    """A scalar function's value at a point, and a vector times its Hessian.
+
+    Parameters
+    ----------
+    func, inputs, v, create_graph, session
+        As for `hvp`.
+
+    Returns
+    -------
+    tuple
+        What `hvp` gives, since a Hessian is symmetric.
+    """
     return hvp(func, inputs, v, session=session)
 
 

@@ -3,9 +3,11 @@
 A node keeps the mode that it was built in, whenever its gradient is asked for.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, overload
 
 from tensorplay.autograd.switches import Immediate, Switch
 from tensorplay.graph.building import builds_nodes, current_graph
@@ -21,30 +23,101 @@ __all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_g
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def is_grad_enabled() -> bool:
-    """Whether derivatives pass through a node that is built now."""
+    """Whether derivatives pass through a node that is built now.
+
+    Returns
+    -------
+    bool
+        False under `no_grad`.
+    """
     return grad_enabled.get()
 
 
-def no_grad(function: Callable[..., Any] | None = None) -> Any:
-    """A context manager or decorator: the nodes built inside are constants to every derivative."""
+@overload
+def no_grad(function: None = None) -> Switch: ...
+@overload
+def no_grad(function: Function) -> Function: ...
+def no_grad(function: Function | None = None) -> Switch | Function:
+    """Make the nodes that are built inside a block constants to every derivative.
+
+    Parameters
+    ----------
+    function
+        What it decorates, when it is written as `@no_grad`.
+
+    Returns
+    -------
+    Switch or callable
+        A context manager, which also decorates; or else the decorated function.
+
+    Examples
+    --------
+    >>> x = tp.constant(3.0)
+    >>> with tp.autograd.no_grad():
+    ...     factor = 2 * x
+    >>> float(tp.gradients(factor * x, x)[0].eval())
+    6.0
+    """
     return _bare_or_called(Switch(grad_enabled, False), function)
 
 
-def enable_grad(function: Callable[..., Any] | None = None) -> Any:
-    """A context manager or decorator that undoes an enclosing `no_grad`."""
+@overload
+def enable_grad(function: None = None) -> Switch: ...
+@overload
+def enable_grad(function: Function) -> Function: ...
+def enable_grad(function: Function | None = None) -> Switch | Function:
+    """Undo an enclosing `no_grad` for the nodes that are built inside a block.
+
+    Parameters
+    ----------
+    function
+        What it decorates, when it is written as `@enable_grad`.
+
+    Returns
+    -------
+    Switch or callable
+        A context manager, which also decorates; or else the decorated function.
+    """
     return _bare_or_called(Switch(grad_enabled, True), function)
 
 
-def inference_mode(mode: bool | Callable[..., Any] = True) -> Any:
-    """`no_grad`, or `enable_grad` if `mode` is false."""
+@overload
+def inference_mode(mode: bool = True) -> Switch: ...
+@overload
+def inference_mode(mode: Function) -> Function: ...
+def inference_mode(mode: bool | Function = True) -> Switch | Function:
+    """`no_grad` under another of PyTorch's names.
+
+    Parameters
+    ----------
+    mode
+        False makes it `enable_grad`. A function is decorated, as in `@inference_mode`.
+
+    Returns
+    -------
+    Switch or callable
+        A context manager, which also decorates; or else the decorated function.
+    """
     return no_grad(mode) if callable(mode) else Switch(grad_enabled, not mode)
 
 
 def set_grad_enabled(mode: bool) -> Immediate:
-    """Set the mode from now on, or as a context manager or decorator, for a while."""
+    """Say whether derivatives pass through the nodes that are built from now on.
+
+    Parameters
+    ----------
+    mode
+        False acts as `no_grad`, and True as `enable_grad`.
+
+    Returns
+    -------
+    Switch
+        Used as a context manager or a decorator, it limits the change to that block or function.
+    """
     return Immediate(grad_enabled, bool(mode))
 
 

@@ -1,7 +1,9 @@
 """`tp.gradients`."""
 
-from collections.abc import Collection, Iterable
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Literal, TypeAlias
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.elementwise import conj
@@ -9,6 +11,7 @@ from tensorplay.autograd.cotangent import Cotangent, or_zeros, uniform_gradient
 from tensorplay.autograd.explain import explanation
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.sweep import sweep
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
@@ -20,36 +23,60 @@ from tensorplay.registry.aggregations import Aggregation, find_aggregation
 from tensorplay.registry.apply import as_tensor
 from tensorplay.registry.request import is_inside_rule
 
+# One tensor or several.
+Tensors: TypeAlias = Tensor | Iterable[Tensor]
+# A gradient, which is None where there is none. A checker takes it for a tensor and still allows a
+# test for None, so that a caller who knows that there is one need not prove it.
+TensorOrNone: TypeAlias = Tensor | Any
+# An array for each of some tensors, which may be bare if there is one. An entry may be None.
+ForEach: TypeAlias = ArrayLike | Sequence[ArrayLike | None]
+
 _UNCONNECTED = ("none", "zero", "raise")
 
 
 @differentiates
 def gradients(
-    ys: Tensor | Iterable[Tensor],
-    xs: Tensor | Iterable[Tensor],
-    grad_ys: Any = None,
+    ys: Tensors,
+    xs: Tensors,
+    grad_ys: ForEach | None = None,
     *,
     aggregation: str | Aggregation = "add_n",
-    stop_gradients: Tensor | Iterable[Tensor] = (),
-    unconnected: str = "none",
-) -> list[Any]:
+    stop_gradients: Tensors = (),
+    unconnected: Literal["none", "zero", "raise"] = "none",
+) -> list[TensorOrNone]:
     """Add nodes for the gradient of the sum of `ys`, and return it for each of `xs`.
 
     Parameters
     ----------
     ys, xs
-        A tensor or several. An x may be any tensor, and its gradient has its shape and type,
-        or float32 for a 16-bit float. For a complex x it is dL/dRe + i dL/dIm.
+        A tensor or several. An x may be any tensor, not only a variable or a placeholder.
     grad_ys
-        The weight of each element of each y, by default 1.
+        For each y, a weight for each of its elements; by default 1.
     aggregation
-        How the terms that reach one tensor are summed: "add_n" in one node, "accumulate_n" one at
-        a time for low memory, a registered name, or a function of the list of terms.
+        How the terms that reach one tensor are summed: "add_n" in one node, "accumulate_n" one at a
+        time for low memory, a registered name, or a function of the list of terms.
     stop_gradients
         Tensors to treat as independent inputs: nothing passes behind them.
     unconnected
         For an x that no y depends on differentiably: "none" gives None, "zero" gives zeros, and
-        "raise" raises.
+        "raise" raises. `tp.inspect.explain_gradient` says why there is no gradient.
+
+    Returns
+    -------
+    list
+        A gradient for each x, of its shape and type, or float32 for a 16-bit float. For a complex x
+        it is dL/dRe + i dL/dIm. It can be differentiated again.
+
+    Notes
+    -----
+    An element that `where` did not select contributes exactly 0, even if its branch is NaN.
+
+    Examples
+    --------
+    >>> x = tp.constant([-1.0, 4.0])
+    >>> (slope,) = tp.gradients(tp.where(x > 0, tp.sqrt(x), 0), [x])
+    >>> slope.eval()
+    array([0.  , 0.25])
     """
     if not (isinstance(unconnected, str) and unconnected in _UNCONNECTED):
         raise ArgumentError(f"unconnected must be one of {_UNCONNECTED}, not {unconnected!r}")

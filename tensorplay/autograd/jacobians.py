@@ -1,10 +1,12 @@
 """Jacobians and Hessians: one sweep, batched over the vectors of a basis."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
 from tensorplay.arrays.control_flow import scan
 from tensorplay.arrays.manipulation import moveaxis
@@ -16,6 +18,7 @@ from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, tensor_list
 from tensorplay.autograd.sweep import sweep
 from tensorplay.autograd.transposition import accepts_iteration
+from tensorplay.graph.aliases import ArrayLike, Nested
 from tensorplay.graph.dtypes import is_inexact, widened
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -34,6 +37,8 @@ from tensorplay.registry.aggregations import find_aggregation
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.attributes import Size
 
+Direction: TypeAlias = Literal["forward", "reverse"]
+
 _MODES = (None, "forward", "reverse")
 # The size assumed for an unknown dimension of y when choosing forward or reverse mode.
 _TYPICAL_SIZE = 64
@@ -41,17 +46,46 @@ _TYPICAL_SIZE = 64
 _DIAGONAL_CHUNK = 16
 
 
+@overload
+def jacobian(
+    y: Tensor, x: Tensor, *, mode: Direction | None = None, chunk_size: int | None = None
+) -> Tensor: ...
+@overload
+def jacobian(
+    y: object, x: object, *, mode: Direction | None = None, chunk_size: int | None = None
+) -> Nested: ...
 @differentiates
-def jacobian(y: Any, x: Any, *, mode: str | None = None, chunk_size: int | None = None) -> Any:
-    """Every derivative of y in x, with shape `y.shape + x.shape`. Either may nest.
+def jacobian(
+    y: Nested, x: Nested, *, mode: Direction | None = None, chunk_size: int | None = None
+) -> Nested:
+    """The derivative of each element of y in each element of x.
 
     Parameters
     ----------
+    y, x
+        Tensors. Either may nest in lists, tuples and dicts.
     mode
         "forward" sweeps once for each element of x, and "reverse" for each of y. By default, the
         one with fewer sweeps, or reverse if some gradient rule gives no forward mode.
     chunk_size
         How many sweeps are made at once, which bounds their memory. By default all.
+
+    Returns
+    -------
+    Tensor
+        Of shape `y.shape + x.shape`; for nests, one for each x within one for each y. For a complex
+        x, a row is the gradient of the real part of y's element.
+
+    Warns
+    -----
+    UserWarning
+        If y is not computed from x. The result is then zeros.
+
+    Examples
+    --------
+    >>> x = tp.constant([2.0, 3.0])
+    >>> tp.jacobian(tp.stack([x[0] * x[1], x[1]]), x).eval().tolist()
+    [[3.0, 2.0], [0.0, 1.0]]
     """
     options = _checked(mode, chunk_size)
     return mapped(lambda output: mapped(partial(_warned_jacobian, output, **options), x), y)
@@ -59,11 +93,22 @@ def jacobian(y: Any, x: Any, *, mode: str | None = None, chunk_size: int | None 
 
 @differentiates
 def batch_jacobian(
-    y: Tensor, x: Tensor, *, mode: str | None = None, chunk_size: int | None = None
+    y: Tensor, x: Tensor, *, mode: Direction | None = None, chunk_size: int | None = None
 ) -> Tensor:
-    """The Jacobian of each row of y in the same row of x: `(batch, *y.shape[1:], *x.shape[1:])`.
+    """The Jacobian of each row of y in the same row of x.
 
-    No row of y may depend on another row of x, or the result has their sum.
+    Parameters
+    ----------
+    y, x
+        Tensors with equally many rows. No row of y may depend on another row of x, or the result
+        has sums over the rows.
+    mode, chunk_size
+        As for `jacobian`. The sweeps are as many as for one row.
+
+    Returns
+    -------
+    Tensor
+        Of shape `(batch, *y.shape[1:], *x.shape[1:])`.
     """
     _require_tensors(y, x)
     if not (y.ndim and x.ndim and may_be_equal(y.shape[0], x.shape[0])):
@@ -77,24 +122,84 @@ def batch_jacobian(
 
 @differentiates
 def hessian(
-    y: Tensor, x: Tensor, *, mode: str | None = None, chunk_size: int | None = None
+    y: Tensor, x: Tensor, *, mode: Direction | None = None, chunk_size: int | None = None
 ) -> Tensor:
-    """The second derivatives of the sum of y, with shape `x.shape + x.shape`. See `jacobian`."""
+    """The second derivatives of the sum of y in each pair of elements of x.
+
+    Parameters
+    ----------
+    y, x
+        Real tensors.
+    mode, chunk_size
+        As for `jacobian`, which this takes of the gradient.
+
+    Returns
+    -------
+    Tensor
+        Of shape `x.shape + x.shape`.
+
+    Examples
+    --------
+    >>> x = tp.constant([1.0, 2.0])
+    >>> tp.hessian(x[0] ** 2 * x[1], x).eval().tolist()
+    [[4.0, 2.0], [2.0, 0.0]]
+    """
     return dense_jacobian(slope_of(y, x), x, **_checked(mode, chunk_size))
 
 
+@overload
+def hessian_diagonal(y: Tensor, x: Tensor) -> Tensor: ...
+@overload
+def hessian_diagonal(y: Tensor, x: object) -> Nested: ...
 @differentiates
-def hessian_diagonal(y: Tensor, x: Any) -> Any:
-    """The diagonal of `hessian(y, x)`, exactly, in the shape of x, which may nest.
+def hessian_diagonal(y: Tensor, x: Nested) -> Nested:
+    """The diagonal of `hessian(y, x)`, exactly.
 
     It takes a sweep for each element, and holds only a few of the Hessian's rows at once.
+
+    Parameters
+    ----------
+    y
+        A real tensor, whose sum is differentiated.
+    x
+        A real tensor, or a nest of them.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape, and nested as x is.
     """
     return mapped(partial(_diagonal, y), x)
 
 
+@overload
+def hvp(y: Tensor, x: Tensor, v: ArrayLike) -> Tensor: ...
+@overload
+def hvp(y: Tensor, x: object, v: object) -> Nested: ...
 @differentiates
-def hvp(y: Tensor, x: Any, v: Any) -> Any:
-    """The Hessian of the sum of y, times v, without forming it. x and v may nest alike."""
+def hvp(y: Tensor, x: Nested, v: Nested) -> Nested:
+    """The Hessian times a vector, without forming the Hessian.
+
+    Parameters
+    ----------
+    y
+        The tensor whose sum is differentiated.
+    x
+        A tensor, or a nest of them.
+    v
+        The vector: an array or a tensor of x's shape, nested as x is.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape, and nested as x is. It costs about two gradients.
+
+    Examples
+    --------
+    >>> x = tp.constant([1.0, 2.0])
+    >>> tp.hvp(tp.sum(x**3), x, np.array([1.0, 1.0])).eval()
+    array([ 6., 12.])
+    """
     xs, structure = flatten(x)
     vs = [v] if isinstance(x, Tensor) else leaves_like(structure, v)
     if vs is None:

@@ -1,5 +1,7 @@
 """`tp.jit`."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from inspect import Parameter
@@ -16,6 +18,7 @@ from tensorplay.autograd.compiled import (
     with_tensors,
 )
 from tensorplay.autograd.traced import scratch
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import FLOAT64, Array, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, NoValueError
 from tensorplay.graph.fingerprints import fingerprint
@@ -34,13 +37,13 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def jit(
-    fn: Callable[..., Any],
+    fn: Callable[..., Nested],
     *,
     static_argnums: int | Sequence[int] = (),
     device: str = "cpu",
     session: Session | None = None,
     seed: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[..., Nested]:
     """Compile a function of tensors into a function of arrays. It is also a decorator.
 
     Arguments and results may nest in lists, tuples, dicts and dataclasses. Arrays are fed on each
@@ -68,7 +71,6 @@ def jit(
 
     Examples
     --------
-    >>> import tensorplay as tp
     >>> norm = tp.jit(lambda x, y: tp.sqrt(x * x + y * y))
     >>> float(norm(3.0, 4.0))
     5.0

@@ -1,12 +1,17 @@
 """Modes as PyTorch's users expect them: context managers that also decorate."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 from tensorplay.graph.modes import setting
 from tensorplay.registry.table import checked_callable
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 class Switch:
@@ -23,9 +28,9 @@ class Switch:
     def __exit__(self, *_: object) -> None:
         self._mode.set(self._earlier.pop())
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         @functools.wraps(checked_callable(function, "what a mode decorates"))
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             with setting(self._mode, self._value):
                 return function(*args, **kwargs)
 
@@ -44,7 +49,7 @@ class Immediate(Switch):
         self._throw_back()
         super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         self._throw_back()
         return super().__call__(function)
 

@@ -1,5 +1,7 @@
 """`tp.grad` and `tp.value_and_grad`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -22,6 +24,7 @@ from tensorplay.autograd.compiled import (
 )
 from tensorplay.autograd.gradients import gradients
 from tensorplay.autograd.traced import as_floating, is_numbers, scratch
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, Array, is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -40,13 +43,13 @@ from tensorplay.session import Session
 
 
 def value_and_grad(
-    fn: Callable[..., Any],
+    fn: Callable[..., Nested],
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
     device: str = "cpu",
     session: Session | None = None,
-) -> Callable[..., tuple[Any, Any]]:
+) -> Callable[..., tuple[Nested, Nested]]:
     """A function that gives the scalar `fn(*args)` and its gradient.
 
     Given arrays it gives arrays, and so suits `scipy.optimize.minimize(..., jac=True)`. `fn` is
@@ -70,19 +73,26 @@ def value_and_grad(
     Returns
     -------
     callable
-        It returns `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`.
+        It returns `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`. An argument
+        that the value does not depend on gets zeros, and integers are taken as float64.
+
+    Examples
+    --------
+    >>> value, slope = tp.value_and_grad(lambda x: tp.sum(x**2))(np.array([1.0, 2.0]))
+    >>> float(value), slope.tolist()
+    (5.0, [2.0, 4.0])
     """
     return Differentiated(fn, argnums, has_aux, True, device, session)
 
 
 def grad(
-    fn: Callable[..., Any],
+    fn: Callable[..., Nested],
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
     device: str = "cpu",
     session: Session | None = None,
-) -> Callable[..., Any]:
+) -> Callable[..., Nested]:
     """A function that gives the gradient of the scalar `fn(*args)`.
 
     Parameters
@@ -98,7 +108,6 @@ def grad(
 
     Examples
     --------
-    >>> import tensorplay as tp
     >>> float(tp.grad(tp.grad(lambda x: x**3))(2.0))
     12.0
     """

@@ -1,5 +1,7 @@
 """`tp.inspect.diff`."""
 
+from __future__ import annotations
+
 import difflib
 import hashlib
 import re
@@ -43,10 +45,30 @@ class Diff:
 
 
 def diff(first: Graph, second: Graph) -> Diff:
-    """The nodes that were removed, added or changed, bodies included.
+    """The nodes that were removed, added or changed between two graphs, bodies included.
 
     Nodes are matched by what they compute, so the numbers in automatic names, which an insertion
     shifts, make no difference. Nor do source lines.
+
+    Parameters
+    ----------
+    first, second
+        The old graph and the new.
+
+    Returns
+    -------
+    Diff
+        It has the dicts `removed`, `added` and `changed` by node name, and prints as a list. It is
+        false if the graphs are the same.
+
+    Examples
+    --------
+    >>> with tp.Graph() as first:
+    ...     x = tp.placeholder("float32", (), name="x")
+    >>> with tp.Graph() as second:
+    ...     y = tp.sin(tp.placeholder("float32", (), name="x"), name="y")
+    >>> list(tp.inspect.diff(first, second).added)
+    ['y']
     """
     old, new = (list(placed(nodes_of(graph))) for graph in (first, second))
     traits = {item.node: _traits(item.node) for item in (*old, *new)}

@@ -1,7 +1,9 @@
 """A graph in other programs' forms: networkx, GraphML, DOT and SVG."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tensorplay.graph.errors import MissingPackageError
 from tensorplay.graph.graph import Graph
@@ -17,18 +19,30 @@ from tensorplay.inspect.nodes import (
     specs_text,
 )
 
+if TYPE_CHECKING:
+    import networkx
+
 # Graphviz refuses a string of more than 16,384 bytes, and an escape takes up to ten.
 _LONGEST_LINE = 400
 # It recurses on clusters, so deeper scopes stay in the label.
 _DEEPEST_CLUSTER = 16
 
 
-def to_networkx(graph: Graph, *, bodies: bool = False) -> Any:
-    """A `networkx.MultiDiGraph` with a node for each name, and an edge for each input.
+def to_networkx(graph: Graph, *, bodies: bool = False) -> networkx.MultiDiGraph:
+    """A graph in networkx's form, with a node for each name and an edge for each input.
 
-    Nodes have `op`, `role`, `shape`, `dtype`, `formula` and `source`, and where it applies,
-    `gradient_of` and `device`. Edges have `input` and `output` positions. With `bodies`, the nodes
-    inside control flow are there too, named like `scan_1:body:add_1`.
+    Parameters
+    ----------
+    graph
+        The graph.
+    bodies
+        Whether the nodes inside control flow are there too, named like `scan_1:body:add_1`.
+
+    Returns
+    -------
+    networkx.MultiDiGraph
+        Nodes have `op`, `role`, `shape`, `dtype`, `formula` and `source`, and where it applies,
+        `gradient_of` and `device`. Edges have `input` and `output` positions.
     """
     import networkx
 
@@ -59,7 +73,18 @@ def to_networkx(graph: Graph, *, bodies: bool = False) -> Any:
 
 
 def to_graphml(graph: Graph, *, bodies: bool = False) -> str:
-    """`to_networkx` as GraphML, for Gephi, yEd or Cytoscape. Unprintable characters are escaped."""
+    """`to_networkx` as GraphML, for Gephi, yEd or Cytoscape.
+
+    Parameters
+    ----------
+    graph, bodies
+        As for `to_networkx`.
+
+    Returns
+    -------
+    str
+        The file's text. Unprintable characters in names are escaped.
+    """
     import networkx
 
     original, plain = to_networkx(graph, bodies=bodies), networkx.MultiDiGraph()
@@ -73,7 +98,20 @@ def to_graphml(graph: Graph, *, bodies: bool = False) -> str:
 
 
 def to_dot(graph: Graph, *, bodies: bool = True) -> str:
-    """The graph in Graphviz's language, with a cluster for each name scope and each body."""
+    """A graph in Graphviz's language, with a cluster for each name scope.
+
+    Parameters
+    ----------
+    graph
+        The graph.
+    bodies
+        Whether the nodes inside control flow are there too, in a cluster for each body.
+
+    Returns
+    -------
+    str
+        The DOT source.
+    """
     items = _items(graph, bodies)
     numbers = {item.node: number for number, item in enumerate(items)}
     lines = [
@@ -91,7 +129,18 @@ def to_dot(graph: Graph, *, bodies: bool = True) -> str:
 
 
 def to_svg(graph: Graph, *, bodies: bool = True) -> str:
-    """`to_dot` as a picture. It needs pygraphviz, and suits some hundreds of nodes."""
+    """`to_dot` as a picture. It needs pygraphviz, and suits some hundreds of nodes.
+
+    Parameters
+    ----------
+    graph, bodies
+        As for `to_dot`.
+
+    Returns
+    -------
+    str
+        The SVG file's text.
+    """
     source = to_dot(graph, bodies=bodies)
     try:
         import pygraphviz

@@ -1,5 +1,7 @@
 """`tp.inspect.summary`."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.graph import Graph
@@ -103,19 +106,38 @@ class Summary:
 
 
 def summary(
-    graph: Graph, fetches: Any = None, *, sizes: int | Mapping[Any, int] = 1, device: str = "cpu"
+    graph: Graph,
+    fetches: Nested = None,
+    *,
+    sizes: int | Mapping[str, int] | Mapping[str | None, int] = 1,
+    device: str = "cpu",
 ) -> Summary:
-    """Nodes by op and scope, parameters, and a run's FLOPs, peak memory and host nodes.
+    """Count a graph's nodes and parameters, and a run's FLOPs, memory and host nodes.
 
     Nothing is run or compiled.
 
     Parameters
     ----------
+    graph
+        The graph.
     fetches
-        What the run computes; by default every tensor that no node reads.
+        What the run computes, as for `session.run`; by default every tensor that no node reads.
     sizes
         What unknown dimensions are taken to be: one number, or a dict by the dimensions' names, in
         which the key None stands for all the others.
+    device
+        The device that the run is planned for.
+
+    Returns
+    -------
+    Summary
+        It prints as a report, and its `as_dict()` has the figures as plain data.
+
+    Examples
+    --------
+    >>> y = tp.nn.Linear(3, 2)(tp.placeholder("float32", ("batch", 3)))
+    >>> tp.inspect.summary(y.graph, sizes={"batch": 32}).parameters
+    8
     """
     nodes = nodes_of(graph)
     everything = list(placed(nodes))

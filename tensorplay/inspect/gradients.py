@@ -1,5 +1,7 @@
 """`tp.inspect.explain_gradient`."""
 
+from __future__ import annotations
+
 from tensorplay.autograd.explain import explanation
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
@@ -7,9 +9,24 @@ from tensorplay.inspect.prose import Prose
 
 
 def explain_gradient(y: Tensor, x: Tensor) -> str:
-    """Whether `tp.gradients(y, x)` is None, and if so why, with the lines to look at.
+    """Say whether `tp.gradients(y, x)` is None, and if so why. It adds no node.
 
-    It adds no node. Where there is a gradient, it lists the paths that add nothing to it.
+    Parameters
+    ----------
+    y, x
+        One tensor each.
+
+    Returns
+    -------
+    str
+        The reason, with the lines of your code to look at. Where there is a gradient, it lists the
+        paths that add nothing to it.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float32", (), name="x")
+    >>> "round" in tp.inspect.explain_gradient(tp.round(x) ** 2, x)
+    True
     """
     for tensor in (y, x):
         if not isinstance(tensor, Tensor):

@@ -1,5 +1,7 @@
 """A graph as one web page that needs no network. The folder viewer/ has the page's own parts."""
 
+from __future__ import annotations
+
 import base64
 import hashlib
 import html
@@ -46,6 +48,8 @@ def to_html(
 
     Parameters
     ----------
+    graph
+        The graph.
     title
         The page's heading.
     profile
@@ -82,6 +86,10 @@ def view(
 
     Parameters
     ----------
+    graph
+        The graph.
+    path
+        The file to write. No browser is opened if it is given.
     profile, plan
         A run's costs, by which the page shades its nodes. See `to_html`.
 

@@ -1,12 +1,14 @@
 """One matrix from several: along a diagonal, or as a chain of products."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay.arrays.arguments import broadcast_sizes, tensor_list
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, Array
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -21,7 +23,7 @@ _GUESSED_SIZE = 128
 
 
 @builds_nodes
-def block_diag(*arrs: Tensor | ArrayLike) -> Tensor:
+def block_diag(*arrs: ArrayLike) -> Tensor:
     """A matrix with the given ones along its diagonal, and zeros elsewhere.
 
     Parameters
@@ -49,7 +51,7 @@ def block_diag(*arrs: Tensor | ArrayLike) -> Tensor:
 
 
 @builds_nodes
-def multi_dot(arrays: Sequence[Tensor | ArrayLike]) -> Tensor:
+def multi_dot(arrays: Sequence[ArrayLike]) -> Tensor:
     """The product of two or more matrices, in the order that takes the fewest multiplications.
 
     Parameters

@@ -1,13 +1,14 @@
 """Systems whose matrix has only a few diagonals. Time and memory are linear in its side."""
 
-from numpy.typing import ArrayLike
+from __future__ import annotations
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
-from tensorplay.linalg.decompositions import checked_on_error
+from tensorplay.linalg.decompositions import OnError, checked_on_error
 from tensorplay.linalg.factored import as_columns
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
@@ -17,10 +18,10 @@ from tensorplay.registry.promotion import to_linear_algebra_type
 @builds_nodes
 def solve_banded(
     l_and_u: tuple[int, int],
-    ab: Tensor | ArrayLike,
-    b: Tensor | ArrayLike,
+    ab: ArrayLike,
+    b: ArrayLike,
     *,
-    on_error: str = "raise",
+    on_error: OnError = "raise",
 ) -> Tensor:
     """The x for which `a @ x` is b, for a banded `a`, by elimination with partial pivoting.
 
@@ -52,12 +53,12 @@ def solve_banded(
 
 @builds_nodes
 def solve_tridiagonal(
-    lower: Tensor | ArrayLike,
-    diagonal: Tensor | ArrayLike,
-    upper: Tensor | ArrayLike,
-    b: Tensor | ArrayLike,
+    lower: ArrayLike,
+    diagonal: ArrayLike,
+    upper: ArrayLike,
+    b: ArrayLike,
     *,
-    on_error: str = "raise",
+    on_error: OnError = "raise",
 ) -> Tensor:
     """`solve_banded` for three diagonals that are given apart.
 
@@ -77,7 +78,6 @@ def solve_tridiagonal(
 
     Examples
     --------
-    >>> import tensorplay as tp
     >>> x = tp.linalg.solve_tridiagonal([1.0], [0.0, 0.0], [2.0], [4.0, 3.0])
     >>> tp.Session().run(x).tolist()
     [3.0, 2.0]

@@ -1,10 +1,13 @@
 """Factorisations."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias, overload
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import smaller
 from tensorplay.arrays.diagonals import from_triangle
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import must_match
@@ -12,6 +15,9 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
 from tensorplay.registry.promotion import to_linear_algebra_type
+
+OnError: TypeAlias = Literal["raise", "nan"]
+Triangle: TypeAlias = Literal["L", "U"]
 
 
 class EighResult(NamedTuple):
@@ -36,7 +42,7 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def as_matrices(x: Any) -> Tensor:
+def as_matrices(x: ArrayLike) -> Tensor:
     """x as a stack of floating-point matrices."""
     (tensor,) = promote_operands([x], to_linear_algebra_type)
     ops.matrix_spec(tensor.spec)
@@ -51,37 +57,110 @@ def checked_on_error(on_error: str) -> str:
 
 
 @builds_nodes
-def cholesky(x: Any, /, *, upper: bool = False, on_error: str = "raise") -> Tensor:
-    """The lower triangular L with `L @ L.conj().mT` equal to x's Hermitian part; or L's adjoint.
+def cholesky(x: ArrayLike, /, *, upper: bool = False, on_error: OnError = "raise") -> Tensor:
+    """The lower triangular L for which `L @ L.conj().mT` is a positive definite matrix.
 
-    With `on_error="nan"`, a matrix that is indefinite gives NaN and does not fail the run.
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them. Its Hermitian part is factorised, so both triangles are
+        read.
+    upper
+        Whether to give the conjugate transpose of L.
+    on_error
+        Whether a matrix that is not positive definite makes the run raise `LinAlgError`, or gives
+        NaN and leaves the rest of its stack right.
+
+    Returns
+    -------
+    Tensor
+        The factor, with zeros in its other triangle. The gradient for x is Hermitian.
+
+    Examples
+    --------
+    >>> tp.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]).eval().tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
     """
     factor = ops.cholesky(x, on_error=checked_on_error(on_error))
     return ops.adjoint(factor) if upper else factor
 
 
 @builds_nodes
-def eigh(x: Any, /, UPLO: str | None = None) -> EighResult:
-    """The eigenvalues and eigenvectors of the Hermitian part of x.
+def eigh(x: ArrayLike, /, UPLO: Triangle | None = None) -> EighResult:
+    """The eigenvalues and eigenvectors of symmetric or Hermitian matrices.
 
-    With `UPLO` "L" or "U", only the lower or the upper triangle of x is read, as in NumPy.
-    Gradients hold for a loss that does not depend on the phase of complex vectors.
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+    UPLO
+        "L" or "U" reads only the lower or the upper triangle. By default, unlike in NumPy, it takes
+        the Hermitian part of the whole.
+
+    Returns
+    -------
+    eigenvalues
+        Real, and ascending.
+    eigenvectors
+        Orthonormal, as columns.
+
+    Notes
+    -----
+    Gradients hold for a loss that does not depend on the phase of complex vectors. Where values
+    repeat, their gradient is along the vectors that were found, and that of those vectors is NaN.
+
+    Examples
+    --------
+    >>> tp.linalg.eigh([[2.0, 1.0], [1.0, 2.0]]).eigenvalues.eval().round(9)
+    array([1., 3.])
     """
     x = x if UPLO is None else from_triangle(as_matrices(x), UPLO)
     return EighResult(*ops.eigh(x))
 
 
 @builds_nodes
-def eigvalsh(x: Any, /, UPLO: str | None = None) -> Tensor:
-    """The eigenvalues of `eigh`."""
+def eigvalsh(x: ArrayLike, /, UPLO: Triangle | None = None) -> Tensor:
+    """The eigenvalues of symmetric or Hermitian matrices.
+
+    Parameters
+    ----------
+    x, UPLO
+        As for `eigh`.
+
+    Returns
+    -------
+    Tensor
+        Real, and ascending along the last axis. Where values repeat, their gradient is along the
+        vectors that `eigh` finds, and second derivatives are NaN.
+    """
     return eigh(x, UPLO).eigenvalues
 
 
+@overload
+def qr(x: ArrayLike, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult: ...
+@overload
+def qr(x: ArrayLike, /, mode: Literal["r"]) -> Tensor: ...
 @builds_nodes
-def qr(x: Any, /, mode: str = "reduced") -> Any:
-    """A unitary Q and an upper triangular R. "complete" makes Q square, and "r" gives R alone.
+def qr(x: ArrayLike, /, mode: Literal["reduced", "complete", "r"] = "reduced") -> QRResult | Tensor:
+    """Factorise into a Q with orthonormal columns and an upper triangular R.
 
-    Gradients hold for a loss that does not depend on which basis Q's further columns form.
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n). Let k be the smaller of m and n.
+    mode
+        "reduced" gives the shapes (m, k) and (k, n), and "complete" (m, m) and (m, n). "r" gives
+        the reduced R alone.
+
+    Returns
+    -------
+    Q, R
+        `Q @ R` is x. Their signs are NumPy's.
+
+    Notes
+    -----
+    Gradients need the first k columns of x to be independent. They hold for a loss that does not
+    depend on which basis the further columns of a complete Q form.
     """
     if mode not in ("reduced", "complete", "r"):
         raise ArgumentError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
@@ -99,12 +178,49 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
+@overload
+def svd(
+    x: ArrayLike, /, full_matrices: bool = True, compute_uv: Literal[True] = True
+) -> SVDResult: ...
+@overload
+def svd(x: ArrayLike, /, full_matrices: bool = True, *, compute_uv: Literal[False]) -> Tensor: ...
+@overload
+def svd(
+    x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True
+) -> SVDResult | Tensor: ...
 @builds_nodes
-def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    """The singular value decomposition. `full_matrices` makes U and Vh square.
+def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Tensor:
+    """The singular value decomposition.
 
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n). Let k be the smaller of m and n.
+    full_matrices
+        Whether U and Vh are square, and not of the shapes (m, k) and (k, n).
+    compute_uv
+        False gives S alone, as `svdvals` does.
+
+    Returns
+    -------
+    U
+        The left singular vectors, as columns.
+    S
+        The k singular values, descending.
+    Vh
+        The conjugates of the right singular vectors, as rows. With k of each, `U @ diag(S) @ Vh` is
+        x.
+
+    Notes
+    -----
     Gradients hold for a loss that depends neither on the phase of complex vectors, nor on which
-    basis the further vectors of a full decomposition form.
+    basis the further vectors of a full decomposition form. Where values repeat, the gradient of
+    their vectors is NaN; `polar` and `pinv` do not suffer from that.
+
+    Examples
+    --------
+    >>> [part.shape for part in tp.linalg.svd(tp.ones((5, 3)), full_matrices=False)]
+    [(5, 3), (3,), (3, 3)]
     """
     u, s, vh = ops.svd(x)
     if not compute_uv:
@@ -115,8 +231,20 @@ def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True) -> Any:
 
 
 @builds_nodes
-def svdvals(x: Any, /) -> Tensor:
-    """The singular values, descending."""
+def svdvals(x: ArrayLike, /) -> Tensor:
+    """The singular values.
+
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n).
+
+    Returns
+    -------
+    Tensor
+        Descending along a last axis of size `min(m, n)`. Where values repeat, their gradient is
+        along the vectors that `svd` finds, and second derivatives are NaN.
+    """
     return ops.svd(x)[1]
 
 

@@ -1,14 +1,15 @@
 """Factorising once and solving many times, with SciPy's conventions."""
 
+from __future__ import annotations
+
 from functools import partial
 
-from numpy.typing import ArrayLike
-
 from tensorplay.arrays.diagonals import from_triangle
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.tensor import Tensor
-from tensorplay.linalg.decompositions import as_matrices, cholesky
+from tensorplay.linalg.decompositions import OnError, as_matrices, cholesky
 from tensorplay.linalg.systems import solve_triangular
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -17,7 +18,7 @@ from tensorplay.registry.attributes import Size
 
 @builds_nodes
 def cho_factor(
-    a: Tensor | ArrayLike, lower: bool = False, *, on_error: str = "raise"
+    a: ArrayLike, lower: bool = False, *, on_error: OnError = "raise"
 ) -> tuple[Tensor, bool]:
     """Cholesky's factorisation, in the form that `cho_solve` takes.
 
@@ -41,10 +42,10 @@ def cho_factor(
 
 @builds_nodes
 def cho_solve(
-    c_and_lower: tuple[Tensor | ArrayLike, Tensor | bool],
-    b: Tensor | ArrayLike,
+    c_and_lower: tuple[ArrayLike, Tensor | bool],
+    b: ArrayLike,
     *,
-    on_error: str = "raise",
+    on_error: OnError = "raise",
 ) -> Tensor:
     """The x for which `a @ x` is b, from `cho_factor(a)`.
 
@@ -82,7 +83,7 @@ def cho_solve(
 
 
 @builds_nodes
-def lu_factor(a: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
+def lu_factor(a: ArrayLike) -> tuple[Tensor, Tensor]:
     """The LU factorisation with partial pivoting, in the form that `lu_solve` takes.
 
     Parameters
@@ -102,11 +103,11 @@ def lu_factor(a: Tensor | ArrayLike) -> tuple[Tensor, Tensor]:
 
 @builds_nodes
 def lu_solve(
-    lu_and_piv: tuple[Tensor | ArrayLike, Tensor | ArrayLike],
-    b: Tensor | ArrayLike,
+    lu_and_piv: tuple[ArrayLike, ArrayLike],
+    b: ArrayLike,
     trans: int = 0,
     *,
-    on_error: str = "raise",
+    on_error: OnError = "raise",
 ) -> Tensor:
     """The x for which `a @ x` is b, from `lu_factor(a)`.
 
@@ -143,7 +144,7 @@ def lu_solve(
     return x[..., 0] if is_vector else x
 
 
-def as_columns(b: Tensor | ArrayLike) -> tuple[Tensor, bool]:
+def as_columns(b: ArrayLike) -> tuple[Tensor, bool]:
     """A right side as matrices, and whether it was a vector."""
     given = as_tensor(b)
     return (given[:, None], True) if given.ndim == 1 else (as_matrices(given), False)

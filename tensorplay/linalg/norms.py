@@ -1,12 +1,15 @@
 """Norms. Each has slope 0 at 0, and none overflows or underflows before its result does."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Literal, TypeAlias, cast
 
 import numpy as np
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_axes
@@ -16,12 +19,38 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type, promote_operands
 from tensorplay.registry.promotion import to_linear_algebra_type
 
-Axis = int | Sequence[int] | None
+MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
 
 @builds_nodes
-def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Tensor:
-    """`sum(abs(x) ** ord) ** (1 / ord)`; the extremes for infinite orders, and a count for 0."""
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`, which overflows only if its result does.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+    axis
+        The axis or axes that make a vector. By default all.
+    keepdims
+        Whether those axes stay, with size 1.
+    ord
+        Any number. inf gives the largest magnitude, -inf the smallest, and 0 counts the elements
+        that are not 0.
+
+    Returns
+    -------
+    Tensor
+        Real. Its slope is 0 at a vector of zeros, where the square of the Euclidean norm still has
+        its true Hessian. Elements that tie for an extreme share the gradient.
+
+    Examples
+    --------
+    >>> tp.linalg.vector_norm([[3.0, 4.0], [0.0, 0.0]], axis=1).eval()
+    array([5., 0.])
+    """
     if not isinstance(ord, Real) or np.isnan(float(ord)):
         raise ArgumentError(f"the order of a vector norm must be a number, not {ord!r}")
     (x,) = promote_operands([x], to_linear_algebra_type)
@@ -39,8 +68,25 @@ def vector_norm(x: Any, /, *, axis: Axis = None, keepdims: bool = False, ord: An
 
 
 @builds_nodes
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
-    """A norm of each matrix: "fro", "nuc", or the order 1, 2 or infinity, or their negatives."""
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "fro") -> Tensor:
+    """A norm of each matrix.
+
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n).
+    keepdims
+        Whether the last two axes stay, with size 1.
+    ord
+        "fro" is the root of the sum of squared magnitudes, and "nuc" the sum of the singular
+        values. 2 is the largest singular value, 1 the largest sum of a column's magnitudes, and inf
+        that of a row's. -2, -1 and -inf take the smallest.
+
+    Returns
+    -------
+    Tensor
+        Real. Its slope is 0 at a matrix of zeros, and ties for an extreme share the gradient.
+    """
     x = as_matrices(x)
     if not isinstance(ord, str | Real):
         raise ArgumentError(f"the order of a matrix norm must be a name or a number, not {ord!r}")
@@ -59,12 +105,33 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
 
 
 @builds_nodes
-def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """NumPy's `norm`: `vector_norm` along one axis, and `matrix_norm` along two."""
+def norm(
+    x: ArrayLike, ord: MatrixOrder | None = None, axis: Axes = None, keepdims: bool = False
+) -> Tensor:
+    """`vector_norm` along one axis, or `matrix_norm` along two.
+
+    Parameters
+    ----------
+    x
+        Real or complex numbers.
+    ord
+        The order, as for those. By default the root of the sum of squared magnitudes, along any
+        number of axes.
+    axis
+        One axis, or those of the rows and the columns. By default all.
+    keepdims
+        Whether those axes stay, with size 1.
+
+    Returns
+    -------
+    Tensor
+        Real. Its slope is 0 where x is all zeros.
+    """
     (x,) = promote_operands([x], to_linear_algebra_type)
     axes = as_axes(axis, x.ndim)
     if ord is None or len(axes) == 1:
-        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+        order = 2 if ord is None else cast(float, ord)  # `vector_norm` refuses a name.
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=order)
     if len(axes) != 2:
         raise ShapeError(f"a norm of order {ord!r} needs one axis or two, not {len(axes)}")
     result = matrix_norm(arrays.moveaxis(x, axes, (-2, -1)), ord=ord)

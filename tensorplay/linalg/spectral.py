@@ -1,9 +1,10 @@
 """Eigenvalues of general matrices, square roots, and the polar decomposition."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-from numpy.typing import ArrayLike
+from typing import Literal, NamedTuple
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
@@ -26,7 +27,7 @@ class PolarResult(NamedTuple):
 
 
 @builds_nodes
-def eig(x: Tensor | ArrayLike, /) -> EigResult:
+def eig(x: ArrayLike, /) -> EigResult:
     """The eigenvalues and right eigenvectors of square matrices. It runs on the host.
 
     Parameters
@@ -44,7 +45,7 @@ def eig(x: Tensor | ArrayLike, /) -> EigResult:
 
 
 @builds_nodes
-def eigvals(x: Tensor | ArrayLike, /) -> Tensor:
+def eigvals(x: ArrayLike, /) -> Tensor:
     """The eigenvalues of `eig`.
 
     Parameters
@@ -61,7 +62,7 @@ def eigvals(x: Tensor | ArrayLike, /) -> Tensor:
 
 
 @builds_nodes
-def sqrtm(x: Tensor | ArrayLike, /, *, hermitian: bool = False) -> Tensor:
+def sqrtm(x: ArrayLike, /, *, hermitian: bool = False) -> Tensor:
     """The principal square root. Its derivatives are right where eigenvalues repeat.
 
     Parameters
@@ -82,7 +83,7 @@ def sqrtm(x: Tensor | ArrayLike, /, *, hermitian: bool = False) -> Tensor:
 
 
 @builds_nodes
-def polar(x: Tensor | ArrayLike, /, side: str = "right") -> PolarResult:
+def polar(x: ArrayLike, /, side: Literal["right", "left"] = "right") -> PolarResult:
     """The polar decomposition. Its derivatives are right where singular values repeat.
 
     Parameters

@@ -1,19 +1,22 @@
 """Solving systems, and the functions of a matrix that come with that."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import converted, larger
+from tensorplay.graph.aliases import ArrayLike, DTypeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import real_dtype
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
-from tensorplay.linalg.decompositions import as_matrices, checked_on_error, svdvals
+from tensorplay.linalg.decompositions import OnError, as_matrices, checked_on_error, svdvals
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
@@ -35,28 +38,64 @@ class LstsqResult(NamedTuple):
 
 
 @builds_nodes
-def solve(x1: Any, x2: Any, /, *, on_error: str = "raise") -> Tensor:
-    """The x for which `x1 @ x` is x2, which is a vector or a stack of matrices.
+def solve(x1: ArrayLike, x2: ArrayLike, /, *, on_error: OnError = "raise") -> Tensor:
+    """The x for which `x1 @ x` is x2, by elimination with partial pivoting.
 
-    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    Parameters
+    ----------
+    x1
+        Square matrices, of shape (..., n, n).
+    x2
+        One vector of shape (n,), or matrices of shape (..., n, k). The stacks broadcast.
+    on_error
+        Whether a singular matrix makes the run raise `LinAlgError`, or gives NaN and leaves the
+        rest of its stack right. A matrix is singular if a pivot is exactly 0.
+
+    Returns
+    -------
+    Tensor
+        Of shape (..., n) or (..., n, k). Its gradient is one more solve with the same factors.
+
+    Examples
+    --------
+    >>> tp.linalg.solve([[2.0, 0.0], [1.0, 1.0]], [2.0, 4.0]).eval()
+    array([1., 3.])
     """
     return _on_columns(partial(ops.solve, x1, on_error=checked_on_error(on_error)), x2)
 
 
 @builds_nodes
 def solve_triangular(
-    a: Any,
-    b: Any,
+    a: ArrayLike,
+    b: ArrayLike,
     /,
-    trans: int | str = 0,
+    trans: int | Literal["N", "T", "C"] = 0,
     lower: bool = False,
     unit_diagonal: bool = False,
     *,
-    on_error: str = "raise",
+    on_error: OnError = "raise",
 ) -> Tensor:
-    """`solve` for a triangular a, as in SciPy. `trans` "T" transposes a, and "C" conjugates too.
+    """The x for which `a @ x` is b, for a triangular a, by substitution.
 
-    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    Parameters
+    ----------
+    a
+        Square matrices. Only one triangle is read.
+    b
+        A vector, or a stack of matrices.
+    trans
+        "T" or 1 solves with the transpose of a, and "C" or 2 with its conjugate transpose.
+    lower
+        Whether that triangle is the lower one, and not the upper.
+    unit_diagonal
+        Whether the diagonal is taken to be 1, and is not read.
+    on_error
+        With "nan", a 0 on the diagonal gives NaN and does not fail the run.
+
+    Returns
+    -------
+    Tensor
+        The solution. What is not read of a has gradient 0.
     """
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ArgumentError(f"trans must be 'N', 'T' or 'C', or 0, 1 or 2, not {trans!r}")
@@ -69,53 +108,159 @@ def solve_triangular(
 
 
 @builds_nodes
-def inv(x: Any, /, *, on_error: str = "raise") -> Tensor:
-    """The inverse.
+def inv(x: ArrayLike, /, *, on_error: OnError = "raise") -> Tensor:
+    """The inverse of each matrix. To multiply by it, `solve` is quicker and more accurate.
 
-    With `on_error="nan"`, a matrix that is singular gives NaN and does not fail the run.
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+    on_error
+        With "nan", a matrix that is singular gives NaN and does not fail the run.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape.
     """
     return ops.inv(x, on_error=checked_on_error(on_error))
 
 
 @builds_nodes
-def det(x: Any, /) -> Tensor:
-    """The determinant. Its derivatives of every order are right at a singular matrix too."""
+def det(x: ArrayLike, /) -> Tensor:
+    """The determinant of each matrix.
+
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+
+    Returns
+    -------
+    Tensor
+        Without the last two axes. Its derivatives of every order are right at a singular matrix
+        too.
+
+    Examples
+    --------
+    >>> x = tp.constant([[1.0, 2.0], [2.0, 4.0]])
+    >>> tp.gradients(tp.linalg.det(x), x)[0].eval().round(9).tolist()
+    [[4.0, -2.0], [-2.0, 1.0]]
+    """
     return ops.det(x)
 
 
 @builds_nodes
-def slogdet(x: Any, /) -> SlogdetResult:
-    """The determinant's sign and the logarithm of its size."""
+def slogdet(x: ArrayLike, /) -> SlogdetResult:
+    """Each determinant as a sign and a logarithm, which stay in range where `det` does not.
+
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+
+    Returns
+    -------
+    sign
+        1 or -1, or a complex number of magnitude 1. It is 0 for a singular matrix.
+    logabsdet
+        The logarithm of the magnitude. For a singular matrix it is -inf, and a run
+        that needs its gradient raises `LinAlgError`.
+    """
     return SlogdetResult(*ops.slogdet(x))
 
 
 @builds_nodes
-def expm(x: Any, /) -> Tensor:
-    """The matrix exponential."""
+def expm(x: ArrayLike, /) -> Tensor:
+    """The matrix exponential, `I + x + x @ x / 2 + ...`.
+
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape. Its derivatives are right also where eigenvalues repeat.
+    """
     return ops.expm(x)
 
 
 @builds_nodes
-def pinv(x: Any, /, rcond: Any = None, *, rtol: Any = None) -> Tensor:
-    """The pseudo-inverse. Singular values up to `rtol` times the largest count as 0.
+def pinv(
+    x: ArrayLike, /, rcond: ArrayLike | None = None, *, rtol: ArrayLike | None = None
+) -> Tensor:
+    """The Moore-Penrose pseudo-inverse of each matrix.
 
-    `rcond` is NumPy's name for `rtol`. Where that drops a value that is not 0, the gradient is NaN.
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n).
+    rcond, rtol
+        Two names for the cutoff: singular values up to this share of the largest count as 0. By
+        default it is `max(m, n)` times the type's machine epsilon.
+
+    Returns
+    -------
+    Tensor
+        Of shape (..., n, m). Its gradient holds the rank constant, and is NaN if the cutoff drops a
+        singular value that is not 0.
     """
     x = as_matrices(x)
     return ops.pinv(x, _cutoff(x, rcond if rtol is None else rtol))
 
 
 @builds_nodes
-def matrix_rank(x: Any, /, *, rtol: Any = None) -> Tensor:
-    """How many singular values are above `rtol` times the largest."""
+def matrix_rank(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
+    """How many singular values of each matrix are above a cutoff.
+
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n).
+    rtol
+        The cutoff as a share of the largest value, as for `pinv`.
+
+    Returns
+    -------
+    Tensor
+        Integers, and so without a gradient.
+    """
     x = as_matrices(x)
     values = svdvals(x)
     return arrays.sum(values > values[..., :1] * _cutoff(x, rtol)[..., None], axis=-1)
 
 
 @builds_nodes
-def lstsq(a: Any, b: Any, /, rcond: Any = None) -> LstsqResult:
-    """The shortest x that brings `a @ x` closest to b, with the summed squares that are left."""
+def lstsq(a: ArrayLike, b: ArrayLike, /, rcond: ArrayLike | None = None) -> LstsqResult:
+    """Least squares: the shortest x among those that bring `a @ x` closest to b.
+
+    Parameters
+    ----------
+    a
+        Matrices of shape (..., m, n).
+    b
+        One vector of shape (m,), or matrices of shape (..., m, k).
+    rcond
+        The cutoff for a's singular values, as for `pinv`.
+
+    Returns
+    -------
+    solution
+        `pinv(a) @ b`, with that function's gradient.
+    residuals
+        For each column of b, the sum of the squares of `b - a @ x`. Unlike NumPy's, it is never
+        left empty.
+    rank, singular_values
+        Those of a.
+
+    Examples
+    --------
+    >>> line = tp.linalg.lstsq([[1.0, 0.0], [1.0, 1.0], [1.0, 2.0]], [1.0, 3.0, 5.0])
+    >>> line.solution.eval().round(9)
+    array([1., 2.])
+    """
     a, b = as_matrices(a), as_tensor(b)
     columns = b[:, None] if b.ndim == 1 else b
     solution = pinv(a, rcond) @ columns
@@ -126,8 +271,21 @@ def lstsq(a: Any, b: Any, /, rcond: Any = None) -> LstsqResult:
 
 
 @builds_nodes
-def matrix_power(x: Any, n: int, /) -> Tensor:
-    """x multiplied by itself n times; its inverse for a negative n."""
+def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
+    """The product of n copies of each matrix, by repeated squaring.
+
+    Parameters
+    ----------
+    x
+        A square matrix, or a stack of them.
+    n
+        A Python int. 0 gives the identity, and a negative one a power of the inverse.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape.
+    """
     x, n = as_widened(x), as_integer(n, "the power")
     ops.square_spec(x.spec)
     if n == 0:
@@ -142,14 +300,40 @@ def matrix_power(x: Any, n: int, /) -> Tensor:
 
 
 @builds_nodes
-def diagonal(x: Any, /, *, offset: int = 0) -> Tensor:
-    """A diagonal of each matrix."""
+def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
+    """A diagonal of each matrix. Unlike `tp.diagonal`, it takes the last two axes.
+
+    Parameters
+    ----------
+    x
+        Matrices of shape (..., m, n).
+    offset
+        How far above the main diagonal it lies, or if negative, below.
+
+    Returns
+    -------
+    Tensor
+        With that diagonal as its last axis.
+    """
     return arrays.diagonal(x, offset, -2, -1)
 
 
 @builds_nodes
-def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
-    """The sum of a diagonal of each matrix."""
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Tensor:
+    """The sum of a diagonal of each matrix. Unlike `tp.trace`, it takes the last two axes.
+
+    Parameters
+    ----------
+    x, offset
+        As for `diagonal`.
+    dtype
+        The type of the sum, as for `tp.sum`.
+
+    Returns
+    -------
+    Tensor
+        Without the last two axes.
+    """
     return arrays.trace(x, offset, -2, -1, dtype)
 
 

@@ -1,17 +1,19 @@
 """Systems whose matrix is written as a tensor of more axes, and condition numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import TensorLike
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.decompositions import as_matrices, svdvals
-from tensorplay.linalg.norms import matrix_norm
+from tensorplay.linalg.norms import MatrixOrder, matrix_norm
 from tensorplay.linalg.systems import inv, solve
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -23,7 +25,7 @@ def _as_matrix(a: Tensor, leading: int) -> Tensor:
 
 
 @builds_nodes
-def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
+def tensorinv(a: ArrayLike, ind: int = 2) -> Tensor:
     """The inverse under `tensordot`.
 
     Parameters
@@ -46,7 +48,7 @@ def tensorinv(a: TensorLike, ind: int = 2) -> Tensor:
 
 
 @builds_nodes
-def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
+def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -> Tensor:
     """The x for which `tensordot(a, x, x.ndim)` is b.
 
     Parameters
@@ -70,7 +72,7 @@ def tensorsolve(a: TensorLike, b: TensorLike, axes: Sequence[int] | None = None)
 
 
 @builds_nodes
-def cond(x: TensorLike, p: float | str | None = None) -> Tensor:
+def cond(x: ArrayLike, p: MatrixOrder | None = None) -> Tensor:
     """The condition number: the norm of each matrix times that of its inverse.
 
     Parameters

@@ -4,12 +4,15 @@ Each draw follows from the seed and from how many came before it in the graph. S
 from the same weights each time, and on each rank, until `seed` says otherwise.
 """
 
+from __future__ import annotations
+
 import math
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from tensorplay.graph.aliases import ShapeLike
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import FLOAT32, Array
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -35,69 +38,214 @@ _seed: ContextVar[int] = ContextVar("seed", default=0)
 
 
 def seed(value: int | None) -> None:
-    """Seed the draws from now on; None takes fresh entropy."""
+    """Seed the initial values that are drawn from now on. Until it is called, the seed is 0.
+
+    Parameters
+    ----------
+    value
+        An integer that is not negative, or None for fresh entropy.
+    """
     if value is not None and as_integer(value, "the seed") < 0:
         raise ArgumentError(f"the seed must be at least 0, not {value}")
     _seed.set(int(np.random.SeedSequence(value).entropy))  # type: ignore[arg-type]
 
 
-def constant(shape: Any, value: float) -> Array:
-    """One number everywhere."""
+def constant(shape: ShapeLike, value: float) -> Array:
+    """One number everywhere.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+    value
+        The number.
+
+    Returns
+    -------
+    array
+        float32.
+    """
     return np.full(_sizes(shape), value, FLOAT32)
 
 
-def zeros(shape: Any) -> Array:
-    """0 everywhere."""
+def zeros(shape: ShapeLike) -> Array:
+    """0 everywhere.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+
+    Returns
+    -------
+    array
+        float32.
+    """
     return constant(shape, 0)
 
 
-def ones(shape: Any) -> Array:
-    """1 everywhere."""
+def ones(shape: ShapeLike) -> Array:
+    """1 everywhere.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+
+    Returns
+    -------
+    array
+        float32.
+    """
     return constant(shape, 1)
 
 
-def uniform(shape: Any, low: float = 0, high: float = 1) -> Array:
-    """Uniform between the bounds."""
+def uniform(shape: ShapeLike, low: float = 0, high: float = 1) -> Array:
+    """Uniform draws between two bounds.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+    low, high
+        The bounds.
+
+    Returns
+    -------
+    array
+        float32, drawn now and not in each run.
+    """
     return np.asarray(_generator().random(_sizes(shape), np.float32) * (high - low) + low, FLOAT32)
 
 
-def normal(shape: Any, mean: float = 0, std: float = 1) -> Array:
-    """Gaussian."""
+def normal(shape: ShapeLike, mean: float = 0, std: float = 1) -> Array:
+    """Normal draws.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+    mean, std
+        The mean and the standard deviation.
+
+    Returns
+    -------
+    array
+        float32, drawn now and not in each run.
+    """
     return np.asarray(_generator().standard_normal(_sizes(shape), np.float32) * std + mean, FLOAT32)
 
 
-def truncated_normal(shape: Any, mean: float = 0, std: float = 1) -> Array:
-    """Gaussian, within two `std` of the mean."""
+def truncated_normal(shape: ShapeLike, mean: float = 0, std: float = 1) -> Array:
+    """Normal draws that lie within two `std` of the mean.
+
+    Parameters
+    ----------
+    shape
+        Known sizes.
+    mean, std
+        Those of the distribution before it is cut. The draws' own deviation is 0.88 of `std`.
+
+    Returns
+    -------
+    array
+        float32.
+    """
     import scipy.special
 
     tail = float(scipy.special.ndtr(-2))
     return np.asarray(scipy.special.ndtri(uniform(shape, tail, 1 - tail)) * std + mean, FLOAT32)
 
 
-def xavier_uniform(shape: Any, gain: float = 1) -> Array:
-    """Uniform, with variance `2 * gain**2 / (fan in + fan out)`."""
+def xavier_uniform(shape: ShapeLike, gain: float = 1) -> Array:
+    """Uniform draws with the variance `2 * gain**2 / (fan in + fan out)`.
+
+    Parameters
+    ----------
+    shape
+        (..., in, out). The fans are those last two sizes, each times all the sizes before them.
+    gain
+        A factor for the draws.
+
+    Returns
+    -------
+    array
+        float32, centred on 0.
+    """
     bound = gain * math.sqrt(6 / sum(fans(shape)))
     return uniform(shape, -bound, bound)
 
 
-def xavier_normal(shape: Any, gain: float = 1) -> Array:
-    """Gaussian, with variance `2 * gain**2 / (fan in + fan out)`."""
+def xavier_normal(shape: ShapeLike, gain: float = 1) -> Array:
+    """Normal draws with the variance `2 * gain**2 / (fan in + fan out)`.
+
+    Parameters
+    ----------
+    shape, gain
+        As for `xavier_uniform`.
+
+    Returns
+    -------
+    array
+        float32, centred on 0.
+    """
     return normal(shape, std=gain * math.sqrt(2 / sum(fans(shape))))
 
 
-def kaiming_uniform(shape: Any, gain: float = math.sqrt(2)) -> Array:
-    """Uniform, with variance `gain**2 / fan in`. The default suits `relu`."""
+def kaiming_uniform(shape: ShapeLike, gain: float = math.sqrt(2)) -> Array:
+    """Uniform draws with the variance `gain**2 / fan in`.
+
+    Parameters
+    ----------
+    shape
+        (..., in, out). The fan in is the product of all sizes but the last.
+    gain
+        A factor for the draws. The default suits `relu`.
+
+    Returns
+    -------
+    array
+        float32, centred on 0.
+
+    Examples
+    --------
+    >>> layer = tp.nn.Linear(64, 10, init=tp.nn.init.kaiming_uniform)
+    """
     bound = gain * math.sqrt(3 / fans(shape)[0])
     return uniform(shape, -bound, bound)
 
 
-def kaiming_normal(shape: Any, gain: float = math.sqrt(2)) -> Array:
-    """Gaussian, with variance `gain**2 / fan in`. The default suits `relu`."""
+def kaiming_normal(shape: ShapeLike, gain: float = math.sqrt(2)) -> Array:
+    """Normal draws with the variance `gain**2 / fan in`.
+
+    Parameters
+    ----------
+    shape, gain
+        As for `kaiming_uniform`.
+
+    Returns
+    -------
+    array
+        float32, centred on 0.
+    """
     return normal(shape, std=gain / math.sqrt(fans(shape)[0]))
 
 
-def orthogonal(shape: Any, gain: float = 1) -> Array:
-    """As (fan in, out), a matrix with orthonormal columns, or rows if those are fewer."""
+def orthogonal(shape: ShapeLike, gain: float = 1) -> Array:
+    """A random matrix with orthonormal columns, or rows if those are fewer.
+
+    Parameters
+    ----------
+    shape
+        (..., in, out). All axes but the last count as the rows.
+    gain
+        A factor for the matrix.
+
+    Returns
+    -------
+    array
+        float32.
+    """
     rows, columns = fans(shape)[0], _sizes(shape)[-1]
     q, r = np.linalg.qr(_generator().normal(size=(max(rows, columns), min(rows, columns))))
     # Without this, the sign convention of QR would bias the distribution.

@@ -1,19 +1,20 @@
 """Layers that hold variables. They are float32, and start as PyTorch's do unless given `init`."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
-
-from numpy.typing import ArrayLike
+from typing import ClassVar, TypeAlias
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.variables import Variable
+from tensorplay.graph.aliases import ArrayLike, ShapeLike
 from tensorplay.graph.dtypes import FLOAT32, Array, as_array
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn import functional, init
 from tensorplay.nn.functional.general import checked_probability
-from tensorplay.nn.functional.spatial import per_axis
+from tensorplay.nn.functional.spatial import Padding, PerAxis, per_axis
 from tensorplay.nn.module import Module
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 # From a shape to a weight's initial value.
-Init = Callable[[tuple[int, ...]], Array]
+Init: TypeAlias = Callable[[tuple[int, ...]], ArrayLike]
 
 
 def weight_of(shape: tuple[int, ...], fan: int, make: Init | None = None) -> Variable:
@@ -45,7 +46,7 @@ def weight_of(shape: tuple[int, ...], fan: int, make: Init | None = None) -> Var
     return Variable(value)
 
 
-def _checked_value(value: Any, shape: tuple[int, ...]) -> Array:
+def _checked_value(value: ArrayLike, shape: tuple[int, ...]) -> Array:
     """What an `init` gave, checked."""
     array = as_array(value, FLOAT32)
     if array.shape != shape:
@@ -53,13 +54,30 @@ def _checked_value(value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def as_input(x: Any) -> Tensor:
+def as_input(x: ArrayLike) -> Tensor:
     """A layer's input. An array is converted, as one of float64 would widen the network."""
     return x if isinstance(x, Tensor) else converted(x, FLOAT32)
 
 
 class Linear(Module):
-    """`x @ weight + bias`, with the weight as (in, out)."""
+    """A dense layer: `x @ weight + bias`.
+
+    Parameters
+    ----------
+    in_features, out_features
+        The sizes of the last axes of the input and the result, and so the shape of `weight`.
+    bias
+        Whether it has one.
+    init
+        A function from a shape to the weight's initial value, such as those of `tp.nn.init`. By
+        default the weight starts as the bias does: uniform within `in_features ** -0.5` of 0.
+
+    Examples
+    --------
+    >>> layer = tp.nn.Linear(3, 2)
+    >>> layer(tp.ones((5, 3), "float32")).shape, layer.weight.shape
+    ((5, 2), (3, 2))
+    """
 
     _kernels = ("weight",)
 
@@ -69,17 +87,49 @@ class Linear(Module):
         self.weight = weight_of((in_features, out_features), in_features, init)
         self.bias = weight_of((out_features,), in_features) if bias else None
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Apply the layer.
+
+        Parameters
+        ----------
+        x
+            Of shape (..., in_features). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of shape (..., out_features).
+        """
         return functional.linear(as_input(x), self.weight, self.bias)
 
 
 class Embedding(Module):
-    """A row of `weight` for each index."""
+    """A table with a learnt vector for each index.
+
+    Parameters
+    ----------
+    count, features
+        How many vectors there are, and their length: the shape of `weight`.
+    init
+        A function from that shape to the initial value. By default it is standard normal.
+    """
 
     def __init__(self, count: int, features: int, *, init: Init = init.normal) -> None:
         self.weight = weight_of((count, features), 1, init)
 
-    def forward(self, indices: Any) -> Tensor:
+    def forward(self, indices: ArrayLike) -> Tensor:
+        """Look up the vectors.
+
+        Parameters
+        ----------
+        indices
+            Integers of any shape. One outside [0, count) fails the run.
+
+        Returns
+        -------
+        Tensor
+            Of shape `(*indices.shape, features)`.
+        """
         return functional.embedding(indices, self.weight)
 
 
@@ -92,14 +142,14 @@ class _Conv(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = "valid",
+        kernel_size: PerAxis,
+        stride: PerAxis = 1,
+        padding: Padding = "valid",
         *,
-        dilation: Any = 1,
+        dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
-        output_padding: Any = 0,
+        output_padding: PerAxis = 0,
         init: Init | None = None,
     ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
@@ -122,53 +172,164 @@ class _Conv(Module):
         }
         self._options |= {"output_padding": output_padding} if self._is_transposed else {}
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Apply the convolution, and add the bias.
+
+        Parameters
+        ----------
+        x
+            Of shape (batch, *spatial, in_channels). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of shape (batch, *spatial, out_channels), with new spatial sizes.
+        """
         function = getattr(functional, f"conv{'_transpose' * self._is_transposed}{self._rank}d")
         return function(as_input(x), self.weight, bias=self.bias, **self._options)
 
 
 class Conv1d(_Conv):
-    """`conv1d` with a bias, on (N, length, C)."""
+    """`conv1d` with a learnt kernel and bias, on (batch, length, channels).
+
+    Parameters
+    ----------
+    in_channels, out_channels, kernel_size
+        `weight` has the shape (kernel_size, in_channels / groups, out_channels).
+    stride, padding, dilation, groups, bias, output_padding, init
+        As for `Conv2d`.
+    """
 
     _rank = 1
 
 
 class Conv2d(_Conv):
-    """`conv2d` with a bias, on NHWC."""
+    """`conv2d` with a learnt kernel and bias, on (batch, height, width, channels).
+
+    Parameters
+    ----------
+    in_channels, out_channels
+        The sizes of the last axes of the input and the result.
+    kernel_size
+        An int, or (height, width). `weight` has the shape (height, width, in_channels / groups,
+        out_channels).
+    stride, padding, dilation, groups
+        As for `conv2d`.
+    bias
+        Whether it has one.
+    output_padding
+        It must be 0. Only a transposed convolution has any.
+    init
+        A function from a shape to the weight's initial value. By default the weight starts as the
+        bias does: uniform within one over the root of the weight's elements per output channel.
+
+    Examples
+    --------
+    >>> tp.nn.Conv2d(3, 16, 5, padding="same")(tp.ones((8, 28, 28, 3), "float32")).shape
+    (8, 28, 28, 16)
+    """
 
     _rank = 2
 
 
 class ConvTranspose1d(_Conv):
-    """`conv_transpose1d` with a bias, on (N, length, C)."""
+    """`conv_transpose1d` with a learnt kernel and bias, on (batch, length, channels).
+
+    Parameters
+    ----------
+    in_channels, out_channels, kernel_size
+        `weight` has the shape (kernel_size, out_channels / groups, in_channels).
+    stride, padding, dilation, groups, output_padding
+        As for `conv_transpose2d`.
+    bias, init
+        As for `ConvTranspose2d`.
+    """
 
     _rank, _is_transposed = 1, True
 
 
 class ConvTranspose2d(_Conv):
-    """`conv_transpose2d` with a bias, on NHWC."""
+    """`conv_transpose2d` with a learnt kernel and bias, on (batch, height, width, channels).
+
+    Parameters
+    ----------
+    in_channels, out_channels
+        The sizes of the last axes of the input and the result.
+    kernel_size
+        An int, or (height, width). `weight` has the shape (height, width, out_channels / groups,
+        in_channels).
+    stride, padding, dilation, groups, output_padding
+        As for `conv_transpose2d`.
+    bias
+        Whether it has one.
+    init
+        A function from a shape to the weight's initial value. By default the weight starts as the
+        bias does: uniform within one over the root of the weight's elements per input channel.
+    """
 
     _rank, _is_transposed = 2, True
 
 
 class LayerNorm(Module):
-    """`layer_norm` over a last axis of this size, or last axes of this shape."""
+    """`layer_norm` with a learnt weight and bias, which start at 1 and 0.
 
-    def __init__(self, features: Any, eps: float = 1e-5, *, bias: bool = True) -> None:
+    Parameters
+    ----------
+    features
+        The size of the input's last axis, or the shape of its last axes.
+    eps
+        It is added to the variance.
+    bias
+        Whether it has one.
+    """
+
+    def __init__(self, features: ShapeLike, eps: float = 1e-5, *, bias: bool = True) -> None:
         self.weight, self.eps = Variable(init.ones(features)), eps
         self.bias = Variable(init.zeros(features)) if bias else None
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Normalise over the features.
+
+        Parameters
+        ----------
+        x
+            Of shape (..., *features). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of x's shape.
+        """
         return functional.layer_norm(as_input(x), self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Module):
-    """`rms_norm` over a last axis of this size, or last axes of this shape."""
+    """`rms_norm` with a learnt weight, which starts at 1.
 
-    def __init__(self, features: Any, eps: float = 1e-5) -> None:
+    Parameters
+    ----------
+    features
+        The size of the input's last axis, or the shape of its last axes.
+    eps
+        It is added to the mean square.
+    """
+
+    def __init__(self, features: ShapeLike, eps: float = 1e-5) -> None:
         self.weight, self.eps = Variable(init.ones(features)), eps
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Normalise over the features.
+
+        Parameters
+        ----------
+        x
+            Of shape (..., *features). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of x's shape.
+        """
         return functional.rms_norm(as_input(x), self.weight, self.eps)
 
 
@@ -189,12 +350,37 @@ class GroupNorm(Module):
         self.weight, self.bias = Variable(init.ones(channels)), Variable(init.zeros(channels))
         self.groups, self.eps = groups, eps
 
-    def forward(self, x: Tensor | ArrayLike) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Normalise each example over each group of channels.
+
+        Parameters
+        ----------
+        x
+            Of shape (batch, ..., channels). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of x's shape.
+        """
         return functional.group_norm(as_input(x), self.groups, self.weight, self.bias, self.eps)
 
 
 class BatchNorm(Module):
-    """`batch_norm` of a last axis of this size, in any number of dimensions."""
+    """`batch_norm` with a learnt weight and bias, for any number of dimensions.
+
+    Its `running_mean` and `running_var` are variables that are not trainable. An optimiser's step
+    updates them, if its loss was built in training mode.
+
+    Parameters
+    ----------
+    features
+        The size of the input's last axis.
+    eps
+        It is added to the variance.
+    momentum
+        A step moves the running statistics this share of the way to the batch's.
+    """
 
     def __init__(self, features: int, eps: float = 1e-5, *, momentum: float = 0.1) -> None:
         self.weight, self.bias = Variable(init.ones(features)), Variable(init.zeros(features))
@@ -202,7 +388,19 @@ class BatchNorm(Module):
         self.running_var = Variable(init.ones(features), trainable=False)
         self.eps, self.momentum = eps, checked_probability(momentum)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: ArrayLike) -> Tensor:
+        """Normalise by the batch's statistics in training, and else by the running ones.
+
+        Parameters
+        ----------
+        x
+            Of shape (batch, ..., features). An array is converted to float32.
+
+        Returns
+        -------
+        Tensor
+            Of x's shape.
+        """
         statistics = (self.running_mean, self.running_var)
         return functional.batch_norm(
             as_input(x),
@@ -216,7 +414,27 @@ class BatchNorm(Module):
 
 
 class MultiheadAttention(Module):
-    """Attention with several heads, on (..., positions, features). It gives just the result."""
+    """`scaled_dot_product_attention` in several heads, between learnt projections.
+
+    Those are the `Linear` layers `query`, `key`, `value` and `output`.
+
+    Parameters
+    ----------
+    features
+        The size of the last axis of each input, and of the result.
+    heads
+        Their number, which divides the features.
+    dropout_rate
+        The chance that an attention weight is dropped in training.
+    bias
+        Whether the projections have one.
+
+    Examples
+    --------
+    >>> attention = tp.nn.MultiheadAttention(16, heads=4)
+    >>> attention(tp.ones((2, 10, 16), "float32"), is_causal=True).shape
+    (2, 10, 16)
+    """
 
     def __init__(
         self, features: int, heads: int, *, dropout_rate: float = 0, bias: bool = True
@@ -230,17 +448,30 @@ class MultiheadAttention(Module):
 
     def forward(
         self,
-        query: Any,
-        key: Any = None,
-        value: Any = None,
+        query: ArrayLike,
+        key: ArrayLike | None = None,
+        value: ArrayLike | None = None,
         *,
-        mask: Any = None,
+        mask: ArrayLike | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        """The key is by default the query, and the value the key.
+        """Attend from each query to the keys.
 
-        `mask` is as for `scaled_dot_product_attention`, of shape (queries, keys) or with all the
-        axes of (..., heads, queries, keys), any of which may be 1.
+        Parameters
+        ----------
+        query, key, value
+            Of shape (..., positions, features). The key is by default the query, and the value the
+            key.
+        mask
+            True where a query may attend to a key, or floats to add to the scores. It has the shape
+            (queries, keys), or all the axes of (..., heads, queries, keys), any of which may be 1.
+        is_causal
+            Whether query i attends only to the keys up to i.
+
+        Returns
+        -------
+        Tensor
+            Of the query's shape. The attention weights are not returned.
         """
         query = as_input(query)
         if mask is not None and 2 < as_tensor(mask).ndim <= query.ndim:

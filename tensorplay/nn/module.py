@@ -1,21 +1,25 @@
 """`tp.nn.Module`, and the modules that only hold others."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, ParamSpec, Protocol, Self, TypeAlias, TypeVar, overload
 
 from tensorplay.arrays.variables import Variable
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
 from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.errors import ArgumentTypeError, StateError
+from tensorplay.graph.keywords import add_our_spelling
 from tensorplay.graph.modes import setting
 from tensorplay.graph.scope import current_scope, name_scope
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.twins import Memo, making_twins
-from tensorplay.nn.functional.general import as_mode
+from tensorplay.nn.functional.general import Mode, as_mode
 
 __all__ = ["Module", "ModuleList", "Sequential"]
 
@@ -23,6 +27,18 @@ __all__ = ["Module", "ModuleList", "Sequential"]
 _is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 # The `training=` of the calls in progress, which overrides the modules' own modes.
 _mode: ContextVar[bool | Tensor | None] = ContextVar("mode", default=None)
+
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result", covariant=True)
+Part = TypeVar("Part")
+Layer: TypeAlias = Callable[[Nested], Nested]
+
+
+class _HasForward(Protocol[Parameters, Result]):
+    """Through this, a checker gives a call of a module the types of its `forward`."""
+
+    def forward(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
 
 
 class _NamesVariables(type):
@@ -33,6 +49,7 @@ class _NamesVariables(type):
             except TypeError as error:
                 if is_misfit(error):
                     rename_callee(error, cls.__name__)
+                    add_our_spelling(error, cls, kwargs)
                 raise
         if not _is_inside.get():
             module._name_parts()
@@ -50,8 +67,23 @@ class _NamesVariables(type):
 class Module(metaclass=_NamesVariables):
     """Variables and other modules, held as attributes, and a `forward` that builds with them.
 
-    They may be in lists, tuples and dicts. A variable without a name of its own is named by its
-    path, like `blocks.0.weight`; that is fixed once a module that holds it has been called.
+    Subclass it, set those attributes in `__init__`, and define `forward`. They may be in lists,
+    tuples and dicts. A variable without a name of its own is named by its path, like
+    `blocks.0.weight`; that is fixed once a module that holds it has been called.
+
+    Examples
+    --------
+    >>> class Residual(tp.nn.Module):
+    ...     def __init__(self, features):
+    ...         self.inner = tp.nn.Linear(features, features)
+    ...
+    ...     def forward(self, x):
+    ...         return x + tp.nn.relu(self.inner(x))
+    >>> model = Residual(4)
+    >>> model(tp.ones((2, 4), "float32")).shape
+    (2, 4)
+    >>> [variable.name for variable in model.parameters()]
+    ['inner.weight', 'inner.bias']
     """
 
     _training: bool | Tensor = True
@@ -62,12 +94,49 @@ class Module(metaclass=_NamesVariables):
     # The attributes that are weights of shape (..., in, out), where PyTorch has (out, in, ...).
     _kernels: ClassVar[tuple[str, ...]] = ()
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Build the module's nodes. Call the module, and not this."""
+    def forward(self, *args: Nested, **kwargs: Nested) -> Nested:
+        """Build the module's nodes. A subclass defines this, and its users call the module.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Whatever the subclass takes. A parameter named `training` gets the module's mode.
+
+        Returns
+        -------
+        object
+            Whatever the subclass gives: usually a tensor.
+        """
         raise StateError(f"{type(self).__name__} needs a forward method")
 
-    def __call__(self, *args: Any, training: Any = None, **kwargs: Any) -> Any:
-        """`forward`. `training`, a bool or a bool tensor, is every module's mode in this call."""
+    @overload
+    def __call__(
+        self: _HasForward[Parameters, Result], *args: Parameters.args, **kwargs: Parameters.kwargs
+    ) -> Result: ...
+    @overload
+    def __call__(
+        self: _HasForward[..., Result], *args: object, training: Mode | None, **kwargs: object
+    ) -> Result: ...
+    def __call__(  # type: ignore[misc]
+        self, *args: Nested, training: Mode | None = None, **kwargs: Nested
+    ) -> Nested:
+        """Call `forward`, with its nodes named after the module.
+
+        Each call adds nodes to the graph, and all calls share the module's variables.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Those of `forward`.
+        training
+            A bool or a scalar bool tensor, which is the mode of every module during this call. By
+            default each has its own.
+
+        Returns
+        -------
+        object
+            What `forward` returns.
+        """
         is_outermost = not _is_inside.get()
         home = self._graph_for_call() if is_outermost else nullcontext()
         mode = _mode.get() if training is None else as_mode(training)
@@ -112,41 +181,95 @@ class Module(metaclass=_NamesVariables):
         return self._training if mode is None else mode
 
     @training.setter
-    def training(self, mode: Any) -> None:
+    def training(self, mode: Mode) -> None:
         self._training = as_mode(mode)
 
-    def train(self, mode: Any = True) -> Self:
-        """Set the mode of the nodes that it and its parts build from now on. It may be a tensor."""
+    def train(self, mode: Mode = True) -> Self:
+        """Set the mode of this module and all in it, for the nodes that they build from now on.
+
+        Parameters
+        ----------
+        mode
+            Whether they train: a bool or a scalar bool tensor. A new module does. Dropout and batch
+            norm depend on it.
+
+        Returns
+        -------
+        Module
+            Itself.
+        """
         for module in self.modules():
             module._training = as_mode(mode)
         return self
 
     def eval(self) -> Self:
-        """`train(False)`."""
+        """`train(False)`. Nodes that are built already keep their mode.
+
+        Returns
+        -------
+        Module
+            Itself.
+        """
         return self.train(False)
 
-    def named_modules(self) -> list[tuple[str, "Module"]]:
-        """Itself and every module in it, once each, with their paths."""
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module and every module in it, with their paths.
+
+        Returns
+        -------
+        list
+            A (path, module) pair for each, once, depth first. The first is `("", self)`.
+        """
         return [(path, part) for path, part, _ in self._parts() if isinstance(part, Module)]
 
-    def modules(self) -> list["Module"]:
-        """Itself and every module in it."""
+    def modules(self) -> list[Module]:
+        """This module and every module in it.
+
+        Returns
+        -------
+        list
+            In the order of `named_modules`.
+        """
         return [module for _, module in self.named_modules()]
 
     def named_variables(self) -> list[tuple[str, Variable]]:
-        """Every variable in it, once each, with its path."""
+        """Every variable in the module, running statistics included, with its path.
+
+        Returns
+        -------
+        list
+            A (path, variable) pair for each, once, depth first. A path is like `blocks.0.weight`.
+        """
         return [(path, part) for path, part, _ in self._parts() if isinstance(part, Variable)]
 
     def variables(self) -> list[Variable]:
-        """Every variable in it, running statistics included."""
+        """Every variable in the module, running statistics included.
+
+        Returns
+        -------
+        list
+            In the order of `named_variables`.
+        """
         return [variable for _, variable in self.named_variables()]
 
     def named_parameters(self) -> list[tuple[str, Variable]]:
-        """Every trainable variable in it, with its path."""
+        """Every trainable variable in the module, with its path.
+
+        Returns
+        -------
+        list
+            Those pairs of `named_variables`.
+        """
         return [(path, variable) for path, variable in self.named_variables() if variable.trainable]
 
     def parameters(self) -> list[Variable]:
-        """Every trainable variable in it."""
+        """Every trainable variable in the module.
+
+        Returns
+        -------
+        list
+            In the order of `named_variables`.
+        """
         return [variable for _, variable in self.named_parameters()]
 
     def __repr__(self) -> str:
@@ -223,27 +346,48 @@ def _held(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _held(f"{path}.{key}" if path else str(key), item)
 
 
-class ModuleList(Module):
-    """Modules by position. A plain list will do as well."""
+class ModuleList(Module, Generic[Part]):
+    """Modules by position. As an attribute of a module, a plain list does as well.
 
-    def __init__(self, modules: Iterable[Any] = ()) -> None:
+    Parameters
+    ----------
+    modules
+        The first items.
+    """
+
+    def __init__(self, modules: Iterable[Part] = ()) -> None:
         self._items = list(modules)
 
-    def append(self, module: Any) -> Self:
-        """Add one at the end."""
+    def append(self, module: Part) -> Self:
+        """Add an item at the end.
+
+        Parameters
+        ----------
+        module
+            The item.
+
+        Returns
+        -------
+        ModuleList
+            Itself.
+        """
         self._items.append(module)
         return self
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Part]:
         return iter(self._items)
 
-    def __getitem__(self, position: Any) -> Any:
+    @overload
+    def __getitem__(self, position: int) -> Part: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Part]: ...
+    def __getitem__(self, position: int | slice) -> Part | list[Part]:
         return self._items[position]
 
-    def __setitem__(self, position: int, module: Any) -> None:
+    def __setitem__(self, position: int, module: Part) -> None:
         self._items[position] = module
 
     def _children(self) -> Iterator[tuple[str, Any]]:
@@ -251,16 +395,29 @@ class ModuleList(Module):
             yield from _held("" if name == "_items" else name, value)
 
 
-class Sequential(ModuleList):
-    """Modules, or any functions of one tensor, applied one after the other."""
+class Sequential(ModuleList[Layer]):
+    """Modules, or any functions of one tensor, applied one after the other.
 
-    def __init__(self, *layers: Callable[[Any], Any]) -> None:
+    Parameters
+    ----------
+    *layers
+        Each gets the result of the one before. A slice of them is a `Sequential` again.
+
+    Examples
+    --------
+    >>> model = tp.nn.Sequential(tp.nn.Linear(4, 8), tp.nn.relu, tp.nn.Linear(8, 3))
+    >>> model(tp.ones((5, 4), "float32")).shape
+    (5, 3)
+    """
+
+    def __init__(self, *layers: Layer) -> None:
         for layer in layers:
             if not callable(layer) or isinstance(layer, type):
                 raise ArgumentTypeError(f"each layer must be a module or a function, not {layer!r}")
         super().__init__(layers)
 
-    def __getitem__(self, position: Any) -> Any:
+    # A checker cannot know which kind of layer is where, and should allow `model[0].weight`.
+    def __getitem__(self, position: int | slice) -> Any:
         if not isinstance(position, slice):
             return self._items[position]
         with setting(_is_inside, True):  # The layers keep the names that they have here.
@@ -268,7 +425,19 @@ class Sequential(ModuleList):
         part._label = self._label or "part"
         return part
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Nested) -> Tensor:
+        """Apply the layers in order.
+
+        Parameters
+        ----------
+        x
+            What the first one takes.
+
+        Returns
+        -------
+        Tensor
+            What the last one gives.
+        """
         for layer in self:
             x = layer(x)
         return x

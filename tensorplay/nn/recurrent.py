@@ -1,8 +1,11 @@
 """GRU and LSTM, on `scan`. Their gates are in PyTorch's order, and their weights are (in, out)."""
 
-from typing import Any, ClassVar
+from __future__ import annotations
+
+from typing import Any, ClassVar, Generic, TypeVar
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten, mapped, unflatten
 from tensorplay.graph.tensor import Tensor
@@ -16,7 +19,11 @@ from tensorplay.registry.apply import as_tensor
 __all__ = ["GRU", "LSTM", "GRUCell", "LSTMCell"]
 
 
-class _Cell(Module):
+# h for a GRU, and (h, c) for an LSTM.
+State = TypeVar("State")
+
+
+class _Cell(Module, Generic[State]):
     _gates: ClassVar[int]
     _kernels = ("weight_ih", "weight_hh")
 
@@ -28,8 +35,21 @@ class _Cell(Module):
             weight_of((width,), hidden_size) if bias else None for _ in range(2)
         )
 
-    def forward(self, x: Any, state: Any = None) -> Any:
-        """The next state, from (batch, features) and a state that is by default zeros."""
+    def forward(self, x: ArrayLike, state: ArrayLike | None = None) -> State:
+        """Make one step.
+
+        Parameters
+        ----------
+        x
+            Of shape (batch, input_size). An array is converted to float32.
+        state
+            h, or for an LSTM the pair (h, c), each of shape (batch, hidden_size). By default zeros.
+
+        Returns
+        -------
+        Tensor or tuple
+            The next state, in the same form.
+        """
         projected = self._input_projection(as_input(x))
         state = self._zeros(projected) if state is None else mapped(as_input, state)
         return self._next(projected, state)
@@ -45,8 +65,19 @@ class _Cell(Module):
         raise NotImplementedError
 
 
-class GRUCell(_Cell):
-    """One step of a GRU. Its state is h."""
+class GRUCell(_Cell[Tensor]):
+    """One step of a gated recurrent unit. Its state is one tensor, h.
+
+    The columns of `weight_ih` and `weight_hh` are those of the reset gate, the update gate and the
+    candidate, in that order.
+
+    Parameters
+    ----------
+    input_size, hidden_size
+        The numbers of features of the input and of the state.
+    bias
+        Whether it has `bias_ih` and `bias_hh`.
+    """
 
     _gates = 3
 
@@ -58,8 +89,19 @@ class GRUCell(_Cell):
         return candidate + update * (state - candidate)
 
 
-class LSTMCell(_Cell):
-    """One step of an LSTM. Its state is (h, c)."""
+class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
+    """One step of a long short-term memory. Its state is the pair (h, c).
+
+    The columns of `weight_ih` and `weight_hh` are those of the input gate, the forget gate, the
+    candidate and the output gate, in that order.
+
+    Parameters
+    ----------
+    input_size, hidden_size
+        The numbers of features of the input and of each part of the state.
+    bias
+        Whether it has `bias_ih` and `bias_hh`.
+    """
 
     _gates = 4
 
@@ -74,8 +116,8 @@ class LSTMCell(_Cell):
         return ops.sigmoid(output_gate) * ops.tanh(cell), cell
 
 
-class _Recurrent(Module):
-    _cell: ClassVar[type[_Cell]]
+class _Recurrent(Module, Generic[State]):
+    _cell: type[_Cell[State]]
 
     def __init__(
         self,
@@ -95,11 +137,28 @@ class _Recurrent(Module):
             self._cell(size, hidden_size, bias) for size in sizes for _ in range(self.directions)
         ]
 
-    def forward(self, x: Any, state: Any = None, *, lengths: Any = None) -> tuple[Tensor, Any]:
-        """The last layer's h at each time, and the last state, from (batch, time, features).
+    def forward(
+        self, x: ArrayLike, state: ArrayLike | None = None, *, lengths: ArrayLike | None = None
+    ) -> tuple[Tensor, State]:
+        """Run over whole sequences.
 
-        Each part of a state is (layers * directions, batch, hidden). Past a row's entry in
-        `lengths`, its state stays and its outputs are 0.
+        Parameters
+        ----------
+        x
+            Of shape (batch, time, input_size). An array is converted to float32.
+        state
+            The first state: h, or for an LSTM the pair (h, c), each of shape (layers * directions,
+            batch, hidden_size). By default zeros.
+        lengths
+            An integer for each row. Past it, the row's state stays and its outputs are 0. The
+            padding there has no effect on any gradient, even if it is NaN.
+
+        Returns
+        -------
+        outputs
+            The last layer's h at each time, of shape (batch, time, directions * hidden_size).
+        state
+            The last state, in the form of the first.
         """
         x = as_input(x)
         if x.ndim != 3:
@@ -118,14 +177,39 @@ class _Recurrent(Module):
         return x.swapaxes(0, 1), unflatten(flatten(lasts[0])[1], map(arrays.stack, columns))
 
 
-class GRU(_Recurrent):
-    """A GRU. Its state is h."""
+class GRU(_Recurrent[Tensor]):
+    """Layers of `GRUCell`s that run over sequences. The state is one tensor, h.
+
+    Parameters
+    ----------
+    input_size, hidden_size
+        The numbers of features of the input and of the state.
+    num_layers
+        How many are stacked. Each reads the outputs of the one before.
+    bias
+        Whether the cells have biases.
+    bidirectional
+        Whether each layer has a second cell, which runs backwards. Its outputs follow the first's
+        along the last axis.
+    """
 
     _cell = GRUCell
 
 
-class LSTM(_Recurrent):
-    """An LSTM. Its state is (h, c)."""
+class LSTM(_Recurrent[tuple[Tensor, Tensor]]):
+    """Layers of `LSTMCell`s that run over sequences. The state is the pair (h, c).
+
+    Parameters
+    ----------
+    input_size, hidden_size, num_layers, bias, bidirectional
+        As for `GRU`.
+
+    Examples
+    --------
+    >>> outputs, (h, c) = tp.nn.LSTM(3, 8)(tp.ones((2, 10, 3), "float32"))
+    >>> outputs.shape, h.shape
+    ((2, 10, 8), (1, 2, 8))
+    """
 
     _cell = LSTMCell
 
@@ -159,7 +243,7 @@ def _row(state: Any, number: int, count: int) -> Any:
 
 
 def _run(
-    cell: _Cell, x: Tensor, start: Any, is_real: Tensor | None, reverse: bool
+    cell: _Cell[State], x: Tensor, start: Any, is_real: Tensor | None, reverse: bool
 ) -> tuple[Any, Tensor]:
     def step(state: Any, row: tuple[Tensor, Tensor | None]) -> tuple[Any, Tensor]:
         (parts, structure), counts = flatten(cell._next(row[0], state)), row[1]

@@ -3,19 +3,22 @@
 A device is "CPU", or any name that `tp.Session` takes.
 """
 
+from __future__ import annotations
+
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorplay.backends.discovery import devices
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import ArgumentError, TensorPlayError
 from tensorplay.graph.scope import checked_device_name
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import NotStaticError, UnsupportedError
-from tensorplay.onnx.files import read_model
+from tensorplay.onnx.files import ModelSource, read_model
 from tensorplay.onnx.loading import Model, build, fed_inputs
 from tensorplay.onnx.survey import require_supported
 from tensorplay.onnx.table import NEWEST_OPSET, plain_domain
@@ -35,14 +38,26 @@ __all__ = [
 
 _MAX_VARIANTS = 8
 
+# An array for each input: in a list in the model's order, or in a dict by name.
+Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+
 
 class BackendRep(onnx.backend.base.BackendRep):
     """A model that is ready to run.
 
     One that takes axes or the like as inputs is loaded again for each value that they are given.
+
+    Parameters
+    ----------
+    model
+        A path, an `onnx.ModelProto` or its bytes.
+    device
+        "CPU", or any name that `tp.Session` takes.
+    seed
+        Seeds the random draws. A model that makes any is refused without it.
     """
 
-    def __init__(self, model: Any, device: str = "CPU", seed: int | None = None) -> None:
+    def __init__(self, model: ModelSource, device: str = "CPU", seed: int | None = None) -> None:
         self._model, self._path = read_model(model)
         require_supported(self._model)
         self._device, self._seed, self._lock = _device_name(device), seed, threading.Lock()
@@ -59,8 +74,21 @@ class BackendRep(onnx.backend.base.BackendRep):
         except NotStaticError:
             self._needs_shapes = True
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position or by name, for inputs in a list or in a dict by name."""
+    def run(self, inputs: Inputs, **kwargs: object) -> tuple[Array, ...]:
+        """Run the model once.
+
+        Parameters
+        ----------
+        inputs
+            An array for each input, in a list or in a dict by name. An only one may be bare.
+        **kwargs
+            Without effect. ONNX's interface allows any.
+
+        Returns
+        -------
+        tuple
+            The outputs, which can be indexed by position or by name.
+        """
         arrays = self._arrays(inputs)
         with self._lock:
             model, session = self._specialised(arrays)
@@ -113,8 +141,21 @@ class Backend(onnx.backend.base.Backend):
     """Runs ONNX models and single nodes."""
 
     @classmethod
-    def is_compatible(cls, model: Any, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether the device is present, and the model has only ops and types that load."""
+    def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: object) -> bool:
+        """Whether a model can be run on a device.
+
+        Parameters
+        ----------
+        model, device
+            As for `prepare`.
+        **kwargs
+            Without effect. ONNX's interface allows any.
+
+        Returns
+        -------
+        bool
+            True if the device is present, and the model has only ops and types that load.
+        """
         try:
             require_supported(read_model(model)[0])
         except TensorPlayError:
@@ -122,20 +163,63 @@ class Backend(onnx.backend.base.Backend):
         return cls.supports_device(device)
 
     @classmethod
-    def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Load a model, to run it many times. One that draws random numbers needs `seed=`."""
-        return BackendRep(model, device, kwargs.get("seed"))
+    def prepare(
+        cls, model: ModelSource, device: str = "CPU", *, seed: int | None = None, **kwargs: object
+    ) -> BackendRep:
+        """Load a model, to run it many times.
+
+        Parameters
+        ----------
+        model
+            A path, an `onnx.ModelProto` or its bytes.
+        device
+            "CPU", or any name that `tp.Session` takes.
+        seed
+            Seeds the random draws. A model that makes any is refused without it.
+        **kwargs
+            Without effect. ONNX's interface allows any.
+
+        Returns
+        -------
+        BackendRep
+            Its `run(inputs)` gives the outputs.
+        """
+        return BackendRep(model, device, seed)
 
     @classmethod
-    def run_node(
+    def run_node(  # type: ignore[override, unused-ignore]
         cls,
         node: onnx.NodeProto,
-        inputs: Any,
+        inputs: Sequence[ArrayLike] | Mapping[str, ArrayLike],
         device: str = "CPU",
-        outputs_info: Sequence[Any] | None = None,
-        **kwargs: Any,
-    ) -> tuple[Any, ...]:
-        """Run one node, as it is in `opset_version=`: by default the newest."""
+        outputs_info: Sequence[object] | None = None,
+        *,
+        opset_version: int | None = None,
+        **kwargs: object,
+    ) -> tuple[Array, ...]:
+        """Run one node, as a model of its own.
+
+        Parameters
+        ----------
+        node
+            The node.
+        inputs
+            An array for each input that it names, in a list or in a dict by name.
+        device
+            "CPU", or any name that `tp.Session` takes.
+        outputs_info
+            Without effect, since the outputs' types and shapes follow from the inputs.
+        opset_version
+            The version of the node's domain. By default the newest that loads, or 1 for a domain
+            that is not the standard's.
+        **kwargs
+            Passed to `prepare`.
+
+        Returns
+        -------
+        tuple
+            The outputs, which can be indexed by position or by name.
+        """
         names = list(filter(None, node.input))
         if not isinstance(inputs, Mapping):
             if len(inputs) != len(names):
@@ -152,14 +236,25 @@ class Backend(onnx.backend.base.Backend):
         newest = (
             1 if plain_domain(node.domain) else min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
         )
-        opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", newest))
+        opset = helper.make_opsetid(node.domain, newest if opset_version is None else opset_version)
         return cls.run_model(
             helper.make_model(graph, opset_imports=[opset]), arrays, device, **kwargs
         )
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Whether this machine has the device."""
+        """Whether this machine has a device.
+
+        Parameters
+        ----------
+        device
+            "CPU", or any name that `tp.Session` takes.
+
+        Returns
+        -------
+        bool
+            False also for a name that is no device's.
+        """
         try:
             name = _device_name(device)
         except TensorPlayError:

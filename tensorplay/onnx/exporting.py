@@ -1,8 +1,10 @@
 """A graph as an ONNX model."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
@@ -22,20 +24,39 @@ from tensorplay.session import Session
 # The first in which a tensor has metadata.
 _IR_VERSION = 10
 
+# Tensors under their own names, or by the names to give them.
+Named: TypeAlias = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
-def export(inputs: Any, outputs: Any, session: Session | None = None) -> onnx.ModelProto:
-    """The model that computes `outputs` from `inputs`. `onnx.save` writes it to a file.
 
-    A model of 2 GiB or more must be saved with external data, and a warning says how.
+def export(inputs: Named, outputs: Named, session: Session | None = None) -> onnx.ModelProto:
+    """The ONNX model that computes `outputs` from `inputs`.
 
     Parameters
     ----------
     inputs, outputs
         Dicts of tensors by the names to give them; or a tensor or a list, under their own names.
-        Any tensor can be an input.
+        Any tensor can be an input, and a gradient can be an output.
     session
         Whose values of the variables become the initialisers. Without one, it is an error for an
         output to depend on a variable.
+
+    Returns
+    -------
+    onnx.ModelProto
+        `onnx.save` writes it to a file. One of 2 GiB or more must be saved with external data, and
+        a warning says how.
+
+    Raises
+    ------
+    UnsupportedError
+        If the outputs need an op that ONNX cannot express.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float32", (None, 3))
+    >>> model = tp.onnx.export({"x": x}, {"y": tp.tanh(x)})
+    >>> [value.name for value in model.graph.output]
+    ['y']
     """
     if not isinstance(session, Session | None):
         raise ArgumentTypeError(f"expected a tp.Session, not {session!r}")

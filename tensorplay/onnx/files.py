@@ -1,10 +1,12 @@
 """Reading a model and its arrays, none of which is trusted."""
 
+from __future__ import annotations
+
 import math
 import os
 import stat
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,8 +18,11 @@ from tensorplay.graph.shapes import MAX_ELEMENTS, MAX_RANK
 from tensorplay.onnx.dependency import DecodeError, onnx
 from tensorplay.onnx.types import MAX_MESSAGE_BYTES, dtype_of
 
+# A model as a message, as its bytes, or as the path of its file.
+ModelSource: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
 
-def read_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
+
+def read_model(source: ModelSource) -> tuple[onnx.ModelProto, Path | None]:
     """The model that is a message, its bytes or a path; and its file, if it has one."""
     if isinstance(source, onnx.ModelProto):
         return _checked(source, "the message"), None

@@ -1,15 +1,18 @@
 """An ONNX model as a graph."""
 
+from __future__ import annotations
+
 import copy
 import warnings
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tensorplay.arrays.creation import placeholder
 from tensorplay.arrays.variables import Variable
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.dtypes import as_array
 from tensorplay.graph.errors import (
     ArgumentTypeError,
@@ -28,7 +31,7 @@ from tensorplay.graph.traversal import ancestors, with_bodies
 from tensorplay.onnx.definitions import opsets_of
 from tensorplay.onnx.dependency import onnx
 from tensorplay.onnx.errors import MISSING_TYPE, NotStaticError, UnsupportedError
-from tensorplay.onnx.files import read_model
+from tensorplay.onnx.files import ModelSource, read_model
 from tensorplay.onnx.merged_weights import warn_of_merged_weights
 from tensorplay.onnx.survey import require_supported
 from tensorplay.onnx.translation import Frame, Translator, plain_name
@@ -40,21 +43,34 @@ from tensorplay.registry.apply import constant_node
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A loaded model: its graph, and its tensors in dicts by their ONNX names."""
+    """A loaded model: its graph, and its tensors in dicts by their ONNX names.
+
+    Attributes
+    ----------
+    graph
+        A new graph, to run or to build on.
+    inputs
+        The placeholders.
+    outputs
+        The model's results.
+    variables
+        Its floating initialisers.
+    tensors
+        Every value outside a body that the outputs are computed from, but for shape arithmetic.
+    """
 
     graph: Graph
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     variables: dict[str, Variable] = field(repr=False)
-    # Every value outside a body that the outputs are computed from, but for shape arithmetic.
     tensors: dict[str, Tensor] = field(repr=False)
 
 
 def load(
-    model_or_path: Any,
+    model_or_path: ModelSource,
     *,
-    shapes: Mapping[str, Any] | None = None,
-    constants: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Sequence[Dimension]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     separate_weights: bool = False,
     layer_names: bool = False,
     update_statistics: bool = False,
@@ -85,6 +101,20 @@ def load(
     -------
     Model
         The last three keywords change its variables, so a checkpoint needs the same ones.
+
+    Raises
+    ------
+    UnsupportedError
+        If the model needs an op, a type or an opset that does not load.
+
+    Examples
+    --------
+    >>> x = tp.placeholder("float32", ())
+    >>> model = tp.onnx.load(tp.onnx.export({"x": x}, {"y": x * x}))
+    >>> with model.graph:
+    ...     (slope,) = tp.gradients(model.outputs["y"], model.inputs["x"])
+    >>> float(tp.Session(model.graph).run(slope, {"x": 3}))
+    6.0
     """
     model, path = read_model(model_or_path)
     require_supported(model)

@@ -1,5 +1,7 @@
 """The converters by domain and op type."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,11 +38,24 @@ def full_name(op_type: str, domain: str) -> str:
 
 
 def register_converter(op_type: str, domain: str = "") -> Callable[[Function], Function]:
-    """A decorator that makes `converter(operation, *inputs)` build the ONNX op `op_type`.
+    """A decorator that teaches `load` an ONNX op.
 
-    It gets a `tp.onnx.Operation` and a tensor for each input, or None for one that is left out.
-    It returns a tensor, or a list with one for each output. Registering again from the same module
-    replaces the converter.
+    The converter is called as `converter(operation, *inputs)`, with a `tp.onnx.Operation` and a
+    tensor for each input, or None for one that is left out. It returns a tensor, or a list with one
+    for each output. The op's gradient is that of the nodes that it builds.
+
+    Parameters
+    ----------
+    op_type
+        The op's name in its domain.
+    domain
+        By default the standard's.
+
+    Returns
+    -------
+    callable
+        It registers a converter and returns it. Registering again from the same module replaces the
+        converter.
     """
     if not (isinstance(op_type, str) and isinstance(domain, str)):
         raise ArgumentTypeError(f"expected an op type and a domain, not {op_type!r}, {domain!r}")

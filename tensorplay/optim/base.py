@@ -1,31 +1,37 @@
 """What all optimisers share: choosing variables, taking gradients, and keeping state."""
 
-import itertools
+from __future__ import annotations
+
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec
 
 import numpy as np
 
 from tensorplay.arrays.arguments import converted
 from tensorplay.arrays.layer_state import statistic_updates
-from tensorplay.arrays.variables import Variable, grouped, trainable_behind, variables_of
+from tensorplay.arrays.variables import Variable, Variables, grouped, trainable_behind, variables_of
 from tensorplay.autograd.gradients import gradients, require_connected, tensor_list
-from tensorplay.graph.building import builds_nodes
+from tensorplay.graph.aliases import ArrayLike
+from tensorplay.graph.building import builds_nodes, is_misfit, rename_callee
 from tensorplay.graph.dtypes import is_half, is_inexact, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, UnknownNameError
-from tensorplay.graph.graph import Graph
+from tensorplay.graph.graph import Graph, first_free
+from tensorplay.graph.keywords import add_our_spelling
 from tensorplay.graph.scope import changed_scope, name_scope
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import ancestors
 from tensorplay.optim.clipping import clip_by_global_norm
-from tensorplay.optim.rates import checked_rate, in_precision_of
+from tensorplay.optim.rates import Rate, checked_rate, in_precision_of
+from tensorplay.optim.schedules import Schedule
 from tensorplay.registry import ops
 from tensorplay.registry.aggregations import Aggregation
 
 # The new value of each variable that a step changes.
 Changes = dict[Variable, Tensor]
+Parameters = ParamSpec("Parameters")
 
 
 class Step(Tensor):
@@ -33,7 +39,7 @@ class Step(Tensor):
 
     __slots__ = ()
 
-    def __getitem__(self, variable: Any) -> Tensor:
+    def __getitem__(self, variable: object) -> Tensor:
         for update in self.node.inputs:
             if update.node.op == ops.ASSIGN and update.node.inputs[0] is variable:
                 return update
@@ -65,29 +71,65 @@ class Trainer(ABC):
     def minimize(
         self,
         loss: Tensor,
-        variables: Any = None,
+        variables: Variables | None = None,
         name: str | None = None,
         *,
         aggregation: str | Aggregation = "add_n",
     ) -> Step:
-        """A step that lowers a scalar loss, and updates the state of the layers behind it.
+        """Build a step that lowers a loss. Each run that fetches it makes one update.
 
-        By default it updates every trainable variable that the loss has a gradient for. A variable
-        that is listed, or is a listed module's, must have one.
+        Parameters
+        ----------
+        loss
+            A real scalar. The step also updates the state of the layers behind it, such as batch
+            norm's running statistics.
+        variables
+            A variable, a module, or a list of those, each of which must have a gradient. By
+            default, every trainable variable that has one.
+        name
+            The step's name in the graph.
+        aggregation
+            As for `tp.gradients`.
+
+        Returns
+        -------
+        Step
+            It fetches as None, and `step[v]` is v's new value.
+
+        Examples
+        --------
+        >>> w = tp.Variable(3.0)
+        >>> step, session = tp.optim.SGD(0.25).minimize(w**2), tp.Session()
+        >>> for _ in range(2):
+        ...     session.run(step)
+        >>> float(session.run(w))
+        0.75
         """
         return self._step(loss_gradients(loss, variables, aggregation), [loss], name)
 
     @builds_nodes
     def apply_gradients(
         self,
-        pairs: Iterable[tuple[Any, Variable]],
+        pairs: Iterable[tuple[ArrayLike | None, Variable]],
         name: str | None = None,
         *,
         loss: Tensor | None = None,
     ) -> Step:
-        """A step from (gradient, variable) pairs. One whose gradient is None is passed over.
+        """Build a step from gradients that you have computed or changed yourself.
 
-        It updates the state of the layers behind `loss`, by default behind the gradients.
+        Parameters
+        ----------
+        pairs
+            (gradient, variable) pairs. One whose gradient is None is passed over.
+        name
+            The step's name in the graph.
+        loss
+            The step updates the state of the layers behind this; by default, behind the gradients.
+
+        Returns
+        -------
+        Step
+            It fetches as None, and `step[v]` is v's new value.
         """
         grads: dict[Variable, Tensor] = {}
         for pair in pairs:
@@ -117,25 +159,31 @@ class Trainer(ABC):
         """The step for these gradients, with the state of the layers behind `roots`."""
 
 
-class Optimizer(Trainer):
-    """An update rule.
+def checks_options(init: Callable[Parameters, None]) -> Callable[Parameters, None]:
+    """Make an optimiser's `__init__` say what to write when a call does not fit it."""
 
-    Parameters
-    ----------
-    learning_rate
-        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
-    clip_norm
-        Gradients are scaled down together, if need be, to this global norm.
-    accumulate
-        Variables change once in this many runs, by the mean of those runs' gradients.
-    """
+    @functools.wraps(init)
+    def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
+        try:
+            init(*args, **kwargs)
+        except TypeError as error:
+            if not is_misfit(error):
+                raise
+            rename_callee(error, type(args[0]).__name__)
+            add_our_spelling(error, init, kwargs)
+            has_variables = "params" in kwargs or any(isinstance(x, list) for x in args)
+            advice = "; the variables go to minimize(loss, variables)" * has_variables
+            raise ArgumentTypeError(f"{error}{advice}") from None
+
+    return checked
+
+
+class Optimizer(Trainer):
+    """An update rule, with the options that all of them have."""
 
     def __init__(
-        self, learning_rate: Any, *, clip_norm: Any = None, accumulate: int = 1, **unknown: Any
+        self, learning_rate: Rate | Schedule, *, clip_norm: Rate | None = None, accumulate: int = 1
     ) -> None:
-        if unknown:
-            hint = "; the rate is learning_rate" if "lr" in unknown else ""
-            raise ArgumentTypeError(f"{type(self).__name__} has no option {min(unknown)!r}{hint}")
         is_schedule = callable(learning_rate)
         self.learning_rate = (
             learning_rate if is_schedule else checked_rate(learning_rate, "the learning rate")
@@ -213,9 +261,8 @@ class Optimizer(Trainer):
         # A graph drops the nodes of a failed call, the new state variables among them.
         held = self._slots.get(key)
         if held is None or held.name not in graph or graph[held.name] is not held:
-            names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
             # Under `jit` the current graph is one trace's, and the state must outlast that.
             with graph, changed_scope(prefix=""):
-                free = next(each for each in names if each not in graph)
+                free = first_free(name, graph.__contains__)
                 self._slots[key] = Variable(np.zeros_like(like), free, trainable=False)
         return self._slots[key]

@@ -1,23 +1,46 @@
 """Bounding the size of gradients."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
 
 from tensorplay import arrays
+from tensorplay.autograd.gradients import TensorOrNone
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.graph.scope import beside
 from tensorplay.graph.tensor import Tensor
-from tensorplay.optim.rates import checked_rate, in_precision_of
+from tensorplay.optim.rates import Rate, checked_rate, in_precision_of
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type, as_widened
 
 
 @builds_nodes
-def clip_by_global_norm(grads: Iterable[Any], max_norm: Any) -> tuple[list[Any], Tensor]:
-    """The gradients, scaled down together if their L2 norm is above `max_norm`; and that norm.
+def clip_by_global_norm(
+    grads: Iterable[ArrayLike | None], max_norm: Rate
+) -> tuple[list[TensorOrNone], Tensor]:
+    """Scale gradients down by one factor, so that their joint Euclidean norm is within a bound.
 
-    A None stays None.
+    Parameters
+    ----------
+    grads
+        The gradients. A None stays None.
+    max_norm
+        The bound: a number or a scalar tensor.
+
+    Returns
+    -------
+    clipped
+        The gradients, unchanged if their norm is within the bound.
+    norm
+        Their norm before clipping. It is right also where their squares would overflow.
+
+    Examples
+    --------
+    >>> clipped, norm = tp.optim.clip_by_global_norm([3.0, 4.0], 2.5)
+    >>> [float(x.eval()) for x in [*clipped, norm]]
+    [1.5, 2.0, 5.0]
     """
     limit = checked_rate(max_norm, "max_norm")
     tensors = [None if grad is None else as_widened(grad) for grad in grads]

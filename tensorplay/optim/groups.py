@@ -1,8 +1,11 @@
 """Parameter groups: several optimisers behind one backward pass."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-from tensorplay.arrays.variables import Variable, grouped, variables_of
+from collections.abc import Iterable, Mapping
+from typing import Protocol
+
+from tensorplay.arrays.variables import Variable, Variables, grouped, variables_of
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
@@ -10,10 +13,16 @@ from tensorplay.optim.base import Step, Trainer, loss_gradients
 from tensorplay.registry.aggregations import Aggregation
 
 
+class Groups(Protocol):
+    """A dict of variables by optimiser. A `Mapping` would refuse one of a single kind of key."""
+
+    def items(self) -> Iterable[tuple[Trainer, Variables]]: ...
+
+
 @builds_nodes
 def minimize(
     loss: Tensor,
-    groups: Mapping[Trainer, object],
+    groups: Groups,
     name: str | None = None,
     *,
     aggregation: str | Aggregation = "add_n",

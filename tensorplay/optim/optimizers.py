@@ -1,5 +1,8 @@
-"""The update rules. They are PyTorch's, with its defaults. All take `Optimizer`'s options too."""
+"""The update rules. They are PyTorch's, with its defaults."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,25 +11,47 @@ from tensorplay.arrays.elementwise import conj, real
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
-from tensorplay.optim.base import Changes, Optimizer
-from tensorplay.optim.rates import checked_rate, in_precision_of, is_zero
+from tensorplay.optim.base import Changes, Optimizer, checks_options
+from tensorplay.optim.rates import Rate, checked_rate, in_precision_of, is_zero
+from tensorplay.optim.schedules import Schedule
 from tensorplay.registry import ops
 from tensorplay.registry.apply import CONSTANT
 
 
 class SGD(Optimizer):
-    """Gradient descent. Without momentum or decay, it writes only the rows that were looked up."""
+    """Gradient descent: each variable moves by `-learning_rate * gradient`.
 
+    With none of the options, it writes only the rows of an embedding that were looked up.
+
+    Parameters
+    ----------
+    learning_rate
+        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
+    momentum
+        If it is not 0, a velocity takes the gradient's place. Each step multiplies that by
+        `momentum`, and adds the gradient.
+    nesterov
+        Whether to move by `gradient + momentum * velocity`. It needs a momentum.
+    weight_decay
+        This multiple of each variable is added to its gradient.
+    clip_norm
+        Gradients are scaled down together, if need be, to this global norm.
+    accumulate
+        Variables change once in this many runs, by the mean of the gradients of those runs.
+    """
+
+    @checks_options
     def __init__(
         self,
-        learning_rate: Any,
+        learning_rate: Rate | Schedule,
         *,
-        momentum: Any = 0,
+        momentum: Rate = 0,
         nesterov: bool = False,
-        weight_decay: Any = 0,
-        **options: Any,
+        weight_decay: Rate = 0,
+        clip_norm: Rate | None = None,
+        accumulate: int = 1,
     ) -> None:
-        super().__init__(learning_rate, **options)
+        super().__init__(learning_rate, clip_norm=clip_norm, accumulate=accumulate)
         self.momentum, self.nesterov = checked_rate(momentum, "momentum"), nesterov
         self.weight_decay = checked_rate(weight_decay, "weight_decay")
         if nesterov and is_zero(self.momentum):
@@ -46,18 +71,46 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam (Kingma and Ba, 2015). `betas` are the decay rates of the two moments."""
+    """Adam (Kingma and Ba, 2015).
 
+    Each element moves by a running mean of its gradient, over the root of a running mean of the
+    gradient's squared magnitude. Both are corrected for having started at 0.
+
+    Parameters
+    ----------
+    learning_rate
+        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
+    betas
+        The decay rates of the two means, each below 1.
+    eps
+        It is added to the root.
+    weight_decay
+        This multiple of each variable is added to its gradient.
+    clip_norm
+        Gradients are scaled down together, if need be, to this global norm.
+    accumulate
+        Variables change once in this many runs, by the mean of the gradients of those runs.
+
+    Examples
+    --------
+    >>> w = tp.Variable([1.0, -1.0])
+    >>> step = tp.optim.Adam(0.1).minimize(tp.sum(w**2))
+    >>> tp.Session().run(step[w]).round(6)
+    array([ 0.9, -0.9])
+    """
+
+    @checks_options
     def __init__(
         self,
-        learning_rate: Any = 1e-3,
+        learning_rate: Rate | Schedule = 1e-3,
         *,
-        betas: tuple[Any, Any] = (0.9, 0.999),
-        eps: Any = 1e-8,
-        weight_decay: Any = 0,
-        **options: Any,
+        betas: Sequence[Rate] = (0.9, 0.999),
+        eps: Rate = 1e-8,
+        weight_decay: Rate = 0,
+        clip_norm: Rate | None = None,
+        accumulate: int = 1,
     ) -> None:
-        super().__init__(learning_rate, **options)
+        super().__init__(learning_rate, clip_norm=clip_norm, accumulate=accumulate)
         if not (isinstance(betas, tuple | list) and len(betas) == 2):
             raise ArgumentTypeError(f"betas must be two numbers, not {betas!r}")
         self.betas = tuple(checked_rate(beta, "a beta", below=1) for beta in betas)
@@ -88,12 +141,41 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with weight decay apart from the gradient (Loshchilov and Hutter, 2019)."""
+    """Adam with weight decay apart from the gradient (Loshchilov and Hutter, 2019).
 
+    Parameters
+    ----------
+    learning_rate
+        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
+    betas, eps
+        As for `Adam`.
+    weight_decay
+        Each step first multiplies a variable by `1 - learning_rate * weight_decay`.
+    clip_norm
+        Gradients are scaled down together, if need be, to this global norm.
+    accumulate
+        Variables change once in this many runs, by the mean of the gradients of those runs.
+    """
+
+    @checks_options
     def __init__(
-        self, learning_rate: Any = 1e-3, *, weight_decay: Any = 1e-2, **options: Any
+        self,
+        learning_rate: Rate | Schedule = 1e-3,
+        *,
+        betas: Sequence[Rate] = (0.9, 0.999),
+        eps: Rate = 1e-8,
+        weight_decay: Rate = 1e-2,
+        clip_norm: Rate | None = None,
+        accumulate: int = 1,
     ) -> None:
-        super().__init__(learning_rate, weight_decay=weight_decay, **options)
+        super().__init__(
+            learning_rate,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
+            accumulate=accumulate,
+        )
 
     def _changes(self, variable: Variable, grad: Tensor, rate: Tensor) -> Changes:
         shrunk = variable * (1 - rate * in_precision_of(self.weight_decay, variable.dtype))
@@ -101,20 +183,42 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """RMSprop. `alpha` is the decay rate of the mean square; `centered` makes that a variance."""
+    """RMSprop: each element moves by its gradient, over the root of a running mean square.
 
+    Parameters
+    ----------
+    learning_rate
+        A number, a scalar tensor, or a schedule: a function of the number of updates so far.
+    alpha
+        The decay rate of the mean square, below 1.
+    eps
+        It is added to the root.
+    momentum
+        As for `SGD`, of the gradient after that division.
+    centered
+        Whether to divide by the root of the gradient's variance, and not of its mean square.
+    weight_decay
+        This multiple of each variable is added to its gradient.
+    clip_norm
+        Gradients are scaled down together, if need be, to this global norm.
+    accumulate
+        Variables change once in this many runs, by the mean of the gradients of those runs.
+    """
+
+    @checks_options
     def __init__(
         self,
-        learning_rate: Any = 1e-2,
+        learning_rate: Rate | Schedule = 1e-2,
         *,
-        alpha: Any = 0.99,
-        eps: Any = 1e-8,
-        momentum: Any = 0,
+        alpha: Rate = 0.99,
+        eps: Rate = 1e-8,
+        momentum: Rate = 0,
         centered: bool = False,
-        weight_decay: Any = 0,
-        **options: Any,
+        weight_decay: Rate = 0,
+        clip_norm: Rate | None = None,
+        accumulate: int = 1,
     ) -> None:
-        super().__init__(learning_rate, **options)
+        super().__init__(learning_rate, clip_norm=clip_norm, accumulate=accumulate)
         self.alpha, self.eps = checked_rate(alpha, "alpha", below=1), checked_rate(eps, "eps")
         self.momentum, self.centered = checked_rate(momentum, "momentum"), centered
         self.weight_decay = checked_rate(weight_decay, "weight_decay")

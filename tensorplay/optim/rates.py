@@ -1,13 +1,17 @@
 """The numbers that optimisers take, any of which may be a scalar tensor."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorplay.graph.dtypes import DType, as_array, real_dtype, widened
+from tensorplay.graph.dtypes import Array, DType, as_array, real_dtype, widened
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.apply import as_type
+
+Rate: TypeAlias = float | np.floating | Array | Tensor
 
 
 def checked_rate(rate: Any, what: str, below: float = np.inf) -> Any:

@@ -3,6 +3,8 @@
 These are partial applications, and not closures, so that an optimiser with one can be pickled.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,72 +14,157 @@ from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
-from tensorplay.optim.rates import checked_rate
+from tensorplay.optim.rates import Rate, checked_rate
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
 
 __all__ = ["cosine_decay", "exponential_decay", "linear", "piecewise_constant", "warmup"]
 
-Schedule = Callable[[Any], Tensor]
-_Rate: TypeAlias = float | Tensor
+# From the number of updates so far to a rate.
+Schedule: TypeAlias = Callable[[Tensor], Rate]
+_Checked: TypeAlias = float | Tensor
 _Step: TypeAlias = int | Tensor
+# One of the library's, which also takes a Python int.
+BuiltSchedule: TypeAlias = Callable[[_Step], Tensor]
 
 
-def linear(start: float, end: float, steps: int) -> Schedule:
-    """From `start` to `end` in a straight line over `steps` updates, and then `end`."""
-    start, end, steps = checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
-    return partial(_linear, start, end, steps)
+def linear(start: Rate, end: Rate, steps: int) -> BuiltSchedule:
+    """A rate that changes in a straight line, and then stays.
+
+    Parameters
+    ----------
+    start, end
+        The rate of the first update, and that from update `steps` on.
+    steps
+        How many updates the change takes.
+
+    Returns
+    -------
+    callable
+        A schedule, to give an optimiser as its `learning_rate`.
+
+    Examples
+    --------
+    >>> float(tp.optim.schedules.linear(1.0, 0.0, steps=4)(1).eval())
+    0.75
+    """
+    return partial(
+        _linear, checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
+    )
 
 
-def cosine_decay(start: float, steps: int, end: float = 0) -> Schedule:
-    """From `start` to `end` along half a cosine over `steps` updates, and then `end`."""
-    start, end, steps = checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
-    return partial(_cosine, start, end, steps)
+def cosine_decay(start: Rate, steps: int, end: Rate = 0) -> BuiltSchedule:
+    """A rate that follows half a period of a cosine, and then stays.
+
+    Parameters
+    ----------
+    start, end
+        The rate of the first update, and that from update `steps` on.
+    steps
+        How many updates the change takes.
+
+    Returns
+    -------
+    callable
+        A schedule, to give an optimiser as its `learning_rate`.
+    """
+    return partial(
+        _cosine, checked_rate(start, "start"), checked_rate(end, "end"), _positive(steps)
+    )
 
 
 def exponential_decay(
-    start: float, factor: float, steps: int = 1, *, staircase: bool = False
-) -> Schedule:
-    """`start`, times `factor` for every `steps` updates: smoothly, or at the end of each."""
-    start, factor = checked_rate(start, "start"), checked_rate(factor, "factor")
-    steps = _positive(steps)
-    return partial(_exponential, start, factor, steps, staircase)
+    start: Rate, factor: Rate, steps: int = 1, *, staircase: bool = False
+) -> BuiltSchedule:
+    """A rate of `start * factor ** (updates / steps)`.
+
+    Parameters
+    ----------
+    start
+        The rate of the first update.
+    factor, steps
+        The rate is multiplied by `factor` over every `steps` updates.
+    staircase
+        Whether that happens at once at the end of each `steps`, and not smoothly.
+
+    Returns
+    -------
+    callable
+        A schedule, to give an optimiser as its `learning_rate`.
+    """
+    first, ratio = checked_rate(start, "start"), checked_rate(factor, "factor")
+    return partial(_exponential, first, ratio, _positive(steps), staircase)
 
 
-def piecewise_constant(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
-    """`rates[0]`, and from the update `boundaries[i]` on, `rates[i + 1]`."""
+def piecewise_constant(boundaries: Sequence[int], rates: Sequence[Rate]) -> BuiltSchedule:
+    """A rate that jumps at given updates.
+
+    Parameters
+    ----------
+    boundaries
+        Numbers of updates, in rising order.
+    rates
+        One more than the boundaries. `rates[0]` holds at first, and `rates[i + 1]` once
+        `boundaries[i]` updates have been made.
+
+    Returns
+    -------
+    callable
+        A schedule, to give an optimiser as its `learning_rate`.
+    """
     if len(rates) != len(boundaries) + 1 or list(boundaries) != sorted(boundaries):
         raise ArgumentError("expected boundaries in rising order, and one more rate than those")
     first, *later = (checked_rate(rate, "a rate") for rate in rates)
     return partial(_piecewise, first, list(zip(boundaries, later, strict=True)))
 
 
-def warmup(rate: float | Schedule, steps: int) -> Schedule:
-    """Up in a straight line over `steps` updates to a rate, or to the start of a schedule."""
+def warmup(rate: Rate | Schedule, steps: int) -> BuiltSchedule:
+    """A rate that first rises in a straight line.
+
+    Parameters
+    ----------
+    rate
+        The rate to reach; or a schedule, which starts when the rise ends.
+    steps
+        How many updates the rise takes. The first has `1 / steps` of the rate.
+
+    Returns
+    -------
+    callable
+        A schedule, to give an optimiser as its `learning_rate`.
+
+    Examples
+    --------
+    >>> schedule = tp.optim.schedules.warmup(tp.optim.schedules.linear(1.0, 0.0, 4), 2)
+    >>> [float(schedule(updates).eval()) for updates in range(5)]
+    [0.5, 1.0, 1.0, 0.75, 0.5]
+    """
     steps, then = _positive(steps), rate if callable(rate) else checked_rate(rate, "the rate")
     return partial(_warming, then, steps)
 
 
-def _linear(start: _Rate, end: _Rate, steps: int, step: _Step) -> Tensor:
+def _linear(start: _Checked, end: _Checked, steps: int, step: _Step) -> Tensor:
     return end + (start - end) * (1 - _progress(step, steps))
 
 
-def _cosine(start: _Rate, end: _Rate, steps: int, step: _Step) -> Tensor:
+def _cosine(start: _Checked, end: _Checked, steps: int, step: _Step) -> Tensor:
     return end + (start - end) * ops.sin(math.pi / 2 * (1 - _progress(step, steps))) ** 2
 
 
-def _exponential(start: _Rate, factor: _Rate, steps: int, staircase: bool, step: _Step) -> Tensor:
+def _exponential(
+    start: _Checked, factor: _Checked, steps: int, staircase: bool, step: _Step
+) -> Tensor:
     return start * _power(factor, _single(step // steps) if staircase else _single(step) / steps)
 
 
-def _piecewise(first: _Rate, later: Sequence[tuple[int, _Rate]], step: _Step) -> Tensor:
+def _piecewise(first: Rate, later: Sequence[tuple[int, Rate]], step: _Step) -> Tensor:
     current = _single(first)
     for boundary, rate in later:
         current = ops.where(as_tensor(step) < boundary, current, rate)
     return current
 
 
-def _warming(then: _Rate | Schedule, steps: int, step: _Step) -> Tensor:
+def _warming(then: Rate | Schedule, steps: int, step: _Step) -> Tensor:
     share = _progress(step + 1, steps)
     return share * (then(ops.maximum(step - steps, 0)) if callable(then) else then)
 

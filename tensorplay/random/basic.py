@@ -1,13 +1,15 @@
 """Uniform, normal and categorical draws, integers and permutations."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import as_sizes, converted, larger
+from tensorplay.arrays.arguments import as_sizes, converted, larger, required
 from tensorplay.arrays.namesakes import shape_comes_first
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT32, FLOAT64, INT64, as_array, as_dtype, extremes
 from tensorplay.graph.errors import ArgumentTypeError
@@ -38,8 +40,30 @@ _LOW_HALF = 2**32 - 1
 
 @builds_nodes
 @shape_comes_first(lambda low, high: low < high)
-def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32) -> Tensor:
-    """Uniform in [low, high). The bounds broadcast to `shape`, and are differentiable."""
+def uniform(
+    shape: ShapeLike | None = None,
+    low: ArrayLike = 0,
+    high: ArrayLike = 1,
+    dtype: DTypeLike = FLOAT32,
+) -> Tensor:
+    """Uniform draws from `low` up to, and never at, `high`.
+
+    Parameters
+    ----------
+    shape
+        That of the result, to which the bounds broadcast; by default theirs. It comes first, unlike
+        in NumPy.
+    low, high
+        The bounds.
+    dtype
+        float32 or float64.
+
+    Returns
+    -------
+    Tensor
+        Fresh in each run. It is `low + (high - low) * u`, and differentiable in the bounds with u
+        held fixed.
+    """
     sizes, dtype = draw_shape(shape, low, high), float_type(dtype)
     low, high = (as_parameter(bound, sizes, dtype) for bound in (low, high))
     values = low + (high - low) * to_unit(new_bits(sizes), dtype)
@@ -49,8 +73,38 @@ def uniform(shape: Any = None, low: Any = 0, high: Any = 1, dtype: Any = FLOAT32
 
 @builds_nodes
 @shape_comes_first(lambda mean, std: std > 0)
-def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32) -> Tensor:
-    """Normal. `mean` and `std` broadcast to `shape`, and are differentiable."""
+def normal(
+    shape: ShapeLike | None = None,
+    mean: ArrayLike = 0,
+    std: ArrayLike = 1,
+    dtype: DTypeLike = FLOAT32,
+) -> Tensor:
+    """Normal draws.
+
+    Parameters
+    ----------
+    shape
+        That of the result, to which the parameters broadcast; by default theirs. It comes first,
+        unlike in NumPy.
+    mean, std
+        The mean and the standard deviation.
+    dtype
+        float32 or float64.
+
+    Returns
+    -------
+    Tensor
+        Fresh in each run. It is `mean + std * z`, and differentiable in both with z held fixed.
+
+    Examples
+    --------
+    >>> noise, session = tp.random.normal((3,)), tp.Session(seed=0)
+    >>> first = session.run(noise)
+    >>> np.array_equal(first, session.run(noise))
+    False
+    >>> np.array_equal(first, tp.Session(seed=0).run(noise))
+    True
+    """
     sizes, dtype = draw_shape(shape, mean, std), float_type(dtype)
     # Box and Muller's transform.
     radius = ops.sqrt(-2 * ops.log1p(-to_unit(new_bits(sizes), dtype)))
@@ -59,12 +113,28 @@ def normal(shape: Any = None, mean: Any = 0, std: Any = 1, dtype: Any = FLOAT32)
 
 
 @builds_nodes
-def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
-    """1 with probability p, else 0. The shape is p's by default."""
+def bernoulli(
+    p: ArrayLike = 0.5, shape: ShapeLike | None = None, dtype: DTypeLike = FLOAT32
+) -> Tensor:
+    """Draws that are 1 with a given chance, and otherwise 0.
+
+    Parameters
+    ----------
+    p
+        The chance. One outside [0, 1] fails the run.
+    shape
+        That of the result, to which p broadcasts. By default it is p's.
+    dtype
+        That of the result, which may be bool.
+
+    Returns
+    -------
+    Tensor
+        The draws. They have no gradient, since they change only by jumps.
+    """
     precision = FLOAT64 if isinstance(p, Tensor) and p.dtype == FLOAT64 else FLOAT32
     chance = converted(p, precision)
-    message = "a probability must lie in [0, 1]"
-    chance = ops.require(chance, (chance >= 0) & (chance <= 1), error="value", message=message)
+    chance = required(chance, (chance >= 0) & (chance <= 1), "a probability must lie in [0, 1]")
     sizes = draw_shape(shape, chance)
     bits, chance = new_bits(sizes), as_parameter(chance, sizes, precision)
     exact = None if holds_tensors(p) else as_array(p, FLOAT64)
@@ -79,17 +149,34 @@ def bernoulli(p: Any = 0.5, shape: Any = None, dtype: Any = FLOAT32) -> Tensor:
 
 
 @builds_nodes
-def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) -> Tensor:
-    """Uniform integers in [low, high), or in [0, low) without `high`.
+def integers(
+    low: ArrayLike,
+    high: ArrayLike | None = None,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike = INT64,
+) -> Tensor:
+    """Uniform integers from `low` up to, and never at, `high`.
 
-    However wide the range, each value's chance is right to a part in 10**9.
+    Parameters
+    ----------
+    low, high
+        The bounds. Without `high`, they are 0 and `low`. An empty range fails the run.
+    shape
+        That of the result, to which the bounds broadcast. By default it is theirs.
+    dtype
+        An integer type.
+
+    Returns
+    -------
+    Tensor
+        The draws. However wide the range, each value's chance is right to a part in 10**9.
     """
     dtype = as_dtype(dtype)
     if dtype.kind not in "iu":
         raise ArgumentTypeError(f"expected an integer type, not {dtype}")
     low, high = (0, low) if high is None else (low, high)
     first, above = converted(low, dtype), high if isinstance(high, int) else as_tensor(high)
-    first = ops.require(first, first < above, error="value", message="high must be above low")
+    first = required(first, first < above, "high must be above low")
     last = converted(above - 1, dtype)
     sizes = draw_shape(shape, first, last)
     start, stop = (as_type(as_parameter(x, sizes, dtype), ops.UINT64) for x in (first, last))
@@ -105,16 +192,32 @@ def integers(low: Any, high: Any = None, shape: Any = None, dtype: Any = INT64) 
 
 
 @builds_nodes
-def categorical(logits: Any, shape: Any = None) -> Tensor:
-    """Class numbers, with the probabilities `softmax(logits)` along the last axis.
+def categorical(logits: ArrayLike, shape: ShapeLike | None = None) -> Tensor:
+    """Class numbers, with the probabilities `softmax(logits)`.
 
-    There is one for each row by default; the rows broadcast to `shape`.
+    Parameters
+    ----------
+    logits
+        Scores of shape (..., classes). A class with -inf is never drawn, and each row needs a
+        finite largest score.
+    shape
+        That of the result, to which the rows broadcast. By default there is a draw for each row.
+
+    Returns
+    -------
+    Tensor
+        int64, and so without a gradient.
+
+    Examples
+    --------
+    >>> tp.random.categorical([-np.inf, 0.0, -np.inf], (4,)).eval()
+    array([1, 1, 1, 1])
     """
     logits = as_widened(logits)
     logits = logits if logits.dtype.kind == "f" else converted(logits, FLOAT32)
     largest = ops.stop_gradient(arrays.max(logits, axis=-1, keepdims=True))
     message = "each row of logits needs a finite largest value"
-    shifted = ops.require(logits - largest, ops.isfinite(largest), error="value", message=message)
+    shifted = required(logits - largest, ops.isfinite(largest), message)
     *rows, classes = ops.shape_of(logits)
     draws = tuple(rows) if shape is None else as_sizes(shape)
     sizes = (*draws, classes)
@@ -124,8 +227,21 @@ def categorical(logits: Any, shape: Any = None) -> Tensor:
 
 
 @builds_nodes
-def permutation(x: Any, axis: int = 0) -> Tensor:
-    """x shuffled along an axis; or for an integer n, the numbers below it in a random order."""
+def permutation(x: ArrayLike, axis: int = 0) -> Tensor:
+    """Items in a random order.
+
+    Parameters
+    ----------
+    x
+        The items; or an integer n, for the numbers below it.
+    axis
+        The axis of x along which the items lie.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape, or (n,). Each item gets the gradient of its new place.
+    """
     if not isinstance(x, int):
         x = as_tensor(x)
     if isinstance(x, int) or x.ndim == 0:

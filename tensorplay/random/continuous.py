@@ -1,11 +1,12 @@
 """The gamma family and the multivariate normal, all differentiable in their parameters."""
 
+from __future__ import annotations
+
 import math
 
-from numpy.typing import DTypeLike
-
 from tensorplay import arrays, linalg
-from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
+from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted, required
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import DType
 from tensorplay.graph.errors import ShapeError
@@ -14,20 +15,19 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.random.basic import normal
 from tensorplay.random.gamma_draws import log_ratios
 from tensorplay.random.streams import (
-    Shape,
     as_parameter,
     draw_shape,
     exponentials,
     refuse_shape,
-    required,
     type_of_draws,
 )
 from tensorplay.registry import ops
-from tensorplay.special.series import Operand
 
 
 @builds_nodes
-def exponential(scale: Operand = 1, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def exponential(
+    scale: ArrayLike = 1, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """Exponential waiting times.
 
     Parameters
@@ -50,7 +50,10 @@ def exponential(scale: Operand = 1, shape: Shape = None, dtype: DTypeLike | None
 
 @builds_nodes
 def gamma(
-    a: Operand, scale: Operand = 1, shape: Shape = None, dtype: DTypeLike | None = None
+    a: ArrayLike,
+    scale: ArrayLike = 1,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Draws from the gamma distribution, whose mean is `a * scale`.
 
@@ -76,7 +79,9 @@ def gamma(
 
 
 @builds_nodes
-def loggamma(a: Operand, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def loggamma(
+    a: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """The logarithms of draws from the gamma distribution with scale 1.
 
     Parameters
@@ -96,7 +101,9 @@ def loggamma(a: Operand, shape: Shape = None, dtype: DTypeLike | None = None) ->
 
 
 @builds_nodes
-def beta(a: Operand, b: Operand, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def beta(
+    a: ArrayLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """Draws from the beta distribution, whose mean is `a / (a + b)`.
 
     Parameters
@@ -117,7 +124,9 @@ def beta(a: Operand, b: Operand, shape: Shape = None, dtype: DTypeLike | None = 
 
 
 @builds_nodes
-def dirichlet(alpha: Operand, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def dirichlet(
+    alpha: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """Draws from Dirichlet's distribution: vectors of chances that sum to 1.
 
     Parameters
@@ -143,7 +152,9 @@ def dirichlet(alpha: Operand, shape: Shape = None, dtype: DTypeLike | None = Non
 
 
 @builds_nodes
-def chisquare(df: Operand, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def chisquare(
+    df: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """Draws from the chi-squared distribution.
 
     Parameters
@@ -163,7 +174,9 @@ def chisquare(df: Operand, shape: Shape = None, dtype: DTypeLike | None = None) 
 
 
 @builds_nodes
-def standard_t(df: Operand, shape: Shape = None, dtype: DTypeLike | None = None) -> Tensor:
+def standard_t(
+    df: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """Draws from Student's t distribution.
 
     Parameters
@@ -185,7 +198,7 @@ def standard_t(df: Operand, shape: Shape = None, dtype: DTypeLike | None = None)
 
 @builds_nodes
 def multivariate_normal(
-    mean: Operand, cov: Operand, shape: Shape = None, dtype: DTypeLike | None = None
+    mean: ArrayLike, cov: ArrayLike, shape: ShapeLike | None = None, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Normal vectors with a given covariance.
 
@@ -217,12 +230,12 @@ def multivariate_normal(
     return ops.broadcast_to(mean + shaped, shape=sizes)
 
 
-def _positive(value: Operand, dtype: DType, name: str) -> Tensor:
+def _positive(value: ArrayLike, dtype: DType, name: str) -> Tensor:
     x = converted(value, dtype)
     return required(x, (x > 0) & (x < math.inf), f"{name} must be positive and finite")
 
 
-def _scale(value: Operand, dtype: DType) -> Tensor:
+def _scale(value: ArrayLike, dtype: DType) -> Tensor:
     refuse_shape(value, "scale")
     x = converted(value, dtype)
     return required(x, x >= 0, "the scale cannot be negative or NaN")

@@ -1,14 +1,16 @@
 """Poisson counts, and choices among given items."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import as_size, as_sizes, converted
+from tensorplay.arrays.arguments import as_size, as_sizes, converted, required
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, INT64, as_array, as_dtype
 from tensorplay.graph.errors import ShapeError
@@ -17,13 +19,11 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.random.basic import integers, permutation
 from tensorplay.random.gamma_draws import until_accepted
 from tensorplay.random.streams import (
-    Shape,
     as_parameter,
     draw_shape,
     exponentials,
     new_bits,
     refuse_shape,
-    required,
     tail_chances,
     to_unit,
     type_of_draws,
@@ -31,7 +31,6 @@ from tensorplay.random.streams import (
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
 from tensorplay.registry.attributes import Size
-from tensorplay.special.series import Operand
 from tensorplay.special.stirling import saddle_poisson, stirling_start
 
 # The rejection method holds from this rate on.
@@ -46,13 +45,13 @@ _EMPTY = "there must be at least one item to pick from"
 
 
 @builds_nodes
-def poisson(lam: Operand = 1, shape: Shape = None, dtype: DTypeLike = INT64) -> Tensor:
+def poisson(lam: ArrayLike = 1, shape: ShapeLike | None = None, dtype: DTypeLike = INT64) -> Tensor:
     """Counts from Poisson's distribution.
 
     Parameters
     ----------
     lam
-        Their mean, from 0 to 1e18. It has no gradient.
+        Their mean, from 0 to 1e18.
     shape
         That of the result, to which lam broadcasts. By default it is lam's.
     dtype
@@ -61,7 +60,7 @@ def poisson(lam: Operand = 1, shape: Shape = None, dtype: DTypeLike = INT64) -> 
     Returns
     -------
     Tensor
-        The counts.
+        The counts. They have no gradient, since they are whole.
     """
     refuse_shape(lam, "lam")
     is_huge = not holds_tensors(lam) and np.any(as_array(lam, FLOAT64) > _LARGEST_SINGLE)
@@ -76,7 +75,11 @@ def poisson(lam: Operand = 1, shape: Shape = None, dtype: DTypeLike = INT64) -> 
 
 @builds_nodes
 def choice(
-    a: Operand, shape: Shape = None, replace: bool = True, p: Operand | None = None, axis: int = 0
+    a: ArrayLike,
+    shape: ShapeLike | None = None,
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
 ) -> Tensor:
     """Items of an array, picked at random.
 
@@ -160,7 +163,7 @@ def _by_rejection(rate: Tensor, sizes: Sequence[Size]) -> Tensor:
     return counts + as_type(ops.round(jitter), INT64)
 
 
-def _weights(p: Operand, count: Size) -> Tensor:
+def _weights(p: ArrayLike, count: Size) -> Tensor:
     """Checked, and scaled so that their sum is in range."""
     weights = ops.stop_gradient(converted(p, type_of_draws(None, p)))
     known = count if isinstance(count, int) else None

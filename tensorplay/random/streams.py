@@ -1,12 +1,13 @@
 """Streams of random bits, and the arguments that all draws share."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensorplay.arrays.arguments import as_sizes, broadcast_sizes, converted
+from tensorplay.graph.aliases import ArrayLike, DTypeLike, ShapeLike
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 from tensorplay.graph.errors import ArgumentTypeError, StateError
@@ -16,9 +17,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, holds_tensors
 from tensorplay.registry.attributes import Size
-from tensorplay.special.series import Operand
-
-Shape: TypeAlias = Size | Sequence[Size] | None
 
 
 def new_key() -> Tensor:
@@ -56,7 +54,7 @@ def to_unit(bits: Tensor, dtype: DType, is_fine: Tensor | None = None) -> Tensor
     return ops.where(is_fine, unit + as_type(rest, dtype) * 2.0**-55, unit)
 
 
-def draw_shape(shape: Shape, *parameters: Operand) -> Sequence[Size]:
+def draw_shape(shape: ShapeLike | None, *parameters: ArrayLike) -> Sequence[Size]:
     """The shape asked for, or else the one that the parameters broadcast to."""
     if type(shape) is int and shape == 0:  # As in NumPy's normal(0, 1, size).
         raise ArgumentTypeError("the shape comes first, unlike in NumPy; for no draws, pass (0,)")
@@ -70,7 +68,7 @@ def float_type(dtype: DTypeLike) -> DType:
     return as_dtype(dtype)
 
 
-def as_parameter(value: Operand, shape: Sequence[Size], dtype: DType) -> Tensor:
+def as_parameter(value: ArrayLike, shape: Sequence[Size], dtype: DType) -> Tensor:
     """A parameter in the type of the draws, and unless it is a scalar, in their shape."""
     tensor = converted(value, dtype)
     return ops.broadcast_to(tensor, shape=tuple(shape)) if tensor.ndim else tensor
@@ -92,17 +90,12 @@ def exponentials(shape: Sequence[Size], dtype: DType) -> Tensor:
     return ops.where(is_upper, -ops.log(tail), -ops.log1p(-tail))
 
 
-def type_of_draws(dtype: DTypeLike | None, *parameters: Operand) -> DType:
+def type_of_draws(dtype: DTypeLike | None, *parameters: ArrayLike) -> DType:
     """The type asked for; or else float32, unless a parameter is a float64 tensor."""
     if dtype is not None:
         return float_type(dtype)
     is_double = any(holds_tensors(x) and as_tensor(x).dtype == FLOAT64 for x in parameters)
     return FLOAT64 if is_double else FLOAT32
-
-
-def required(x: Tensor, holds: Tensor, message: str) -> Tensor:
-    """x, in a run that fails with a ValueError unless the condition holds everywhere."""
-    return ops.require(x, holds, error="value", message=message)
 
 
 def refuse_shape(value: object, name: str) -> None:

@@ -1,11 +1,12 @@
 """Checking what an edit is given, and taking back an edit that fails."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from numpy.typing import ArrayLike
-
 from tensorplay.arrays.arguments import converted
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import current_graph
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.graph import default_graph, require_visible
@@ -33,7 +34,7 @@ def require_usable(tensors: Iterable[Tensor]) -> None:
         require_visible(tensor, current_graph())
 
 
-def matching(new: Tensor | ArrayLike, old: Tensor) -> Tensor:
+def matching(new: ArrayLike, old: Tensor) -> Tensor:
     """`new` as a tensor, if it may take the place of `old`. An array is converted as a feed is."""
     if not isinstance(new, Tensor):
         new = as_tensor(new) if holds_tensors(new) else converted(new, old.dtype)

@@ -1,10 +1,11 @@
 """`tp.rewrite.import_graph`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from contextlib import nullcontext
 
-from numpy.typing import ArrayLike
-
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import Graph, default_graph, require_visible
@@ -20,7 +21,7 @@ from tensorplay.rewrite.numbering import Renumbering
 @builds_nodes
 def import_graph(
     other: Graph,
-    inputs: Mapping[str, Tensor | ArrayLike] | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
     *,
     scope: str | None = None,
 ) -> dict[str, Tensor]:
@@ -71,7 +72,7 @@ def _after_own_numbers(other: Graph) -> Renumbering:
     return Renumbering(offsets if any(offsets.values()) else {}, current_scope.get().trips)
 
 
-def _put_in(inputs: Mapping[str, Tensor | ArrayLike], other: Graph, edit: Copier) -> None:
+def _put_in(inputs: Mapping[str, ArrayLike], other: Graph, edit: Copier) -> None:
     if not isinstance(inputs, Mapping):
         raise ArgumentTypeError(f"inputs must be a dict from names to tensors, not {inputs!r}")
     for key, given in inputs.items():

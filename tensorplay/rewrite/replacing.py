@@ -1,5 +1,7 @@
 """`tp.rewrite.replace`."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections import defaultdict
@@ -7,8 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from numpy.typing import ArrayLike
-
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.graph import default_graph, is_visible, root_of
@@ -24,7 +25,7 @@ Outputs = TypeVar("Outputs")
 
 
 @builds_nodes
-def replace(outputs: Outputs, replacements: Mapping[Tensor, Tensor | ArrayLike]) -> Outputs:
+def replace(outputs: Outputs, replacements: Mapping[Tensor, ArrayLike]) -> Outputs:
     """The outputs, computed with other tensors in the place of some, inside bodies too.
 
     Parameters
@@ -46,6 +47,8 @@ def replace(outputs: Outputs, replacements: Mapping[Tensor, Tensor | ArrayLike])
     --------
     >>> w = tp.Variable([1.0, 2.0])
     >>> halved = tp.rewrite.replace(tp.sum(w**2), {w: w / 2})
+    >>> float(halved.eval())
+    1.25
     """
     leaves, structure = nested_tensors(outputs, "the outputs")
     require_usable(leaves)
@@ -59,7 +62,7 @@ def replace(outputs: Outputs, replacements: Mapping[Tensor, Tensor | ArrayLike])
     return unflatten(structure, map(edit.stand_in, leaves))
 
 
-def _checked(replacements: Mapping[Tensor, Tensor | ArrayLike]) -> Substitution:
+def _checked(replacements: Mapping[Tensor, ArrayLike]) -> Substitution:
     if not isinstance(replacements, Mapping):
         raise ArgumentTypeError(f"expected a dict from old tensors to new, not {replacements!r}")
     for old in replacements:
@@ -128,7 +131,7 @@ class _Replacer(SharingCopier):
             self.rebuilt[node] = self.shared_or_copied(node, self.inputs_for(node))
         return self.rebuilt[node]
 
-    def _with_earlier(self, new: Tensor, upstream: "_Upstream", earlier: int) -> Tensor:
+    def _with_earlier(self, new: Tensor, upstream: _Upstream, earlier: int) -> Tensor:
         """`new`, computed with the replacements in the set `earlier` and with no others."""
 
         def operands(x: Tensor) -> Sequence[Tensor]:

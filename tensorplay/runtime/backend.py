@@ -1,5 +1,7 @@
 """What a session asks of a device."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -13,11 +15,19 @@ from tensorplay.runtime.profile import Profile, SlowSpot
 
 @dataclass(frozen=True)
 class PlannedKernel:
-    """One launch of generated code."""
+    """One launch of generated code.
 
-    # The function's name in the source. Equal kernels share one.
+    Attributes
+    ----------
+    name
+        The function's name in the source. Equal kernels share one.
+    nodes
+        The nodes whose values it stores. Those fused into them are not listed.
+    device
+        Where it runs.
+    """
+
     name: str
-    # The nodes whose values it stores. Those fused into them are not listed.
     nodes: list[Node]
     device: str
     _render: Callable[[], str] = field(repr=False, compare=False)
@@ -29,17 +39,35 @@ class PlannedKernel:
 
 
 class Held(NamedTuple):
-    """A buffer in memory."""
+    """A buffer in memory.
 
-    # The node whose value it was made for, or None for a kernel's scratch memory.
+    Attributes
+    ----------
+    node
+        The node whose value it was made for, or None for a kernel's scratch memory.
+    bytes
+        Its size.
+    role
+        "variable", "constant", "feed", "temporary", or "kept" for packed weights.
+    """
+
     node: Node | None
     bytes: int
-    # "variable", "constant", "feed", "temporary", or "kept" for packed weights.
     role: str
 
 
 class PlannedTransfer(NamedTuple):
-    """A copy in the middle of a run: between devices, or of a feed or a constant from "host"."""
+    """A copy in the middle of a run.
+
+    Attributes
+    ----------
+    node
+        The node whose value is copied, if there is one.
+    bytes
+        Its size.
+    source, destination
+        Devices. A feed or a constant that is streamed comes from "host".
+    """
 
     node: Node | None
     bytes: int
@@ -49,16 +77,30 @@ class PlannedTransfer(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run would do."""
+    """What a run would do.
 
-    # The session's device at its fullest: variables, constants, feeds, intermediates and results.
+    Attributes
+    ----------
+    peak_bytes
+        The session's device at its fullest: variables, constants, feeds, intermediates and results.
+    flops
+        An estimate of the run's arithmetic operations.
+    kernels
+        In order. A loop's kernels appear once.
+    host_nodes
+        The nodes that are computed with NumPy on the host.
+    alive_at_peak
+        What is in memory when most is, the largest first. Gaps between buffers add to `peak_bytes`.
+    transfers
+        The copies between devices, and from the host.
+    slow_spots
+        The nodes that are likely to make the run slow, each with a reason.
+    """
+
     peak_bytes: int
     flops: int
-    # In order. A loop's kernels appear once.
     kernels: list[PlannedKernel]
-    # The nodes that are computed with NumPy on the host.
     host_nodes: list[Node]
-    # What is in memory when most is, the largest first. Gaps between buffers add to `peak_bytes`.
     alive_at_peak: list[Held] = field(default_factory=list)
     transfers: list[PlannedTransfer] = field(default_factory=list)
     _render: Callable[[], str] = field(default=str, repr=False, compare=False)

@@ -1,6 +1,9 @@
 """Where a run's time goes."""
 
+from __future__ import annotations
+
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.atomic import write_atomically
 from tensorplay.graph.node import Node
 from tensorplay.graph.source import Source
@@ -23,10 +27,17 @@ _ROWS = 25
 
 
 class SlowSpot(NamedTuple):
-    """A node that is likely to make a run slow. It prints with the line that built it."""
+    """A node that is likely to make a run slow. It prints with the line that built it.
+
+    Attributes
+    ----------
+    node
+        The node.
+    reason
+        What it does, and what would help.
+    """
 
     node: Node
-    # What it does, and what would help.
     reason: str
 
     def __str__(self) -> str:
@@ -36,11 +47,19 @@ class SlowSpot(NamedTuple):
 
 @dataclass(frozen=True)
 class ProfiledKernel:
-    """One kernel, or one node that NumPy computed, over a whole run."""
+    """One kernel, or one node that NumPy computed, over a whole run.
 
-    # As in the plan's source; "host" for NumPy.
+    Attributes
+    ----------
+    name
+        As in the plan's source; "host" for NumPy.
+    nodes
+        All that it computes, the costliest kind first.
+    calls, seconds
+        How often it ran, and for how long in all.
+    """
+
     name: str
-    # All that it computes, the costliest kind first.
     nodes: list[Node]
     calls: int
     seconds: float
@@ -59,11 +78,19 @@ class ProfiledKernel:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """The time of each kernel. It prints as a table."""
+    """The time of each kernel. It prints as a table.
 
-    # The slowest first.
+    Attributes
+    ----------
+    kernels
+        The slowest first.
+    events
+        The steps of one run, each as its kernel, its start and its length in seconds.
+    slow_spots
+        The nodes that are likely to make the run slow, each with a reason.
+    """
+
     kernels: list[ProfiledKernel]
-    # The steps of one run, each with its start and length in seconds.
     events: list[tuple[ProfiledKernel, float, float]]
     slow_spots: list[SlowSpot] = field(default_factory=list)
 
@@ -73,7 +100,18 @@ class Profile:
         return sum(kernel.seconds for kernel in self.kernels)
 
     def table(self, rows: int | None = _ROWS) -> str:
-        """The slowest kernels, or for None, all."""
+        """The kernels as a table, the slowest first.
+
+        Parameters
+        ----------
+        rows
+            How many to show, or None for all.
+
+        Returns
+        -------
+        str
+            Each one's time, share, calls, ops, nodes and source line, and then the slow spots.
+        """
         lines = [
             (
                 each.name,
@@ -91,8 +129,14 @@ class Profile:
         rendered = table([header, *lines], numeric=(1, 2, 3))
         return "\n".join([rendered, total, *(f"Slow: {spot}" for spot in self.slow_spots)])
 
-    def chrome_trace(self) -> dict[str, Any]:
-        """One run in the Trace Event Format, which Perfetto and chrome://tracing open."""
+    def chrome_trace(self) -> dict[str, Nested]:
+        """One run in the Trace Event Format, which Perfetto and chrome://tracing open.
+
+        Returns
+        -------
+        dict
+            Plain data, ready for `json.dump`.
+        """
         origin = min((start for _, start, _ in self.events), default=0)
         details = {
             id(each): {
@@ -114,8 +158,14 @@ class Profile:
             ]
         }
 
-    def save_trace(self, path: Any) -> None:
-        """Write `chrome_trace()` as JSON."""
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write `chrome_trace()` as JSON.
+
+        Parameters
+        ----------
+        path
+            The file.
+        """
         write_atomically(path, [json.dumps(self.chrome_trace()).encode()])
 
     def __repr__(self) -> str:

@@ -1,7 +1,9 @@
 """What users pass to a session, checked and converted."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -20,6 +22,16 @@ from tensorplay.graph.tensor import Tensor
 
 # From a tensor or its name to the tensor, if the session can run it.
 Lookup = Callable[[Any], Tensor]
+
+
+class HasVariables(Protocol):
+    """A module, as `save` and `restore` see it."""
+
+    def variables(self) -> Iterable[Tensor]: ...
+
+
+# A choice of variables for a checkpoint. A dict's keys are their names in the file.
+Stored: TypeAlias = Tensor | Iterable[Tensor | str] | Mapping[str, Tensor | str] | HasVariables
 
 
 def value_for(tensor: Tensor, value: Any) -> Array:

@@ -1,14 +1,17 @@
 """`tp.Session`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Literal, NoReturn, Self
+from typing import Literal, NoReturn, Self, overload
 
 import numpy as np
 
 from tensorplay.backends.discovery import open_backend
+from tensorplay.graph.aliases import Feeds, Nested
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import (
     ArgumentError,
@@ -26,6 +29,7 @@ from tensorplay.runtime.backend import Plan
 from tensorplay.runtime.implicit_feeds import ImplicitFeeds
 from tensorplay.runtime.profile import Profile
 from tensorplay.session.arguments import (
+    Stored,
     assigned_values,
     bounded,
     checked_mapping,
@@ -40,7 +44,7 @@ from tensorplay.session.requests import Requests
 MAX_THREADS = 1024
 
 # The sessions whose `with` blocks this thread or task is in, outermost first.
-_entered: ContextVar[tuple["Session", ...]] = ContextVar("entered", default=())
+_entered: ContextVar[tuple[Session, ...]] = ContextVar("entered", default=())
 
 
 class Session:
@@ -62,6 +66,14 @@ class Session:
         `MemoryError` before it starts.
     seed
         Seeds the session's random draws; by default fresh entropy does.
+
+    Examples
+    --------
+    >>> count = tp.Variable(0)
+    >>> with tp.Session() as session:
+    ...     step = count.assign_add(1)
+    ...     print(session.run(step), session.run(step))
+    1 2
     """
 
     def __init__(
@@ -103,12 +115,37 @@ class Session:
         """The most device memory that the session has had in use at once."""
         return self._backend.peak_bytes
 
-    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
-        """Compute `fetches`, which may nest in lists, tuples and dicts, as new NumPy arrays.
+    @overload
+    def run(self, fetches: Tensor | str, feed_dict: Feeds | None = None) -> Array: ...
+    @overload
+    def run(self, fetches: list[Tensor], feed_dict: Feeds | None = None) -> list[Array]: ...
+    @overload
+    def run(self, fetches: object, feed_dict: Feeds | None = None) -> Nested: ...
+    def run(self, fetches: Nested, feed_dict: Feeds | None = None) -> Nested:
+        """Compute some tensors, and make the assignments that they need.
 
-        Fetches and the keys of `feed_dict` are tensors or names. A run is a transaction: reads see
-        the variables as they were at its start, assignments commit together at its end, and a run
-        that raises changes nothing.
+        A run is a transaction: reads see the variables as they were at its start, assignments
+        commit together at its end, and a run that raises changes nothing.
+
+        Parameters
+        ----------
+        fetches
+            A tensor or its name, or several nested in lists, tuples and dicts.
+        feed_dict
+            Values by tensor or name. Any tensor can be fed, and each placeholder that the fetches
+            need must be. A value is converted to its tensor's type where that keeps its meaning.
+
+        Returns
+        -------
+        arrays
+            New NumPy arrays, nested as `fetches` is. A `tp.group` or an optimiser's step gives
+            None.
+
+        Examples
+        --------
+        >>> x = tp.placeholder("float32", (None,))
+        >>> tp.Session().run({"double": 2 * x}, {x: [1, 2]})
+        {'double': array([2., 4.], dtype=float32)}
         """
         self._growth.note_run()
         leaves, structure = flatten(fetches)
@@ -117,14 +154,47 @@ class Session:
         arrays = list(map(value_for, request.feeds, feeds.values()))
         return unflatten(structure, self._executor.execute(request, arrays))
 
-    def compile(self, fetches: Any, feeds: Any = ()) -> Callable[..., Any]:
-        """`run` as a function of one positional array for each of `feeds`."""
+    def compile(self, fetches: Nested, feeds: Nested = ()) -> Callable[..., Nested]:
+        """`run` for one choice of fetches and feeds, as a function that costs less to call.
+
+        Parameters
+        ----------
+        fetches
+            As for `run`.
+        feeds
+            The tensors that each call feeds, or their names, in a list.
+
+        Returns
+        -------
+        callable
+            It takes a positional array for each of `feeds`, and returns what `run` would.
+
+        Examples
+        --------
+        >>> x = tp.placeholder("float64", ())
+        >>> cube = tp.Session().compile(x**3, [x])
+        >>> float(cube(2.0))
+        8.0
+        """
         leaves, structure = flatten(fetches)
         request = self._requests.find(leaves, flatten(feeds)[0])
         return self._executor.function(request, rebuilder(structure))
 
-    def plan(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Plan:
-        """What `run` would do, without running it. A placeholder of known shape needs no feed."""
+    def plan(self, fetches: Nested, feed_dict: Feeds | None = None) -> Plan:
+        """What `run` would do, without running it.
+
+        Parameters
+        ----------
+        fetches, feed_dict
+            As for `run`, but a placeholder of known shape needs no feed, unless its value decides a
+            size.
+
+        Returns
+        -------
+        Plan
+            It has the run's `kernels` and their `source`, its `flops`, `peak_bytes`,
+            `alive_at_peak`, `host_nodes`, `transfers` and `slow_spots`.
+        """
         leaves = list(map(self._requests.tensor, flatten(fetches)[0]))
         given = checked_mapping(feed_dict)
         keys = list(map(self._requests.tensor, given))
@@ -144,12 +214,22 @@ class Session:
         return self._guard.exclusively(self._backend.plan, request.program, arrays)
 
     def profile(
-        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, repeats: int = 5
+        self, fetches: Nested, feed_dict: Feeds | None = None, *, repeats: int = 5
     ) -> Profile:
-        """Each kernel's time in `run`, the median of `repeats`, with its nodes and their lines.
+        """Time each kernel of a run. Variables and random streams are left as they were.
 
-        Variables and random streams are left as they were. The result prints as a table, and
-        `save_trace(path)` writes it as a Chrome trace.
+        Parameters
+        ----------
+        fetches, feed_dict
+            As for `run`.
+        repeats
+            How many runs are timed, after one that is not. Each kernel gets its median.
+
+        Returns
+        -------
+        Profile
+            It prints as a table of kernels with their nodes and the lines that built those. Its
+            `save_trace(path)` writes a Chrome trace.
         """
         feeds, count = checked_mapping(feed_dict), bounded(repeats, "repeats", 1, 10**6) or 1
         request = self._requests.find(flatten(fetches)[0], list(feeds))
@@ -159,19 +239,37 @@ class Session:
             self._implicit_feeds.rehearse, measure, request.program, arrays
         )
 
-    def assign(self, values: Mapping[Any, Any]) -> None:
-        """Set variables, given as tensors or names, without adding nodes."""
-        arrays = assigned_values(values, self._requests.tensor)
-        self._guard.exclusively(self._backend.assign, arrays)
-
-    def save(self, path: str | os.PathLike[str], variables: Any = None) -> None:
-        """Write variables by name, and the random state, as safetensors. It is atomic.
+    def assign(self, values: Feeds) -> None:
+        """Set variables now, without adding nodes to the graph.
 
         Parameters
         ----------
+        values
+            Values by variable or name. Each has its variable's shape, and is converted as a feed
+            is.
+        """
+        arrays = assigned_values(values, self._requests.tensor)
+        self._guard.exclusively(self._backend.assign, arrays)
+
+    def save(self, path: str | os.PathLike[str], variables: Stored | None = None) -> None:
+        """Write variables by name, and the random state, as a safetensors file.
+
+        Parameters
+        ----------
+        path
+            The file. It is replaced atomically, so an interrupted call leaves the old one whole.
         variables
-            By default all. Else a list of variables or names, a module, or a dict from the names
-            to write to variables.
+            By default all. Else a list of variables or names, a module, or a dict from the names to
+            write to variables.
+
+        Examples
+        --------
+        >>> w, session = tp.Variable(1.0, name="w"), tp.Session()
+        >>> session.save("model.safetensors")
+        >>> session.assign({w: 2.0})
+        >>> session.restore("model.safetensors")
+        >>> float(session.run(w))
+        1.0
         """
         from tensorplay.files.checkpoints import RandomState, save_checkpoint
 
@@ -186,7 +284,7 @@ class Session:
     def restore(
         self,
         path: str | os.PathLike[str],
-        variables: Any = None,
+        variables: Stored | None = None,
         *,
         layout: Literal["torch"] | None = None,
     ) -> None:
@@ -246,7 +344,7 @@ class Session:
         return f"<Session on {self._device!r}{', closed' * self._guard.is_closed}>"
 
 
-def evaluate(tensor: Tensor, feed_dict: Mapping[Any, Any] | None, session: Session | None) -> Array:
+def evaluate(tensor: Tensor, feed_dict: Feeds | None, session: Session | None) -> Array:
     """`Tensor.eval`."""
     if isinstance(feed_dict, Session) or not isinstance(session, Session | None):
         raise ArgumentTypeError("eval takes the feeds first, and then a tp.Session as session=")

@@ -1,9 +1,12 @@
 """`implicit`, `root`, `fixed_point` and `linear`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Literal
 
 from tensorplay.autograd.closures import builds_around
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.scope import name_scope
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -20,7 +23,7 @@ from tensorplay.solvers.nonlinear import is_simple_root, iteration, newton
 from tensorplay.solvers.options import step_limit, tolerance
 from tensorplay.solvers.rules import with_implicit_derivatives, with_linear_derivatives
 from tensorplay.solvers.systems import LinearSolver, Method, method_for
-from tensorplay.solvers.vectors import Nested, packed_problem
+from tensorplay.solvers.vectors import packed_problem
 
 # However loose `tol` is, a derivative's residual must fall to this share of its right side.
 _LOOSEST_DERIVATIVE = 1e-3
@@ -53,7 +56,8 @@ def implicit(
 
     Returns
     -------
-    Tensors with the values of `solution`, nested as it is.
+    Tensor
+        The values of `solution`, nested as it is.
 
     Examples
     --------
@@ -101,7 +105,8 @@ def root(
 
     Returns
     -------
-    The root, nested as `x0` is.
+    Tensor
+        The root, nested as `x0` is. Its derivatives do not go through the steps, or to `x0`.
 
     Examples
     --------
@@ -168,7 +173,13 @@ def fixed_point(
 
     Returns
     -------
-    The fixed point, nested as `x0` is.
+    Tensor
+        The fixed point, nested as `x0` is. Its derivatives do not go through the steps, or to `x0`.
+
+    Examples
+    --------
+    >>> round(float(tp.solvers.fixed_point(lambda x: 1 + x / 4, 0.0).eval()), 6)
+    1.333333
     """
     reporter, limit = Reporter("fixed_point", on_error), step_limit(max_steps)
     function, start, packing = packed_problem(fn, x0)
@@ -222,7 +233,8 @@ def linear(
 
     Returns
     -------
-    The solution, nested as `b` is.
+    Tensor
+        The solution, nested as `b` is. Its derivative is another solve.
 
     Examples
     --------

@@ -1,14 +1,16 @@
 """`ode`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay.autograd.closures import builds_around
 from tensorplay.autograd.probes import real_total
+from tensorplay.graph.aliases import ArrayLike, Nested
 from tensorplay.graph.dtypes import FLOAT32, INT64
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten
@@ -23,7 +25,7 @@ from tensorplay.solvers.rules import with_derivatives_of
 from tensorplay.solvers.sensitivities import retraced, steps_for_derivatives
 from tensorplay.solvers.steppers import DormandPrince, Rodas, Stepper
 from tensorplay.solvers.systems import LinearSolver, method_for
-from tensorplay.solvers.vectors import Nested, epsilon, largest, packed_problem
+from tensorplay.solvers.vectors import epsilon, largest, packed_problem
 
 _SPARE_STEPS = 100_000
 # A stiff step whose solve needs more iterations is rejected. A shorter step needs fewer.
@@ -35,7 +37,7 @@ _MOST_ITERATIONS = 300
 def ode(
     fn: Callable[[Tensor, Nested], Nested],
     y0: Nested,
-    times: Tensor | ArrayLike,
+    times: ArrayLike,
     *,
     method: Literal["explicit", "stiff"] = "explicit",
     rtol: float | Tensor = 1e-6,
@@ -74,7 +76,8 @@ def ode(
 
     Returns
     -------
-    y, nested as `y0` is, with a first axis for the times.
+    Tensor
+        y, nested as `y0` is, with a first axis for the times.
 
     Examples
     --------
@@ -119,7 +122,7 @@ def ode(
     return packing.unpack(ys * factor)
 
 
-def _checked_times(times: Tensor | ArrayLike, like: Tensor) -> Tensor:
+def _checked_times(times: ArrayLike, like: Tensor) -> Tensor:
     given = as_widened(times)
     if given.ndim != 1 or given.shape[0] == 0:
         raise ShapeError(

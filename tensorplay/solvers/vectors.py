@@ -1,13 +1,15 @@
 """A user's nested unknowns as one real vector, which is all that the algorithms know."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorplay.autograd.traced import is_numbers
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import FLOAT32, FLOAT64, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import Structure, flatten, leaves_like, unflatten
@@ -20,9 +22,6 @@ from tensorplay.registry.apply import as_tensor, as_type
 from tensorplay.registry.promotion import is_weak, promoted
 from tensorplay.registry.table import checked_callable
 from tensorplay.solvers.closures import Closure, hoisted
-
-# Tensors, arrays or numbers, which may nest in lists, tuples and dicts.
-Nested: TypeAlias = Any
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from functools import partial
 
-from tensorplay.arrays.sparse import Dense, SciPyMatrix, SparseTensor, apply_sparse, as_sparse
+from tensorplay.arrays.sparse import SciPyMatrix, SparseTensor, apply_sparse, as_sparse
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
-from tensorplay.linalg.decompositions import checked_on_error
+from tensorplay.linalg.decompositions import OnError, checked_on_error
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor
 
 
 @builds_nodes
-def matrix(scipy_matrix: SciPyMatrix | SparseTensor, values: Dense | None = None) -> SparseTensor:
+def matrix(
+    scipy_matrix: SciPyMatrix | SparseTensor, values: ArrayLike | None = None
+) -> SparseTensor:
     """A sparse tensor with the pattern of a SciPy matrix.
 
     Parameters
@@ -39,7 +42,7 @@ def matrix(scipy_matrix: SciPyMatrix | SparseTensor, values: Dense | None = None
 
 
 @builds_nodes
-def solve(a: SparseTensor | SciPyMatrix, b: Dense, *, on_error: str = "raise") -> Tensor:
+def solve(a: SparseTensor | SciPyMatrix, b: ArrayLike, *, on_error: OnError = "raise") -> Tensor:
     """The x for which `a @ x` is b, by SciPy's SuperLU on the host.
 
     Parameters

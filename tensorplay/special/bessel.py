@@ -4,14 +4,16 @@ Each is a polynomial near 0, beside a logarithm if it is singular there, and fur
 asymptotic form times a polynomial in a reciprocal.
 """
 
+from __future__ import annotations
+
 import math
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special import coefficients as fits
 from tensorplay.special.series import (
-    Operand,
     at_most,
     beyond,
     by_precision,
@@ -28,7 +30,7 @@ _I_FAR, _K_FAR, _J_FAR = 8, 1.5, 4
 
 
 @builds_nodes
-def i0(x: Operand, /) -> Tensor:
+def i0(x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the first kind, of order 0.
 
     Parameters
@@ -45,7 +47,7 @@ def i0(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def i0e(x: Operand, /) -> Tensor:
+def i0e(x: ArrayLike, /) -> Tensor:
     """`i0(x) * exp(-abs(x))`, which does not overflow.
 
     Parameters
@@ -56,13 +58,13 @@ def i0e(x: Operand, /) -> Tensor:
     Returns
     -------
     Tensor
-        Even in x, and 1 at 0.
+        Even in x, and 1 at 0. It has a kink there, at which its slope is 0.
     """
     return _i(0, *floats(x), is_scaled=True)
 
 
 @builds_nodes
-def i1(x: Operand, /) -> Tensor:
+def i1(x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the first kind, of order 1.
 
     Parameters
@@ -79,7 +81,7 @@ def i1(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def i1e(x: Operand, /) -> Tensor:
+def i1e(x: ArrayLike, /) -> Tensor:
     """`i1(x) * exp(-abs(x))`, which does not overflow.
 
     Parameters
@@ -96,7 +98,7 @@ def i1e(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def k0(x: Operand, /) -> Tensor:
+def k0(x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the second kind, of order 0.
 
     Parameters
@@ -113,7 +115,7 @@ def k0(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def k0e(x: Operand, /) -> Tensor:
+def k0e(x: ArrayLike, /) -> Tensor:
     """`k0(x) * exp(x)`, which does not underflow.
 
     Parameters
@@ -130,7 +132,7 @@ def k0e(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def k1(x: Operand, /) -> Tensor:
+def k1(x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the second kind, of order 1.
 
     Parameters
@@ -147,7 +149,7 @@ def k1(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def k1e(x: Operand, /) -> Tensor:
+def k1e(x: ArrayLike, /) -> Tensor:
     """`k1(x) * exp(x)`, which does not underflow.
 
     Parameters
@@ -164,7 +166,7 @@ def k1e(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def j0(x: Operand, /) -> Tensor:
+def j0(x: ArrayLike, /) -> Tensor:
     """The Bessel function of the first kind, of order 0.
 
     Parameters
@@ -181,7 +183,7 @@ def j0(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def j1(x: Operand, /) -> Tensor:
+def j1(x: ArrayLike, /) -> Tensor:
     """The Bessel function of the first kind, of order 1.
 
     Parameters
@@ -198,7 +200,7 @@ def j1(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def y0(x: Operand, /) -> Tensor:
+def y0(x: ArrayLike, /) -> Tensor:
     """The Bessel function of the second kind, of order 0.
 
     Parameters
@@ -215,7 +217,7 @@ def y0(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def y1(x: Operand, /) -> Tensor:
+def y1(x: ArrayLike, /) -> Tensor:
     """The Bessel function of the second kind, of order 1.
 
     Parameters

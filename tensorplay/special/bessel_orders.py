@@ -4,11 +4,14 @@ Each is an integral through its saddle point, and near 0 a series. The large exp
 until the end, so that a result in range comes from no factor out of range.
 """
 
+from __future__ import annotations
+
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -18,7 +21,6 @@ from tensorplay.special.entropy import exprel
 from tensorplay.special.gamma_functions import rgamma
 from tensorplay.special.quadrature import integral, midpoints, negligible, reach
 from tensorplay.special.series import (
-    Operand,
     at_most,
     by_precision,
     fitted,
@@ -44,7 +46,7 @@ class _Scaled(NamedTuple):
 
 
 @builds_nodes
-def iv(v: Operand, x: Operand, /) -> Tensor:
+def iv(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the first kind.
 
     Parameters
@@ -63,7 +65,7 @@ def iv(v: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def ive(v: Operand, x: Operand, /) -> Tensor:
+def ive(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     """`iv(v, x) * exp(-abs(x))`, which does not overflow for a large x.
 
     Parameters
@@ -82,7 +84,7 @@ def ive(v: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def kv(v: Operand, x: Operand, /) -> Tensor:
+def kv(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     """The modified Bessel function of the second kind, as in Matérn's covariance.
 
     Parameters
@@ -101,7 +103,7 @@ def kv(v: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def kve(v: Operand, x: Operand, /) -> Tensor:
+def kve(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     """`kv(v, x) * exp(x)`, which does not underflow for a large x.
 
     Parameters
@@ -119,7 +121,7 @@ def kve(v: Operand, x: Operand, /) -> Tensor:
     return _second_kind(*floats(v, x), is_scaled=True)
 
 
-def _first_kind(given: Operand, point: Operand, *, is_scaled: bool) -> Tensor:
+def _first_kind(given: ArrayLike, point: ArrayLike, *, is_scaled: bool) -> Tensor:
     v, x = floats(given, point)
     order, size = magnitude(v), magnitude(x)
     # Within this radius the integral through the saddle point is not all of the function.

@@ -1,17 +1,20 @@
 """Products and quotients with logarithms and exponentials, which have limits at 0."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.special.series import Operand, at_most, by_precision, deviance, floats, polynomial
+from tensorplay.special.series import at_most, by_precision, deviance, floats, polynomial
 
 
 @builds_nodes
-def xlog1py(x: Operand, y: Operand, /) -> Tensor:
+def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Tensor:
     """`x * log1p(y)`, and 0 where x is 0.
 
     Parameters
@@ -29,7 +32,7 @@ def xlog1py(x: Operand, y: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def log_expit(x: Operand, /) -> Tensor:
+def log_expit(x: ArrayLike, /) -> Tensor:
     """The logarithm of the logistic function.
 
     Parameters
@@ -47,7 +50,7 @@ def log_expit(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def exprel(x: Operand, /) -> Tensor:
+def exprel(x: ArrayLike, /) -> Tensor:
     """`expm1(x) / x`, which is smooth through 0.
 
     Parameters
@@ -67,7 +70,7 @@ def exprel(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def entr(x: Operand, /) -> Tensor:
+def entr(x: ArrayLike, /) -> Tensor:
     """`-x * log(x)`, a term of the entropy.
 
     Parameters
@@ -85,7 +88,7 @@ def entr(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def rel_entr(x: Operand, y: Operand, /) -> Tensor:
+def rel_entr(x: ArrayLike, y: ArrayLike, /) -> Tensor:
     """`x * log(x / y)`, a term of the relative entropy.
 
     Parameters
@@ -107,7 +110,7 @@ def rel_entr(x: Operand, y: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def kl_div(x: Operand, y: Operand, /) -> Tensor:
+def kl_div(x: ArrayLike, y: ArrayLike, /) -> Tensor:
     """`x * log(x / y) - x + y`, a term of the divergence between weights that need not sum to 1.
 
     Parameters

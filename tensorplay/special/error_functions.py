@@ -1,13 +1,15 @@
 """The scaled error function, and the standard normal distribution function and its inverse."""
 
+from __future__ import annotations
+
 import math
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special import coefficients
 from tensorplay.special.series import (
-    Operand,
     at_most,
     beyond,
     by_precision,
@@ -21,7 +23,7 @@ from tensorplay.special.tails import Tails
 
 
 @builds_nodes
-def erfcx(x: Operand, /) -> Tensor:
+def erfcx(x: ArrayLike, /) -> Tensor:
     """The scaled complementary error function, `exp(x**2) * erfc(x)`.
 
     Parameters
@@ -41,7 +43,7 @@ def erfcx(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def ndtr(x: Operand, /) -> Tensor:
+def ndtr(x: ArrayLike, /) -> Tensor:
     """The standard normal distribution function.
 
     Parameters
@@ -58,7 +60,7 @@ def ndtr(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def ndtri(p: Operand, /) -> Tensor:
+def ndtri(p: ArrayLike, /) -> Tensor:
     """The inverse of `ndtr`: the standard normal distribution's quantile.
 
     Parameters
@@ -80,7 +82,7 @@ def ndtri(p: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def erfcinv(y: Operand, /) -> Tensor:
+def erfcinv(y: ArrayLike, /) -> Tensor:
     """The inverse of `erfc`, which keeps its digits for a tiny y.
 
     Parameters

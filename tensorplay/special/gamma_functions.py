@@ -1,15 +1,17 @@
 """The gamma function, and its products and quotients."""
 
+from __future__ import annotations
+
 import math
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special.series import (
-    Operand,
     at_most,
     by_precision,
     floats,
@@ -21,7 +23,7 @@ from tensorplay.special.stirling import LOG_ROOT_TWO_PI, log_beta, stirling_erro
 
 
 @builds_nodes
-def gamma(x: Operand, /) -> Tensor:
+def gamma(x: ArrayLike, /) -> Tensor:
     """The gamma function, which is `(x - 1)!` at a whole number.
 
     Parameters
@@ -42,7 +44,7 @@ def gamma(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def rgamma(x: Operand, /) -> Tensor:
+def rgamma(x: ArrayLike, /) -> Tensor:
     """`1 / gamma(x)`, which is smooth everywhere.
 
     Parameters
@@ -64,7 +66,7 @@ def rgamma(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def gammasgn(x: Operand, /) -> Tensor:
+def gammasgn(x: ArrayLike, /) -> Tensor:
     """The sign of `gamma(x)`, which `gammaln` leaves out.
 
     Parameters
@@ -83,7 +85,7 @@ def gammasgn(x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def betaln(a: Operand, b: Operand, /) -> Tensor:
+def betaln(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The logarithm of the absolute value of `beta(a, b)`.
 
     Parameters
@@ -103,7 +105,7 @@ def betaln(a: Operand, b: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def beta(a: Operand, b: Operand, /) -> Tensor:
+def beta(a: ArrayLike, b: ArrayLike, /) -> Tensor:
     """The beta function.
 
     Parameters
@@ -122,7 +124,7 @@ def beta(a: Operand, b: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def multigammaln(a: Operand, d: int) -> Tensor:
+def multigammaln(a: ArrayLike, d: int) -> Tensor:
     """The logarithm of the multivariate gamma function, which normalises Wishart's density.
 
     Parameters
@@ -146,8 +148,21 @@ def multigammaln(a: Operand, d: int) -> Tensor:
 
 
 @builds_nodes
-def polygamma(n: int, x: Operand) -> Tensor:
-    """The n-th derivative of `digamma`, for an int n."""
+def polygamma(n: int, x: ArrayLike) -> Tensor:
+    """A derivative of `digamma`.
+
+    Parameters
+    ----------
+    n
+        Its order: a Python int that is not negative. 0 gives `digamma` itself.
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape. Its slope is `polygamma(n + 1, x)`.
+    """
     order = as_integer(n, "the order")
     if order < 0:
         raise ArgumentError(f"the order cannot be negative, as {order} is")

@@ -5,15 +5,17 @@ small shape makes that integral too long near 0, where a power series takes its 
 ordinary arithmetic, and so have derivatives in the shapes as well as in x.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special.quadrature import gauss_legendre, integral, negligible, reach
 from tensorplay.special.series import (
-    Operand,
     by_precision,
     expm1mx,
     floats,
@@ -30,7 +32,7 @@ SMALL_SHAPE, NEAR_ZERO = 2, 1.25
 
 
 @builds_nodes
-def gammainc(a: Operand, x: Operand, /) -> Tensor:
+def gammainc(a: ArrayLike, x: ArrayLike, /) -> Tensor:
     """The regularised lower incomplete gamma function: the gamma distribution's mass below x.
 
     Parameters
@@ -47,7 +49,7 @@ def gammainc(a: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def gammaincc(a: Operand, x: Operand, /) -> Tensor:
+def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Tensor:
     """`1 - gammainc(a, x)`, which keeps its digits where it is small.
 
     Parameters
@@ -64,7 +66,7 @@ def gammaincc(a: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def betainc(a: Operand, b: Operand, x: Operand, /) -> Tensor:
+def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Tensor:
     """The regularised incomplete beta function: the beta distribution's mass below x.
 
     Parameters
@@ -84,7 +86,7 @@ def betainc(a: Operand, b: Operand, x: Operand, /) -> Tensor:
 
 
 @builds_nodes
-def betaincc(a: Operand, b: Operand, x: Operand, /) -> Tensor:
+def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Tensor:
     """`1 - betainc(a, b, x)`, which keeps its digits where it is small.
 
     Parameters

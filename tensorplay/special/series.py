@@ -1,8 +1,10 @@
 """Polynomials and power series, and the differences that need them to keep their digits."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,14 +18,13 @@ from tensorplay.registry.apply import promote_operands
 from tensorplay.registry.promotion import to_real_float_type
 from tensorplay.special.coefficients import Fit
 
-Operand: TypeAlias = Tensor | ArrayLike
 Choice = TypeVar("Choice")
 
 # A loop takes in this many terms of a series in each pass over memory.
 _TERMS_PER_TRIP = 5
 
 
-def floats(*operands: Operand) -> list[Tensor]:
+def floats(*operands: ArrayLike) -> list[Tensor]:
     """The operands as tensors of one real floating-point type."""
     return promote_operands(operands, to_real_float_type)
 

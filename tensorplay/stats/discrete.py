@@ -1,17 +1,19 @@
 """Distributions of counts."""
 
+from __future__ import annotations
+
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special.entropy import xlog1py
 from tensorplay.special.incomplete import beta_tails, gamma_tails
-from tensorplay.special.series import Operand
 from tensorplay.special.stirling import log_binomial, log_choose, log_poisson, log_rising
 from tensorplay.special.tails import Tails
-from tensorplay.stats.families import Discrete, Law, Mass, counted
+from tensorplay.stats.families import Discrete, Law, Mass, Power, counted
 
 
 @Discrete
-def bernoulli(k: Operand, p: Operand, loc: Operand = 0) -> Law:
+def bernoulli(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Law:
     """Bernoulli's distribution: 1 for a success, and 0 for a failure.
 
     Parameters
@@ -29,11 +31,12 @@ def bernoulli(k: Operand, p: Operand, loc: Operand = 0) -> Law:
         _is_chance(p),
         lambda: ops.where(k == 1, ops.log(p), ops.log1p(-p)),
         lambda: Tails.from_value(p < 0.5, ops.where(p < 0.5, p, 1 - p)),
+        lambda: Power(ops.where(k == 1, p, 1 - p), 1, ops.filled_like(p, 0)),
     )
 
 
 @Discrete
-def binom(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> Law:
+def binom(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Law:
     """The binomial distribution of the number of successes.
 
     Parameters
@@ -53,11 +56,12 @@ def binom(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> Law:
         is_count(n) & _is_chance(p),
         lambda: log_binomial(k, n - k, p, 1 - p, log_choose(k, n - k)),
         lambda: beta_tails(k + 1, n - k, p, 1 - p).mirrored(),
+        lambda: _binomial_power(k, n - k, p),
     )
 
 
 @Mass
-def betabinom(k: Operand, n: Operand, a: Operand, b: Operand, loc: Operand = 0) -> Law:
+def betabinom(k: ArrayLike, n: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0) -> Law:
     """The binomial distribution whose chance of a success is a beta variable.
 
     Parameters
@@ -82,7 +86,7 @@ def betabinom(k: Operand, n: Operand, a: Operand, b: Operand, loc: Operand = 0) 
 
 
 @Discrete
-def nbinom(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> Law:
+def nbinom(k: ArrayLike, n: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Law:
     """The negative binomial distribution of the failures before the n-th success.
 
     Parameters
@@ -102,11 +106,12 @@ def nbinom(k: Operand, n: Operand, p: Operand, loc: Operand = 0) -> Law:
         (n > 0) & (p > 0) & (p <= 1),
         lambda: log_binomial(n, k, p, 1 - p, log_choose(n, k)) - ops.log1p(k / n),
         lambda: beta_tails(n, k + 1, p, 1 - p),
+        lambda: Power(1 - p, k, n * ops.log(p) + log_choose(n, k) - ops.log1p(k / n)),
     )
 
 
 @Discrete
-def geom(k: Operand, p: Operand, loc: Operand = 0) -> Law:
+def geom(k: ArrayLike, p: ArrayLike, loc: ArrayLike = 0) -> Law:
     """The geometric distribution of the trials up to and with the first success.
 
     Parameters
@@ -123,12 +128,13 @@ def geom(k: Operand, p: Operand, loc: Operand = 0) -> Law:
         points.between(1),
         (p > 0) & (p <= 1),
         lambda: xlog1py(k - 1, -p) + ops.log(p),
-        lambda: Tails.from_log(k * ops.log1p(-p)).mirrored(),
+        lambda: _all_fail(k, p).mirrored(),
+        lambda: Power(1 - p, k - 1, ops.log(p)),
     )
 
 
 @Discrete
-def poisson(k: Operand, mu: Operand, loc: Operand = 0) -> Law:
+def poisson(k: ArrayLike, mu: ArrayLike, loc: ArrayLike = 0) -> Law:
     """Poisson's distribution.
 
     Parameters
@@ -142,13 +148,29 @@ def poisson(k: Operand, mu: Operand, loc: Operand = 0) -> Law:
     """
     points, k, (mu,) = counted(k, loc, mu)
     return Law(
-        points, mu >= 0, lambda: log_poisson(k, mu), lambda: gamma_tails(k + 1, mu).mirrored()
+        points,
+        mu >= 0,
+        lambda: log_poisson(k, mu),
+        lambda: gamma_tails(k + 1, mu).mirrored(),
+        lambda: Power(mu, k, -mu - ops.gammaln(k + 1)),
     )
 
 
 def is_count(n: Tensor) -> Tensor:
     """Whether n is whole, and not negative."""
     return (n >= 0) & (n == ops.floor(n))
+
+
+def _binomial_power(successes: Tensor, failures: Tensor, p: Tensor) -> Power:
+    pairs = [(p, 1 - p), (successes, failures), (failures, successes)]
+    rare, own, other = (ops.where(p < 0.5, *pair) for pair in pairs)
+    return Power(rare, own, log_choose(successes, failures) + other * ops.log1p(-rare))
+
+
+def _all_fail(trials: Tensor, p: Tensor) -> Tails:
+    """A lower side of `(1 - p) ** trials`, whose logarithm has lost the slopes at 1."""
+    log = trials * ops.log1p(-p)
+    return Tails.from_log(log, ops.where(p == 1, (1 - p) ** trials, ops.exp(log)))
 
 
 def _is_chance(p: Tensor) -> Tensor:

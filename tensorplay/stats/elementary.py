@@ -1,17 +1,20 @@
 """Continuous distributions whose distribution functions are elementary."""
 
+from __future__ import annotations
+
 import math
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special.entropy import exprel
-from tensorplay.special.series import Operand, magnitude
+from tensorplay.special.series import magnitude
 from tensorplay.special.tails import Tails
 from tensorplay.stats.families import Continuous, Law, standardised
 
 
 @Continuous
-def uniform(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def uniform(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The uniform distribution.
 
     Parameters
@@ -31,7 +34,7 @@ def uniform(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def expon(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def expon(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The exponential distribution.
 
     Parameters
@@ -46,7 +49,7 @@ def expon(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def laplace(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def laplace(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Laplace's distribution, which is exponential on both sides.
 
     Parameters
@@ -64,7 +67,7 @@ def laplace(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def logistic(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def logistic(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The logistic distribution.
 
     Parameters
@@ -85,7 +88,7 @@ def logistic(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def cauchy(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def cauchy(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Cauchy's distribution.
 
     Parameters
@@ -105,7 +108,7 @@ def cauchy(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def halfcauchy(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def halfcauchy(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The distribution of the absolute value of a Cauchy variable.
 
     Parameters
@@ -125,7 +128,7 @@ def halfcauchy(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def gumbel_r(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def gumbel_r(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Gumbel's distribution of a largest value.
 
     Parameters
@@ -140,7 +143,7 @@ def gumbel_r(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def weibull_min(x: Operand, c: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def weibull_min(x: ArrayLike, c: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Weibull's distribution.
 
     Parameters
@@ -162,7 +165,7 @@ def weibull_min(x: Operand, c: Operand, loc: Operand = 0, scale: Operand = 1) ->
 
 
 @Continuous
-def pareto(x: Operand, b: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def pareto(x: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Pareto's distribution, whose standard form starts at 1.
 
     Parameters

@@ -4,6 +4,8 @@ A family is one function with SciPy's parameters, which describes the distributi
 Each method calls it, and builds only the part of the description that it needs.
 """
 
+from __future__ import annotations
+
 import functools
 import inspect
 import math
@@ -11,6 +13,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NoReturn, ParamSpec, TypeVar
 
+import numpy as np
+
+from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.graph.errors import ArgumentTypeError
@@ -18,10 +24,23 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type, as_widened
 from tensorplay.registry.promotion import is_weak, promoted
-from tensorplay.special.series import Operand
+from tensorplay.special.series import at_most
 from tensorplay.special.tails import Tails
 
 Parameters = ParamSpec("Parameters")
+
+_DOCSTRING = """{meaning}
+
+{family}
+
+Returns
+-------
+Tensor
+    In the precision of the floating-point arguments, which broadcast. It is differentiable in
+    the parameters, and in the points unless they are counts.
+    It is {outside} the support, with gradient 0.
+    Invalid parameters give NaN, and do not fail the run.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,7 +53,7 @@ class Standard:
     low: Tensor | float = -math.inf
     high: Tensor | float = math.inf
 
-    def between(self, low: Tensor | float, high: Tensor | float = math.inf) -> "Standard":
+    def between(self, low: Tensor | float, high: Tensor | float = math.inf) -> Standard:
         """The same points, for a family with this support."""
         return Standard(self.z, self.scale, low, high)
 
@@ -45,6 +64,20 @@ class Standard:
 
 
 @dataclass(frozen=True)
+class Power:
+    """A mass as `base ** exponent * exp(log_factor)`. The base is 0 at a parameter's bound."""
+
+    base: Tensor
+    exponent: Tensor | int
+    log_factor: Tensor
+
+    def times_factor(self, powers: Tensor) -> Tensor:
+        """The mass. A huge factor comes with a large exponent, and must give 0 and not NaN."""
+        largest = math.log(np.finfo(powers.dtype).max) / 2
+        return powers * ops.exp(at_most(self.log_factor, largest))
+
+
+@dataclass(frozen=True)
 class Law:
     """A distribution at some points. Its formulas need hold only within the support."""
 
@@ -52,12 +85,22 @@ class Law:
     is_valid: Tensor | bool
     log_density: Callable[[], Tensor]
     tails: Callable[[], Tails] | None = None
+    power: Callable[[], Power] | None = None
 
     def log(self) -> Tensor:
         """The logarithm of the density or the mass."""
         value, scale = self.log_density(), self.points.scale
         value = value if scale is None else value - ops.log(scale)
         return _confined(value, self.points.is_outside(), self._is_undefined())
+
+    def value(self) -> Tensor:
+        """The density or the mass. One that is 0 at a bound has slopes that its logarithm lacks."""
+        value = ops.exp(self.log())
+        if self.power is None:
+            return value
+        power = self.power()
+        is_at_bound = (power.base == 0) & (value == 0) & ~self.points.is_outside()
+        return ops.where(is_at_bound, power.times_factor(power.base**power.exponent), value)
 
     def sides(self) -> Tails:
         """The probability up to each point, and that above it."""
@@ -78,7 +121,7 @@ def _confined(log_density: Tensor, is_outside: Tensor, is_undefined: Tensor) -> 
     return ops.undefined_where(is_undefined, ops.where(is_impossible, -math.inf, log_density))
 
 
-def reals(*operands: Operand) -> list[Tensor]:
+def reals(*operands: ArrayLike) -> list[Tensor]:
     """The operands in the precision of the floats among them. Counts do not widen that."""
     values = [x if is_weak(x) else as_widened(x) for x in operands]
     types = [x.dtype for x in values if isinstance(x, Tensor) and x.dtype.kind in "fc"]
@@ -89,7 +132,7 @@ def reals(*operands: Operand) -> list[Tensor]:
 
 
 def standardised(
-    x: Operand, loc: Operand, scale: Operand, *shapes: Operand
+    x: ArrayLike, loc: ArrayLike, scale: ArrayLike, *shapes: ArrayLike
 ) -> tuple[Standard, Tensor, list[Tensor]]:
     """The points of a continuous family, their values `(x - loc) / scale`, and its shapes."""
     point, start, unit, *others = reals(x, loc, scale, *shapes)
@@ -97,7 +140,9 @@ def standardised(
     return Standard(z, unit), z, others
 
 
-def counted(k: Operand, loc: Operand, *shapes: Operand) -> tuple[Standard, Tensor, list[Tensor]]:
+def counted(
+    k: ArrayLike, loc: ArrayLike, *shapes: ArrayLike
+) -> tuple[Standard, Tensor, list[Tensor]]:
     """The points of a discrete family, the whole parts of `k - loc`, and its shapes."""
     point, start, *others = reals(k, loc, *shapes)
     return Standard(point - start, None, low=0), ops.floor(point - start), others
@@ -110,10 +155,22 @@ class JointLaw:
     log_density: Tensor
     is_outside: Tensor
     is_undefined: Tensor
+    # It has a base and an exponent for each component, along the last axis.
+    power: Callable[[], Power] | None = None
 
     def log(self) -> Tensor:
         """The logarithm of the density or the mass."""
         return _confined(self.log_density, self.is_outside, self.is_undefined)
+
+    def value(self) -> Tensor:
+        """The density or the mass, with its slopes at a bound as in `Law.value`."""
+        value = ops.exp(self.log())
+        if self.power is None:
+            return value
+        power = self.power()
+        is_at_bound = arrays.any(power.base == 0, axis=-1) & (value == 0) & ~self.is_outside
+        powers = arrays.prod(power.base**power.exponent, axis=-1)
+        return ops.where(is_at_bound, power.times_factor(powers), value)
 
 
 Described = TypeVar("Described", bound=Law | JointLaw)
@@ -146,17 +203,19 @@ class Family(Generic[Parameters, Described]):
         return f"call one of {methods} with ({parameters})"
 
     def _method(
-        self, name: str, meaning: str, evaluate: Callable[[Described], Tensor]
+        self, name: str, meaning: str, outside: str, evaluate: Callable[[Described], Tensor]
     ) -> Callable[Parameters, Tensor]:
         @functools.wraps(self._describe)
         def method(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Tensor:
             return evaluate(self._describe(*args, **kwargs))
 
         own = inspect.signature(self._describe)
-        vars(method).update(__signature__=own.replace(return_annotation=Tensor))
+        vars(method).update(__signature__=own.replace(return_annotation="Tensor"))
         method.__name__ = method.__qualname__ = f"{self._describe.__name__}.{name}"
-        method.__doc__ = (
-            f"{inspect.getdoc(self._describe)}\n\nReturns\n-------\nTensor\n    {meaning}"
+        method.__doc__ = _DOCSTRING.format(
+            meaning=meaning,
+            family=inspect.getdoc(self._describe),
+            outside=outside,
         )
         return builds_nodes(method)
 
@@ -166,8 +225,10 @@ class Density(Family[Parameters, Described]):
 
     def __init__(self, describe: Callable[Parameters, Described]) -> None:
         super().__init__(describe)
-        self.logpdf = self._method("logpdf", "The logarithm of the density.", lambda law: law.log())
-        self.pdf = self._method("pdf", "The density.", lambda law: ops.exp(law.log()))
+        self.logpdf = self._method(
+            "logpdf", "The logarithm of the density.", "-inf outside", lambda law: law.log()
+        )
+        self.pdf = self._method("pdf", "The density.", "0 outside", lambda law: law.value())
 
 
 class Mass(Family[Parameters, Described]):
@@ -176,22 +237,32 @@ class Mass(Family[Parameters, Described]):
     def __init__(self, describe: Callable[Parameters, Described]) -> None:
         super().__init__(describe)
         self.logpmf = self._method(
-            "logpmf", "The logarithm of the probability.", lambda law: law.log()
+            "logpmf", "The logarithm of the probability.", "-inf outside", lambda law: law.log()
         )
-        self.pmf = self._method("pmf", "The probability.", lambda law: ops.exp(law.log()))
+        self.pmf = self._method("pmf", "The probability.", "0 outside", lambda law: law.value())
 
 
 class _Cumulative(Family[Parameters, Law]):
     def __init__(self, describe: Callable[Parameters, Law]) -> None:
         super().__init__(describe)
         below, above = "probability up to and at the point.", "probability above the point."
-        self.cdf = self._method("cdf", f"The {below}", lambda law: law.sides().lower())
-        self.sf = self._method("sf", f"The {above}", lambda law: law.sides().mirrored().lower())
+        self.cdf = self._method(
+            "cdf", f"The {below}", "0 below and 1 above", lambda law: law.sides().lower()
+        )
+        self.sf = self._method(
+            "sf", f"The {above}", "1 below and 0 above", lambda law: law.sides().mirrored().lower()
+        )
         self.logcdf = self._method(
-            "logcdf", f"The logarithm of the {below}", lambda law: law.sides().log_lower()
+            "logcdf",
+            f"The logarithm of the {below}",
+            "-inf below and 0 above",
+            lambda law: law.sides().log_lower(),
         )
         self.logsf = self._method(
-            "logsf", f"The logarithm of the {above}", lambda law: law.sides().mirrored().log_lower()
+            "logsf",
+            f"The logarithm of the {above}",
+            "0 below and -inf above",
+            lambda law: law.sides().mirrored().log_lower(),
         )
 
 

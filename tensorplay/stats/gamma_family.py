@@ -1,14 +1,17 @@
 """Continuous distributions that are made from gamma variables."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.special.incomplete import beta_tails, gamma_tails
-from tensorplay.special.series import Operand, at_most, magnitude
+from tensorplay.special.series import at_most, magnitude
 from tensorplay.special.stirling import (
     LOG_ROOT_TWO_PI,
     log_beta_density,
@@ -21,7 +24,7 @@ from tensorplay.stats.families import Continuous, Law, standardised
 
 
 @Continuous
-def gamma(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def gamma(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The gamma distribution.
 
     Parameters
@@ -38,7 +41,7 @@ def gamma(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def invgamma(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def invgamma(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The distribution of the reciprocal of a gamma variable.
 
     Parameters
@@ -62,7 +65,7 @@ def invgamma(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> La
 
 
 @Continuous
-def chi2(x: Operand, df: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def chi2(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The chi-squared distribution.
 
     Parameters
@@ -84,7 +87,7 @@ def chi2(x: Operand, df: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def beta(x: Operand, a: Operand, b: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def beta(x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The beta distribution, whose standard form lies from 0 to 1.
 
     Parameters
@@ -106,7 +109,9 @@ def beta(x: Operand, a: Operand, b: Operand, loc: Operand = 0, scale: Operand = 
 
 
 @Continuous
-def f(x: Operand, dfn: Operand, dfd: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def f(
+    x: ArrayLike, dfn: ArrayLike, dfd: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> Law:
     """The F distribution of a ratio of variances.
 
     Parameters
@@ -134,7 +139,7 @@ def f(x: Operand, dfn: Operand, dfd: Operand, loc: Operand = 0, scale: Operand =
 
 
 @Continuous
-def t(x: Operand, df: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def t(x: ArrayLike, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Student's t distribution.
 
     Parameters

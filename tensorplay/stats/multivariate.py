@@ -1,18 +1,23 @@
 """Distributions of vectors."""
 
+from __future__ import annotations
+
 from tensorplay import arrays, linalg
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.shapes import may_be_equal
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.special.series import Operand, by_precision
+from tensorplay.special.series import by_precision
 from tensorplay.special.stirling import LOG_ROOT_TWO_PI
 from tensorplay.stats.discrete import is_count
-from tensorplay.stats.families import Density, JointLaw, Mass, reals
+from tensorplay.stats.families import Density, JointLaw, Mass, Power, reals
 
 
 @Density
-def multivariate_normal(x: Operand, mean: Operand | None = None, cov: Operand = 1) -> JointLaw:
+def multivariate_normal(
+    x: ArrayLike, mean: ArrayLike | None = None, cov: ArrayLike = 1
+) -> JointLaw:
     """The normal distribution of vectors.
 
     Parameters
@@ -44,7 +49,7 @@ def multivariate_normal(x: Operand, mean: Operand | None = None, cov: Operand = 
 
 
 @Density
-def dirichlet(x: Operand, alpha: Operand) -> JointLaw:
+def dirichlet(x: ArrayLike, alpha: ArrayLike) -> JointLaw:
     """Dirichlet's distribution of chances that sum to 1.
 
     Parameters
@@ -67,7 +72,7 @@ def dirichlet(x: Operand, alpha: Operand) -> JointLaw:
 
 
 @Mass
-def multinomial(x: Operand, n: Operand, p: Operand) -> JointLaw:
+def multinomial(x: ArrayLike, n: ArrayLike, p: ArrayLike) -> JointLaw:
     """The distribution of how often each class comes up in n trials.
 
     Parameters
@@ -85,7 +90,12 @@ def multinomial(x: Operand, n: Operand, p: Operand) -> JointLaw:
     log = ops.gammaln(n + 1) + arrays.sum(ops.xlogy(k, p) - ops.gammaln(k + 1), axis=-1)
     is_outside = arrays.any(~is_count(x), axis=-1) | (arrays.sum(x, axis=-1) != n)
     has_nan = arrays.any(ops.isnan(x) | ops.isnan(p), axis=-1)
-    return JointLaw(log, is_outside, ~is_count(n) | _is_off_simplex(p) | has_nan)
+    return JointLaw(
+        log,
+        is_outside,
+        ~is_count(n) | _is_off_simplex(p) | has_nan,
+        lambda: Power(p, k, ops.gammaln(n + 1) - arrays.sum(ops.gammaln(k + 1), axis=-1)),
+    )
 
 
 def _whitened(factor: Tensor, centred: Tensor) -> Tensor:

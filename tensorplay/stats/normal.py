@@ -1,19 +1,21 @@
 """The normal distribution, and those that are made from it."""
 
+from __future__ import annotations
+
 import math
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.special.bessel import i0, i0e
 from tensorplay.special.error_functions import normal_tails
-from tensorplay.special.series import Operand
 from tensorplay.special.stirling import LOG_ROOT_TWO_PI
 from tensorplay.special.tails import Tails
 from tensorplay.stats.families import Continuous, Density, Law, standardised
 
 
 @Continuous
-def norm(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def norm(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The normal distribution.
 
     Parameters
@@ -28,7 +30,7 @@ def norm(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def lognorm(x: Operand, s: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def lognorm(x: ArrayLike, s: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The log-normal distribution.
 
     Parameters
@@ -51,7 +53,7 @@ def lognorm(x: Operand, s: Operand, loc: Operand = 0, scale: Operand = 1) -> Law
 
 
 @Continuous
-def halfnorm(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def halfnorm(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The distribution of the absolute value of a normal variable.
 
     Parameters
@@ -72,7 +74,9 @@ def halfnorm(x: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
 
 
 @Continuous
-def truncnorm(x: Operand, a: Operand, b: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def truncnorm(
+    x: ArrayLike, a: ArrayLike, b: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1
+) -> Law:
     """The normal distribution, cut to an interval.
 
     Parameters
@@ -96,7 +100,7 @@ def truncnorm(x: Operand, a: Operand, b: Operand, loc: Operand = 0, scale: Opera
 
 
 @Density
-def skewnorm(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def skewnorm(x: ArrayLike, a: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The skew-normal distribution.
 
     Parameters
@@ -117,7 +121,7 @@ def skewnorm(x: Operand, a: Operand, loc: Operand = 0, scale: Operand = 1) -> La
 
 
 @Density
-def vonmises(x: Operand, kappa: Operand, loc: Operand = 0, scale: Operand = 1) -> Law:
+def vonmises(x: ArrayLike, kappa: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Von Mises' distribution of angles, whose density repeats in every turn.
 
     Parameters

@@ -1,8 +1,10 @@
 """Running every check on one op."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,14 +33,34 @@ class Outcome:
     detail: str = ""
 
 
-def check_op(op: Any, *, devices: Sequence[str] = ("cpu",)) -> list[Outcome]:
-    """Check an op, given by its name or its builder, on its samples. It suits a pytest test.
+def check_op(
+    op: str | Callable[..., object], *, devices: Sequence[str] = ("cpu",)
+) -> list[Outcome]:
+    """Put an op through the checks that the library's own pass, on its samples.
 
-    It raises `ConformanceError` with every check that failed, and else returns the outcomes. Each
-    kernel is compared with `compute` on its own device, whatever `devices` lists.
+    It suits a test under pytest.
+
+    Parameters
+    ----------
+    op
+        Its name or its builder.
+    devices
+        Those to run it on. Each of its kernels is compared with `compute` on its own device,
+        whatever this lists.
+
+    Returns
+    -------
+    list
+        An outcome for each check, with its name as `check`, a `status` of "passed" or "skipped",
+        and a `detail`.
+
+    Raises
+    ------
+    ConformanceError
+        With every check that failed.
     """
     __tracebackhide__ = True
-    found = built_by(op) or find_op(getattr(op, "__name__", op))
+    found = built_by(op) or find_op(cast(str, getattr(op, "__name__", op)))
     outcomes = list(run_checks(found, devices if isinstance(devices, list | tuple) else [devices]))
     failures = [f"- {each.check}: {each.detail}" for each in outcomes if each.status == "failed"]
     if failures:

@@ -1,5 +1,7 @@
 """Batches of NumPy arrays, ready to feed."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorplay.arrays.arguments import is_array
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from tensorplay.graph.nesting import flatten, leaves_like, unflatten
@@ -27,17 +30,26 @@ class DataLoader:
     batch_size
         By default the source's own, or 1.
     shuffle, seed
-        The order follows from the seed and `epoch` alone, so set `epoch` to resume. What can only
-        be iterated is shuffled through a buffer of `buffer_size` examples.
+        Whether each epoch has a random order. That follows from the seed and the attribute `epoch`
+        alone, so set `epoch` to resume.
+    buffer_size
+        What can only be iterated is shuffled through a buffer of this many examples.
     drop_last
         Whether to leave out a last batch that is smaller.
     shard
         (rank, size): this loader's equal share of each batch. What does not divide is left out.
+
+    Examples
+    --------
+    >>> for x, y in tp.utils.data.DataLoader((np.arange(3), np.arange(3) ** 2), batch_size=2):
+    ...     print(x, y)
+    [0 1] [0 1]
+    [2] [4]
     """
 
     def __init__(
         self,
-        source: Any,
+        source: Nested,
         batch_size: int | None = None,
         shuffle: bool = False,
         *,
@@ -84,7 +96,7 @@ class DataLoader:
         whole, rest = divmod(self._count(), self._rows)
         return whole + (rest >= self._ranks and not self._drop_last)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Nested]:
         if self._has_begun and isinstance(self._source, Iterator):
             raise StateError(
                 "the source is an iterator, and is used up; pass a list for several epochs"

@@ -63,6 +63,16 @@ def test_bad_arguments(call):
         call(tp.Variable(np.ones(2)))
 
 
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop"])
+def test_a_call_in_pytorchs_form_is_refused_with_ours(name):
+    kind, refusal = getattr(tp.optim, name), f"{name}() got an unexpected keyword argument 'lr'"
+    with pytest.raises(TypeError) as caught:
+        kind(lr=0.1)
+    assert str(caught.value) == f"{refusal}; write learning_rate= for lr="
+    with pytest.raises(TypeError, match=r"for lr=; the variables go to minimize\(loss, variables"):
+        kind([tp.Variable(1.0)], lr=0.1)
+
+
 def trajectory(optimizer, slopes, device="cpu"):
     """The values of a variable that starts at 1, under a fed gradient."""
     v, slope = tp.Variable(1.0), tp.placeholder("float64", ())

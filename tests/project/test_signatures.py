@@ -17,15 +17,19 @@ import pytest
 from public_api import PUBLIC
 
 import tensorplay as tp
+from tensorplay.nn import Module
 from tensorplay.registry.descriptions import Binary, Unary
 from tensorplay.registry.lookup import built_by
 
-# The modules whose definitions are checked.
-CHECKED = ("tensorplay.arrays", "tensorplay.graph", "tensorplay.registry", "tensorplay.routines")
 # They hand keywords on to a function of the user's, or take any as their standard demands.
 TAKE_ANY_KEYWORD = {"tp.apply_along_axis", "tp.fromfunction", "tp.piecewise", "tp.registry.sample"}
+TAKE_ANY_KEYWORD |= {"tp.autograd.Function.apply", "tp.autograd.Function.forward"}
+TAKE_ANY_KEYWORD |= {p for p, x in PUBLIC.items() if x in (Module.__call__, Module.forward)}
+TAKE_ANY_KEYWORD |= {"tp.utils.checkpoint.checkpoint"}
+TAKE_ANY_KEYWORD |= {path for path in PUBLIC if path.startswith("tp.onnx.backend.")}
 # Users get these from functions, and never call their classes.
 NEVER_CALLED = (tp.Node, tp.Tensor, tp.sparse.SparseTensor)
+NEVER_CALLED += (tp.autograd.function.FunctionCtx, tp.onnx.Operation)
 
 _STARS = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
@@ -36,7 +40,7 @@ def function_of(value):
 
 def is_checked(value):
     is_code = inspect.isroutine(value) or inspect.isclass(value)
-    return is_code and value.__module__.startswith(CHECKED)
+    return is_code and value.__module__.startswith("tensorplay")
 
 
 PATHS = [path for path, value in PUBLIC.items() if is_checked(function_of(value))]

@@ -62,7 +62,7 @@ def test_every_function(path):
         (lambda: tp.nn.LSTM(1), "LSTM()"),
         (lambda: tp.nn.GRUCell(1, 1)(tp.ones((1, 1)), bogus=1), "GRUCell.forward()"),
         (lambda: tp.nn.Tanh()(), "Tanh.forward()"),
-        (lambda: tp.nn.ReLU(inplace=True)(1.0), "relu()"),
+        (lambda: tp.nn.ReLU(inplace=True)(1.0), "ReLU()"),
         (lambda: tp.ones(1).copy(bogus=1), "copy()"),
         (lambda: tp.ones(1).sum(bogus=1), "sum()"),
         (lambda: tp.tile(tp.ones(1), 2, subok=True), "tile()"),

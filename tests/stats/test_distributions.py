@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+from functools import partial
 
 import mpmath as mp
 import numpy as np
@@ -240,6 +241,53 @@ def test_certain_outcomes_have_probability_one():
     assert (
         np.array(run(found, device="reference")).tolist() == np.eye(3)[[0, 0, 2, 1, 0, 1]].tolist()
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "bound", "shapes", "mass"),
+    [
+        ("poisson", 0, (), lambda k, mu: mu**k * mp.exp(-mu) / mp.factorial(k)),
+        ("geom", 1, (), lambda k, p: (1 - p) ** (k - 1) * p if k else 0),
+        ("nbinom", 1, (2.5,), lambda k, p: mp.binomial(k + 1.5, k) * p**2.5 * (1 - p) ** k),
+        *(
+            (name, bound, shapes, lambda k, p, n=n: binomial_mass(k, n, p))
+            for name, shapes, n in [("bernoulli", (), 1), ("binom", (3,), 3)]
+            for bound in (0, 1)
+        ),
+    ],
+)
+def test_a_mass_has_its_derivatives_at_a_parameters_bound(name, bound, shapes, mass):
+    counts, family = range(5), getattr(tp.stats, name)
+    parameter = tp.constant(np.full(len(counts), float(bound)))
+    values = family.pmf(np.array(counts), *shapes, parameter)
+    (slopes,) = tp.gradients(values, parameter)
+    found = run([values, slopes, *tp.gradients(slopes, parameter)])
+    exact = [[mp.diff(partial(mass, k), bound, order) for k in counts] for order in range(3)]
+    np.testing.assert_allclose(found, np.array(exact, float), atol=1e-12)
+
+
+def binomial_mass(k, n, p):
+    return mp.binomial(n, k) * p**k * (1 - p) ** (n - k) if k <= n else 0
+
+
+def test_a_multinomial_mass_has_its_slopes_where_a_class_is_impossible():
+    p = tp.constant(np.tile([0, 0.25, 0.75], (3, 1)))
+    mass = tp.stats.multinomial.pmf([[1, 1, 0], [2, 0, 0], [0, 1, 1]], 2, p)
+    slopes = run(tp.gradients(mass, p)[0])
+    np.testing.assert_allclose(slopes, [[0.5, 0, 0], [0, 0, 0], [0, 1.5, 0.5]], atol=1e-15)
+
+
+def test_a_huge_coefficient_does_not_spoil_a_mass_of_zero():
+    p = tp.constant(0.0)
+    mass = tp.stats.binom.pmf(5000, 10_000, p)
+    assert run([mass, *tp.gradients(mass, p)]) == [0, 0]
+
+
+def test_the_geometric_distribution_has_slopes_where_success_is_certain(device):
+    counts, p = np.arange(4), tp.constant(np.ones(4))
+    methods = [tp.stats.geom.cdf, tp.stats.geom.logcdf, tp.stats.geom.sf]
+    slopes = run([tp.gradients(method(counts, p), p)[0] for method in methods], device=device)
+    np.testing.assert_array_equal(slopes, [[0, 1, 0, 0], [0, 1, 0, 0], [0, -1, 0, 0]])
 
 
 def test_counts_do_not_widen_float32():

@@ -1,14 +1,18 @@
 """`tp.vmap`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.arrays.manipulation import moveaxis
 from tensorplay.autograd.batching.batcher import Batcher
 from tensorplay.autograd.batching.rows import is_batched, with_rows
 from tensorplay.autograd.closures import wrapping
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.errors import ArgumentError, ShapeError
+from tensorplay.graph.keywords import advises_spelling
 from tensorplay.graph.nesting import KeepWhole, attributes_of, flatten, is_record, mapped, unflatten
 from tensorplay.graph.scope import changed_scope, current_scope
 from tensorplay.graph.shapes import as_axis, may_be_equal, must_match
@@ -20,18 +24,37 @@ from tensorplay.registry.attributes import Size
 from tensorplay.registry.table import checked_callable
 from tensorplay.registry.views import row_specs
 
+Result = TypeVar("Result")
 
-def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+
+@advises_spelling
+def vmap(
+    fn: Callable[..., Result], in_axes: Nested = 0, out_axes: Nested = 0
+) -> Callable[..., Result]:
     """`fn` applied to each row of its arguments, as batched nodes and not as a loop.
 
     Parameters
     ----------
+    fn
+        A function of tensors, written for one row. Each row makes its own random draws. It cannot
+        assign a variable.
     in_axes
         The axis to map over: an int for all positional arguments, or a tuple with an entry for
-        each. None shares an argument among the rows, as keyword arguments are. An entry may nest
-        as its argument does.
+        each. None shares an argument among the rows, as keyword arguments are. An entry may nest as
+        its argument does.
     out_axes
         Where the rows go in each result, given in the same way.
+
+    Returns
+    -------
+    callable
+        It takes tensors or arrays, and gives tensors, nested as `fn`'s results are.
+
+    Examples
+    --------
+    >>> matrix = np.array([[1.0, 2.0], [3.0, 4.0]])
+    >>> tp.vmap(tp.dot, in_axes=(0, None))(matrix, np.array([1.0, 1.0])).eval()
+    array([3., 7.])
     """
     checked_callable(fn, "what is mapped")
 

@@ -1,5 +1,7 @@
 """`gradcheck` and `gradgradcheck`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +19,9 @@ from tensorplay.autograd.gradcheck.subject import (
     subject_of,
     value_of,
 )
-from tensorplay.autograd.gradients import gradients, one_for_each
+from tensorplay.autograd.gradients import ForEach, gradients, one_for_each
 from tensorplay.autograd.traced import scratch
+from tensorplay.graph.aliases import Nested
 from tensorplay.graph.dtypes import as_array
 from tensorplay.graph.errors import ArgumentError, ForwardModeError, ShapeError
 from tensorplay.registry import ops
@@ -26,8 +29,8 @@ from tensorplay.session import Session
 
 
 def gradcheck(
-    fn: Callable[..., Any],
-    inputs: Any,
+    fn: Callable[..., Nested],
+    inputs: Nested,
     *,
     wrt: Sequence[int] | None = None,
     eps: float = 1e-6,
@@ -43,6 +46,8 @@ def gradcheck(
 
     Parameters
     ----------
+    fn
+        A function of tensors, which returns one or several.
     inputs
         An array, or a tuple of arguments. They are never changed.
     wrt
@@ -52,13 +57,25 @@ def gradcheck(
         The step is `eps * max(1, abs(x))`. An entry may be off by `atol + rtol * abs(entry)`, and
         by what rounding of the function's values can explain.
     raise_exception
-        Whether a failure raises `GradcheckError`, or returns False.
+        Whether a failure raises `GradcheckError`, which names the worst entry and its likely cause.
     fast_mode
         Compare one random projection for each input, and every entry only if that disagrees.
     check_forward_ad
         Check `tp.jvp` too.
+    device
+        Where it runs, as for `Session`.
     session
         Gives the device and the values of variables, which otherwise have their initial ones.
+
+    Returns
+    -------
+    bool
+        Whether they agree.
+
+    Examples
+    --------
+    >>> tp.autograd.gradcheck(lambda x: x * tp.sin(x), np.array([0.5, 2.0]), device="reference")
+    True
     """
     tolerance = checked_tolerance(eps, atol, rtol)
     with checking(device, session) as own:
@@ -67,9 +84,9 @@ def gradcheck(
 
 
 def gradgradcheck(
-    fn: Callable[..., Any],
-    inputs: Any,
-    grad_outputs: Any = None,
+    fn: Callable[..., Nested],
+    inputs: Nested,
+    grad_outputs: ForEach | None = None,
     *,
     wrt: Sequence[int] | None = None,
     eps: float = 1e-6,
@@ -81,9 +98,21 @@ def gradgradcheck(
     device: str = "cpu",
     session: Session | None = None,
 ) -> bool:
-    """`gradcheck` of the gradient, as a function of the inputs and of the outputs' weights.
+    """Compare the second derivatives of `fn(*inputs)` with finite differences.
 
-    `grad_outputs` has a weight for each floating output, by default a random one.
+    It is `gradcheck` of the gradient, as a function of the inputs and of the outputs' weights.
+
+    Parameters
+    ----------
+    grad_outputs
+        A weight of its shape for each floating output. By default they are random.
+    fn, inputs, wrt, eps, atol, rtol, raise_exception, fast_mode, check_forward_ad, device, session
+        As for `gradcheck`.
+
+    Returns
+    -------
+    bool
+        Whether they agree.
     """
     tolerance = checked_tolerance(eps, atol, rtol)
     with checking(device, session) as own:

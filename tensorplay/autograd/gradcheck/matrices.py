@@ -3,6 +3,8 @@
 A complex entry is as `tp.jacobian` gives it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,20 +12,33 @@ from tensorplay.autograd.gradcheck.checks import checked_tolerance
 from tensorplay.autograd.gradcheck.comparison import numerical_jacobian, reverse_jacobian
 from tensorplay.autograd.gradcheck.problem import Problem
 from tensorplay.autograd.gradcheck.subject import Subject, as_inputs, checking, subject_of
+from tensorplay.graph.aliases import ArrayLike, Nested
 from tensorplay.graph.dtypes import Array
 from tensorplay.session import Session
 
 
 def get_numerical_jacobian(
-    fn: Callable[..., Any],
-    inputs: Any,
+    fn: Callable[..., Nested],
+    inputs: Nested,
     eps: float = 1e-6,
     *,
     wrt: Sequence[int] | None = None,
     device: str = "cpu",
     session: Session | None = None,
-) -> tuple[Any, ...]:
-    """By central differences: for each input a matrix, or a tuple of them if `fn` gives a tuple."""
+) -> tuple[Nested, ...]:
+    """The Jacobians of `fn(*inputs)` by central differences.
+
+    Parameters
+    ----------
+    fn, inputs, eps, wrt, device, session
+        As for `gradcheck`.
+
+    Returns
+    -------
+    tuple
+        For each input that is differentiated, an array of shape (input size, output size); or if
+        `fn` gives a tuple, a tuple of those.
+    """
     step = checked_tolerance(eps).eps
     with checking(device, session) as own:
         subject = subject_of(fn, as_inputs(inputs), wrt, own, session)
@@ -31,33 +46,58 @@ def get_numerical_jacobian(
 
 
 def get_analytical_jacobian(
-    fn: Callable[..., Any],
-    inputs: Any,
+    fn: Callable[..., Nested],
+    inputs: Nested,
     *,
     wrt: Sequence[int] | None = None,
     device: str = "cpu",
     session: Session | None = None,
-) -> tuple[Any, ...]:
-    """By the gradient rules, in the form of `get_numerical_jacobian`."""
+) -> tuple[Nested, ...]:
+    """The Jacobians of `fn(*inputs)` by the gradient rules.
+
+    Parameters
+    ----------
+    fn, inputs, wrt, device, session
+        As for `gradcheck`.
+
+    Returns
+    -------
+    tuple
+        In the form that `get_numerical_jacobian` gives.
+    """
     with checking(device, session) as own:
         subject = subject_of(fn, as_inputs(inputs), wrt, own, session)
         return _by_input(subject, reverse_jacobian(subject.problem))
 
 
 def get_numerical_jacobian_wrt_specific_input(
-    fn: Callable[..., Any],
+    fn: Callable[..., Nested],
     input_idx: int,
-    inputs: Any,
-    outputs: Any,
+    inputs: Nested,
+    outputs: object,
     eps: float,
-    input: Any = None,
+    input: ArrayLike | None = None,
     *,
     device: str = "cpu",
     session: Session | None = None,
 ) -> tuple[Array, ...]:
-    """By central differences in one input: a matrix for each output.
+    """The Jacobians of `fn(*inputs)` in one input, by central differences.
 
-    `input` stands in for `inputs[input_idx]`. `outputs` is not read, since `fn` gives their sizes.
+    Parameters
+    ----------
+    fn, inputs, eps, device, session
+        As for `gradcheck`.
+    input_idx
+        That input's position.
+    outputs
+        Without effect, since `fn` gives their sizes.
+    input
+        A value to use in place of `inputs[input_idx]`.
+
+    Returns
+    -------
+    tuple
+        For each output, an array of shape (input size, output size).
     """
     arguments = as_inputs(inputs)
     if input is not None and input_idx in range(-len(arguments), len(arguments)):

@@ -1,10 +1,11 @@
 """Activations."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import Literal, TypeAlias
 
-from numpy.typing import ArrayLike
-
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import as_axis
@@ -29,35 +30,93 @@ __all__ = [
 ]
 
 
+Approximation: TypeAlias = Literal["none", "tanh"]
+
+
 @builds_nodes
-def softmax(x: Any, axis: int = -1) -> Tensor:
-    """`exp(x)`, scaled to sum to 1 along an axis, without overflow."""
+def softmax(x: ArrayLike, axis: int = -1) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along an axis, without overflow.
+
+    Parameters
+    ----------
+    x
+        Real scores. One of -inf gets 0, and those of +inf share 1 equally.
+    axis
+        The axis of the classes.
+
+    Returns
+    -------
+    Tensor
+        Probabilities, in x's shape.
+
+    Examples
+    --------
+    >>> tp.nn.softmax([1000.0, 1000.0, -np.inf]).eval()
+    array([0.5, 0.5, 0. ])
+    """
     x = as_tensor(x)
     return ops.softmax(x, axis=as_axis(axis, x.ndim))
 
 
 @builds_nodes
-def log_softmax(x: Any, axis: int = -1) -> Tensor:
-    """`log(softmax(x))`, without underflow."""
+def log_softmax(x: ArrayLike, axis: int = -1) -> Tensor:
+    """`log(softmax(x))`, which stays finite where that probability underflows.
+
+    Parameters
+    ----------
+    x
+        Real scores.
+    axis
+        The axis of the classes.
+
+    Returns
+    -------
+    Tensor
+        Log probabilities, in x's shape.
+    """
     x = as_tensor(x)
     return ops.log_softmax(x, axis=as_axis(axis, x.ndim))
 
 
 @builds_nodes
-def log_sigmoid(x: Any) -> Tensor:
-    """`log(sigmoid(x))`, without underflow."""
+def log_sigmoid(x: ArrayLike) -> Tensor:
+    """`log(sigmoid(x))`, which stays finite where that underflows.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape. Its slope is `sigmoid(-x)`.
+    """
     return -softplus(-as_tensor(x))
 
 
 @builds_nodes
-def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Tensor:
-    """x where it is positive, and else `negative_slope * x`."""
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Tensor:
+    """x where it is positive, and else `negative_slope * x`.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    negative_slope
+        It broadcasts with x, and may be a variable to learn.
+
+    Returns
+    -------
+    Tensor
+        At the kink at 0, its slope is `negative_slope`.
+    """
     x = as_tensor(x)
     return ops.where(x > 0, x, negative_slope * x)
 
 
 @builds_nodes
-def relu6(x: Tensor | ArrayLike) -> Tensor:
+def relu6(x: ArrayLike) -> Tensor:
     """x, clipped to between 0 and 6.
 
     Parameters
@@ -75,21 +134,58 @@ def relu6(x: Tensor | ArrayLike) -> Tensor:
 
 
 @builds_nodes
-def elu(x: Any, alpha: Any = 1.0) -> Tensor:
-    """x where it is positive, and else `alpha * (exp(x) - 1)`."""
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Tensor:
+    """x where it is positive, and else `alpha * (exp(x) - 1)`.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    alpha
+        How far below 0 it levels off. It broadcasts with x.
+
+    Returns
+    -------
+    Tensor
+        At 0, its derivatives are those from the left, so its slope is `alpha`.
+    """
     x = as_tensor(x)
     return ops.where(x > 0, x, alpha * ops.expm1(x))
 
 
 @builds_nodes
-def silu(x: Any) -> Tensor:
-    """`x * sigmoid(x)`."""
+def silu(x: ArrayLike) -> Tensor:
+    """`x * sigmoid(x)`, which is also called swish.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape, and smooth everywhere.
+    """
     return ops.silu(x)
 
 
 @builds_nodes
-def gelu(x: Any, approximate: str = "none") -> Tensor:
-    """x times the normal distribution function of x; or with "tanh", GPT-2's approximation."""
+def gelu(x: ArrayLike, approximate: Approximation = "none") -> Tensor:
+    """x times the standard normal distribution function of x.
+
+    Parameters
+    ----------
+    x
+        Real numbers.
+    approximate
+        "none" for the exact function, or "tanh" for the approximation that GPT-2 was trained with.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape, and smooth everywhere.
+    """
     x = as_tensor(x)
     if approximate == "none":
         return x / 2 * ops.erfc(x * -math.sqrt(0.5))

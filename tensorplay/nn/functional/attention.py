@@ -1,16 +1,19 @@
 """Scaled dot-product attention."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import Shape
 from tensorplay.graph.tensor import Tensor
-from tensorplay.nn.functional.general import as_mode, checked_probability, dropout
+from tensorplay.nn.functional.general import Mode, as_mode, checked_probability, dropout
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_widened, promote_operands
 from tensorplay.registry.promotion import to_real_float_type
@@ -20,15 +23,15 @@ __all__ = ["scaled_dot_product_attention"]
 
 @builds_nodes
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    mask: Any = None,
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    mask: ArrayLike | None = None,
     *,
     is_causal: bool = False,
-    scale: Any = None,
+    scale: ArrayLike | None = None,
     dropout_rate: float = 0,
-    training: Any = True,
+    training: Mode = True,
 ) -> Tensor:
     """`softmax(query @ key.mT * scale) @ value`, in memory that is linear in the lengths.
 
@@ -53,6 +56,13 @@ def scaled_dot_product_attention(
     Tensor
         Of shape (..., queries, the value's features). A query that may attend to no key gives
         zeros. A key or a value has no effect on a query that it is hidden from, even if it is NaN.
+
+    Examples
+    --------
+    >>> zeros = np.zeros((3, 4))  # With equal scores, each query gets the mean of what it sees.
+    >>> values = np.array([[2.0], [4.0], [6.0]])
+    >>> tp.nn.scaled_dot_product_attention(zeros, zeros, values, is_causal=True).eval().ravel()
+    array([2., 3., 4.])
     """
     query, key, value = promote_operands([query, key, value], to_real_float_type)
     if min(query.ndim, key.ndim, value.ndim) < 2:

@@ -1,8 +1,11 @@
-"""Losses. `reduction` is "mean", "sum", or "none" for a loss for each element or row."""
+"""Losses."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
@@ -21,20 +24,45 @@ __all__ = [
     "nll_loss",
 ]
 
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
+
 
 @builds_nodes
 def cross_entropy(
-    logits: Any,
-    labels: Any,
+    logits: ArrayLike,
+    labels: ArrayLike,
     *,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0,
 ) -> Tensor:
-    """`-log_softmax(logits)[label]`, with the classes on the last axis; by default the rows' mean.
+    """The loss of a classifier: `-log_softmax(logits)` at each row's label.
 
-    A run raises if a label is outside [0, classes), unless it is `ignore_index`, whose rows do not
-    count. `label_smoothing` moves that share of each target to all classes alike.
+    Parameters
+    ----------
+    logits
+        Scores of shape (..., classes). The classes are on the last axis.
+    labels
+        Integers of shape (...). One outside [0, classes) fails the run, unless it is
+        `ignore_index`.
+    reduction
+        "mean" or "sum" over the rows, or "none" for a loss for each.
+    ignore_index
+        Rows with this label have loss 0, and do not count in the mean. A mean of no rows is then 0.
+    label_smoothing
+        This share of each target is spread over all classes alike.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of the labels' shape. Without smoothing, a row's gradient is
+        `softmax(logits) - one_hot(label)`.
+
+    Examples
+    --------
+    >>> loss = tp.nn.cross_entropy(np.zeros((2, 4)), [0, 3])
+    >>> bool(np.isclose(loss.eval(), np.log(4)))
+    True
     """
     if not 0 <= label_smoothing <= 1:
         raise ArgumentError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
@@ -47,32 +75,95 @@ def cross_entropy(
 
 @builds_nodes
 def nll_loss(
-    log_probabilities: Any, labels: Any, *, reduction: str = "mean", ignore_index: int | None = None
+    log_probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    reduction: Reduction = "mean",
+    ignore_index: int | None = None,
 ) -> Tensor:
-    """`cross_entropy` of what is a `log_softmax` already."""
+    """The negative of each row's log probability at its label.
+
+    Parameters
+    ----------
+    log_probabilities
+        Of shape (..., classes), as `log_softmax` gives them.
+    labels, reduction, ignore_index
+        As for `cross_entropy`.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of the labels' shape.
+    """
     return _over_labels(
         as_widened(log_probabilities), as_tensor(labels), reduction, ignore_index, 0
     )
 
 
 @builds_nodes
-def mse_loss(x: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """The squared error."""
+def mse_loss(x: ArrayLike, target: ArrayLike, *, reduction: Reduction = "mean") -> Tensor:
+    """The squared error, `abs(x - target) ** 2`.
+
+    Parameters
+    ----------
+    x
+        The predictions, real or complex.
+    target
+        Of x's shape, or a scalar. Other shapes are refused, and not broadcast.
+    reduction
+        "mean" or "sum" over all elements, or "none" for a loss for each.
+
+    Returns
+    -------
+    Tensor
+        A real scalar, or for "none", of x's shape.
+
+    Examples
+    --------
+    >>> float(tp.nn.mse_loss([1.0, 2.0], [1.0, 4.0]).eval())
+    2.0
+    """
     x, target = _alike(x, target)
     error = x - target
     return _reduced(arrays.real(error * ops.conjugate(error)), reduction)
 
 
 @builds_nodes
-def l1_loss(x: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """The absolute error."""
+def l1_loss(x: ArrayLike, target: ArrayLike, *, reduction: Reduction = "mean") -> Tensor:
+    """The absolute error, `abs(x - target)`.
+
+    Parameters
+    ----------
+    x, target, reduction
+        As for `mse_loss`.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of x's shape. Its slope is 0 where x equals the target.
+    """
     x, target = _alike(x, target)
     return _reduced(ops.abs(x - target), reduction)
 
 
 @builds_nodes
-def huber_loss(x: Any, target: Any, *, delta: float = 1.0, reduction: str = "mean") -> Tensor:
-    """Half the squared error up to `delta`, and growing in a straight line from there."""
+def huber_loss(
+    x: ArrayLike, target: ArrayLike, *, delta: float = 1.0, reduction: Reduction = "mean"
+) -> Tensor:
+    """Half the squared error up to `delta`, and growing in a straight line from there.
+
+    Parameters
+    ----------
+    x, target, reduction
+        As for `mse_loss`, of real numbers.
+    delta
+        The error at which the two parts meet, which is also the largest slope.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of x's shape. At an error of `delta` its second derivative is 0.
+    """
     x, target = _alike(x, target)
     error = x - target
     size = ops.abs(error)
@@ -82,8 +173,25 @@ def huber_loss(x: Any, target: Any, *, delta: float = 1.0, reduction: str = "mea
 
 
 @builds_nodes
-def binary_cross_entropy(probabilities: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """`-target * log(p) - (1 - target) * log(1 - p)`, with each logarithm at least -100."""
+def binary_cross_entropy(
+    probabilities: ArrayLike, target: ArrayLike, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """`-target * log(p) - (1 - target) * log(1 - p)`, for probabilities p.
+
+    Parameters
+    ----------
+    probabilities
+        One outside [0, 1] fails the run. If they are a `sigmoid`,
+        `binary_cross_entropy_with_logits` is more accurate.
+    target, reduction
+        As for `mse_loss`. A target is 0, 1 or a probability.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of the probabilities' shape. A logarithm below -100 counts as -100,
+        with slope 0.
+    """
     p, target = _alike(probabilities, target)
     p = ops.require(
         p, ~((p < 0) | (p > 1)), error="value", message="a probability must lie in [0, 1]"
@@ -94,17 +202,53 @@ def binary_cross_entropy(probabilities: Any, target: Any, *, reduction: str = "m
 
 @builds_nodes
 def binary_cross_entropy_with_logits(
-    logits: Any, target: Any, *, pos_weight: Any = 1, reduction: str = "mean"
+    logits: ArrayLike,
+    target: ArrayLike,
+    *,
+    pos_weight: ArrayLike = 1,
+    reduction: Reduction = "mean",
 ) -> Tensor:
-    """`binary_cross_entropy(sigmoid(logits), target)`, without overflow."""
+    """`binary_cross_entropy(sigmoid(logits), target)`, accurate for logits of any size.
+
+    Parameters
+    ----------
+    logits
+        Real scores.
+    target, reduction
+        As for `mse_loss`. A target is 0, 1 or a probability.
+    pos_weight
+        A factor for the term `-target * log(p)`. It broadcasts, so each class may have its own.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", of the logits' shape.
+    """
     x, target = _alike(logits, target)
     of_true, of_false = _weighted(pos_weight * target, -x), _weighted(1 - target, x)
     return _reduced(of_true + of_false, reduction)
 
 
 @builds_nodes
-def kl_div(log_probabilities: Any, target: Any, *, reduction: str = "mean") -> Tensor:
-    """The Kullback-Leibler divergence from the probabilities `target`, over the last axis."""
+def kl_div(
+    log_probabilities: ArrayLike, target: ArrayLike, *, reduction: Reduction = "mean"
+) -> Tensor:
+    """The Kullback-Leibler divergence: each row's sum of `target * log(target / model)`.
+
+    Parameters
+    ----------
+    log_probabilities
+        The model's, of shape (..., classes).
+    target
+        Probabilities of the same shape. One of 0 adds nothing, to the loss or to a gradient.
+    reduction
+        "mean" or "sum" over the rows, or "none" for a loss for each.
+
+    Returns
+    -------
+    Tensor
+        A scalar, or for "none", without the last axis.
+    """
     x, target = _alike(log_probabilities, target)
     terms = ops.where(target == 0, 0, target * (ops.log(target) - x))
     return _reduced(arrays.sum(terms, axis=-1), reduction)

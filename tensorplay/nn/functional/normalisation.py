@@ -1,17 +1,18 @@
 """Normalisation over the features, which come last, or over the batch."""
 
-from typing import Any
+from __future__ import annotations
 
-from numpy.typing import ArrayLike
+from typing import Any
 
 from tensorplay import arrays
 from tensorplay.arrays.variables import Variable
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_half
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
-from tensorplay.nn.functional.general import as_mode
+from tensorplay.nn.functional.general import Mode, as_mode
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type, as_widened
 
@@ -19,16 +20,53 @@ __all__ = ["batch_norm", "group_norm", "layer_norm", "rms_norm"]
 
 
 @builds_nodes
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
-    """x with mean 0 and variance 1 over its last axis, or over as many as `weight` has."""
+def layer_norm(
+    x: ArrayLike, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: float = 1e-5
+) -> Tensor:
+    """x with mean 0 and variance 1 over its features, then scaled and shifted.
+
+    Parameters
+    ----------
+    x
+        The features are its last axis, or as many last axes as `weight` or `bias` has.
+    weight, bias
+        A factor and then an offset for each feature.
+    eps
+        It is added to the variance.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape.
+
+    Examples
+    --------
+    >>> tp.nn.layer_norm([[1.0, 3.0], [0.0, 10.0]]).eval().round(3).tolist()
+    [[-1.0, 1.0], [-1.0, 1.0]]
+    """
     x, flat = _features(x, weight if bias is None or weight is not None else bias)
     y = ops.standardize(flat, axis=flat.ndim - 1, eps=float(eps))
     return _affine(y if flat is x else y.reshape(ops.shape_of(x)), weight, bias)
 
 
 @builds_nodes
-def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5) -> Tensor:
-    """x with mean square 1 over its last axis, or over as many as `weight` has."""
+def rms_norm(x: ArrayLike, weight: ArrayLike | None = None, eps: float = 1e-5) -> Tensor:
+    """x with mean square 1 over its features, then scaled. No mean is subtracted.
+
+    Parameters
+    ----------
+    x
+        The features are its last axis, or as many last axes as `weight` has.
+    weight
+        A factor for each feature.
+    eps
+        It is added to the mean square.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape.
+    """
     x, flat = _features(x, weight)
     y = flat / ops.sqrt(arrays.mean(flat * flat, axis=-1, keepdims=True) + eps)
     return _affine(y if flat is x else y.reshape(ops.shape_of(x)), weight, None)
@@ -36,10 +74,10 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5) -> Tensor:
 
 @builds_nodes
 def group_norm(
-    x: Tensor | ArrayLike,
+    x: ArrayLike,
     groups: int,
-    weight: Tensor | ArrayLike | None = None,
-    bias: Tensor | ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
     """Each example with mean 0 and variance 1 over each group of neighbouring channels.
@@ -80,26 +118,45 @@ def group_norm(
 
 @builds_nodes
 def batch_norm(
-    x: Any,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
-    training: Any = False,
+    x: ArrayLike,
+    running_mean: ArrayLike | None,
+    running_var: ArrayLike | None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    training: Mode = False,
     *,
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Each feature standardised: by the batch's statistics in training, else by the running.
+    """Each feature with mean 0 and variance 1 over the batch, then scaled and shifted.
 
-    In training, an optimiser's step moves the running statistics, which must then be variables or
-    None, by `momentum` of the way to the batch's. `training` may be a bool tensor.
+    Parameters
+    ----------
+    x
+        Of shape (batch, ..., features). The statistics are over all axes but the last.
+    running_mean, running_var
+        The statistics to use outside training. In training they must be variables, which an
+        optimiser's step updates. With None for both, the batch's statistics always serve.
+    weight, bias
+        A factor and then an offset for each feature.
+    training
+        Whether to use the batch's own statistics: a bool or a scalar bool tensor.
+    momentum
+        A step moves the running statistics this share of the way to the batch's mean and its
+        unbiased variance.
+    eps
+        It is added to the variance.
+
+    Returns
+    -------
+    Tensor
+        Of x's shape. In training, its gradient passes through the batch's statistics too.
     """
     x, training = as_widened(x), True if running_mean is None else as_mode(training)
     if x.ndim < 2:
         raise ShapeError(f"expected a batch with features last, not shape {x.shape}")
     x = _with_features(x, running_mean if weight is None else weight)
-    if training is False:
+    if running_mean is not None and training is False:
         return _affine((x - running_mean) / ops.sqrt(as_tensor(running_var) + eps), weight, bias)
     axes = tuple(range(x.ndim - 1))
     mean = arrays.mean(x, axis=axes)

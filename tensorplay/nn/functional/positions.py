@@ -1,9 +1,11 @@
 """Telling attention where each token is."""
 
+from __future__ import annotations
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay import arrays
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -16,8 +18,8 @@ __all__ = ["rotary_embedding"]
 
 @builds_nodes
 def rotary_embedding(
-    x: Tensor | ArrayLike,
-    positions: Tensor | ArrayLike | None = None,
+    x: ArrayLike,
+    positions: ArrayLike | None = None,
     *,
     base: float = 10_000.0,
     interleaved: bool = False,

@@ -1,17 +1,19 @@
 """Resizing images. Where a new pixel lies among the old ones is worked out exactly, in integers."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -22,6 +24,8 @@ from tensorplay.registry.apply import as_tensor, as_type, as_widened
 from tensorplay.registry.attributes import Size
 
 __all__ = ["interpolate"]
+
+Interpolation: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear"]
 
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
 _LARGEST_DENOMINATOR = 2**20
@@ -38,10 +42,10 @@ class _Resizing(NamedTuple):
 
 @builds_nodes
 def interpolate(
-    x: Tensor | ArrayLike,
+    x: ArrayLike,
     size: int | Tensor | Sequence[int | Tensor] | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: str = "nearest",
+    mode: Interpolation = "nearest",
     align_corners: bool = False,
 ) -> Tensor:
     """Resize the axes between the batch and the channels, as PyTorch's function does.
@@ -64,6 +68,11 @@ def interpolate(
     -------
     Tensor
         Of shape (batch, *size, channels).
+
+    Examples
+    --------
+    >>> tp.nn.interpolate([[[0.0], [4.0]]], scale_factor=2, mode="linear").eval().ravel()
+    array([0., 1., 3., 4.])
     """
     x = as_tensor(x) if mode == "nearest" else as_widened(x)
     if x.ndim < 3:

@@ -1,14 +1,13 @@
-"""Convolution and pooling. Channels come last: images are NHWC, and kernels HWIO.
+"""Convolution and pooling. Channels come last: images are NHWC, and kernels HWIO."""
 
-A size, stride or dilation is an int, or one for each spatial axis. `padding` is "valid", "same", an
-int, or for each axis an int or a (before, after) pair.
-"""
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger
+from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import extremes
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -30,94 +29,263 @@ __all__ = [
     "max_pool2d",
 ]
 
+# One int for all spatial axes, or one for each.
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Literal["valid", "same"] | int | Sequence[PerAxis]
+
 
 @builds_nodes
 def conv2d(
-    x: Any,
-    kernel: Any,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis = 1,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    bias: Any = None,
+    bias: ArrayLike | None = None,
 ) -> Tensor:
-    """Cross-correlation. With groups, the kernel is (H, W, channels / groups, features)."""
+    """Slide a kernel over images, and sum its products with each window.
+
+    As is usual in neural networks, the kernel is not flipped: this is a cross-correlation.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, height, width, channels).
+    kernel
+        Of shape (height, width, channels / groups, features).
+    stride
+        The distance between windows: an int, or one for each spatial axis.
+    padding
+        The zeros around each image. "valid" is none. "same" is enough for a result of
+        `size / stride`, rounded up, with an odd zero last. Else an int, or for each axis an int or
+        a (before, after) pair.
+    dilation
+        The distance between the pixels of a window, given as `stride` is.
+    groups
+        The channels and the features are each cut into this many blocks, and a block of features
+        reads only its own block of channels.
+    bias
+        An offset for each feature.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, height, width, features). Each spatial size is `(padded size - dilation *
+        (kernel size - 1) - 1) // stride + 1`.
+
+    Examples
+    --------
+    >>> images, kernel = tp.ones((8, 28, 28, 3)), tp.ones((5, 5, 3, 16))
+    >>> tp.nn.conv2d(images, kernel).shape, tp.nn.conv2d(images, kernel, 2, "same").shape
+    ((8, 24, 24, 16), (8, 14, 14, 16))
+    """
     return _conv(2, x, kernel, stride, padding, dilation, groups, bias)
 
 
 @builds_nodes
 def conv1d(
-    x: Any,
-    kernel: Any,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis = 1,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    bias: Any = None,
+    bias: ArrayLike | None = None,
 ) -> Tensor:
-    """`conv2d` of (N, length, C), with a kernel of (taps, channels / groups, features)."""
+    """Slide a kernel along sequences, and sum its products with each window.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, length, channels).
+    kernel
+        Of shape (length, channels / groups, features). It is not flipped.
+    stride, padding, dilation, groups, bias
+        As for `conv2d`. A padding of `[(kernel length - 1, 0)]` makes it causal.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, length, features), with the length that `conv2d` gives.
+
+    Examples
+    --------
+    >>> x, difference = np.array([1.0, 4.0, 9.0]), np.array([-1.0, 1.0])
+    >>> tp.nn.conv1d(x[None, :, None], difference[:, None, None]).eval().ravel()
+    array([3., 5.])
+    """
     return _conv(1, x, kernel, stride, padding, dilation, groups, bias)
 
 
 @builds_nodes
 def conv_transpose2d(
-    x: Any,
-    kernel: Any,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis = 1,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    output_padding: Any = 0,
-    bias: Any = None,
+    output_padding: PerAxis = 0,
+    bias: ArrayLike | None = None,
 ) -> Tensor:
-    """The transpose of `conv2d` with this kernel, which is (H, W, features / groups, channels).
+    """The transpose of `conv2d`: each pixel adds its multiple of the kernel to a window.
 
-    Several sizes have the same `conv2d`; `output_padding` adds to the smallest. "same" gives
-    `stride` times the size.
+    Parameters
+    ----------
+    x
+        Of shape (batch, height, width, channels).
+    kernel
+        Of shape (height, width, features / groups, channels).
+    stride, padding, dilation, groups
+        Those of the `conv2d` that is transposed. So a stride enlarges, and padding is cut off.
+    output_padding
+        It is added to each size at its end, since with a stride several sizes have one `conv2d`.
+    bias
+        An offset for each feature.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, height, width, features). Before `output_padding`, each spatial size is
+        `size * stride` for "same", and otherwise `(size - 1) * stride + dilation * (kernel size -
+        1) + 1`, less the padding.
+
+    Examples
+    --------
+    >>> tp.nn.conv_transpose2d(tp.ones((8, 7, 7, 16)), tp.ones((3, 3, 4, 16)), 2, "same").shape
+    (8, 14, 14, 4)
     """
     return _conv_transpose(2, x, kernel, stride, padding, dilation, groups, output_padding, bias)
 
 
 @builds_nodes
 def conv_transpose1d(
-    x: Any,
-    kernel: Any,
-    stride: Any = 1,
-    padding: Any = "valid",
-    dilation: Any = 1,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis = 1,
+    padding: Padding = "valid",
+    dilation: PerAxis = 1,
     groups: int = 1,
     *,
-    output_padding: Any = 0,
-    bias: Any = None,
+    output_padding: PerAxis = 0,
+    bias: ArrayLike | None = None,
 ) -> Tensor:
-    """`conv_transpose2d` of (N, length, C)."""
+    """The transpose of `conv1d`: each element adds its multiple of the kernel to a window.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, length, channels).
+    kernel
+        Of shape (length, features / groups, channels).
+    stride, padding, dilation, groups, output_padding, bias
+        As for `conv_transpose2d`.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, length, features), with the length that `conv_transpose2d` gives.
+    """
     return _conv_transpose(1, x, kernel, stride, padding, dilation, groups, output_padding, bias)
 
 
 @builds_nodes
-def max_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
-    """The largest of each window, which by default do not overlap. Ties share the gradient."""
+def max_pool2d(
+    x: ArrayLike, size: PerAxis, stride: PerAxis | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest value in each window of an image, channel by channel.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, height, width, channels).
+    size
+        That of a window: an int, or one for each spatial axis.
+    stride
+        The distance between windows. By default their size, so that they do not overlap.
+    padding
+        As for `conv2d`, but with the lowest value of the type in place of zeros.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, height, width, channels), with the sizes that `conv2d` gives. Values that
+        tie for the largest share the gradient equally.
+
+    Examples
+    --------
+    >>> tp.nn.max_pool2d(np.arange(16.0).reshape(1, 4, 4, 1), 2).eval().ravel()
+    array([ 5.,  7., 13., 15.])
+    """
     return _pool(2, arrays.max, x, size, stride, padding)
 
 
 @builds_nodes
-def max_pool1d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
-    """`max_pool2d` of (N, length, C)."""
+def max_pool1d(
+    x: ArrayLike, size: PerAxis, stride: PerAxis | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The largest value in each window of a sequence, channel by channel.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, length, channels).
+    size, stride, padding
+        As for `max_pool2d`.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, windows, channels). Values that tie share the gradient equally.
+    """
     return _pool(1, arrays.max, x, size, stride, padding)
 
 
 @builds_nodes
-def avg_pool2d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
-    """The mean of each window. Padding counts, as zeros."""
+def avg_pool2d(
+    x: ArrayLike, size: PerAxis, stride: PerAxis | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of an image, channel by channel.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, height, width, channels).
+    size, stride
+        As for `max_pool2d`.
+    padding
+        As for `conv2d`. Its zeros count in the mean.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, height, width, channels), with the sizes that `conv2d` gives.
+    """
     return _pool(2, arrays.mean, x, size, stride, padding)
 
 
 @builds_nodes
-def avg_pool1d(x: Any, size: Any, stride: Any = None, padding: Any = "valid") -> Tensor:
-    """`avg_pool2d` of (N, length, C)."""
+def avg_pool1d(
+    x: ArrayLike, size: PerAxis, stride: PerAxis | None = None, padding: Padding = "valid"
+) -> Tensor:
+    """The mean of each window of a sequence, channel by channel.
+
+    Parameters
+    ----------
+    x
+        Of shape (batch, length, channels).
+    size, stride, padding
+        As for `avg_pool2d`.
+
+    Returns
+    -------
+    Tensor
+        Of shape (batch, windows, channels).
+    """
     return _pool(1, arrays.mean, x, size, stride, padding)
 
 

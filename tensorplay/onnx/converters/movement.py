@@ -76,7 +76,7 @@ def _concat(node: Operation, *parts: Tensor) -> Tensor:
 @converts("Expand")
 def _expand(node: Operation, x: Tensor, shape: Tensor) -> Tensor:
     sizes = node.sizes(shape)
-    sizes = [1] * (x.ndim - len(sizes)) + sizes
+    sizes[:0] = [1] * (x.ndim - len(sizes))
     for axis in range(-x.ndim, 0):
         if x.shape[axis] != 1 and not is_dimension(sizes[axis], x, axis % x.ndim):
             sizes[axis] = broadcast_size(sizes[axis], ops.size_of(x, axis))
