@@ -347,6 +347,7 @@ def computing(op, *operands, detail=None, result=Y):
 
 BAD_KERNELS = {
     "atom that is no size": kernel(grid=((atom(0), 1),)),
+    "is empty": kernel(arrays=((0, X.dtype),)),
     "no int64 scalar": kernel(task=X),
     "assigned twice": kernel(LOAD, LOAD),
     "other arguments": kernel(variants=(kernel(buffers=()),)),

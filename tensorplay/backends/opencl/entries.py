@@ -129,7 +129,9 @@ def _function_opening(name: str, kernel: Kernel, abilities: Abilities) -> list[s
 
 
 def _dispatcher(entry: Entry, kernels: Mapping[str, Kernel], abilities: Abilities) -> list[str]:
-    lines = [_header(entry), *_OWN_TASKS, "  switch (choice) {"]
+    # Intel's compiler would otherwise try to vectorise across work-items too, for minutes.
+    hint = "__attribute__((vec_type_hint(float8))) "
+    lines = [_header(entry, hint), *_OWN_TASKS, "  switch (choice) {"]
     for choice, (name, kernel) in enumerate(kernels.items()):
         operands = _operands(_own_entry(name, kernel, abilities), is_typed=False)
         call = f"{name}({', '.join([*operands, 'first', 'end'])});"

@@ -43,6 +43,8 @@ def verify_kernel(kernel: Kernel) -> None:
     for extent, block in (*kernel.grid, (kernel.cost, 1)):
         if block < 1 or any(not 0 <= atom < len(kernel.sizes) for atom in extent.atoms):
             raise _error("the grid or the cost", "has an empty block, or an atom that is no size")
+    if any(length < 1 for length, _ in kernel.arrays):
+        raise _error("an array", "is empty, which OpenCL C does not allow")
     scope = _Scope(kernel)
     for register in (*kernel.sizes, kernel.task, *([kernel.item] if kernel.item else [])):
         if not is_int64_scalar(register):

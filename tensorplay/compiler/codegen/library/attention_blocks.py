@@ -6,7 +6,7 @@ Only the queries are transposed, once for all the keys.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,11 @@ class BlockKernel(AttentionKernel):
         super().__init__(problem, blocks)
         self.width = width
         self.columns = [atom(LANE) + offset for offset in range(0, width, self.lanes)]
-        self.scores = self.array(KEYS, width)
+
+    @cached_property
+    def scores(self) -> Table:
+        """A block of scores, with a row for each key. A kernel of no width has none."""
+        return self.array(KEYS, self.width)
 
     def query_block(self, skipped: Polynomial) -> Span:
         """The block that ends so far before the last query.
