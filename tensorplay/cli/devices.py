@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def print_devices(retests: bool) -> None:
     """List each device under the name that a session takes, with its self-test's verdict."""
-    print(f"{'cpu':<11}{_describe_cpu()}", flush=True)
+    print(f"{'cpu':<11}{describe_cpu()}", flush=True)
     if retests:
         screen_drivers(afresh=True)
     found, failures = discovery.all_devices(), []
@@ -35,7 +35,8 @@ def print_devices(retests: bool) -> None:
         print(discovery.HOW_TO_RETEST)
 
 
-def _describe_cpu() -> str:
+def describe_cpu() -> str:
+    """The processor as the device "cpu" sees it, or why that cannot work."""
     if (obstacle := cpu_obstacle()) is not None:
         return f"NOT USED: {obstacle}"
     from tensorplay.backends.cpu.jit import host_target, processor_name

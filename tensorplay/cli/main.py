@@ -142,7 +142,25 @@ def _add_devices(commands: Any) -> None:
     parser.add_argument(
         "--retest", action="store_true", help="run the OpenCL drivers' self-tests again"
     )
-    parser.set_defaults(command=lambda o: devices.print_devices(o.retest))
+    parser.add_argument(
+        "--check",
+        metavar="DEVICE",
+        nargs="?",
+        const="opencl",
+        help="compare every kind of kernel with NumPy, measure speed, and print a report for a "
+        "bug; it takes a few minutes (default: opencl)",
+    )
+    parser.set_defaults(command=_devices)
+
+
+def _devices(options: argparse.Namespace) -> int:
+    if options.check is None:
+        devices.print_devices(options.retest)
+        return 0
+    from tensorplay.cli.device_report import print_report  # It loads SciPy, and makes its cases.
+
+    options.needs_every_line = True
+    return print_report(options.check, options.retest)
 
 
 def _add_ops(commands: Any) -> None:

@@ -64,17 +64,19 @@ def identity(device: "cl.Device") -> list[str]:
 
 def choose_device(name: str) -> "cl.Device":
     """The device that "opencl" or "opencl:N" means."""
-    found, position = all_devices(), name.partition(":")[2]
-    if position and found:
-        if int(position) >= len(found):
-            raise DeviceError(f"there is no device {name!r}; the last is 'opencl:{len(found) - 1}'")
-        candidates = [found[int(position)]]
-    else:
-        candidates = _by_preference(found)
+    candidates = _candidates(name)
     chosen = next((device for device in candidates if device_failure(device) is None), None)
     if chosen is None:
         raise _refusal(candidates)
     return chosen
+
+
+def device_to_examine(name: str) -> "cl.Device":
+    """`choose_device`; or if none works, the one that it would have preferred."""
+    candidates = _candidates(name)
+    if not candidates:
+        raise _refusal(candidates)
+    return next((each for each in candidates if device_failure(each) is None), candidates[0])
 
 
 def require_same_process() -> None:
@@ -84,6 +86,15 @@ def require_same_process() -> None:
             "OpenCL cannot be used after fork(), because its driver's threads do not survive it; "
             "start processes with multiprocessing's 'spawn' method, or use device='cpu'"
         )
+
+
+def _candidates(name: str) -> "list[cl.Device]":
+    found, position = all_devices(), name.partition(":")[2]
+    if not (position and found):
+        return _by_preference(found)
+    if int(position) >= len(found):
+        raise DeviceError(f"there is no device {name!r}; the last is 'opencl:{len(found) - 1}'")
+    return [found[int(position)]]
 
 
 def _by_preference(devices: "list[cl.Device]") -> "list[cl.Device]":

@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO
 
 from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.text import printable
@@ -59,31 +60,55 @@ def trust_every_driver() -> None:
     _is_child.set()
 
 
-def _run_child(arguments: Sequence[str], seconds: float, environment: Mapping[str, str]) -> str:
-    command = [sys.executable, "-P", "-m", "tensorplay.testing.driver_trial", *arguments]
+@contextmanager
+def python_child(
+    module: str,
+    arguments: Sequence[str],
+    output: IO[bytes],
+    environment: Mapping[str, str] | None = None,
+) -> "Iterator[subprocess.Popen[bytes]]":
+    """A process that runs one of our modules, and ends with the block at the latest.
+
+    `output` is a file, since a pipe stays open for as long as anything that a driver started.
+    """
     path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
-    # A file, since a pipe stays open for as long as anything that the driver started is alive.
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        try:
-            child = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **environment, "PYTHONPATH": path},
-                # Ctrl-C must not reach the child, and be remembered as its failure.
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise DeviceError(f"cannot start Python to test the OpenCL driver: {error}") from None
-        try:
-            status = child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return f"it did not finish within {seconds:g} seconds"
-        finally:
-            _kill(child)
-        output.seek(0)
-        return _verdict(status, output.read())
+    try:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **(environment or {}), "PYTHONPATH": path},
+            # Ctrl-C must not reach the child, and be remembered as its failure.
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise DeviceError(f"cannot start Python to test the device: {error}") from None
+    try:
+        yield child
+    finally:
+        _kill(child)
+
+
+def how_it_ended(status: int, output: str) -> str:
+    """What to say of a child that ended before it had given its result."""
+    ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited ({status})"
+    last_line = _quoted(output.strip().rpartition("\n")[2])
+    return f"it {ending}, saying: {last_line}" if last_line else f"it {ending}"
+
+
+def _run_child(arguments: Sequence[str], seconds: float, environment: Mapping[str, str]) -> str:
+    with tempfile.TemporaryFile() as file:
+        with python_child("tensorplay.testing.driver_trial", arguments, file, environment) as child:
+            try:
+                status = child.wait(seconds)
+            except subprocess.TimeoutExpired:
+                return f"it did not finish within {seconds:g} seconds"
+        file.seek(0)
+        output = file.read().decode(errors="replace")
+    if VERDICT in output:
+        return _quoted(output.rpartition(VERDICT)[2].partition("\n")[0])
+    return how_it_ended(status, output)
 
 
 def _kill(child: "subprocess.Popen[bytes]") -> None:
@@ -92,14 +117,6 @@ def _kill(child: "subprocess.Popen[bytes]") -> None:
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(child.pid, signal.SIGKILL) if hasattr(os, "killpg") else child.kill()
             child.wait(1)
-
-
-def _verdict(status: int, output: str) -> str:
-    if VERDICT in output:
-        return _quoted(output.rpartition(VERDICT)[2].partition("\n")[0])
-    ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited ({status})"
-    last_line = _quoted(output.strip().rpartition("\n")[2])
-    return f"it {ending}, saying: {last_line}" if last_line else f"it {ending}"
 
 
 def _quoted(text: str) -> str:
