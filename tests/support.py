@@ -191,6 +191,11 @@ def output_of(script, *arguments, **options):
     return done.stdout
 
 
+def is_refusal_of_float64(error):
+    """Whether a device without float64 has named the line that made one."""
+    return "has no float64" in str(error) and "The float64 was made at" in str(error)
+
+
 def oclgrind_library():
     found = glob("/usr/lib*/**/liboclgrind-rt-icd.so") + glob("/usr/lib*/liboclgrind-rt-icd.so")
     if not found:

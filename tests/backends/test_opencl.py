@@ -7,9 +7,10 @@ import sys
 
 import numpy as np
 import pytest
+from implementations import run_on
 from kernel_kinds import KINDS, check_kind
 from random_graphs import check_random_graph
-from support import ROOT, TESTS, Feeds, assert_same, evaluate, oclgrind_library, run
+from support import ROOT, TESTS, Feeds, assert_same, evaluate, run
 
 import tensorplay as tp
 from tensorplay.backends.opencl import device as opencl_device
@@ -158,35 +159,21 @@ def test_kernels_for_a_processor_keep_no_array_on_the_stack(pose):
     assert "alloca" not in tp.Session().plan(x @ x).source
 
 
-def under_oclgrind(tmp_path, *arguments):
-    """What the simulator logs of a Python command. It exits with 0 whatever it finds."""
-    (tmp_path / "oclgrind.icd").write_text(oclgrind_library())
-    settings = {
-        "OCL_ICD_VENDORS": str(tmp_path),
-        "PYOPENCL_CTX": "Oclgrind",
-        "PYTHONPATH": os.pathsep.join(map(str, [ROOT, TESTS])),
-        "OCLGRIND_DATA_RACES": "1",
-        "OCLGRIND_UNINITIALIZED": "1",
-        "OCLGRIND_MAX_WGSIZE": "256",
-        "OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable",
-        "OCLGRIND_LOG": str(tmp_path / "log"),
-    }
-    done = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | settings, capture_output=True, text=True
-    )
-    return (tmp_path / "log").read_text(), done
+def under_oclgrind(*arguments):
+    """What the simulator logs of a Python command that frees no buffer, and the process."""
+    return run_on("oclgrind", *arguments, OCLGRIND_UNINITIALIZED="1")[::-1]
 
 
 @pytest.mark.parametrize("schedule", ["groups", "vectors"])
-def test_oclgrind_finds_nothing(schedule, tmp_path):
-    log, done = under_oclgrind(tmp_path, TESTS / "kernel_kinds.py", schedule)
+def test_oclgrind_finds_nothing(schedule):
+    log, done = under_oclgrind(TESTS / "kernel_kinds.py", schedule)
     assert not log[:3000]
     assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow
 def test_oclgrind_finds_nothing_in_any_shape_of_tile(tmp_path):
-    log, done = under_oclgrind(tmp_path, TESTS / "tile_shapes.py")
+    log, done = under_oclgrind(TESTS / "tile_shapes.py")
     assert not log[:3000]
     assert done.returncode == 0, done.stderr
 
@@ -202,13 +189,13 @@ def test_oclgrind_finds_nothing_in_any_shape_of_tile(tmp_path):
         ("tiles._WorkGroupTiles._stage = lambda *_: None", "ninitialized"),
     ],
 )
-def test_oclgrind_finds_a_planted_fault(fault, report, tmp_path):
+def test_oclgrind_finds_a_planted_fault(fault, report):
     script = (
         "import kernel_kinds; from tensorplay.compiler.codegen.gpu import tiles;"
         "from tensorplay.compiler.kernel_ir.builder import Barrier, Builder;"
         f"{fault}; kernel_kinds.main('groups', ['transposed product'])"
     )
-    assert report in under_oclgrind(tmp_path, "-c", script)[0]
+    assert report in under_oclgrind("-c", script)[0]
 
 
 @pytest.mark.parametrize("kind", KINDS)

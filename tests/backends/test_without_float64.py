@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, here, run
+from fuzzing.cases import random_case
+from fuzzing.checks import build_together, check_case
+from support import Feeds, assert_same, here, is_refusal_of_float64, run
 
 import tensorplay as tp
 from tensorplay.backends.reference import ReferenceBackend
@@ -250,3 +252,18 @@ def test_doing_without_float64_changes_no_bit(seed, monkeypatch):
     expected = run(fetches, feeds, "reference")
     monkeypatch.setattr(ReferenceBackend, "lacks_float64", lambda *_: True)
     assert_same_bits(run(fetches, feeds, "reference"), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_random_graphs_agree_or_are_refused(single, request):
+    first = 5000 if request.node.callspec.id == "vectors" else 6000
+    cases, refused = list(map(random_case, range(first, first + 48))), 0
+    build_together(cases, single)
+    for case in cases:
+        try:
+            check_case(case, single)
+        except RuntimeError as error:
+            assert is_refusal_of_float64(error), f"seed {case.seed}"
+            refused += 1
+    assert refused < 32
