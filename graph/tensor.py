@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError, NoValueError
@@ -210,7 +210,7 @@ class Tensor:
         """
         from tensorplay.session.interface import evaluate
 
-        return evaluate(self, cast(Any, feed_dict), session)
+        return evaluate(self, feed_dict, session)
 
     def to_device(self, device: str | None, /, *, stream: None = None) -> Tensor:
         """The same value, marked for a device.
