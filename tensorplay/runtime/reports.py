@@ -7,7 +7,15 @@ from tensorplay.compiler.frontend.flops import count_flops
 from tensorplay.compiler.frontend.program import user_node
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.memory import fullest_moment, lifetimes
-from tensorplay.compiler.plan.steps import Buffer, ExecutionPlan, HostCall, Launch, Role, Transfer
+from tensorplay.compiler.plan.steps import (
+    Buffer,
+    ExecutionPlan,
+    HostCall,
+    Launch,
+    Role,
+    Transfer,
+    fills_kept_buffer,
+)
 from tensorplay.graph.errors import OutOfMemoryError
 from tensorplay.graph.node import Node
 from tensorplay.graph.text import in_units, table
@@ -39,6 +47,7 @@ def plan_report(layout: Layout, devices: DeviceSet) -> Plan:
                 names[each.kernel], users(layout, each.nodes), each.device, partial(source, [each])
             )
             for each in plan.launches()
+            if not fills_kept_buffer(each)
         ],
         users(layout, (step.node for step in plan.all_steps() if isinstance(step, HostCall))),
         _held(layout, _alive_at_peak(layout, devices.home)),

@@ -174,6 +174,7 @@ KINDS: dict[str, Kind] = {
         _normal(5, 271),
         _normal(241, 271) / 16,
     ),
+    "packed weights": (lambda x: [x @ (_normal(271, 123) / 16)], _normal(7, 271)),
     "transpose": (lambda x: [x.T + 1], _normal(131, 133)),
     "loop": (lambda x: [_loop(x)], _normal(40)),
 }
