@@ -24,7 +24,7 @@ def check_kind(name, device, unknown_sizes=False):
 
 def main(schedule, names):
     from tensorplay.backends.opencl import device
-    from tensorplay.compiler.codegen.gpu import nest as groups
+    from tensorplay.compiler.codegen.gpu import scatters
     from tensorplay.compiler.plan.memory import Place
     from tensorplay.runtime import layouts
 
@@ -35,7 +35,7 @@ def main(schedule, names):
     device.abilities_of = lambda d: replace(real(d), is_processor=schedule == "vectors")
     layouts.place_buffers = apart
     # Every owner of a scatter reads all its indices, which a simulator does slowly.
-    groups._MOST_OWNERS = 4
+    scatters._MOST_OWNERS = 4
     # A buffer at a freed one's address gets false reports of uninitialised values: none is freed.
     kept = []
 

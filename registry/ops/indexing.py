@@ -34,7 +34,7 @@ from tensorplay.registry.parameters import FLAG, TEXT
 from tensorplay.registry.promotion import keep_types
 
 # A float32 loop over this many terms is within 2e-4 at the very worst, and usually 1e-6.
-_LONGEST_PLAIN_SUM = 4096
+LONGEST_PLAIN_SUM = 4096
 # Rewriting fewer elements than this costs no more than finding those that change.
 SMALLEST_TABLE = 128
 # A part that is at most this fraction of a table is cheaper to visit one element at a time.
@@ -61,11 +61,16 @@ def is_updatable(x: Tensor) -> bool:
     return x.node.op in (VARIABLE, PARAMETER, ops.COND, ops.SCAN, ops.WHILE_LOOP)
 
 
-def is_range(index: Tensor) -> bool:
-    """Whether an index counts through part of an axis, as one that stands for a slice does."""
+def range_under(index: Tensor) -> Tensor | None:
+    """The `iota` of which an index is a part, as one that stands for a slice is."""
     while index.node.op in ("reshape", "slice", "flip"):
         index = index.node.inputs[0]
-    return index.node.op == "iota"
+    return index if index.node.op == "iota" else None
+
+
+def is_range(index: Tensor) -> bool:
+    """Whether an index counts through part of an axis."""
+    return range_under(index) is not None
 
 
 def as_index(x: Tensor) -> Tensor:
@@ -253,7 +258,7 @@ def _write_in_order(result: Array, indices: tuple[Array, ...], updates: Array) -
 
 def is_long_sum(dtype: DType, count: int) -> bool:
     """Whether adding `count` updates to one place, one by one, may lose too many digits."""
-    return count > _LONGEST_PLAIN_SUM and real_dtype(dtype) == FLOAT32
+    return count > LONGEST_PLAIN_SUM and real_dtype(dtype) == FLOAT32
 
 
 def _add_at(result: Array, indices: tuple[Array, ...], updates: Array) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from tensorplay.compiler.codegen.implementations import Placement, library_call
+from tensorplay.compiler.codegen.implementations import Placement, library_call, scatter_method
 from tensorplay.compiler.codegen.schedules import generate_kernels
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.sized_program import SizedProgram
@@ -34,11 +34,12 @@ def compile_program(
     stage("program", program)
     symbols = stage("symbols", SizedProgram(program, sizes, Symbols(program, sizes))).symbols
     library = partial(library_call, placement, symbols)
+    scatters = partial(scatter_method, placement, symbols)
     # After a run with gradients the weights usually change, and their packed copies would be lost.
     packs = save_memory_at is None and not program.has_gradients
     packer = WeightPacker(program, placement.target_of) if packs else None
-    with_kernels = placement.nodes_with_kernels
-    context = Context(program, symbols, placement.device_of, with_kernels, library, packer)
+    device_of, with_kernels = placement.device_of, placement.nodes_with_kernels
+    context = Context(program, symbols, device_of, with_kernels, library, scatters, packer)
     block = stage("tensor", lower(context))
     fused = stage("fusion", fuse(block, save_memory_at))
     nests = stage("loops", to_loop_nests(fused))

@@ -176,6 +176,13 @@ TRAITS: dict[str, Traits] = {
 # Composites that have kernels in the library. They stay whole, beside their expansions, until the
 # library has seen their sizes.
 COMPOSITES_WITH_KERNELS = frozenset({"tensorplay.attention", "tensorplay.attention_gradients"})
+# These stay whole too, and each has the op that combines an update with its place. Their expansions
+# are loops over the updates, which a GPU replaces by its own schedules for scatters.
+COMBINING_SCATTERS = {
+    "tensorplay.scatter_max": "maximum",
+    "tensorplay.scatter_min": "minimum",
+    "tensorplay.scatter_multiply": "multiply",
+}
 
 
 def traits_of(op: str) -> Traits:

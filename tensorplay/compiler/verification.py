@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from tensorplay.compiler.codegen.schedules import Kernels
+from tensorplay.compiler.codegen.parts import Kernels
 from tensorplay.compiler.frontend.verifier import verify_program, verify_symbols
 from tensorplay.compiler.fusion.verifier import verify_fusion
 from tensorplay.compiler.kernel_ir.verifier import verify_kernel

@@ -92,6 +92,7 @@ class Layouts:
             known[key] = _Compiled(plan, fastest, lifetimes(fastest))
         plan, fastest, alive = known[key]
         values = symbol_values(plan.symbols, program, sizes)
+        values |= {symbol: count.value(values) for symbol, count in plan.part_counts.items()}
         placed = partial(self._placed, program, sizes, placement, values)
         yield placed(fastest, alive, not fastest.is_split)
         lean_order = make_plan(save_memory_at=values)

@@ -119,6 +119,15 @@ KINDS: dict[str, Kind] = {
         _normal(4099, 3),
     ),
     "running sum": (lambda x: [tp.cumulative_sum(x, axis=a) for a in (0, 1)], _normal(5, 19)),
+    "parallel scans": (
+        lambda x: [tp.cumulative_sum(x), tp.cumulative_prod(x[:9933].reshape(-1, 33) | 1, axis=0)],
+        _indices(16_401, 99),
+    ),
+    "scatter of long runs": (
+        lambda x, i: [x.at[i // 90].add(i), x.at[i // 90].max(i), x.at[i // 90].set(i)],
+        _indices(99, 9),
+        _indices(8203, 99),
+    ),
     "cholesky": (lambda a: [tp.linalg.cholesky(a)], _definite(2, 5)),
     "long cholesky": (lambda a: [tp.linalg.cholesky(a)], _definite(1, 27)),
     "triangular solve": (

@@ -6,7 +6,6 @@ from kernel_kinds import check_kind
 from support import DEVICES, evaluate, run
 
 import tensorplay as tp
-from tensorplay.compiler.codegen.gpu import nest as groups
 
 TENTH = np.float32(0.1)
 EPSILON = np.finfo("float32").eps
@@ -43,9 +42,7 @@ def by_numpy(table, ids, updates, dtype=None):
         pytest.param(2 * 10**7, np.float32(1), marks=pytest.mark.slow),
     ],
 )
-def test_the_mean_of_one_long_segment(count, value, anywhere, monkeypatch):
-    # Posing as a GPU, a processor would play a thousand owners in turn, each reading every index.
-    monkeypatch.setattr(groups, "_MOST_OWNERS", 2)
+def test_the_mean_of_one_long_segment(count, value, anywhere):
     data, ids = np.full(count, value), np.zeros(count, "int32")
     mean = evaluate(lambda x, i: tp.segment_mean(x, i, 1), data, ids, device=anywhere)
     np.testing.assert_allclose(mean, [value], rtol=2 * EPSILON)

@@ -14,7 +14,7 @@ from support import HOSTILE_NAMES, ROOT
 import tensorplay as tp
 from tensorplay.compiler import observers, pipeline
 from tensorplay.compiler.codegen.implementations import place
-from tensorplay.compiler.codegen.schedules import Kernels
+from tensorplay.compiler.codegen.parts import Kernels
 from tensorplay.compiler.frontend.program import make_program
 from tensorplay.compiler.frontend.sizes import Sizes
 from tensorplay.compiler.fusion import blocks

@@ -286,7 +286,15 @@ def test_each_field_of_a_program_has_been_considered_for_the_key():
         "replacements",
         "without_float64",
     }
-    derived = {"numbered", "numbers", "calls", "has_ordered_ops", "size_feeds", "implicit_feeds"}
+    derived = {
+        "numbered",
+        "numbers",
+        "calls",
+        "scatters",
+        "has_ordered_ops",
+        "size_feeds",
+        "implicit_feeds",
+    }
     assert {field.name for field in dataclasses.fields(Program)} == described | derived
 
 

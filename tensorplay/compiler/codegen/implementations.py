@@ -8,18 +8,26 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
 from tensorplay.compiler.frontend.program import Program, at_node, user_node
 from tensorplay.compiler.frontend.sizes import Sizes
-from tensorplay.compiler.frontend.symbols import Symbols
+from tensorplay.compiler.frontend.summation import Collisions, Summation, counts_of
+from tensorplay.compiler.frontend.symbols import Symbols, squeezed
 from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.blocks import PlaceSort, ScatterMethod
+from tensorplay.compiler.traits import COMBINING_SCATTERS
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import TensorPlayError
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.registry.kernels import PluginKernel, kernel_devices, kernel_for
 from tensorplay.registry.needs import value_inputs
+from tensorplay.registry.ops.indexing import LONGEST_PLAIN_SUM
 from tensorplay.registry.table import op_of
+
+_UNSORTED = {"distinct": Collisions.NONE, "owners": Collisions.ANYWHERE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +42,18 @@ class Placement:
     algorithms: Mapping[Node, str]
     # The constants of those algorithms that have any.
     tables: Mapping[Node, Array]
+    # How each scatter on a GPU is applied, and what kind of GPU that is.
+    scatters: Mapping[Node, tuple[str, Target]]
 
     @property
     def nodes_with_kernels(self) -> set[Node]:
-        """The nodes that a plugin or the library has accepted."""
-        return {*self.plugin_nodes, *self.algorithms}
+        """The nodes that a plugin, the library or a GPU's scatters have accepted."""
+        return {*self.plugin_nodes, *self.algorithms, *self.scatters}
 
     def key(self, program: Program) -> tuple[tuple[int, str], ...]:
         """The choices as plain data. Runs of one pattern of sizes and one key share a plan."""
         choices = {**self.algorithms, **dict.fromkeys(self.plugin_nodes, "plugin")}
+        choices |= {node: choice for node, (choice, _) in self.scatters.items()}
         return tuple((program.numbers[node], choice) for node, choice in choices.items())
 
 
@@ -61,7 +72,7 @@ def place(
     for _, node in program.calls:
         needed[node.op, node.inputs].update(y.position for y in node.outputs if y in program.live)
     for outermost, node in program.calls:
-        row = library_op(node)
+        row = None if node.op in COMBINING_SCATTERS else library_op(node)
         if row is None and not kernel_devices(op_of(node)):
             continue
         device = device_of(user_node(outermost))
@@ -83,7 +94,46 @@ def place(
             at_node(error, node)
             raise
         plugin_nodes |= {node: kernel} if kernel else {}
-    return Placement(device_of, target_of, plugin_nodes, algorithms, tables)
+    scatters = {}
+    for outermost, node in program.scatters:
+        target = target_of(device_of(user_node(outermost)))
+        if not (target.has_vectors or node in plugin_nodes or _keeps_its_loop(node, program)):
+            scatters[node] = _for_scatter(node, sizes, target), target
+    return Placement(device_of, target_of, plugin_nodes, algorithms, tables, scatters)
+
+
+def _keeps_its_loop(scatter: Node, program: Program) -> bool:
+    """Whether it combines numbers for which a kernel has no single op."""
+    is_unusual = scatter.outputs[0].dtype.kind == "c" or scatter in program.without_float64
+    return scatter.op in COMBINING_SCATTERS and is_unusual
+
+
+def _for_scatter(scatter: Node, sizes: Sizes, target: Target) -> str:
+    rows, width, updates, colliding = counts_of(scatter, sizes.shape)
+    if colliding == 1:
+        return "distinct"
+    if updates <= LONGEST_PLAIN_SUM or not rows * width:
+        return "owners"
+    from tensorplay.compiler.codegen.library.sorting import key_bytes, radix_parts
+
+    return f"sorted {key_bytes(rows, updates)} {radix_parts(1, updates, target)}"
+
+
+def scatter_method(placement: Placement, symbols: Symbols, scatter: Node) -> ScatterMethod | None:
+    """How a GPU applies a scatter's updates, if the node is one of those."""
+    if scatter not in placement.scatters:
+        return None
+    choice, target = placement.scatters[scatter]
+    if choice in _UNSORTED:
+        return ScatterMethod(_UNSORTED[choice])
+    from tensorplay.compiler.codegen.library.sorting import ordering
+
+    (x, updates, *indices), (size, parts) = scatter.inputs, _numbers(choice)
+    positions = squeezed(symbols.shape(updates)[: updates.ndim - x.ndim + len(indices)])
+    keys = Operand(positions, np.dtype(f"u{size}"))
+    sort = PlaceSort(ordering(keys, len(positions), parts, target), keys.dtype)
+    is_plain = symbols.summations.get(scatter, Summation.PLAIN) is Summation.PLAIN
+    return ScatterMethod(Collisions.ADJACENT if is_plain else Collisions.ADJACENT_AND_MANY, sort)
 
 
 def _cheapest(row: LibraryOp, algorithm: str, outputs: set[int]) -> str:

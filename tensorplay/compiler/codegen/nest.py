@@ -25,7 +25,7 @@ from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.traits import CUMULATIVES, REDUCTIONS, TRAITS
+from tensorplay.compiler.traits import CONTRACTIONS, CUMULATIVES, REDUCTIONS, TRAITS
 
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32
@@ -55,7 +55,7 @@ def vector_nest(formula: Formula, target: Target, split: Split | None = None) ->
     if is_map_of_pairs(formula):
         return map_of_pairs(formula, target)
     schedule = Nest
-    if len(formula.writes) > 1 and _is_scatter(formula):  # Only a compensated one has two.
+    if len(formula.writes) > 1 and is_scatter(formula):  # Only a compensated one has two.
         schedule = _ScatterByRows
     elif _strip_vectors(formula, target) > 1:
         schedule = _ColumnStrips
@@ -114,10 +114,10 @@ def _transposed_axis(formula: Formula, vector: Axis) -> Axis | None:
     return None
 
 
-def _is_scatter(formula: Formula) -> bool:
+def is_scatter(formula: Formula) -> bool:
     """Whether its serial axes are there only to keep the stores in order."""
     ops = {formula.terms[number].op for number in formula.needed()}
-    return any(axis.is_serial for axis in formula.axes) and not ops & (REDUCTIONS | CUMULATIVES)
+    return bool(formula.serial_axes) and not ops & (REDUCTIONS | CUMULATIVES | CONTRACTIONS)
 
 
 def vector_parts(formula: Formula, target: Target) -> int:
@@ -144,8 +144,7 @@ class Nest:
     ) -> None:
         self._writer, self._split = KernelWriter(formula, target, work_group), split
         self._vector, self._lanes = vector_axis(formula, target)
-        self._parallel = [axis for axis in formula.axes if not axis.is_serial]
-        self._serial = [axis for axis in formula.axes if axis.is_serial]
+        self._parallel, self._serial = formula.parallel_axes, formula.serial_axes
         self._accumulators = Accumulators(self._writer, self._lanes)
         along = self._vector
         self._streamed = streamed_loads(formula, along) if along and along.is_serial else []
@@ -221,7 +220,7 @@ class Nest:
     def _task_vectors(self) -> int:
         """How many vectors a task takes, so that starting it costs little beside them."""
         length = nominal(product(axis.extent for axis in self._serial))
-        if not self._serial or _is_scatter(self._writer.formula):
+        if not self._serial or is_scatter(self._writer.formula):
             return 1 if self._serial else _VECTORS_PER_TASK
         vectors = nominal(product(axis.extent for axis in self._parallel)) // self._lanes
         most = vectors // self._writer.target.parallel_tasks
@@ -266,14 +265,10 @@ class Nest:
         return self._writer.walk(point, axis, bounds, self._serial_lanes, self._visit, state)
 
     def _bounds(self, axis: Axis, point: Point) -> Range:
-        code, extent = self._writer.code, self._writer.extent(axis)
         if self._split is None or axis != self._split.serial:
-            return ZERO, extent
+            return ZERO, self._writer.extent(axis)
         unit = self._lanes if axis == self._vector else 1
-        per_round = unit * nominal(self._split.parts.extent)
-        share = code.quotient(extent + (per_round - 1), per_round) * unit
-        start = point.coordinates[self._split.parts.term] * share
-        return start, code.smaller(start + share, extent)
+        return self._writer.share(axis, point, self._split.parts, unit)
 
     def _visit(self, point: Point, state: State) -> State:
         writer = self._writer

@@ -8,9 +8,12 @@ from typing import NamedTuple
 from tensorplay.compiler.codegen.cpu.blocking import depth_parts
 from tensorplay.compiler.codegen.cpu.stencils import Stencil, is_stencil
 from tensorplay.compiler.codegen.cpu.tiles import tiled_product
-from tensorplay.compiler.codegen.gpu.nest import gpu_nest, gpu_parts
-from tensorplay.compiler.codegen.gpu.tiles import gpu_depth_parts, gpu_product
-from tensorplay.compiler.codegen.nest import Split, vector_nest, vector_parts
+from tensorplay.compiler.codegen.gpu.nest import gpu_depth_parts, gpu_nest, gpu_parts
+from tensorplay.compiler.codegen.gpu.scans import gpu_scan
+from tensorplay.compiler.codegen.gpu.scatters import gpu_scatter
+from tensorplay.compiler.codegen.gpu.tiles import gpu_product
+from tensorplay.compiler.codegen.nest import Split, is_scatter, vector_nest, vector_parts
+from tensorplay.compiler.codegen.parts import Kernels, PartCount, extents_of, with_parts
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.formula import (
     Access,
@@ -22,28 +25,20 @@ from tensorplay.compiler.loop_ir.formula import (
     nominal,
 )
 from tensorplay.compiler.loop_ir.nests import LoopNest
-from tensorplay.compiler.loop_ir.polynomial import ZERO, atom, polynomial
+from tensorplay.compiler.loop_ir.polynomial import ZERO, atom
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.traits import CONTRACTIONS, REDUCTIONS
-from tensorplay.graph.dtypes import INT64, DType
+from tensorplay.compiler.traits import CONTRACTIONS, CUMULATIVES, REDUCTIONS
 
 _COMBINING = REDUCTIONS | CONTRACTIONS
-
-
-class Kernels(NamedTuple):
-    """Kernels that run one after the other. Their last buffers are scratch, of (length, type)."""
-
-    kernels: tuple[Kernel, ...]
-    scratch: tuple[tuple[int, DType], ...] = ()
 
 
 class _Schedules(NamedTuple):
     """How one kind of processor builds a kernel, and among how many parts it shares a long sum."""
 
     nest: Callable[[Formula, Target, Split | None], Kernel]
-    nest_parts: Callable[[Formula, Target], int]
+    nest_parts: Callable[[Formula, Target], int | PartCount]
     product: Callable[[Formula, Target, Axis | None], Kernel]
-    product_parts: Callable[[Formula, Target], int]
+    product_parts: Callable[[Formula, Target], int | PartCount]
 
 
 def _nest_or_stencil(formula: Formula, target: Target, split: Split | None) -> Kernel:
@@ -69,8 +64,12 @@ def kernels_for(formula: Formula, target: Target) -> Kernels:
     schedules = _FOR_VECTORS if target.has_vectors else _FOR_GPUS
     is_product = _is_product(formula)
     formula = collapsed(formula, keep_last=2 * is_product)
+    if not target.has_vectors and is_scatter(formula):
+        return gpu_scatter(formula, target)
+    if not target.has_vectors and any(term.op in CUMULATIVES for term in formula.terms):
+        return gpu_scan(formula, target)
     parts = (schedules.product_parts if is_product else schedules.nest_parts)(formula, target)
-    if parts > 1:
+    if isinstance(parts, PartCount) or parts > 1:
         return _split_reduction(formula, parts, target, schedules)
     return Kernels(((schedules.product if is_product else schedules.nest)(formula, target, None),))
 
@@ -80,24 +79,21 @@ def _is_product(formula: Formula) -> bool:
 
 
 def _split_reduction(
-    formula: Formula, count: int, target: Target, schedules: _Schedules
+    formula: Formula, count: int | PartCount, target: Target, schedules: _Schedules
 ) -> Kernels:
     """A kernel that reduces `count` parts into scratch, and one that combines them."""
-    parallel = [axis for axis in formula.axes if not axis.is_serial]
-    parts = Axis(len(formula.terms), polynomial(count))
-    terms = [*formula.terms, Term("axis", INT64, detail=len(formula.axes))]
-    address, length = ZERO, 1
-    for axis in (parts, *parallel):
-        address, length = address * axis.extent + atom(axis.term), length * nominal(axis.extent)
+    parallel = formula.parallel_axes
+    formula, parts = with_parts(formula, count)
+    terms, address, shape = list(formula.terms), ZERO, extents_of(formula, formula.parallel_axes)
+    for axis in formula.parallel_axes:
+        address = address * axis.extent + atom(axis.term)
 
     reductions = [number for number in formula.needed() if terms[number].op in _COMBINING]
     slots = {n: Access(len(formula.buffers) + i, address) for i, n in enumerate(reductions)}
-    scratch = tuple((length, terms[number].dtype) for number in reductions)
+    scratch = tuple((shape, terms[number].dtype) for number in reductions)
     formula = replace(formula, buffers=(*formula.buffers, *(dtype for _, dtype in scratch)))
     partial = replace(
         formula,
-        terms=tuple(terms),
-        axes=(parts, *formula.axes),
         writes=(
             *(write for write in formula.writes if not write.is_final),
             *(Write(slot, number, is_final=True) for number, slot in slots.items()),
@@ -116,7 +112,6 @@ def _split_reduction(
     if _is_product(formula):
         first = schedules.product(partial, target, parts)
     else:
-        serial = (axis for axis in formula.axes if axis.is_serial)
-        longest = max(serial, key=lambda axis: nominal(axis.extent))
+        longest = max(formula.serial_axes, key=lambda axis: nominal(axis.extent))
         first = schedules.nest(partial, target, Split(longest, parts))
-    return Kernels((first, schedules.nest(total, target, None)), scratch)
+    return Kernels((first, schedules.nest(total, target, None)), scratch, count)

@@ -67,6 +67,36 @@ class KernelWriter:
             ranges.append((start, self.block_end(start, block, extent)))
         return ranges[::-1]
 
+    def task_for_each(self, axes: Sequence[Axis]) -> Point:
+        """Make a task of each point of these axes, and give this task's."""
+        ranges = self.distribute([(axis, 1) for axis in axes])
+        return Point({axis.term: start for axis, (start, _) in zip(axes, ranges, strict=True)})
+
+    def part_length(self, axis: Axis, parts: Axis, unit: int = 1) -> Polynomial:
+        """The least multiple of `unit` for which so many parts cover an axis."""
+        per_round = self.extent(parts) * unit
+        return self.code.quotient(self.extent(axis) + per_round - 1, per_round) * unit
+
+    def share(self, axis: Axis, point: Point, parts: Axis, unit: int = 1) -> Range:
+        """The range of an axis that is a point's part. The last ones may start after they stop."""
+        length = self.part_length(axis, parts, unit)
+        start = point.coordinates[parts.term] * length
+        return start, self.code.smaller(start + length, self.extent(axis))
+
+    def flat(self, point: Point, axes: Sequence[Axis]) -> Polynomial:
+        """A point's position among those of some axes, in row-major order."""
+        position = ZERO
+        for axis in axes:
+            position = position * self.extent(axis) + point.coordinates[axis.term]
+        return position
+
+    def unflat(self, point: Point, axes: Sequence[Axis], position: Polynomial) -> Point:
+        """The point with coordinates along these axes, for which `flat` gives that position."""
+        for axis in axes[:0:-1]:
+            outer = self.code.quotient(position, self.extent(axis))
+            point, position = point.at(axis, position - outer * self.extent(axis)), outer
+        return point.at(axes[0], position)
+
     def block_end(self, start: Polynomial, block: int, stop: Polynomial) -> Polynomial:
         """The end of a block that starts at a multiple of its length, and is cut off at `stop`."""
         return start + block if is_multiple(stop, block) else self.code.smaller(start + block, stop)
@@ -229,6 +259,11 @@ def lanes_for(formula: Formula, extent: Polynomial, target: Target, registers: i
     while extent.constant is not None and lanes >= 2 * extent.constant:
         lanes //= 2
     return lanes
+
+
+def flattened(axes: Sequence[Axis]) -> Axis:
+    """One axis through all the points of several. It takes the last one's term."""
+    return axes[-1]._replace(extent=product(axis.extent for axis in axes))
 
 
 def is_multiple(extent: Polynomial, unit: int) -> bool:

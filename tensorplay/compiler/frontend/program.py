@@ -11,7 +11,7 @@ from tensorplay.compiler.frontend.grad_updates import join_accumulations
 from tensorplay.compiler.frontend.masked_products import as_one_product, masked_product
 from tensorplay.compiler.frontend.repeated_loops import Replacement, find_replacements
 from tensorplay.compiler.frontend.shared_updates import replay_joined
-from tensorplay.compiler.traits import COMPOSITES_WITH_KERNELS
+from tensorplay.compiler.traits import COMBINING_SCATTERS, COMPOSITES_WITH_KERNELS, SCATTERS
 from tensorplay.graph.dtypes import is_double, is_inexact
 from tensorplay.graph.errors import ArgumentError, ShapeError, TensorPlayError, locate
 from tensorplay.graph.graph import Graph, append_node
@@ -80,6 +80,8 @@ class Program:
     calls: Sequence[tuple[Node, Node]]
     # The nodes that read or give float64 on a device that has none.
     without_float64: frozenset[Node]
+    # The same for each live scatter.
+    scatters: Sequence[tuple[Node, Node]]
 
     @property
     def has_gradients(self) -> bool:
@@ -154,6 +156,12 @@ def make_program(
             for node in with_bodies([outermost])
             if any(is_double(x.dtype) for x in (*node.inputs, *node.outputs))
         ),
+        scatters=[
+            (outermost, node)
+            for outermost in nodes
+            for node in with_bodies([outermost])
+            if (node.op in SCATTERS or node.op in COMBINING_SCATTERS) and node.outputs[0] in live
+        ],
     )
 
 
@@ -240,7 +248,8 @@ class _Inliner:
         substitution = {tensor: tensor for tensor in inputs}
         replay(nodes, substitution, self)
         results = [substitution[output] for output in outputs]
-        if not (self._uses_kernels and (node.op in COMPOSITES_WITH_KERNELS or kernel_devices(op))):
+        has_kernels = node.op in COMPOSITES_WITH_KERNELS or node.op in COMBINING_SCATTERS
+        if not (self._uses_kernels and (has_kernels or kernel_devices(op))):
             return results
         with changed_scope(origin=user_node(node)):
             whole = copy_node(node, inputs)

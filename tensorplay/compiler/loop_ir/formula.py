@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tensorplay.compiler.frontend.summation import Collisions
 from tensorplay.compiler.frontend.symbols import NOMINAL_SIZE
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom
 from tensorplay.compiler.traits import CONTRACTIONS
@@ -65,6 +66,18 @@ class Formula:
     writes: tuple[Write, ...]
     buffers: tuple[DType, ...]
     size_count: int
+    # In a scatter, which points of the serial axes may store to one element.
+    collisions: Collisions = Collisions.ANYWHERE
+
+    @property
+    def parallel_axes(self) -> list[Axis]:
+        """Those whose points are independent."""
+        return [axis for axis in self.axes if not axis.is_serial]
+
+    @property
+    def serial_axes(self) -> list[Axis]:
+        """Those whose points are combined, or stored, in order."""
+        return [axis for axis in self.axes if axis.is_serial]
 
     def needed(self, roots: Iterable[int] | None = None) -> list[int]:
         """The terms that `roots`, by default the stores, depend on."""

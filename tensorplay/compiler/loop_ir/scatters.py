@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from tensorplay.compiler.frontend.summation import Summation
+from tensorplay.compiler.frontend.summation import Collisions, Summation
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.loop_ir.builder import BoundFormula, FormulaBuilder, Index
 from tensorplay.compiler.loop_ir.formula import Write
@@ -41,6 +41,9 @@ class _Collisions:
 
 def scatter_formulas(scatter: Value, new: Callable[[], Operands]) -> list[BoundFormula]:
     """The formulas in the order in which they run. `new` starts one."""
+    if (known := scatter.attrs.get("collisions", Collisions.ANYWHERE)) is not Collisions.ANYWHERE:
+        plain = _plain(scatter, new())  # A sum of adjacent updates keeps its error in a register.
+        return [plain._replace(formula=replace(plain.formula, collisions=known))]
     summation = scatter.attrs.get("summation", Summation.PLAIN)
     if summation is Summation.PLAIN:
         return [_plain(scatter, new())]
@@ -77,8 +80,8 @@ def _each_update(scatter: Value, operands: Operands) -> tuple[Index, Index, Inde
 def _plain(scatter: Value, operands: Operands) -> BoundFormula:
     terms = operands.terms
     *_, place, value = _each_update(scatter, operands)
-    if scatter.op == "scatter_add":
-        value = terms.add("add", scatter.dtype, terms.load(scatter, place), value)
+    if combiner := "add" if scatter.op == "scatter_add" else scatter.attrs.get("combiner"):
+        value = terms.add(combiner, scatter.dtype, terms.load(scatter, place), value)
     return terms.finish([Write(terms.access(scatter, place), value)])
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorplay.compiler.codegen.parts import PartCount
 from tensorplay.compiler.frontend.symbols import SymbolDefinition
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.plan.kernel_encoding import decode_kernel, encode_kernel
@@ -54,7 +55,8 @@ def encode_plan(plan: ExecutionPlan) -> str:
             return {type(value).__name__: [getattr(value, field.name) for field in fields]}
         return operator.index(value)
 
-    parts = (plan.steps, plan.commit, plan.results, plan.checks, list(plan.symbols.items()))
+    symbols = (list(each.items()) for each in (plan.symbols, plan.part_counts))
+    parts = (plan.steps, plan.commit, plan.results, plan.checks, *symbols)
     return json.dumps(parts, default=plain, separators=(",", ":"), check_circular=False)
 
 
@@ -76,9 +78,11 @@ def decode_plan(text: str) -> ExecutionPlan:
             shared.append(built)
         return built
 
-    steps, commit, results, checks, symbols = _tuples(json.loads(text, object_pairs_hook=build))
-    definitions = {symbol: SymbolDefinition(*fields) for symbol, fields in symbols}
-    return ExecutionPlan(steps, commit, results, checks, definitions)
+    *fields, symbols, counts = _tuples(json.loads(text, object_pairs_hook=build))
+    definitions = {symbol: SymbolDefinition(*own) for symbol, own in symbols}
+    steps, commit, results, checks = fields
+    part_counts = {symbol: PartCount(*own) for symbol, own in counts}
+    return ExecutionPlan(steps, commit, results, checks, definitions, part_counts)
 
 
 @lru_cache(maxsize=2048)

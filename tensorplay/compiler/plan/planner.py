@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall
-from tensorplay.compiler.codegen.schedules import Kernels
+from tensorplay.compiler.codegen.parts import Kernels, PartCount, size_symbol
 from tensorplay.compiler.frontend.program import Program
 from tensorplay.compiler.frontend.symbols import Space, Symbols
 from tensorplay.compiler.fusion.blocks import FusedBlock
@@ -42,7 +42,8 @@ def make_plan(
     steps, commit = planner.steps(top)
     results = tuple(map(planner.buffer, top.block.outputs))
     checks = planner.node_numbers(nests.checks)
-    return ExecutionPlan(tuple(steps), tuple(commit), results, checks, symbols.definitions)
+    counts = {symbol: count for count, symbol in planner.part_counts.items()}
+    return ExecutionPlan(tuple(steps), tuple(commit), results, checks, symbols.definitions, counts)
 
 
 class _Planner:
@@ -56,6 +57,7 @@ class _Planner:
         self._numbers, self._symbols = program.numbers, symbols
         self._nests, self._kernels = nests, kernels
         self._buffers = {FAILURE: Buffer(FAILURE.shape, FAILURE.dtype, Role.FAILURE)}
+        self.part_counts: dict[PartCount, str] = {}
 
     def buffer(self, value: Value) -> Buffer:
         if value not in self._buffers:
@@ -91,12 +93,17 @@ class _Planner:
 
     def _launches(self, nests: Iterable[LoopNest]) -> Iterator[Launch]:
         for nest in nests:
-            (kernels, scratch), device = self._kernels[nest], nest.device
-            own = (Buffer((length,), dtype, device=device) for length, dtype in scratch)
+            (kernels, scratch, parts), device = self._kernels[nest], nest.device
+            sizes = nest.bound.symbols
+            if isinstance(parts, PartCount):
+                lines, length = (_named(space, sizes) for space in (parts.lines, parts.length))
+                count = parts._replace(lines=lines, length=length)
+                sizes += (self.part_counts.setdefault(count, f"p{len(self.part_counts)}"),)
+            own = (Buffer(_named(shape, sizes), dtype, device=device) for shape, dtype in scratch)
             buffers = (*map(self.buffer, nest.bound.values), *own)
             nodes, fused = self.node_numbers(nest.written), self.node_numbers(nest.computed)
             for kernel in kernels:
-                yield Launch(kernel, buffers, nest.bound.symbols, nodes, fused, device)
+                yield Launch(kernel, buffers, sizes, nodes, fused, device)
 
     def _call(self, fused: FusedBlock, group: FusionGroup) -> Iterable[Step]:
         call, *results = group.members
@@ -141,6 +148,12 @@ class _Planner:
             yield LoopStep(
                 count, (*steps, *commit), states, call.device, node, len(loop.bodies) > 1
             )
+
+
+def _named(space: Space, sizes: Sequence[str]) -> Space:
+    """Extents of a formula's, with the symbols that are its sizes in one launch."""
+    names = {size_symbol(position): symbol for position, symbol in enumerate(sizes)}
+    return tuple(names[extent] if isinstance(extent, str) else extent for extent in space)
 
 
 def _parts(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tensorplay.compiler.frontend.program import Program, user_node
 from tensorplay.compiler.kernel_ir.accesses import accesses_of
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.notation import Names, commented, indented, listing, type_text
+from tensorplay.compiler.notation import Names, call_text, commented, indented, listing, type_text
 from tensorplay.compiler.plan.steps import (
     Buffer,
     ExecutionPlan,
@@ -26,7 +26,11 @@ def format_plan(plan: ExecutionPlan, program: Program, kernel_names: Mapping[Ker
         lines += ["commit:", *indented(printer.steps(plan.commit))]
     if plan.results:
         lines.append(f"return {printer.names.listed(plan.results)}")
-    return listing([*printer.buffers(), *lines])
+    counts = (
+        f"{symbol} = {call_text('parts', [], count._asdict())}"
+        for symbol, count in plan.part_counts.items()
+    )
+    return listing([*counts, *printer.buffers(), *lines])
 
 
 class _Printer:

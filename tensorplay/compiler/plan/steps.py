@@ -6,11 +6,12 @@ A plan is plain data. It names each node by its position in `Program.numbered`.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import TypeAlias, TypeGuard
 
+from tensorplay.compiler.codegen.parts import PartCount
 from tensorplay.compiler.frontend.symbols import Extent, Space, SymbolDefinition
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import DType
@@ -137,6 +138,8 @@ class ExecutionPlan:
     # The node that each check belongs to, by its number less one.
     checks: tuple[int, ...]
     symbols: Mapping[str, SymbolDefinition]
+    # Further symbols, whose values follow from the others'.
+    part_counts: Mapping[str, PartCount] = field(default_factory=dict)
 
     @cached_property
     def devices(self) -> list[str]:

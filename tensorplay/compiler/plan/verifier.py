@@ -108,7 +108,8 @@ class _DataFlow:
 
     def _require_defined(self, extents: Iterable[Extent], name: str) -> None:
         for extent in extents:
-            if isinstance(extent, str) and extent not in self._plan.symbols:
+            is_defined = extent in self._plan.symbols or extent in self._plan.part_counts
+            if isinstance(extent, str) and not is_defined:
                 raise _error(name, f"uses the symbol {extent!r}, which is not defined")
 
     def _leaf(self, step: Leaf, name: str) -> None:

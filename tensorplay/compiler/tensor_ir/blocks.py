@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tensorplay.compiler.frontend.program import Program, user_node
+from tensorplay.compiler.frontend.summation import Collisions
 from tensorplay.compiler.frontend.symbols import Space, Symbols
 from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, memory_layout, pack, unpack
 from tensorplay.compiler.tensor_ir.emitter import Emitter
@@ -40,6 +41,20 @@ class KernelCall(Hashable, Protocol):
         """The shapes and types of a preparation's outputs."""
 
 
+class PlaceSort(NamedTuple):
+    """The library's kernels that order a scatter's updates by the numbers of their rows."""
+
+    call: KernelCall
+    key_type: DType
+
+
+class ScatterMethod(NamedTuple):
+    """Which of a scatter's updates may collide, after the sort if there is one."""
+
+    collisions: Collisions
+    sort: PlaceSort | None = None
+
+
 @dataclass(frozen=True)
 class Context:
     """What the lowering of all of a program's blocks has in common."""
@@ -52,6 +67,8 @@ class Context:
     nodes_with_kernels: Container[Node]
     # The library's kernels for a node on a device, if it has any.
     library: Callable[[Node, str], KernelCall | None]
+    # How a node's updates are applied, if it is a scatter on a GPU.
+    scatters: Callable[[Node], ScatterMethod | None]
     # None where the plan is to keep nothing between runs.
     packer: WeightPacker | None = None
 

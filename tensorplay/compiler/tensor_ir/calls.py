@@ -59,7 +59,7 @@ def _kernel_call(
     if kernels.table is not None:
         inputs = [*inputs, emit.distinct("constant", (), *kernels.table)]
     if kernels.preparation is not None:
-        inputs = [*_prepared(build, inputs[0], kernels.preparation), *inputs[1:]]
+        inputs = [*prepared(build, inputs[0], kernels.preparation), *inputs[1:]]
     call = emit.distinct("kernel_call", inputs, (), BOOL, kernels=kernels)
     results = _results(build, node, call)
     if kernels.status is not None:
@@ -69,7 +69,7 @@ def _kernel_call(
     return results
 
 
-def _prepared(build: BlockBuilder, operand: Value, preparation: KernelCall) -> Sequence[Value]:
+def prepared(build: BlockBuilder, operand: Value, preparation: KernelCall) -> Sequence[Value]:
     """The results of a preparation, which is made once for all the nodes that need it."""
     emit, key = build.emit, (preparation, operand)
     if key not in build.known:

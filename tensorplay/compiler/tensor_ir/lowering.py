@@ -11,9 +11,16 @@ from tensorplay.compiler.tensor_ir.complex_pairs import Lowered, Pair, lower_com
 from tensorplay.compiler.tensor_ir.control_flow import lower_control_flow
 from tensorplay.compiler.tensor_ir.halves import held_as, narrow, widen
 from tensorplay.compiler.tensor_ir.primitives import is_worth_tiling, lower_primitive
+from tensorplay.compiler.tensor_ir.scatters import lower_parallel_scatter
 from tensorplay.compiler.tensor_ir.values import Block, Value
 from tensorplay.compiler.tensor_ir.without_float64 import lower_on_host, refuse_float64_arrays
-from tensorplay.compiler.traits import CONTRACTIONS, GENERATED, Lowering, traits_of
+from tensorplay.compiler.traits import (
+    COMBINING_SCATTERS,
+    CONTRACTIONS,
+    GENERATED,
+    Lowering,
+    traits_of,
+)
 from tensorplay.graph.dtypes import BOOL, is_half, real_dtype
 from tensorplay.graph.fingerprints import fingerprint
 from tensorplay.graph.node import Node
@@ -53,6 +60,8 @@ def lower_nodes(build: BlockBuilder, nodes: Sequence[Node]) -> None:
         if node in unused or not is_live(node, build.program):
             continue
         lowering = traits_of(node.op).lowering if op_of(node).primitive else None
+        if node.op in COMBINING_SCATTERS and build.context.scatters(node):
+            lowering = Lowering.DIRECT
         if lowering is not Lowering.ARGUMENT:
             variable = user_node(node).inputs[0].node if node.op == ops.ASSIGN else None
             build.enter(node, beside=variable)
@@ -89,6 +98,9 @@ def _direct(build: BlockBuilder, node: Node) -> None:
     if node.op == "cast" and is_half(output.dtype):
         real = inputs[0].real if isinstance(inputs[0], Pair) else inputs[0]
         build.bind(output, narrow(build.emit, real, output.dtype))
+        return
+    if method := build.context.scatters(node):
+        lower_parallel_scatter(build, node, method)
         return
     shape, attrs = symbols.shape(output), symbols.attrs(node)
     if node in symbols.summations:

@@ -66,7 +66,8 @@ def refuse_float64_arrays(block: Block, program: Program) -> None:
 
 def _computes_in_float64(value: Value) -> bool:
     if value.op == "kernel_call":
-        return bool(value.attrs["kernels"].parts)
+        sorts_places = value.node is not None and value.node.op == "scatter_set"
+        return bool(value.attrs["kernels"].parts) and not sorts_places
     if traits_of(value.op).pattern in _NO_ARITHMETIC or only_moves(value.op):
         return False
     return any(x.dtype == FLOAT64 for x in (value, *value.inputs))

@@ -27,9 +27,6 @@ _SLAB = 16
 _BLOCK = 128
 # An item holds each result twice, as a block's sum and as the total. More would spill registers.
 _RESULT_BYTES = 256
-# A part of a split product is at least this deep.
-_SMALLEST_DEPTH = 256
-_MOST_PARTS = 64
 
 
 class Tile(NamedTuple):
@@ -72,20 +69,6 @@ def gpu_product(formula: Formula, target: Target, parts: Axis | None = None) -> 
     tiles = (_smallest_tile(formula, target), *larger)
     smallest, *variants = (_WorkGroupTiles(formula, target, tile).build(parts) for tile in tiles)
     return replace(smallest, variants=tuple(variants))
-
-
-def gpu_depth_parts(formula: Formula, target: Target) -> int:
-    """Among how many work-groups to share a deep product whose result has too few tiles."""
-    *others, depth = formula.axes
-    if any(axis.extent.constant is None for axis in others):
-        return 1
-    (side, *counts, _), (*batch, rows, columns) = _smallest_tile(formula, target), others
-    tiles = math.prod(nominal(axis.extent) for axis in batch) * math.prod(
-        -(-nominal(axis.extent) // (side * n))
-        for axis, n in zip((rows, columns), counts, strict=True)
-    )
-    wanted = min(target.parallel_tasks // (tiles * side**2), _MOST_PARTS)
-    return min(wanted, nominal(depth.extent) // _SMALLEST_DEPTH)
 
 
 def _smallest_tile(formula: Formula, target: Target) -> Tile:
@@ -140,10 +123,7 @@ class _WorkGroupTiles:
         code, (rows, columns) = self.code, self.edges
         start, stop = ZERO, self.writer.extent(self.depth)
         if parts is not None:
-            per_round = _SLAB * nominal(parts.extent)
-            share = code.quotient(stop + (per_round - 1), per_round) * _SLAB
-            start = self.point.coordinates[parts.term] * share
-            stop = code.smaller(start + share, stop)
+            start, stop = self.writer.share(self.depth, self.point, parts, _SLAB)
         zeros = [code.literal(0, self.dtype)] * (rows.results * columns.results)
 
         def block(first: Polynomial, totals: State) -> State:

@@ -19,6 +19,8 @@ from tensorplay.graph.shapes import TensorSpec
 _FEWEST_QUERIES, _FEWEST_KEYS, _FEWEST_PAIRS = 2, 3, 64
 # On a GPU, rows of up to this many features are in each work-item's private memory.
 _MOST_PRIVATE_FEATURES = 512
+# A work-item goes through all the rows of the other side, which may have this many elements.
+_LONGEST_WALK, _LONGEST_WALK_OF_FEW = 2**21, 2**14
 # A block's rows of scores have at most so many bytes, and so many vectors.
 _BLOCK_BYTES, _BLOCK_VECTORS = 256, 8
 # Up to this many blocks of queries, much of the last would be padding or hidden, so it is halved.
@@ -38,7 +40,10 @@ def _choose(inputs: Sequence[TensorSpec], target: Target, is_causal: bool) -> st
     if is_small or not features or not value_features:
         return None
     if not target.has_vectors:
-        fits = max(features, value_features) <= _MOST_PRIVATE_FEATURES
+        widest, (shorter, longer) = max(features, value_features), sorted((queries, keys))
+        # With a short side the scores are no larger than the operands, and rows would be too few.
+        most = _LONGEST_WALK if shorter > widest else _LONGEST_WALK_OF_FEW
+        fits = widest <= _MOST_PRIVATE_FEATURES and longer * widest <= most
         return f"rows {features} {value_features}" if fits else None
     lanes = target.vector_bytes // inputs[0].dtype.itemsize
     width = lanes * min(_BLOCK_BYTES // target.vector_bytes, _BLOCK_VECTORS)

@@ -10,16 +10,22 @@ from functools import lru_cache, partial, reduce
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    MOST_SERIAL_STEPS,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+)
 from tensorplay.compiler.codegen.library.elements import Element, Line, Strip, constant
 from tensorplay.compiler.codegen.library.lu import nonzero_pivot, pivot_size
-from tensorplay.compiler.codegen.library.substitution import Systems
+from tensorplay.compiler.codegen.library.substitution import Systems, real_sizes
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, lanes_along
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.compiler.tensor_ir.emitter import broadcast
 from tensorplay.graph.dtypes import INT64
+from tensorplay.graph.shapes import TensorSpec
 
 # With at most this many diagonals, the rows that are being eliminated stay in registers.
 _MOST_IN_REGISTERS = 5
@@ -246,8 +252,15 @@ def _call(
     return LibraryCall((systems.finish(4 * lower + 2 * upper + 24),), status, preparation=lu)
 
 
+def _choose(
+    inputs: Sequence[TensorSpec], target: Target, lower: int, upper: int, **_: object
+) -> str | None:
+    steps = real_sizes(inputs[0])[-1] * (lower + 1) * (lower + upper + 1)
+    return "generated" if target.has_vectors or steps <= MOST_SERIAL_STEPS else None
+
+
 SOLVE_BANDED = LibraryOp(
-    lambda *_, **__: "generated",
+    _choose,
     {"generated": _call},
     lambda _: np.linalg.LinAlgError("singular matrix"),
 )

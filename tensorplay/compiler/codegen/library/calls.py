@@ -13,6 +13,10 @@ from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import Array, DType
 
+# Work that must be done in order is left to the host past this many steps, for which a GPU's
+# work-item takes about a tenth of a second. A display driver resets a kernel after two.
+MOST_SERIAL_STEPS = 2**20
+
 
 class Operand(NamedTuple):
     """A tensor whose sizes may be symbols."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
-from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes
+from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes, parts_on_gpus
 from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import Polynomial
@@ -22,8 +22,13 @@ _MASK, _POSITIONS, _COUNTS = range(3)
 def _choose(inputs: Sequence[TensorSpec], target: Target, size: tuple[int]) -> str:
     *batch, length = (extent for extent in inputs[0].shape if isinstance(extent, int))
     # Few long lines are cut into parts, for the sake of more tasks.
-    parts, shortest = (16, 2048) if target.has_vectors else (1024, 16)
-    return f"parts {parts if math.prod(batch) < parts <= length // shortest else 1}"
+    if target.has_vectors:
+        return f"parts {16 if math.prod(batch) < 16 <= length // 2048 else 1}"
+    # Each part also reads the counts of all the others, so no more are made than it has elements.
+    longest = max(length, *size)
+    return (
+        f"parts {parts_on_gpus(math.prod(batch), longest, math.isqrt(longest) // 2 or 1, target)}"
+    )
 
 
 class _Part(GridKernel):
@@ -70,8 +75,8 @@ class _Part(GridKernel):
         first, last = self._share(self._length)
         state = [code.evaluate(start), code.evaluate(start) < code.evaluate(stop)]
         code.loop(first, last, 1, state, write, goes_on=1)
-        first, last = self._share(self._size - end)
-        pad = self.each(end + last, start=end + first)
+        first, last = self._share(self._size)
+        pad = self.each(last, start=first + end - code.smaller(first, end))
         pad(lambda i: code.store(_POSITIONS, row + i, code.literal(-1)))
         return self.finish(self._lines * (self._length + self._size) * 4)
 

@@ -8,9 +8,21 @@ from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64, DType, real_dtype
 
 Length = Polynomial | int
+
+
+def power_of_four(limit: int) -> int:
+    """The largest up to a limit, or else 1, so that a few sets of kernels serve all lengths."""
+    return 1 << (max(limit, 1).bit_length() - 1) // 2 * 2
+
+
+def parts_on_gpus(lines: int, length: int, shortest: int, target: Target) -> int:
+    """Enough parts of each line to fill a GPU, and few enough for one work-item to add up."""
+    wanted = 2 * target.parallel_tasks // lines
+    return power_of_four(min(wanted, length // shortest, target.parallel_tasks // 2))
 
 
 def along_lanes(first: Polynomial, lanes: int) -> Polynomial:

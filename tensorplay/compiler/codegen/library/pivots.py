@@ -1,10 +1,16 @@
 """The LU factors as SciPy gives them, and the permutation that their pivots stand for."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    MOST_SERIAL_STEPS,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+)
 from tensorplay.compiler.codegen.library.elements import Line
 from tensorplay.compiler.codegen.library.lu import (
     ALGORITHMS,
@@ -12,11 +18,13 @@ from tensorplay.compiler.codegen.library.lu import (
     factorisation,
     factors_in,
 )
+from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.writer import MatrixKernel
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64
+from tensorplay.graph.shapes import TensorSpec
 
 
 @lru_cache(maxsize=256)
@@ -60,7 +68,12 @@ def _pivot_order(given: Operand, *, target: Target, inverse: bool) -> LibraryCal
     return LibraryCall((kernel.finish(side * 16),))
 
 
+def _choose_order(inputs: Sequence[TensorSpec], target: Target, inverse: bool) -> str | None:
+    is_short = real_sizes(inputs[0])[-1] <= MOST_SERIAL_STEPS
+    return "generated" if target.has_vectors or is_short else None
+
+
 LU_FACTOR = LibraryOp(
     choose_factorisation, {name: partial(_lu_factor, name) for name in ALGORITHMS}
 )
-PIVOT_ORDER = LibraryOp(lambda *_, **__: "generated", {"generated": _pivot_order})
+PIVOT_ORDER = LibraryOp(_choose_order, {"generated": _pivot_order})

@@ -1,21 +1,38 @@
-"""The position of the element that has a given rank in each line, found without sorting.
+"""The position of the element that has a given rank in each line, mostly found without sorting.
 
 The element's key is fixed bit by bit from the highest, each by a count of the smaller keys. A count
 is one pass of vector comparisons without branches, so this suits lines that fit in the cache.
+On a GPU one work-item would make all those passes, so there a long line is sorted after all.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
 from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes
-from tensorplay.compiler.codegen.library.sorting import key_of, key_type
+from tensorplay.compiler.codegen.library.sorting import key_of, key_type, ordering, radix_parts
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import BOOL, INT64
+from tensorplay.graph.shapes import TensorSpec
 
 _INPUT, _RANKS, _POSITIONS, _KEYS = range(4)
+_LONGEST_ON_GPUS = 512
+
+
+def _choose(inputs: Sequence[TensorSpec], target: Target) -> str:
+    *batch, length = (extent for extent in inputs[0].shape if isinstance(extent, int))
+    if target.has_vectors or length <= _LONGEST_ON_GPUS:
+        return "bisection"
+    return f"sorting {radix_parts(math.prod(batch), length, target)}"
+
+
+def _rank(kernel: GridKernel, line: Polynomial, length: Polynomial) -> Number:
+    """A line's rank, clamped into it."""
+    rank, last = kernel.code.load(_RANKS, line), kernel.code.evaluate(length - 1)
+    return (rank < 0).select(0, (rank > last).select(last, rank))
 
 
 class _Line(GridKernel):
@@ -33,8 +50,7 @@ class _Line(GridKernel):
     def build(self) -> KernelPart:
         self._store_keys(ZERO, self._whole, self._lanes)
         self._store_keys(self._whole, self._length, 1)
-        rank, last = self.code.load(_RANKS, self._line), self.code.evaluate(self._length - 1)
-        rank = (rank < 0).select(0, (rank > last).select(last, rank)).convert(self._zero.dtype)
+        rank = _rank(self, self._line, self._length).convert(self._zero.dtype)
         low, span, below = self._narrow(rank)
         position = self._find(lambda key: key - low <= span, rank - below)
         self.code.store(_POSITIONS, self._line, position)
@@ -100,4 +116,14 @@ def _by_bisection(x: Operand, ranks: Operand, *, target: Target) -> LibraryCall:
     return LibraryCall((_Line(x, ranks, keys, target).build(),), scratch=(keys,))
 
 
-POSITION_OF_RANK = LibraryOp(lambda inputs, target: "bisection", {"bisection": _by_bisection})
+@lru_cache(maxsize=256)
+def _by_sorting(x: Operand, ranks: Operand, parts: int, *, target: Target) -> LibraryCall:
+    kernel = GridKernel([Operand(x.shape, INT64), ranks, ranks])
+    lines, length = kernel.count(*ranks.shape), kernel.count(x.shape[-1])
+    (line,) = kernel.tasks((lines, 1))
+    position = kernel.code.load(_INPUT, line * length + _rank(kernel, line, length).index)
+    kernel.code.store(_POSITIONS, line, position)
+    return LibraryCall((kernel.finish(lines * 8),), preparation=ordering(x, 1, parts, target))
+
+
+POSITION_OF_RANK = LibraryOp(_choose, {"bisection": _by_bisection, "sorting": _by_sorting})

@@ -6,13 +6,19 @@ key and a position, side by side. No two entries of a line are equal, so all alg
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
-from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes
+from tensorplay.compiler.codegen.library.grid import (
+    GridKernel,
+    along_lanes,
+    parts_on_gpus,
+    power_of_four,
+)
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
@@ -27,6 +33,8 @@ _DIGITS = 256
 _LONGEST_COUNTED, _SHORTEST_SELECTED = 160, 80
 # A position must fit the narrowest key.
 _LONGEST = 2**31 - 1
+# One work-item merges so many heaps at a time, of at most so many entries.
+_MERGED_HEAPS, _LARGEST_HEAP_ON_GPUS = 16, 256
 
 
 def _choose(
@@ -36,20 +44,26 @@ def _choose(
     *batch, length = (extent for extent in x.shape if isinstance(extent, int))
     if length > _LONGEST:
         return None
-    # Few long lines are cut into parts, for the sake of more tasks.
-    useful, shortest = (16, 16384) if target.has_vectors else (4096, 512)
-    parts = max(min(useful // math.prod(batch), length // shortest), 1)
-    if length >= max(wanted * 4 * max(wanted.bit_length(), 2), _SHORTEST_SELECTED):
+    parts = radix_parts(math.prod(batch), length, target)
+    wants_few = length >= max(wanted * 4 * max(wanted.bit_length(), 2), _SHORTEST_SELECTED)
+    if wants_few and target.has_vectors:
         # One task merges the parts' heaps, which should not take longer than filling one.
-        return f"heaps {_power_of_four(min(parts, math.isqrt(length // (16 * wanted)) or 1))}"
-    if length <= _LONGEST_COUNTED:
-        return "counting"
-    return f"radix {_power_of_four(parts)}"
+        return f"heaps {min(parts, power_of_four(math.isqrt(length // (16 * wanted))))}"
+    if wants_few and wanted <= _LARGEST_HEAP_ON_GPUS:
+        return f"heaps {min(parts, power_of_four(length // (16 * wanted)))}"
+    return "counting" if length <= _LONGEST_COUNTED else f"radix {parts}"
 
 
-def _power_of_four(limit: int) -> int:
-    """The largest up to a limit, so that a few sets of kernels serve all lengths."""
-    return 1 << (limit.bit_length() - 1) // 2 * 2
+def radix_parts(lines: int, length: int, target: Target) -> int:
+    """Few long lines are cut into this many parts, for the sake of more tasks."""
+    if target.has_vectors:
+        return power_of_four(min(16 // lines, length // 16384))
+    return parts_on_gpus(lines, length, 512, target)
+
+
+def key_bytes(bound: int, length: int) -> int:
+    """The narrowest elements for a line of so many numbers below a bound. Each byte is a pass."""
+    return 8 if length > _LONGEST else np.min_scalar_type(bound - 1).itemsize
 
 
 def key_type(dtype: DType) -> DType:
@@ -73,7 +87,8 @@ def key_of(x: Number) -> Number:
 
 class _Problem(NamedTuple):
     x: Operand
-    wanted: Extent
+    # The shape of a line's result. It has as many axes as a line, which are the last of x.
+    wanted: Space
     descending: bool
     target: Target
     parts: int = 1
@@ -89,13 +104,14 @@ class _Lines(GridKernel):
     """A kernel that reads the keys of a problem's lines."""
 
     def __init__(self, problem: _Problem) -> None:
-        (*batch, length), dtype = problem.x
-        super().__init__([problem.x, Operand((*batch, problem.wanted), INT64), *problem.scratch])
+        (shape, dtype), rank = problem.x, len(problem.wanted)
+        batch, line = shape[:-rank], shape[-rank:]
+        super().__init__([problem.x, Operand((*batch, *problem.wanted), INT64), *problem.scratch])
         self.problem, self.key_type = problem, key_type(dtype)
-        self.lines, self.length = self.count(*batch), self.count(length)
-        self.wanted, self.elements = self.count(problem.wanted), self.count(*batch, length)
+        self.lines, self.length = self.count(*batch), self.count(*line)
+        self.wanted, self.elements = self.count(*problem.wanted), self.count(*shape)
         self.lanes = min(max(problem.target.vector_bytes // self.key_type.itemsize, 1), 16)
-        while isinstance(length, int) and self.lanes >= 2 * length:
+        while (length := self.length.constant) and self.lanes >= 2 * length:
             self.lanes //= 2
 
     def key(
@@ -130,7 +146,7 @@ def _by_counting(
     x: Operand, *, target: Target, count: tuple[Extent], descending: bool
 ) -> LibraryCall:
     """An element's place is the number of those that precede it."""
-    kernel = _Lines(_Problem(x, *count, descending, target))
+    kernel = _Lines(_Problem(x, count, descending, target))
     code, lanes = kernel.code, kernel.lanes
     line, first = kernel.tasks((kernel.lines, 1), (kernel.length, lanes))
     own = kernel.position(first, lanes)
@@ -206,7 +222,8 @@ class _Heap:
             return [is_right.select(*map(code.evaluate, places[::-1])), sinks]
 
         state = [code.literal(0), code.literal(True, BOOL)]
-        code.loop(ZERO, kernel.wanted + 1, 1, state, sift, usual_length=4, goes_on=1)
+        levels = (kernel.wanted.constant or _LONGEST).bit_length()
+        code.loop(ZERO, polynomial(levels), 1, state, sift, usual_length=4, goes_on=1)
 
 
 @lru_cache(maxsize=256)
@@ -215,9 +232,12 @@ def _by_heaps(
 ) -> LibraryCall:
     """Each part of a line keeps its first entries in a heap, and then the heaps are merged."""
     shapes = ((*x.shape[:-1], parts, *count, 2),)
-    problem = _Problem(x, *count, descending, target, parts, shapes)
-    kernels = (_fill_heaps(_Lines(problem)), _merge_heaps(_Lines(problem)))
-    return LibraryCall(kernels, scratch=problem.scratch)
+    problem = _Problem(x, count, descending, target, parts, shapes)
+    kernels, apart = [_fill_heaps(_Lines(problem))], 1
+    while apart < parts or len(kernels) == 1:
+        kernels.append(_merge_heaps(_Lines(problem), apart))
+        apart *= _MERGED_HEAPS
+    return LibraryCall(tuple(kernels), scratch=problem.scratch)
 
 
 def _fill_heaps(kernel: _Lines) -> KernelPart:
@@ -244,35 +264,50 @@ def _fill_heaps(kernel: _Lines) -> KernelPart:
     return kernel.finish(kernel.elements * 2 + kernel.lines * kernel.wanted * 1000)
 
 
-def _merge_heaps(kernel: _Lines) -> KernelPart:
-    (line,), parts = kernel.tasks((kernel.lines, 1)), kernel.problem.parts
-    code, wanted, heap = kernel.code, kernel.wanted, _Heap(kernel, line * parts)
-    others = kernel.each(wanted * (parts - 1))
-    others(lambda i: heap.offer(_entry(kernel, (line * parts + 1) * wanted + i)))
+def _merge_heaps(kernel: _Lines, apart: int) -> KernelPart:
+    """Merge heaps that lie so far apart into the first. If that leaves one, it is the result."""
+    code, wanted, parts = kernel.code, kernel.wanted, kernel.problem.parts
+    span = min(apart * _MERGED_HEAPS, parts)
+    (group,) = kernel.tasks((kernel.lines * (parts // span), 1))
+    heap = _Heap(kernel, group * span)
 
-    @kernel.each(wanted)
-    def _(i: Polynomial) -> None:
-        code.store(_POSITIONS, (line + 1) * wanted - 1 - i, heap.root().position.convert(INT64))
+    @kernel.each(polynomial(span), apart, polynomial(apart))
+    def _(other: Polynomial) -> None:
+        kernel.each(wanted)(
+            lambda i: heap.offer(_entry(kernel, (group * span + other) * wanted + i))
+        )
+
+    def take_last(i: Polynomial) -> None:
+        code.store(_POSITIONS, (group + 1) * wanted - 1 - i, heap.root().position.convert(INT64))
         heap.replace_root(_Entry(heap.vacant.like(0), heap.vacant.like(0)))
 
-    return kernel.finish(kernel.lines * wanted * (parts * 200))
+    if span == parts:
+        kernel.each(wanted)(take_last)
+    return kernel.finish(kernel.lines * wanted * (parts // apart * 200))
 
 
 @lru_cache(maxsize=256)
 def _by_radix(
-    x: Operand, parts: int, *, target: Target, count: tuple[Extent], descending: bool
+    x: Operand, parts: int, *, target: Target, count: Space, descending: bool
 ) -> LibraryCall:
     """A stable counting sort by each byte of the keys, from the lowest.
 
     Entries move between two halves of the scratch. Each line's number of passes so far is in the
     scratch too, so that all passes have the same kernels.
     """
-    batch = x.shape[:-1]
+    batch = x.shape[: -len(count)]
     shapes = ((2, *x.shape, 2), (*batch, parts, _DIGITS), (*batch, _DIGITS), batch)
-    problem = _Problem(x, *count, descending, target, parts, shapes)
+    problem = _Problem(x, count, descending, target, parts, shapes)
     steps = (_make_entries, _count_digits, _sum_counts, _move_entries, _take_positions)
     first, *one_pass, last = (step(_Lines(problem)) for step in steps)
     return LibraryCall((first, *one_pass * x.dtype.itemsize, last), scratch=problem.scratch)
+
+
+@lru_cache(maxsize=256)
+def ordering(x: Operand, rank: int, parts: int, target: Target) -> LibraryCall:
+    """A preparation that gives the flat positions which sort the last `rank` axes as one line."""
+    sort = _by_radix(x, parts, target=target, count=x.shape[-rank:], descending=False)
+    return replace(sort, results=(Operand(x.shape, INT64),))
 
 
 def _first_entry(kernel: _Lines, line: Polynomial, passes: Number) -> Polynomial:

@@ -22,8 +22,13 @@ class MatrixKernel:
     """A kernel with a task for each matrix of a batch, and for each block of some further axis."""
 
     def __init__(
-        self, buffers: Sequence[Operand], batch: Space, blocks: tuple[Extent, int] = (1, 1)
+        self,
+        buffers: Sequence[Operand],
+        batch: Space,
+        blocks: tuple[Extent, int] = (1, 1),
+        repeats: int = 1,
     ) -> None:
+        """With `repeats`, the further axis is so many times as long."""
         self._buffers = buffers
         self.code = code = Builder([real_dtype(each.dtype) for each in buffers])
         extents = (extent for each in buffers for extent in each.shape)
@@ -32,8 +37,8 @@ class MatrixKernel:
         self._sizes = [code.register(INT64) for _ in self._symbols]
         self._task = code.register(INT64)
         self._batch, (length, block) = [self.extent(e) for e in batch], blocks
-        self._grid = ((product(self._batch), 1), (self.extent(length), block))
-        count = code.quotient(self.extent(length) + (block - 1), block)
+        self._grid = ((product(self._batch), 1), (self.extent(length) * repeats, block))
+        count = code.quotient(self._grid[1][0] + (block - 1), block)
         # The task's flat position in the batch, and where its block starts.
         self.position = code.quotient(self._task.index, count)
         self.block_start = (self._task.index - self.position * count) * block
