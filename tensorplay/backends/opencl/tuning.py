@@ -6,9 +6,9 @@ which may overwrite a variable. So the tiles are compiled for timing once, whate
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -88,17 +88,22 @@ class Tuner:
         failure, regions = zeros(1, INT64), [zeros(length, dtype) for length in lengths]
         sizes = [batch, rows, columns // 4]
 
-        def seconds(kernel: Kernel, code: Code) -> float:
+        def launcher(kernel: Kernel, code: Code) -> Callable[[], Any]:
             tasks = range(kernel.task_count(sizes))
-            enqueue = queue.launcher(kernel, code, failure, regions, sizes, tasks)
-            events = [enqueue() for _ in range(_TIMINGS)]
-            cl.wait_for_events(events)
-            return float(min(each.profile.end - each.profile.start for each in events)) * 1e-9
+            return queue.launcher(kernel, code, failure, regions, sizes, tasks)
 
         product = _plain_product(dtype, abilities.target)
         kernels = [narrowed(each, sizes, lengths) for each in (product, *product.variants)]
         built = (Built(*pair) for pair in self._kernel_cache.get(kernels).items())
-        return {tile_of(b.kernel): seconds(*b) for b in built if b.misfit(abilities) is None}
+        launches = {tile_of(b.kernel): launcher(*b) for b in built if not b.misfit(abilities)}
+        # The tiles take turns, since a GPU that was idle raises its clock as it works.
+        rounds = [{tile: enqueue() for tile, enqueue in launches.items()} for _ in range(_TIMINGS)]
+        queue.wait()
+        return {tile: min(_seconds_of(events[tile]) for events in rounds) for tile in launches}
+
+
+def _seconds_of(event: Any) -> float:
+    return float(event.profile.end - event.profile.start) * 1e-9
 
 
 def tile_of(kernel: Kernel) -> str:
