@@ -3,12 +3,20 @@
 The kinds of kernel have a quick case of each, so most of these are among the slow tests.
 """
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import scipy.sparse
+from fuzzing.cases import random_case
+from fuzzing.checks import build_together, check_case
 from support import Feeds, assert_same, evaluate, run
 
 import tensorplay as tp
+from tensorplay.compiler.codegen import implementations, parts
+from tensorplay.compiler.codegen.gpu import nest, scans, scatters
+from tensorplay.compiler.codegen.library import selection, sparse
+from tensorplay.compiler.codegen.schedules import kernels_for
 from tensorplay.registry import ops
 
 
@@ -200,8 +208,8 @@ def test_float64_is_sorted_into_place_on_a_gpu_that_has_none(pose):
     actual = evaluate(lambda x, i, v: x.at[i].set(v), *arrays, device="opencl")
     assert_all_equal([actual], scattered_by_numpy(*arrays)[1:])
     # Its kernels can only move such numbers, so the host compares them.
-    actual = evaluate(lambda x, i, v: x.at[i[:9]].min(-v[:9]), *arrays, device="opencl")
-    assert_all_equal([actual], [np.array([-7, -8, -2, -3, -4, -5, -6, 0, 0]) / 3])
+    actual = evaluate(lambda x, i, v: x.at[i[:9]].max(v[:9]), *arrays, device="opencl")
+    assert_all_equal([actual], [np.array([7, 8, 2, 3, 4, 5, 6, 0, 0]) / 3])
 
 
 def test_updates_that_cannot_collide_are_not_sorted(gpu):
@@ -240,3 +248,38 @@ def test_sparse_rows_that_span_several_parts(gpu):
     assert_all_same(
         actual, [m.astype("float32") for m in (dense @ x, x.T @ dense.T, dense.T @ x[:9, 0])]
     )
+
+
+@pytest.fixture
+def short_parts(monkeypatch):
+    """Axes of a few elements count as long, so the fuzzer's small graphs are cut and sorted."""
+    limits = [
+        (implementations, "LONGEST_PLAIN_SUM", 1),
+        (scatters, "LONGEST_PLAIN_SUM", 2),
+        (scans, "_SMALLEST_SHARE", 1),
+        (scans, "_LARGEST_GROUP", 2),
+        (nest, "_SMALLEST_SHARE", 1),
+        (nest, "_SMALLEST_DEPTH", 4),
+        (nest, "_LONGEST_NESTED", 4),
+        (parts, "_LONGEST_UNCUT", 2),
+        (sparse, "_SHORTEST_PART", 2),
+        (selection, "_LONGEST_ON_GPUS", 2),
+    ]
+    for limit in limits:
+        monkeypatch.setattr(*limit)
+    kernels_for.cache_clear()
+    yield
+    kernels_for.cache_clear()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["cumulative", "scatter", "sparse_matmul", "matmul"])
+def test_random_graphs_with_short_parts(op, short_parts, gpu):
+    cases = (
+        c for c in map(random_case, range(10_000)) if any(op in node.op for node in c.graph.nodes)
+    )
+    cases = list(islice(cases, 12))
+    assert len(cases) == 12
+    build_together(cases, gpu)
+    for case in cases:
+        check_case(case, gpu)
