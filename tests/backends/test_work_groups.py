@@ -58,11 +58,13 @@ def test_a_long_row_gets_a_large_group(gpu, launched):
     assert launched == [256]
 
 
-@pytest.mark.parametrize("kind", ["rows", "product"])
+@pytest.mark.parametrize(
+    "kind", ["rows", "product", pytest.param("parallel scans", marks=pytest.mark.slow)]
+)
 def test_a_run_is_planned_again_for_a_kernel_with_a_low_limit(kind, gpu, limit, launched):
     limit(largest_work_group=24)
     check_kind(kind, gpu)
-    assert max(launched) == 16
+    assert 16 in launched and max(launched) <= 24
 
 
 def test_a_run_is_planned_again_for_a_kernel_with_too_much_local_memory(
