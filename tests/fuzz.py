@@ -1,10 +1,11 @@
 """Compare a device with the reference on the random graphs of a range of seeds.
 
-The compiler's verifiers run after every pass.
+The compiler's verifiers run after every pass, and some derivatives are checked by differences.
 
 python tests/fuzz.py 0 20000
 python tests/fuzz.py 0 1000 --device opencl --schedule gpu
 python tests/fuzz.py 0 5000 --files
+python tests/fuzz.py 0 1000 --caches
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parent.parent))
 
+from fuzzing.caches import check_altered_cache
 from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
 from fuzzing.files import check_mutant
@@ -28,6 +30,7 @@ from tensorplay.compiler.observers import observing
 from tensorplay.compiler.verification import verify
 
 _MISMATCH = "mismatched"
+_CONFIRMED = "with a derivative that differences confirm"
 _SEEDS_PER_REPORT = 250
 _GRAPHS_PER_PROGRAM = 12
 
@@ -37,25 +40,31 @@ def check_range(seeds, options, results):
     os.environ["TENSORPLAY_CACHE"] = ""
     warnings.simplefilter("ignore")
     schedule = opencl_schedule(options.schedule) if options.schedule else nullcontext()
+    is_batched = options.device != "cpu" and not options.caches
     with observing(verify), schedule:
         for position, seed in enumerate(seeds):
-            if options.device != "cpu" and position % _GRAPHS_PER_PROGRAM == 0:
+            if is_batched and position % _GRAPHS_PER_PROGRAM == 0:
                 batch = seeds[position : position + _GRAPHS_PER_PROGRAM]
                 build_together(map(random_case, batch), options.device)
             results.send(verdict_on(seed, options))
 
 
 def verdict_on(seed, options):
+    """The names of the counts that a seed adds to."""
     try:
-        if not options.files:
-            return check_case(random_case(seed), options.device).value
+        case = random_case(seed)
+        if not (options.files or options.caches):
+            verdict, is_confirmed = check_case(case, options.device)
+            return [verdict.value, *[_CONFIRMED] * is_confirmed]
         with tempfile.TemporaryDirectory() as folder:
-            return check_mutant(random_case(seed).graph, seed, Path(folder, "graph.tpg"))
+            if options.caches:
+                return [check_altered_cache(case, Path(folder), options.device)]
+            return [check_mutant(case.graph, seed, Path(folder, "graph.tpg"))]
     except AssertionError as error:
         print(f"seed {seed}: {error!r}", flush=True)
     except Exception:
         print(f"seed {seed}: {traceback.format_exc(-4)}", flush=True)
-    return _MISMATCH
+    return [_MISMATCH]
 
 
 def verdicts(seeds, options):
@@ -71,7 +80,7 @@ def verdicts(seeds, options):
                 seeds = seeds[1:]
         except EOFError:
             print(f"seed {seeds[0]}: the process died", flush=True)
-            yield _MISMATCH
+            yield [_MISMATCH]
             seeds = seeds[1:]
         child.join()
 
@@ -82,12 +91,16 @@ def main():
     parser.add_argument("end", type=int, help="the seed after the last")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--schedule", choices=["cpu", "gpu"], help="for an OpenCL device")
-    parser.add_argument("--files", action="store_true", help="alter each graph's file, and load it")
+    altered = parser.add_mutually_exclusive_group()
+    altered.add_argument("--files", action="store_true", help="alter each graph's file and load it")
+    altered.add_argument("--caches", action="store_true", help="alter its plans and code on disk")
     options = parser.parse_args()
+    # The matrices are small, and BLAS's idle threads would spin on the cores of other ranges.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     seeds = range(options.first, options.end)
     counts = Counter({_MISMATCH: 0})
     for done, verdict in enumerate(verdicts(seeds, options), start=1):
-        counts[verdict] += 1
+        counts.update(verdict)
         if done % _SEEDS_PER_REPORT == 0 or done == len(seeds):
             tally = ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
             print(f"seeds {seeds[0]} to {seeds[done - 1]}: {done} graphs, {tally}", flush=True)

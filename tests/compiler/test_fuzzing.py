@@ -1,29 +1,39 @@
 """A slice of the fuzzer, proof that it can fail, and the kinds of fault that it has found."""
 
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
-from fuzzing.cases import random_case
+from fuzzing.caches import check_altered_cache
+from fuzzing.cases import Case, outcome, random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
+from fuzzing.differences import SlopeError, is_confirmed
 from fuzzing.guards import GuardError, guarded
-from fuzzing.verdicts import MismatchError, Verdict, require_same_bits, verdict_on
+from fuzzing.verdicts import MismatchError, Verdict, judge, require_same_bits, verdict_on
 from special_values import all_pairs, assert_identical, special_values
 from support import BUILT_IN_OPS, evaluate
 
 import tensorplay as tp
+from tensorplay.compiler.codegen.library.table import LIBRARY
 from tensorplay.compiler.codegen.schedules import kernels_for
 from tensorplay.compiler.fusion import blocks
 from tensorplay.compiler.kernel_ir import arithmetic
 from tensorplay.compiler.loop_ir import builder as terms
 from tensorplay.compiler.tensor_ir import simplify
 from tensorplay.graph.traversal import ancestors, with_bodies
+from tensorplay.registry.table import find_op, registered_gradient
+from tensorplay.runtime import layouts
 
 
 def test_a_slice_on_the_cpu():
-    verdicts = [check_case(random_case(seed)) for seed in range(80)]
-    assert verdicts.count(Verdict.DISCARDED) <= 2
+    verdicts, confirmed = zip(*(check_case(random_case(seed)) for seed in range(50)), strict=True)
+    assert verdicts.count(Verdict.DISCARDED) <= 2 and sum(confirmed) >= 4
+
+
+def test_a_slice_of_altered_caches(tmp_path):
+    verdicts = [check_altered_cache(random_case(seed), tmp_path / str(seed)) for seed in range(4)]
+    assert verdicts == ["recovered"] * 4
 
 
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
@@ -32,7 +42,7 @@ def test_a_slice_on_opencl(count, schedule, opencl):
     cases = list(map(random_case, range(count)))
     with opencl_schedule(schedule):
         build_together(cases, opencl)
-        verdicts = [check_case(case, opencl) for case in cases]
+        verdicts = [check_case(case, opencl).verdict for case in cases]
     assert verdicts.count(Verdict.DISCARDED) <= count // 50
 
 
@@ -47,6 +57,40 @@ def test_the_graphs_use_every_op_that_computes():
         "accumulate",  # What accumulate_n expands to.
         "complete_basis",  # Any basis is right.
     }
+
+
+@pytest.mark.slow
+def test_the_graphs_reach_every_algorithm_of_the_library(monkeypatch):
+    reached, real = set(), layouts.place
+
+    class Placed(Exception):
+        """The rest of a plan is not needed."""
+
+    def place(*arguments):
+        chosen = real(*arguments).algorithms
+        reached.update((node.op, algorithm.split()[0]) for node, algorithm in chosen.items())
+        raise Placed
+
+    monkeypatch.setattr(layouts, "place", place)
+    for case in map(random_case, range(5000)):
+        with suppress(Placed, tp.TensorPlayError):
+            tp.Session(case.graph).plan(case.fetches, case.feeds[0])
+    assert {(op, name) for op, row in LIBRARY.items() for name in row.algorithms} - reached == {
+        ("inv", "lapack"),  # With one input, "blas" always takes its place.
+        ("tensorplay.attention", "rows"),  # These are for GPUs.
+        ("tensorplay.attention_gradients", "rows"),
+    }
+
+
+def test_terms_of_a_spectrum_may_cancel_exactly():
+    """Ours are 0 where SciPy's are 1e-16. A term that is really there is another matter."""
+    x = tp.placeholder("float64", (17,))
+    is_zero = tp.fft.fft(x) == 0
+    case = Case(0, tp.default_graph(), [is_zero], tp.group(), [{x: np.full(17, 0.7)}])
+    assert not outcome(case, "reference")[0][0][1:].all()
+    assert judge(case, [[np.arange(17) > 0], []]) is Verdict.DISCARDED
+    with pytest.raises(MismatchError):
+        judge(case, [[np.full(17, True)], []])
 
 
 def runs(*values):
@@ -116,6 +160,32 @@ def test_a_planted_fault_is_found(fault, plant):
     with pytest.raises(MismatchError):
         for seed in range(2000):
             check_case(random_case(seed))
+
+
+RARER_RULES = [
+    "tanh",
+    "permute_dims",
+    "gather",
+    "cholesky",
+    "solve",
+    "fft",
+    "tensorplay.sparse_matmul",
+]
+
+
+@pytest.mark.parametrize(
+    "op", ["matmul", *(pytest.param(op, marks=pytest.mark.slow) for op in RARER_RULES)]
+)
+def test_a_planted_gradient_rule_is_found(op):
+    right = registered_gradient(find_op(op))
+
+    def slightly_large(node, *gradients):
+        return right(node, *(g * 1.001 for g in gradients))
+
+    with pytest.raises(SlopeError), tp.registry.override_gradient({op: slightly_large}):
+        for case in map(random_case, range(5000)):
+            if case.slope and isinstance(first := outcome(case, "reference")[0], list):
+                is_confirmed(case, first[-1])
 
 
 @pytest.mark.parametrize("shift", [-1, 1])

@@ -4,6 +4,8 @@ import warnings
 from typing import NamedTuple
 
 import tensorplay as tp
+from fuzzing import library_steps  # noqa: F401 (it adds to STEPS)
+from fuzzing.differences import Slope, random_slope
 from fuzzing.pool import Pool
 from fuzzing.steps import STEPS, real
 from tensorplay.graph.dtypes import is_inexact
@@ -16,6 +18,8 @@ class Case(NamedTuple):
     update: tp.Tensor
     # The feeds of each run. A second run has other sizes, for which the graph may be invalid.
     feeds: list
+    # If there is one, its value is the last fetch.
+    slope: Slope | None = None
 
 
 def random_case(seed):
@@ -27,9 +31,12 @@ def random_case(seed):
         while len(pool.items) < length:
             pool.choose(STEPS)(pool, pool.recent())
         fetches = list(dict.fromkeys([pool.items[-1].tensor, *_loose_ends(pool)]))
-        gradients = _gradients(pool, fetches) if pool.chance(0.33) else {}
+        has_gradients = not pool.is_differenced and pool.chance(0.25)
+        gradients = _gradients(pool, fetches) if has_gradients else {}
         update = tp.group(*_updates(pool, gradients))
-    return Case(seed, graph, [*fetches, *gradients.values()], update, pool.feeds)
+        slope = random_slope(pool, fetches) if pool.is_differenced else None
+    fetches += [slope.value] if slope else gradients.values()
+    return Case(seed, graph, fetches, update, pool.feeds, slope)
 
 
 def outcome(case, device, threads=None):
@@ -53,7 +60,7 @@ def _loose_ends(pool):
 
 
 def _gradients(pool, ys):
-    xs = [leaf.tensor for leaf in pool.leaves if is_inexact(leaf.dtype)][: pool.between(1, 3)]
+    xs = [x.tensor for x in pool.some_floating_leaves()]
     method = pool.name_among("add_n accumulate_n")
     for _ in range(pool.choose([1] * 7 + [2])):
         losses = [real(y * y) for y in ys[:2] if is_inexact(y.dtype)]

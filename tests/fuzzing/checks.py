@@ -2,13 +2,21 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import NamedTuple
 from unittest import mock
 
 import tensorplay as tp
 from fuzzing.cases import outcome
+from fuzzing.differences import is_confirmed
 from fuzzing.guards import guarded
-from fuzzing.verdicts import judge, require_same_bits
+from fuzzing.verdicts import Verdict, judge, require_same_bits
 from tensorplay.compiler.plan import loop_fusion
+
+
+class Checked(NamedTuple):
+    verdict: Verdict
+    # Whether finite differences confirmed its derivative.
+    is_confirmed: bool
 
 
 def check_case(case, device="cpu"):
@@ -17,7 +25,9 @@ def check_case(case, device="cpu"):
         results = outcome(case, device, threads=1)
     with suspending_loops() if case.seed % 2 and device == "cpu" else nullcontext():
         require_same_bits(results, outcome(case, device, threads=2))
-    return judge(case, results)
+    verdict = judge(case, results)
+    has_slope = case.slope is not None and isinstance(results[0], list)
+    return Checked(verdict, has_slope and is_confirmed(case, results[0][-1]))
 
 
 def suspending_loops(fuel=100):

@@ -54,8 +54,11 @@ class Pool:
         self.resized = {}
         if self.chance(0.45):
             self.resized = {size: self._other(size) for size in self.sizes if self.chance(0.8)}
-        self.has_special_values = self.chance(0.3)
-        self.dtype = self.choose(DTYPES)
+        # Its derivative is compared with finite differences. Those need double precision, and
+        # values without ties, since a function may have a kink at a tie.
+        self.is_differenced = self.chance(0.15)
+        self.has_special_values = not self.is_differenced and self.chance(0.35)
+        self.dtype = self.choose([*FLOATS * 3, *COMPLEX[:1]] if self.is_differenced else DTYPES)
         self.items, self.leaves = [], []
         self.feeds = [{}, {}] if self.resized else [{}]
 
@@ -80,6 +83,20 @@ class Pool:
     def axes(self, x):
         return tuple(axis for axis in range(x.ndim) if self.chance(0.5))
 
+    def size(self, options):
+        """A size for a new leaf. If no leaf has it yet, it may become another in the second run."""
+        size = self.choose(options)
+        is_new = size not in self.sizes and all(size not in x.shape for x in self.leaves)
+        if self.resized and size > 1 and is_new and self.chance(0.5):
+            self.resized.setdefault(size, self.choose(options))
+        return size
+
+    def allowed(self, dtype):
+        """The type, or its double precision in a graph that is differenced."""
+        if self.is_differenced and is_inexact(np.dtype(dtype)):
+            return np.dtype("complex128" if np.dtype(dtype).kind == "c" else "float64")
+        return np.dtype(dtype)
+
     def shape(self, rank=None):
         sizes = []
         for _ in range(self.choose([0, 1, 1, 2, 2, 2, 3, 3, 4, 5]) if rank is None else rank):
@@ -89,7 +106,7 @@ class Pool:
 
     def leaf(self, shape, dtype=None, draw=None):
         """A new feed, variable or constant. `draw(shape)` gives its values."""
-        dtype = np.dtype(self.dtype if dtype is None else dtype)
+        dtype = self.allowed(self.dtype if dtype is None else dtype)
         arrays = [
             np.asarray(draw(each) if draw else self._values(each, dtype)).astype(dtype)
             for each in (shape, tuple(self.resized.get(size, size) for size in shape))
@@ -109,7 +126,7 @@ class Pool:
         fitting = [
             x
             for x in self.items
-            if _broadcasts_to(x.shape, shape) and (dtype is None or x.dtype == dtype)
+            if _broadcasts_to(x.shape, shape) and (dtype is None or x.dtype == self.allowed(dtype))
         ]
         if fitting and self.chance(0.6):
             return self.choose(fitting)
@@ -117,6 +134,10 @@ class Pool:
             dtype = self.choose(DTYPES)
         kept = shape[self.choose([0, 0, 0, 1, len(shape)]) :]
         return self.leaf(tuple(size if self.chance(0.7) else 1 for size in kept), dtype)
+
+    def some_floating_leaves(self):
+        floating = [x for x in self.leaves if is_inexact(x.dtype)]
+        return [floating[i] for i in self.rng.permutation(len(floating))[: self.between(2, 4)]]
 
     def positions(self, shape, size, lowest=None):
         """Indices into an axis of `size`. Once in a while one is out of range."""
@@ -153,7 +174,8 @@ class Pool:
             parts = self._values((*shape, 2), np.dtype(dtype.char.lower()))
             return np.ascontiguousarray(parts, dtype.char.lower()).view(dtype).reshape(shape)
         if is_inexact(dtype):
-            values = self.choose([self._normal] * 4 + [self._positive, self._halves])(shape)
+            draws = [*[self._normal] * 4, self._positive, self._halves]
+            values = self.choose(draws[:-1] if self.is_differenced else draws)(shape)
         else:
             values = self.rng.integers(-9 * (dtype.kind == "i"), 10, shape)
         values = np.array(values, dtype)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from tensorplay.backends import reference
-from tensorplay.graph.dtypes import is_half
+from tensorplay.graph.dtypes import is_half, is_inexact
 from tensorplay.registry.op import Kind
 from tensorplay.registry.table import find_op
 
@@ -37,18 +37,23 @@ _COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED
 # Which of two zeros these give depends on the order of their operands, in NumPy too.
 _EITHER_ZERO = {"maximum", "minimum", "clip", "max", "min", "matmul"}
 _MOST_PRODUCTS = 2**21
+# A product adds up to 512 terms in a row. The roundings of more than this many partial sums come
+# to as much as those of the terms themselves, so such a product is moved twice as far.
+_DEEP = 256
 
 
 @contextmanager
-def other_rounding(rng, share, is_unfused):
+def other_rounding(rng, share, is_unfused, cancels):
     """Move the inexact values of a share of the nodes by up to `ULPS`.
 
     NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product.
+    With `cancels`, what is mere rounding error in a factor or a spectrum becomes exactly 0.
     """
 
     class Run(reference.Run):
         def compute(self, node, values):
-            move = (lambda x: _moved(rng, x)) if rng.random() < share else lambda x: x
+            ulps = 2 * ULPS if _is_deep_product(node, values) else ULPS
+            move = (lambda x: _moved(rng, x, ulps)) if rng.random() < share else lambda x: x
             is_compound = _is_compound(node)
             if is_compound:
                 values = {x: move(values[x]) for x in node.inputs if x in values}
@@ -63,10 +68,9 @@ def other_rounding(rng, share, is_unfused):
             else:
                 outputs = super().compute(node, values)
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
-                if find_op(node.op).kind is Kind.MATRIX:
-                    outputs = [_beside_the_largest(move, y) for y in outputs]
-                elif node.op in _TRANSFORMS:
-                    outputs = [_beside_the_largest(move, y, (node.attrs["axis"],)) for y in outputs]
+                if find_op(node.op).kind is Kind.MATRIX or node.op in _TRANSFORMS:
+                    axes = (node.attrs["axis"],) if node.op in _TRANSFORMS else (-2, -1)
+                    outputs = [_beside_the_largest(move, y, axes, cancels) for y in outputs]
             return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
 
     with mock.patch.object(reference, "Run", Run), np.errstate(all="ignore"):
@@ -82,6 +86,12 @@ def _is_compound(node):
     )
 
 
+def _is_deep_product(node, values):
+    if node.op == "tensorplay.sparse_matmul":
+        return len(values[node.inputs[1]]) > _DEEP
+    return node.op == "matmul" and values[node.inputs[0]].shape[-1] > _DEEP
+
+
 def _product(multiply, move, a, b):
     """The four real products that make a complex one are intermediates too."""
 
@@ -95,11 +105,13 @@ def _product(multiply, move, a, b):
     return result
 
 
-def _beside_the_largest(move, y, axes=(-2, -1)):
+def _beside_the_largest(move, y, axes, cancels):
     """Each element of a factor or a spectrum comes from intermediates as large as the largest."""
     if y.ndim < len(axes) or y.dtype.kind not in "fc":
         return y
     size = np.max(abs(y), axis=axes, keepdims=True, initial=0, where=np.isfinite(y))
+    if cancels:
+        return _partwise(lambda x: np.where(abs(x) <= ULPS * np.spacing(size), 0, x), y)
     largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
     return y + (move(largest) - largest)
 
@@ -123,11 +135,14 @@ def _partwise(function, array):
     return result
 
 
-def _moved(rng, array):
+def _moved(rng, array, ulps):
     def move(x):
-        steps = rng.integers(-ULPS, ULPS + 1, x.shape, "int8")
-        moved = np.copysign(np.maximum(abs(x) + steps * np.spacing(abs(x)), 0), x)
-        return np.where(np.isfinite(x) & (x != 0), moved, x)
+        # Neighbouring floats are neighbouring integers, apart from the sign.
+        sizes = np.asarray(abs(x)).view(f"i{x.itemsize}")
+        infinity = np.array(np.inf, x.dtype).view(sizes.dtype)
+        steps = rng.integers(-ulps, ulps + 1, x.shape, "int8")
+        moved = np.asarray(np.minimum(np.maximum(sizes + steps, 0), infinity)).view(x.dtype)
+        return np.where((sizes < infinity) & (sizes != 0), np.copysign(moved, x), x)
 
     return _partwise(move, array)
 
@@ -139,4 +154,5 @@ def _resigned(rng, array, zeros_too):
         is_free = np.isnan(x) | (zeros_too & (x == 0))
         return np.where(is_free & (rng.random(x.shape) < 0.5), -x, x) if is_free.any() else x
 
-    return _partwise(resign, array)
+    may_change = is_inexact(array.dtype) and (zeros_too or np.isnan(array).any())
+    return _partwise(resign, array) if may_change else array

@@ -7,13 +7,15 @@ the library refuses, such as a shift of floats or an axis of a scalar, is simply
 import functools
 
 import numpy as np
-import scipy.sparse
 
 import tensorplay as tp
 from fuzzing.pool import DTYPES, FLOATS, HALVES, LARGEST
 
 STEPS = []
 _NUMBERS = [0, 1, -1, 2, 3, 4, 0.5, -0.0, 0.25, 1.7, -2.5, True]
+# A staircase is flat, but differences see it rise where its steps are shorter than theirs.
+_STAIRCASES = {"floor", "ceil", "trunc", "round", "floor_divide", "remainder"}
+_UNLIKE_THEIR_DIFFERENCES = {"stop_gradient", *_STAIRCASES}
 
 
 def step(weight):
@@ -42,7 +44,8 @@ def unary(pool, x):
         "abs negative sign square reciprocal sqrt floor ceil trunc round real imag conj angle "
         "isnan isinf isfinite signbit logical_not bitwise_invert identity stop_gradient nn.relu"
     )
-    pool.apply(named(name), x)
+    if not (pool.is_differenced and name in _UNLIKE_THEIR_DIFFERENCES):
+        pool.apply(named(name), x)
 
 
 @step(7)
@@ -66,6 +69,8 @@ def binary(pool, x):
     )
     if x.dtype.kind in "biu" and pool.chance(0.4):
         name = "bitwise_" + pool.name_among("and or xor left_shift right_shift")
+    if pool.is_differenced and name in _UNLIKE_THEIR_DIFFERENCES:
+        return
     order, number = pool.choose([1, -1]), pool.choose(_NUMBERS)
     if pool.chance(0.25):
         pool.apply(lambda a: named(name)(*[a, number][::order]), x)
@@ -88,8 +93,9 @@ def selection(pool, x):
 
 @step(3)
 def cast(pool, x):
-    dtype = pool.choose(DTYPES[14:])
-    pool.apply(lambda a: a.astype(dtype), x)
+    dtype = pool.allowed(pool.choose(DTYPES[14:]))
+    if not (pool.is_differenced and dtype.kind in "iu"):
+        pool.apply(lambda a: a.astype(dtype), x)
 
 
 @step(1)
@@ -130,27 +136,6 @@ def normalisation(pool, x):
         pool.apply(tp.nn.cross_entropy, x, labels)
     else:
         pool.apply(pool.choose([tp.nn.layer_norm, tp.nn.rms_norm]), x)
-
-
-@step(1)
-def sorting(pool, x):
-    axis, count, side = pool.axis(x), pool.between(1, 3), pool.name_among("left right")
-    table = pool.leaf(pool.shape(1), x.dtype)
-    function = pool.choose(
-        [
-            lambda a, _: tp.sort(a, axis=axis),
-            lambda a, _: tp.argsort(a, axis=axis, descending=side == "left"),
-            lambda a, _: tp.top_k(a, count),
-            lambda a, known: tp.searchsorted(tp.sort(known), a, side=side),
-            tp.isin,
-            # Only long lines are selected from with heaps, or sorted by radix.
-            lambda a, _: tp.top_k(tp.tile(tp.ravel(a), 90), count, largest=side == "left"),
-            lambda a, _: tp.partition(tp.resize(a, (2, 171)), count * 9)[:, count * 9],
-            lambda a, _: tp.flatnonzero(a, size=count * 4, fill_value=-1),
-            lambda a, _: tp.argsort(tp.tile(tp.ravel(a), 170))[::85],
-        ]
-    )
-    pool.apply(function, x, table)
 
 
 @step(3)
@@ -285,12 +270,33 @@ def product(pool, x):
     pool.apply(function, x, pool.leaf(shape, x.dtype if pool.chance(0.8) else None))
 
 
+@step(1)
+def large_product(pool, x):
+    """Several blocks of rows or of columns, or several slabs deep, and so work for two threads."""
+    rows, columns = pool.size([2, 5, 73, 150, 263]), pool.size([3, 37, 131, 263])
+    depth, flips = pool.size([19, 257, 523, 1100]), pool.between(0, 3)
+    a, b = (
+        pool.leaf((size, depth)[:: -1 if flips & bit else 1], x.dtype)
+        for size, bit in ((rows, 1), (columns, 2))
+    )
+    pool.apply(lambda a, b: (a.T if flips & 1 else a) @ (b if flips & 2 else b.T), a, b)
+
+
+@step(1)
+def layer_jacobian(pool, x):
+    """Each row of it masks the weight differently."""
+    inputs, outputs = pool.size([5, 67]), pool.size([3, 65])
+    weight, vector = (pool.leaf(shape, x.dtype) for shape in ((outputs, inputs), (inputs,)))
+    pool.apply(lambda w, v: tp.jacobian(tp.nn.relu(floating(w) @ v), v), weight, vector)
+
+
 @step(2)
 def half_precision(pool, x):
     """A weight of 16 bits in either layout, which is large enough for each schedule."""
-    if not 0 < x.ndim < 4 or x.shape[-1] > 70:
-        return
-    half, width = pool.choose(HALVES), pool.choose([3, 37, 990])
+    half, width = pool.allowed(pool.choose(HALVES)), pool.choose([3, 37, 990])
+    if not 0 < x.ndim < 4 or x.shape[-1] > 70 or pool.chance(0.2):
+        rows = pool.choose([(), (2,), (4,), (7,), (3, 1)])
+        x, width = pool.leaf((*rows, pool.choose([67, 70])), "float32"), 990
     function, shape = pool.choose(
         [
             (lambda a, w: a @ w, (x.shape[-1], width)),
@@ -325,107 +331,6 @@ def windows(pool, x):
     )
     if kernel.size * images.size <= 100 * LARGEST:
         pool.apply(function, images, kernel)
-
-
-@step(1)
-def attention(pool, x):
-    if x.ndim < 2 or max(x.shape[-2:]) > 300:
-        return
-    *batch, queries, features = x.shape
-    batch, (keys, width) = [size if pool.chance(0.7) else 1 for size in batch], pool.shape(2)
-    if (
-        max(keys, width) > 300
-        or np.prod([*x.shape[:-2], keys, queries + features + width]) > LARGEST
-    ):
-        return
-    operands = [pool.leaf((*batch, keys, size), x.dtype) for size in (features, width)]
-    masks = [pool.partner((*batch, queries, keys), pool.name_among("bool float32"))]
-    is_causal = pool.chance(0.5)
-
-    def attended(*inputs):
-        """Whether an infinity gives a NaN depends on the order of the sums, so all are bounded."""
-        bounded = [
-            a if a.dtype == bool else tp.where(tp.isfinite(a), tp.sin(real(a)), 0) for a in inputs
-        ]
-        return tp.nn.scaled_dot_product_attention(*bounded, is_causal=is_causal)
-
-    pool.apply(attended, x, *operands, *masks[: pool.between(0, 1)])
-
-
-@step(1)
-def matrices(pool, x):
-    if x.ndim < 2 or max(x.shape[-2:]) > 17:
-        return
-    name = pool.name_among(
-        "cholesky inv det slogdet expm eigvalsh svdvals pinv qr solve solve_triangular"
-    )
-
-    def of_definite(a):
-        a = tp.sin(real(a)) + 0 * floating(a)
-        definite = a @ a.mT / 8 + tp.eye(tp.shape(a)[-2], dtype=a.dtype)
-        return named(f"linalg.{name}")(*[definite, a][: 1 + name.startswith("solve")])
-
-    pool.apply(of_definite, x)
-
-
-@step(1)
-def sparse(pool, x):
-    if not x.ndim or x.shape[-1] > 70:
-        return
-    side = x.shape[-1]
-    is_stored = (pool.rng.random((side, side)) < 0.2) | np.eye(side, dtype=bool)
-    pattern, on_diagonal = scipy.sparse.csr_array(is_stored), np.eye(side, dtype=bool)[is_stored]
-    function = pool.choose(
-        [
-            lambda a, v: a @ tp.sparse.matrix(pattern, v),
-            lambda a, v: (tp.sparse.matrix(pattern, v) @ a[..., None])[..., 0],
-            lambda a, v: tp.sparse.solve(
-                tp.sparse.matrix(pattern, tp.sin(real(v)) / 128 + on_diagonal),
-                tp.sin(real(a))[..., None],
-            ),
-        ]
-    )
-    # The matrix has one size in every run.
-    if not {side, pattern.nnz} & pool.resized.keys() and isinstance(x.tensor.shape[-1], int):
-        pool.apply(function, x, pool.leaf((pattern.nnz,), x.dtype))
-
-
-@step(1)
-def structured_matrices(pool, x):
-    if x.ndim < 2 or max(x.shape[-2:]) > 17:
-        return
-    linalg = tp.linalg
-    # Each gets a matrix near the identity, and a right side.
-    functions = [
-        lambda a, b: linalg.lu_solve(linalg.lu_factor(a[..., ::-1, :]), b),
-        lambda a, b: linalg.solve_tridiagonal(
-            *(linalg.diagonal(a, offset=k) for k in (-1, 0, 1)), b
-        ),
-        lambda a, b: tp.sum(tp.real(tp.exp(linalg.eigvals(a))), axis=-1),
-        lambda a, b: linalg.sqrtm(a),
-        lambda a, b: linalg.sqrtm(a, hermitian=True),
-        lambda a, b: linalg.polar(a).U,
-    ]
-    function = pool.choose(functions)
-
-    def near_identity(b):
-        b = tp.sin(real(b)) + 0 * floating(b)
-        return function(b @ tp.cos(b).mT / 600 + tp.eye(tp.shape(b)[-2], dtype=b.dtype), b)
-
-    pool.apply(near_identity, x)
-
-
-@step(1)
-def fourier(pool, x):
-    name, axis = pool.name_among("fft ifft rfft irfft"), pool.axis(x)
-    points = pool.choose([None, None, None, 24, 38, 140])
-
-    def transformed(a):
-        """Which of a signal's results an infinity or a NaN spoils depends on the algorithm."""
-        is_finite = tp.all(tp.isfinite(a), axis=axis, keepdims=True)
-        return tp.where(is_finite, named(f"fft.{name}")(a, points, axis=axis), 0)
-
-    pool.apply(transformed, x)
 
 
 @step(1)
@@ -521,7 +426,7 @@ def transformation(pool, x):
         [
             tp.checkpoint(body),
             lambda a, b: tp.vmap(body, axis, axis)(a, tp.broadcast_to(b, tp.shape(a))),
-            lambda a, b: clipped(body(a, b)),
+            body if pool.is_differenced else lambda a, b: clipped(body(a, b)),
             lambda a, b: tp.jvp([body(a, b)], [a], [tp.cos(a)]),
             lambda a, b: tp.gradients(tp.sin(real(body(a, b))), [a], unconnected="zero"),
             lambda a, b: tp.jacobian(a * body(a, b), a) if x.size < 20 else a,

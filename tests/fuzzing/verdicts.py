@@ -91,7 +91,7 @@ def _trials(case):
     for number in range(_TRIALS):
         # Leaving some nodes alone keeps ties and exact cancellations that a device may keep too.
         share = 0 if number == 3 else (1, 1, 0.5, 0.2)[number % 4]
-        with other_rounding(rng, share, is_unfused=number % 3 == 0):
+        with other_rounding(rng, share, is_unfused=number % 3 == 0, cancels=number % 8 == 3):
             trial = outcome(case, "reference")
         yield trial
 
