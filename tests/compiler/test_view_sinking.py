@@ -24,6 +24,16 @@ def test_arithmetic_on_transposes_and_products(other, unknown_sizes):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+@pytest.mark.parametrize("batches", [((2, 3), (6,)), ((6,), (2, 3)), ((2, 3), (3, 2))])
+def test_a_sum_of_products_whose_batches_have_different_shapes(batches):
+    def function(a, b, c, d):
+        return [a @ b + (c @ d).reshape(*batches[0], 8, 16)]
+
+    shapes = [(*batch, *matrix) for batch in batches for matrix in [(8, 32), (32, 16)]]
+    arrays = [rng.integers(-4, 5, shape).astype("float32") for shape in shapes]
+    np.testing.assert_array_equal(evaluate(function, *arrays), function(*arrays))
+
+
 def test_a_residual_block_with_channels_first_ends_in_its_product():
     feeds = Feeds()
     images = feeds(rng.normal(size=(2, 9, 9, 16)), "float32")

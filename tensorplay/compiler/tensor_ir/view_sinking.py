@@ -50,7 +50,12 @@ def _moves_last_axis(x: Value) -> bool:
 
 
 def _is_reshaped_product(x: Value) -> bool:
-    return x.op == "reshape" and x.inputs[0].shape[-1:] == x.shape[-1:] and is_epilogue(x.inputs[0])
+    """The product must have fewer axes, or two products would pull an op to and fro for ever."""
+    if x.op != "reshape":
+        return False
+    (source,) = x.inputs
+    splits_rows = len(source.shape) < len(x.shape) and source.shape[-1:] == x.shape[-1:]
+    return splits_rows and is_epilogue(source)
 
 
 def _before_transpose(emit: Emitter, value: Value, axes: tuple[int, ...]) -> Value:
