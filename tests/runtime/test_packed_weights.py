@@ -130,6 +130,18 @@ def test_what_a_run_may_change_or_differentiates_is_not_kept(layer):
             assert not kept_bytes(session, fetches, {x: ROWS})
 
 
+def test_views_that_repeat_a_weight_do_not_multiply_its_memory(layer):
+    x, w, y = layer
+    repeated = x @ tp.broadcast_to(w, (20, 300, 200))
+    overlapping = [x @ w[:, n : n + 192] for n in range(8)]
+    with tp.Session() as session:
+        assert not kept_bytes(session, repeated, {x: ROWS})
+        assert 0 < kept_bytes(session, overlapping, {x: ROWS}) <= 2 * WEIGHTS.nbytes
+        assert kept_bytes(session, y @ w.T, {x: ROWS}) >= 2 * WEIGHTS.nbytes
+        for n, found in enumerate(session.run(overlapping, {x: ROWS})):
+            np.testing.assert_array_equal(found, ROWS @ WEIGHTS[:, n : n + 192])
+
+
 def test_a_view_that_is_fetched_too(layer):
     x, _, _ = layer
     view = (w := tp.Variable(WEIGHTS.T.copy())).T

@@ -6,6 +6,7 @@ reads the weights, a "keep" lays them out as (panels, depth, width). The runtime
 only after their variable has been assigned.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -20,6 +21,8 @@ from tensorplay.compiler.traits import VIEWS
 _SMALLEST_BYTES = 128 * 1024
 # A packed copy is memory beside the variable's own, so one plan's copies have this limit.
 _MOST_BYTES = 2**30
+# A matrix and its transpose may both be kept. Broadcasts and overlapping slices would be far more.
+_MOST_COPIES = 2
 # With the three views that packing adds, these are few enough to be computed inside the "keep".
 _MOST_VIEWS = 5
 
@@ -31,14 +34,14 @@ class WeightPacker:
     program: Program
     target_of: Callable[[str], Target]
     _kept: dict[Value, Value] = field(default_factory=dict)
-    _bytes: int = 0
+    # How much is kept of each variable and constant.
+    _bytes: Counter[Value] = field(default_factory=Counter)
 
     def packed(self, emit: Emitter, weights: Value) -> Value:
         """The same right operand, as a view of a packed copy if it qualifies for one."""
         if weights not in self._kept:
-            size = (static_count(weights.shape) or 0) * weights.dtype.itemsize
-            fits = _SMALLEST_BYTES <= size <= _MOST_BYTES - self._bytes
-            if not (fits and self._is_unchanged(weights)):
+            size, source = _static_bytes(weights), self._unchanged_source(weights)
+            if source is None or not _SMALLEST_BYTES <= size <= self._room_for(source):
                 return weights
             width = self.target_of(emit.device).panel_width(weights.dtype.itemsize)
             columns = nominal_count(weights.shape[-1:])
@@ -46,20 +49,28 @@ class WeightPacker:
             if not width or 2 * (-columns % width) > columns:
                 return weights
             self._kept[weights] = _in_panels(emit, weights, width)
-            self._bytes += size
+            self._bytes[source] += size
         return self._kept[weights]
 
-    def _is_unchanged(self, value: Value) -> bool:
-        """Whether it is a view of a constant, or of a variable that the run does not assign."""
+    def _room_for(self, source: Value) -> int:
+        own = _MOST_COPIES * _static_bytes(source) - self._bytes[source]
+        return min(own, _MOST_BYTES - self._bytes.total())
+
+    def _unchanged_source(self, value: Value) -> Value | None:
+        """The constant that it is a view of, or the variable if the run does not assign that."""
         for _ in range(_MOST_VIEWS):
             if value.op not in VIEWS or value.after or static_count(value.shape) is None:
                 break
             if any(isinstance(start, str) for start in value.attrs.get("starts", ())):
-                return False
+                return None
             (value,) = value.inputs
         if value.op == "state" and value.node is not None:
-            return user_node(value.node).outputs[0] not in self.program.assignments
-        return value.op == "constant"
+            return None if user_node(value.node).outputs[0] in self.program.assignments else value
+        return value if value.op == "constant" else None
+
+
+def _static_bytes(value: Value) -> int:
+    return (static_count(value.shape) or 0) * value.dtype.itemsize
 
 
 def _in_panels(emit: Emitter, weights: Value, width: int) -> Value:
