@@ -30,6 +30,13 @@ class Target:
         """Whether kernels use explicit SIMD vectors. If not, they use a GPU's work-groups."""
         return self.vector_bytes > 0
 
-    def panel_width(self, itemsize: int) -> int:
-        """The columns in a panel of packed weights. Six such rows fill 3/4 of the registers."""
-        return self.vector_registers // 8 * self.vector_bytes // itemsize
+    def panel_width(self, columns: int, itemsize: int) -> int:
+        """The columns in each panel of packed weights: the widest that pads them by little.
+
+        Six rows of the widest fill 3/4 of the registers. A narrower panel loads more for its
+        arithmetic, which costs about as much as a quarter of a vector.
+        """
+        lanes, most = self.vector_bytes // itemsize, self.vector_registers // 8
+        vectors = -(-columns // lanes)
+        counts = range(most, 1, -1) if vectors > 2 else [most]
+        return lanes * min(counts, key=lambda n: -(-vectors // n) * (n + 1 / 4))

@@ -56,7 +56,7 @@ def test_random_products(processor, monkeypatch):
     monkeypatch.setattr(cpu, "host_target", lambda: target)
     rng = np.random.default_rng(width + registers)
     for case in range(8):
-        rows, columns = rng.choice([2, 5, 7, 49, 150]), rng.choice([64, 97, 128, 200, 530])
+        rows, columns = rng.choice([2, 5, 7, 49, 150]), rng.choice([48, 64, 97, 128, 160, 200, 530])
         depth, dtype = 2**15 // columns + rng.choice([1, 300]), rng.choice(["float32", "float64"])
         (shape, view), feeds = VIEWS[case % 4], Feeds(unknown_sizes=case % 3 == 0)
         a = whole_numbers(case, rows, depth, dtype=dtype)

@@ -43,8 +43,8 @@ class WeightPacker:
             size, source = _static_bytes(weights), self._unchanged_source(weights)
             if source is None or not _SMALLEST_BYTES <= size <= self._room_for(source):
                 return weights
-            width = self.target_of(emit.device).panel_width(weights.dtype.itemsize)
-            columns = nominal_count(weights.shape[-1:])
+            target, columns = self.target_of(emit.device), nominal_count(weights.shape[-1:])
+            width = target.has_vectors and target.panel_width(columns, weights.dtype.itemsize)
             # A GPU has no panels. Tiles compute the last panel's padding too, so it must be small.
             if not width or 2 * (-columns % width) > columns:
                 return weights

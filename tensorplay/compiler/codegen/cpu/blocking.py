@@ -24,7 +24,6 @@ _HUGE_SIDE, _HUGE_BLOCK, _HUGE_SLAB_BYTES = 1024, (288, 1024), 1024
 # Up to this many bytes of multiply-adds, a second task costs more than it saves.
 _SMALLEST_SHARED = 2**21
 _LARGEST_CACHED = 2**20
-_PANEL_TILE_ROWS = range(6, 1, -1)
 
 
 class Blocking(NamedTuple):
@@ -49,10 +48,10 @@ def blocking_for(formula: Formula, target: Target, run: int, packs_left: bool) -
     lanes = target.vector_bytes // itemsize
     has_panels = is_in_panels(formula, target)
     if has_panels:
-        tile_columns = target.panel_width(itemsize)
+        tile_columns = target.panel_width(nominal(columns.extent), itemsize)
         # A lower tile loads more for its arithmetic, which costs about as much as a third of a row.
-        count = nominal(rows.extent)
-        tile_rows = min(_PANEL_TILE_ROWS, key=lambda n: -(-count // n) * (n + 1 / 3))
+        count, most = nominal(rows.extent), 3 * target.vector_registers // 4 * lanes // tile_columns
+        tile_rows = min(range(most, 1, -1), key=lambda n: -(-count // n) * (n + 1 / 3))
     else:
         tile_rows, tile_columns = _tile(formula, target, lanes, run)
 

@@ -20,9 +20,10 @@ def is_in_panels(formula: Formula, target: Target) -> bool:
     *_, columns, depth = formula.axes
     right = formula.terms[formula.product()].operands[1]
     term = formula.terms[right]
-    if term.op != "load" or term.detail.mask is not None:
+    if term.op != "load" or term.detail.mask is not None or not columns.extent.constant:
         return False
-    address, width = term.detail.address, target.panel_width(term.dtype.itemsize)
+    address = term.detail.address
+    width = target.panel_width(columns.extent.constant, term.dtype.itemsize)
     quotients, length = formula.segments(columns, right)
     others = formula.needed(set(address.atoms) - {columns.term, depth.term, *quotients})
     return (

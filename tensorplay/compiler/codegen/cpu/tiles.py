@@ -304,7 +304,9 @@ class _Tiles:
 
     def _epilogue(self, point: Point, rows: Range, columns: Range) -> None:
         writer, cut = self.writer, self.cut
-        lanes = min(lanes_for(writer.formula, self.columns.extent, writer.target), cut.tile_columns)
+        # A block is whole tiles, so it is then whole vectors too.
+        widest = lanes_for(writer.formula, self.columns.extent, writer.target)
+        lanes = math.gcd(widest, cut.tile_columns)
 
         def finish(at: Point, _: State) -> None:
             row, column = (at.coordinates[axis.term] for axis in (self.rows, self.columns))
