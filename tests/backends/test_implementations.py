@@ -17,8 +17,9 @@ INTEL = pytest.param(
 )
 # The drivers' tests bring drivers of their own, and those of Oclgrind bring that.
 FOLDERS = ["tests/backends", "tests/compiler", "--ignore=tests/backends/test_drivers.py"]
+# The fuzzer takes a refusal for a wrong result, so test_without_float64.py has a slice of its own.
+WITHOUT_FLOAT64 = [*FOLDERS, "--ignore=tests/compiler/test_fuzzing.py", "--without-float64"]
 PYTEST = ["-m", "pytest", "-p", "opencl_plugin", "-q", "-k", "not oclgrind"]
-GRAPHS = 48
 
 
 def output_on(implementation, *arguments, **variables):
@@ -36,7 +37,7 @@ def count_of(what, output):
     ("implementation", "arguments", "at_least"),
     [
         pytest.param("intel", FOLDERS, 300, marks=INTEL.marks, id="intel"),
-        pytest.param("pocl", [*FOLDERS, "--without-float64"], 150, id="pocl without float64"),
+        pytest.param("pocl", WITHOUT_FLOAT64, 150, id="pocl without float64"),
         # Each kind of kernel is simulated in the default tests.
         pytest.param("oclgrind", ["tests/backends/test_without_float64.py"], 20, id="oclgrind"),
     ],
@@ -51,10 +52,11 @@ def test_the_tests(implementation, arguments, at_least, tmp_path):
 def test_the_fuzzer(implementation, schedule):
     # Each case has seeds of its own.
     first = 1000 * ["pocl", "intel", "oclgrind"].index(implementation) + 500 * (schedule == "gpu")
-    arguments = [first, first + GRAPHS, "--device", "opencl", "--schedule", schedule]
+    count = 12 if implementation == "oclgrind" else 48  # The simulator is slow.
+    arguments = [first, first + count, "--device", "opencl", "--schedule", schedule]
     output = output_on(implementation, "tests/fuzz.py", *arguments)
-    assert count_of("graphs", output) == GRAPHS
-    assert count_of("agreed", output) >= GRAPHS // 2
+    assert count_of("graphs", output) == count
+    assert count_of("agreed", output) >= count // 2
 
 
 @pytest.mark.parametrize("implementation", [INTEL, "pocl"])

@@ -257,13 +257,18 @@ def test_doing_without_float64_changes_no_bit(seed, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_random_graphs_agree_or_are_refused(single, request):
+    def is_refused(case):
+        for feeds in case.feeds:
+            try:
+                tp.Session(case.graph, single).plan([case.fetches, case.update], feeds)
+            except tp.TensorPlayError as error:
+                if is_refusal_of_float64(error):
+                    return True
+        return False
+
     first = 5000 if request.node.callspec.id == "vectors" else 6000
-    cases, refused = list(map(random_case, range(first, first + 48))), 0
+    cases = [case for case in map(random_case, range(first, first + 96)) if not is_refused(case)]
+    assert len(cases) > 32
     build_together(cases, single)
     for case in cases:
-        try:
-            check_case(case, single)
-        except RuntimeError as error:
-            assert is_refusal_of_float64(error), f"seed {case.seed}"
-            refused += 1
-    assert refused < 32
+        check_case(case, single)
