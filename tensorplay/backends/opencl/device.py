@@ -78,7 +78,8 @@ class OpenClDevice:
             built = self._build(layout, chosen)
             # Planning again may change how sums round, so the tuner's choice must never lead there.
             misfits = [launch for launch, each in built.items() if each.misfit(self._abilities)]
-            built |= self._build(layout, {launch: launch.kernel for launch in misfits})
+            if misfits:
+                built |= self._build(layout, {launch: launch.kernel for launch in misfits})
             for each in built.values():
                 if (misfit := each.misfit(self._abilities)) is not None:
                     raise misfit
