@@ -65,6 +65,13 @@ def spec_among(specs: Iterable[TensorSpec], shape: Shape, dtype: DType) -> Tenso
     return TensorSpec(shape, dtype)
 
 
+def stack_of_any_size(length: Dimension, row: TensorSpec) -> TensorSpec:
+    """The spec of `length` rows, which may pass MAX_ELEMENTS as long as no run stores them."""
+    spec = TensorSpec((1, *row.shape), row.dtype)
+    object.__setattr__(spec, "shape", as_shape([length]) + row.shape)
+    return spec
+
+
 def as_integer(value: Any, what: str) -> int:
     """`value` as a Python int; floats and bools are refused."""
     try:

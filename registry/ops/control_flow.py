@@ -9,7 +9,14 @@ from typing import Any
 
 from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
-from tensorplay.graph.shapes import Dimension, TensorSpec, common_shape, may_be_equal, may_match
+from tensorplay.graph.shapes import (
+    Dimension,
+    TensorSpec,
+    common_shape,
+    may_be_equal,
+    may_match,
+    stack_of_any_size,
+)
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Kind, NoGradient
 from tensorplay.registry.ops.randomness import STREAM_KEY
@@ -83,8 +90,11 @@ def _infer_scan(
             raise ShapeError(
                 f"every sequence must have {length[0]} rows, but one has shape {sequence.shape}"
             )
-    stacked = [TensorSpec(length + row.shape, row.dtype) for row in results[carries:]]
-    return (*_infer_carries(*operands[:carries], results=results), *stacked)
+    end = len(results) - carries
+    stacked = [TensorSpec(length + row.shape, row.dtype) for row in results[carries:end]]
+    # Only a gradient reads the history, so it must not stop a long loop over a large carry.
+    history = [stack_of_any_size(length[0], row) for row in results[end:]]
+    return (*_infer_carries(*operands[:carries], results=results), *stacked, *history)
 
 
 # Operands: the first carries, then the sequences. The body takes the carries and a row of each

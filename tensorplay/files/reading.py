@@ -18,7 +18,7 @@ from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import MAX_DEPTH
 from tensorplay.graph.node import PARAMETER, VARIABLE, Node, Subgraph, detached_node
 from tensorplay.graph.scope import Scope, checked_device_name, current_scope
-from tensorplay.graph.shapes import TensorSpec
+from tensorplay.graph.shapes import TensorSpec, stack_of_any_size
 from tensorplay.graph.source import Source, user_source
 from tensorplay.graph.subgraphs import captures_of
 from tensorplay.graph.tensor import Tensor
@@ -110,6 +110,13 @@ def _typed(value: Any, kind: type[Item]) -> Item:
     return value
 
 
+def _output_spec(op: str, dtype: str, shape: object) -> TensorSpec:
+    sizes = _typed(shape, list)
+    if op == ops.SCAN and sizes:  # Its type rule says later which outputs must be within the limit.
+        return stack_of_any_size(sizes[0], TensorSpec(sizes[1:], dtype_named(dtype)))
+    return TensorSpec(sizes, dtype_named(dtype))
+
+
 def _at(items: Sequence[Item], position: Any) -> Item:
     if not 0 <= _typed(position, int) < len(items):
         raise IndexError(f"it refers to number {position} of {len(items)}")
@@ -175,9 +182,7 @@ class _Reader:
         number = attrs.get("backward")
         if model.op == ops.CUSTOM_GRADIENT:
             attrs["backward"] = _at(self._backwards, number)
-        specs = [
-            TensorSpec(_typed(shape, list), dtype_named(name)) for name, shape in record["outputs"]
-        ]
+        specs = [_output_spec(model.op, name, shape) for name, shape in record["outputs"]]
         inputs = [*self._tensors(record.get("inputs", [])), *captures_of(bodies)]
         outputs = [self._blank(record, graph, position) for position in range(len(specs))]
         device = checked_device_name(record["device"]) if "device" in record else None

@@ -12,7 +12,7 @@ from tensorplay.compiler.frontend.summation import Summation, summation_for
 from tensorplay.graph.dtypes import Array
 from tensorplay.graph.errors import ShapeError, TensorPlayError
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, Node
-from tensorplay.graph.shapes import TensorSpec, is_known, may_match
+from tensorplay.graph.shapes import TensorSpec, as_shape, is_known, may_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.graph.traversal import post_order
 from tensorplay.registry.apply import infer_outputs
@@ -31,6 +31,7 @@ class Sizes:
         self._shapes: dict[Tensor, Extents] = {}
         self._attrs: dict[Node, Mapping[str, Any]] = {}
         self.summations: dict[Node, Summation] = {}
+        self._live = program.live
         self._values = {program.feeds[i]: feeds[i].copy() for i in program.size_feeds}
         _check_feeds(program.feeds, feeds)
         for tensor, array in zip(program.feeds, feeds, strict=True):
@@ -122,6 +123,8 @@ class Sizes:
         for output, spec in zip(node.outputs, infer(node, self.shape, attrs), strict=True):
             if spec.dtype != output.dtype:
                 raise ShapeError(f"the type rule gave {output.dtype} first, and now {spec.dtype}")
+            if node.subgraphs and output in self._live:
+                as_shape(spec.shape)  # A scan's history has escaped the limit on sizes so far.
             self._record(output, spec.shape)
 
 
