@@ -12,6 +12,12 @@ from tensorplay.registry.apply import CONSTANT
 from tensorplay.registry.needs import Needs
 from tensorplay.registry.views import is_loop
 
+_EARLIER_CAST = (
+    "the result is cast only after the arithmetic, as in NumPy. Make the operands float32, with "
+    'np.float32(value) or tp.astype(operand, "float32"). If a function has none that decide its '
+    'type, build that line under tp.device("cpu")'
+)
+
 
 def float64_error(program: Program, node: Node, device: str) -> TensorPlayError:
     """The error for a node of the program that has to compute on an array in float64."""
@@ -24,9 +30,11 @@ def float64_error(program: Program, node: Node, device: str) -> TensorPlayError:
     first = history[0]
     on_its_line = (each for each in history if each.source == first.source)
     reader = next((each for each in on_its_line if each.op not in ("cast", CONSTANT)), first)
+    is_late = first.op not in (PLACEHOLDER, VARIABLE) and _is_cast_too_late(program, node, first)
+    advice = _EARLIER_CAST if is_late else _cause_and_mend(first, reader)
     message = (
-        f"{problem} for an array. The float64 was made at {first.source}, where "
-        f"{_cause_and_mend(first, reader)}. Or use device='cpu'"
+        f"{problem} for an array. The float64 was made at {first.source}, where {advice}. "
+        "Or use device='cpu'"
     )
     return at_node(DeviceError(message), reader)
 
@@ -46,6 +54,19 @@ def _history(program: Program, node: Node) -> list[Node]:
     tensors = post_order(_doubles(own), earlier)
     nodes = {x.node for x in tensors if x.node.op != PARAMETER}
     return sorted(nodes, key=lambda each: each.serial)
+
+
+def _is_cast_too_late(program: Program, node: Node, first: Node) -> bool:
+    """Whether one line makes the float64, computes `node`, and then casts the float64 away.
+
+    That is what `linspace` does with a `dtype`, so to advise a `dtype` or a cast would not help.
+    """
+    casts = (
+        each
+        for each in node.graph.nodes
+        if each.op == "cast" and each.source == first.source and each.gradient_of is None
+    )
+    return any(not _doubles(cast.outputs) and node in _history(program, cast) for cast in casts)
 
 
 def _name(node: Node) -> str:
@@ -77,7 +98,10 @@ def _cause_and_mend(first: Node, reader: Node) -> str:
     if first.op == CONSTANT and (is_array or promoted or reader is first):
         return f"a constant is {dtype}, as NumPy's are by default. Write np.{single}(value)"
     if first.op == "cast":
-        return f'{first.inputs[0].dtype} is cast to {dtype}. Use .astype("{single}") instead'
+        return (
+            f'{first.inputs[0].dtype} is cast to {dtype}. Use .astype("{single}") instead, or pass '
+            f'dtype="{single}" to a function that takes it'
+        )
     return (
         f'plain numbers give {dtype}, as in NumPy. Pass dtype="{single}" to a function that takes '
         f'it, or else cast its result with .astype("{single}")'
