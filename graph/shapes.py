@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # An int is known. None is unknown; so is a name, but equal names stand for equal sizes.
 Dimension: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dimension, ...]
+# A size as a tensor reports it. Most are known, and programs compute with them, so a type checker
+# takes it for an int. The `Any` lets it be None or a name without a test for that at each use.
+StaticSize: TypeAlias = int | Any
 
 MAX_RANK = 32
 # Far past any memory, and low enough that no address arithmetic overflows 64 bits.

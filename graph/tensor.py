@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn, 
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.errors import ArgumentTypeError, ImmutableError, NoValueError
-from tensorplay.graph.shapes import Dimension, Shape, TensorSpec, element_count
+from tensorplay.graph.shapes import Dimension, StaticSize, TensorSpec, element_count
 
 
 class _Pending(NamedTuple):
@@ -26,6 +26,9 @@ class _PendingFunctions:
 # The array functions lie above this package. A type checker reads the methods' signatures from
 # them directly, and at run time they are installed once they have been imported.
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from tensorplay import arrays
     from tensorplay.arrays.indexing import Index, Updater
     from tensorplay.graph.aliases import ArrayLike, Feeds, ShapeLike
@@ -143,7 +146,7 @@ class Tensor:
         return self._spec
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> tuple[StaticSize, ...]:
         """The dimensions: an int each, or None or a name where only a run can tell."""
         return self._spec.shape
 
@@ -158,7 +161,7 @@ class Tensor:
         return len(self._spec.shape)
 
     @property
-    def size(self) -> int | None:
+    def size(self) -> StaticSize:
         """The number of elements, or None where only a run can tell."""
         return element_count(self.shape)
 
@@ -367,7 +370,8 @@ class Tensor:
 
     __float__ = __int__ = __complex__ = _has_no_value
 
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+    # With any other result type, a checker would take `array * tensor` for an array of numbers.
+    def __array__(self, *args: object, **kwargs: object) -> NDArray[np.object_]:
         # SciPy's sparse matrices ask for this where NumPy's arrays would defer to `__rmatmul__`.
         raise NoValueError(
             f"{self!r} has no value until it is run; get it with session.run, or keep building "

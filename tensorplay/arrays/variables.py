@@ -33,6 +33,10 @@ from tensorplay.registry.apply import CONSTANT, GROUP, as_tensor, holds_tensors
 
 __all__ = ["Variable", "group"]
 
+# A variable that is nearly always there, such as a layer's bias. A checker takes it for a variable
+# and still allows a test for None.
+VariableOrNone: TypeAlias = "Variable | Any"
+
 Group = TypeVar("Group", bound=Tensor)
 
 
@@ -112,7 +116,7 @@ class Variable(Tensor):
         return bool(self.node.attrs["trainable"])
 
     @property
-    def grad(self) -> Variable | None:
+    def grad(self) -> VariableOrNone:
         """The variable in which `tp.autograd.backward` adds up gradients; None unless floating.
 
         It is made on first use, starts at zero, and is named after this one: `w/grad`.

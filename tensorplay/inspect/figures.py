@@ -216,7 +216,7 @@ def _plan(
         unknown = {
             size: sizes.get(size, sizes[None]) for size in x.shape if not isinstance(size, int)
         }
-        shape = TensorSpec([unknown.get(size, size) for size in x.shape], x.dtype).shape  # type: ignore[arg-type]
+        shape = TensorSpec([unknown.get(size, size) for size in x.shape], x.dtype).shape
         feeds[x] = np.broadcast_to(x.dtype.type(sizes[None] if x.dtype == "int64" else 1), shape)  # type: ignore[arg-type]
         assumed |= unknown
     taken = ", ".join(f"{name or 'None'} = {size}" for name, size in assumed.items())

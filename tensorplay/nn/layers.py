@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 from tensorplay.arrays.arguments import converted
-from tensorplay.arrays.variables import Variable
+from tensorplay.arrays.variables import Variable, VariableOrNone
 from tensorplay.graph.aliases import ArrayLike, ShapeLike
 from tensorplay.graph.dtypes import FLOAT32, Array, as_array
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -85,7 +85,7 @@ class Linear(Module):
         self, in_features: int, out_features: int, bias: bool = True, *, init: Init | None = None
     ) -> None:
         self.weight = weight_of((in_features, out_features), in_features, init)
-        self.bias = weight_of((out_features,), in_features) if bias else None
+        self.bias: VariableOrNone = weight_of((out_features,), in_features) if bias else None
 
     def forward(self, x: ArrayLike) -> Tensor:
         """Apply the layer.
@@ -162,8 +162,9 @@ class _Conv(Module):
             (out_channels, in_channels) if self._is_transposed else (in_channels, out_channels)
         )
         shape = (*per_axis(kernel_size, self._rank, "kernel_size"), first // groups, second)
-        self.weight = weight_of(shape, math.prod(shape[:-1]), init)
-        self.bias = weight_of((out_channels,), math.prod(shape[:-1])) if bias else None
+        fan_in = math.prod(shape[:-1])
+        self.weight = weight_of(shape, fan_in, init)
+        self.bias: VariableOrNone = weight_of((out_channels,), fan_in) if bias else None
         self._options = {
             "stride": stride,
             "padding": padding,
@@ -285,7 +286,7 @@ class LayerNorm(Module):
 
     def __init__(self, features: ShapeLike, eps: float = 1e-5, *, bias: bool = True) -> None:
         self.weight, self.eps = Variable(init.ones(features)), eps
-        self.bias = Variable(init.zeros(features)) if bias else None
+        self.bias: VariableOrNone = Variable(init.zeros(features)) if bias else None
 
     def forward(self, x: ArrayLike) -> Tensor:
         """Normalise over the features.

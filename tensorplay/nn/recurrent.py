@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, Generic, TypeVar
 
 from tensorplay import arrays
+from tensorplay.arrays.variables import VariableOrNone
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.errors import ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten, mapped, unflatten
@@ -26,6 +27,8 @@ State = TypeVar("State")
 class _Cell(Module, Generic[State]):
     _gates: ClassVar[int]
     _kernels = ("weight_ih", "weight_hh")
+    bias_ih: VariableOrNone
+    bias_hh: VariableOrNone
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool = True) -> None:
         self.hidden_size, width = hidden_size, self._gates * hidden_size
@@ -180,6 +183,9 @@ class _Recurrent(Module, Generic[State]):
 class GRU(_Recurrent[Tensor]):
     """Layers of `GRUCell`s that run over sequences. The state is one tensor, h.
 
+    It takes (batch, time, input_size), and gives the outputs at every time and the last state. The
+    state's first axis is that of the layers, even if there is only one.
+
     Parameters
     ----------
     input_size, hidden_size
@@ -191,6 +197,12 @@ class GRU(_Recurrent[Tensor]):
     bidirectional
         Whether each layer has a second cell, which runs backwards. Its outputs follow the first's
         along the last axis.
+
+    Examples
+    --------
+    >>> outputs, h = tp.nn.GRU(3, 8)(tp.ones((2, 10, 3), "float32"))
+    >>> outputs.shape, h.shape
+    ((2, 10, 8), (1, 2, 8))
     """
 
     _cell = GRUCell

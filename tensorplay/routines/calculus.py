@@ -14,7 +14,7 @@ from tensorplay.arrays.arguments import (
     smaller,
 )
 from tensorplay.arrays.manipulation import between, with_rank
-from tensorplay.graph.aliases import ArrayLike, Axes
+from tensorplay.graph.aliases import ArrayLike, Axes, Nested
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -60,10 +60,11 @@ def _slopes(f: Tensor, steps: Tensor, axis: int, edge_order: int) -> Tensor:
 
 @overload
 def gradient(f: ArrayLike, *varargs: ArrayLike, axis: int, edge_order: int = 1) -> Tensor: ...
+# Otherwise the kind of result depends on the rank of f, which a type checker cannot see.
 @overload
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1
-) -> Tensor | tuple[Tensor, ...]: ...
+) -> Nested: ...
 @builds_nodes
 def gradient(
     f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: int = 1

@@ -207,7 +207,7 @@ class Session:
         for position in request.program.size_feeds:
             if len(keys) <= position < len(request.feeds):
                 raise ArgumentError(f"feed {request.feeds[position].name!r}: it decides a size")
-        blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]  # type: ignore[arg-type]
+        blanks = [np.broadcast_to(x.dtype.type(0), x.shape) for x in unfed]
         arrays = list(map(value_for, request.feeds, [*given.values(), *blanks]))
         capacity = self._implicit_feeds.capacities.capacity(request.program, arrays)
         arrays += self._implicit_feeds.feeds(request.program, capacity)

@@ -50,6 +50,13 @@ session.assign({variable: np.zeros(2) for variable in model.parameters()})
 session.restore("model.safetensors", model, layout="torch")
 tp.random.normal(x.shape, std=0.1, dtype=tp.float64)
 
+# Sizes and biases need no test for None, and an array may stand to the left of a tensor.
+rows, features = x.shape
+scaled = x.reshape(rows, features // 2, 2) * features**-0.5 / x.size + tp.eye(x.shape[1])
+nn.Linear(x.shape[1], 2).bias.assign([0.0, 0.0]).sum() + tp.Variable(0.0).grad.sum()
+residuals: tp.Tensor = np.ones((3, 4)) - np.ones((3, 1)) @ x
+smooth: tp.Tensor = tp.gradient(np.sum(x, axis=0))
+
 # Mistakes. An `ignore` that no error needs is an error itself.
 model("x")  # type: ignore[call-overload]
 model(x, scales=2.0)  # type: ignore[call-overload]
@@ -65,5 +72,6 @@ tp.optim.SGD(model.parameters())  # type: ignore[arg-type]
 tp.gradients(loss, x).sum()  # type: ignore[attr-defined]
 tp.stats.norm.logpdf(x, mean=0)  # type: ignore[call-arg]
 tp.linalg.solve(x, x, on_error="ignore")  # type: ignore[arg-type]
+x.shape[0].upper()  # type: ignore[union-attr]
 session.run(loss, [x])  # type: ignore[call-overload]
 session.run(loss).numpy()  # type: ignore[attr-defined]

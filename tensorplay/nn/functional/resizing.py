@@ -156,7 +156,7 @@ def _convolved(x: Tensor, factors: Sequence[int]) -> Tensor:
 
     That writes the result once, and its gradient scatters nothing.
     """
-    _, *sizes, channels = ops.shape_of(x)
+    sizes, channels = ops.shape_of(x)[1:-1], x.shape[-1]
     triangles = [1 - abs((np.arange(2 * factor) + 0.5) / factor - 1) for factor in factors]
     taps = reduce(np.multiply.outer, triangles).astype(x.dtype)
     return ops.conv_transpose(
