@@ -248,6 +248,11 @@ def _warned_jacobian(y: Tensor, x: Tensor, **options: Any) -> Tensor:
 
 
 def _require_tensors(y: Any, x: Any) -> None:
+    if callable(y):
+        raise ArgumentTypeError(
+            "y must be a tensor, not a function; pass f(x) for a tensor x, and wrap the whole in "
+            "tp.jit to call it on arrays"
+        )
     for tensor in (y, x):
         if not isinstance(tensor, Tensor):
             raise ArgumentTypeError(f"y and x must each be one tensor, not {tensor!r}")

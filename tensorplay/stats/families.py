@@ -42,6 +42,14 @@ Tensor
     Invalid parameters give NaN, and do not fail the run.
 """
 
+_FAMILY_DOCSTRING = """{family}
+
+Notes
+-----
+The distribution itself is not called. Pass these parameters to one of its methods:
+{methods}.
+"""
+
 
 @dataclass(frozen=True)
 class Standard:
@@ -180,7 +188,8 @@ class Family(Generic[Parameters, Described]):
     """A family of distributions, whose methods all take the parameters of its description."""
 
     def __init__(self, describe: Callable[Parameters, Described]) -> None:
-        self._describe, self.__doc__ = describe, describe.__doc__
+        self._describe = describe
+        self._methods: list[str] = []
 
     def __repr__(self) -> str:
         return f"<tp.stats.{self._describe.__name__}>"
@@ -198,9 +207,8 @@ class Family(Generic[Parameters, Described]):
             raise AttributeError(f"tp.stats.{self._describe.__name__} has no {name}; {advice}")
 
     def _usage(self) -> str:
-        methods = ", ".join(name for name in vars(self) if not name.startswith("_"))
         parameters = ", ".join(inspect.signature(self._describe).parameters)
-        return f"call one of {methods} with ({parameters})"
+        return f"call one of {', '.join(self._methods)} with ({parameters})"
 
     def _method(
         self, name: str, meaning: str, outside: str, evaluate: Callable[[Described], Tensor]
@@ -212,11 +220,10 @@ class Family(Generic[Parameters, Described]):
         own = inspect.signature(self._describe)
         vars(method).update(__signature__=own.replace(return_annotation="Tensor"))
         method.__name__ = method.__qualname__ = f"{self._describe.__name__}.{name}"
-        method.__doc__ = _DOCSTRING.format(
-            meaning=meaning,
-            family=inspect.getdoc(self._describe),
-            outside=outside,
-        )
+        family = inspect.getdoc(self._describe)
+        method.__doc__ = _DOCSTRING.format(meaning=meaning, family=family, outside=outside)
+        self._methods.append(name)
+        self.__doc__ = _FAMILY_DOCSTRING.format(family=family, methods=", ".join(self._methods))
         return builds_nodes(method)
 
 

@@ -239,3 +239,9 @@ def test_masks_reach_a_node_whose_outputs_differ_in_shape(split):
     x = tp.Variable(np.ones(5))
     found = run(tp.jacobian(tp.concat(split(x)), x, mode="reverse"), device="reference")
     np.testing.assert_array_equal(found, np.diag([8, 8, 3, 3, 3]))
+
+
+@pytest.mark.parametrize("derivative", [tp.jacobian, tp.hessian, tp.hessian_diagonal])
+def test_a_function_in_place_of_y_gets_advice(derivative):
+    with pytest.raises(TypeError, match=r"not a function; pass f\(x\)"):
+        derivative(tp.sum, np.ones(2))

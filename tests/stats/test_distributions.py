@@ -371,3 +371,4 @@ def test_what_only_scipy_has_says_what_to_write():
         tp.stats.poisson.logpdf(1, 2)
     with pytest.raises(AttributeError, match=r"tp\.random has the draws"):
         tp.stats.gamma.rvs(2)
+    assert tp.stats.betabinom.__doc__.endswith("one of its methods:\nlogpmf, pmf.\n")
