@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorplay.graph.dtypes import DType, as_storage_dtype
@@ -25,6 +26,7 @@ MAX_RANK = 32
 # Far past any memory, and low enough that no address arithmetic overflows 64 bits.
 MAX_ELEMENTS = 2**48
 _KNOWN = frozenset({int})
+_PLAIN = frozenset({int, str, type(None)})
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -87,20 +89,28 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_shape(shape: Any) -> Shape:
     """`shape` as a checked tuple of dimensions."""
-    if not isinstance(shape, tuple | list | Iterable) or isinstance(shape, str):
+    # Nearly every shape is a tuple of plain values already, and has been seen before.
+    if type(shape) is tuple and _PLAIN.issuperset(map(type, shape)):
+        return _within_limits(shape)
+    if not isinstance(shape, Iterable) or isinstance(shape, str):
         shape = (as_integer(shape, "a shape that is not a tuple"),)
     result = tuple(
         size if size is None or isinstance(size, str) else as_integer(size, "a dimension")
         for size in shape
     )
-    known = [size for size in result if isinstance(size, int) and size]
+    return _within_limits(result)
+
+
+@lru_cache(maxsize=1024)
+def _within_limits(shape: Shape) -> Shape:
+    known = [size for size in shape if isinstance(size, int) and size]
     if known and min(known) < 0:
-        raise ShapeError(f"shape {result} has a negative dimension; write None for an unknown one")
-    if len(result) > MAX_RANK:
-        raise ShapeError(f"{len(result)} dimensions are more than the limit of {MAX_RANK}")
+        raise ShapeError(f"shape {shape} has a negative dimension; write None for an unknown one")
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"{len(shape)} dimensions are more than the limit of {MAX_RANK}")
     if math.prod(known) > MAX_ELEMENTS:
-        raise ShapeError(f"shape {result} has more than the limit of 2**48 elements")
-    return result
+        raise ShapeError(f"shape {shape} has more than the limit of 2**48 elements")
+    return shape
 
 
 def is_known(shape: Shape) -> bool:

@@ -27,6 +27,8 @@ DIMENSION_SIZE = "dimension_size"
 
 def frozen(value: Any) -> Any:
     """An attribute's value in a form that cannot change."""
+    if type(value) is int:  # By far the commonest.
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, bool | int | float | complex | str | bytes):
