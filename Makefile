@@ -11,8 +11,10 @@ RESULTS := build/results.jsonl
 demo: $(VENV)/demo-ready
 	$(BIN)/tensorplay demo
 
+# Many tests start Python, which would compile the package each time if it may not write bytecode.
 test: $(VENV)/ready
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+	$(BIN)/python -m compileall -q tensorplay graph registry
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 slow: $(VENV)/ready
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 -m slow

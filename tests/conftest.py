@@ -1,10 +1,17 @@
 import os
+
+# Before NumPy loads. The tests' matrices are small, and OpenBLAS's idle threads would spin on the
+# cores that pytest's other processes need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import gc
 import signal
 from contextvars import ContextVar
 from dataclasses import replace
 
 import pytest
 from support import COMPILED_DEVICES, DEVICES
+from sweeps import mark_the_rest_slow
 
 import tensorplay as tp
 from tensorplay.compiler import observers
@@ -23,6 +30,22 @@ def available(name):
     if name == "opencl" and not any(each.startswith("opencl") for each in tp.devices()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(NO_OPENCL)
     return name
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole-sweeps", action="store_true", help="run every case of each sweep")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("whole_sweeps"):
+        mark_the_rest_slow(items)
+
+
+def pytest_collection_finish():
+    """Keep the cycle collector from walking every module and test again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,10 +1,14 @@
 """Helpers that several test files share."""
 
+import atexit
+import functools
 import inspect
 import itertools
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from glob import glob
 from pathlib import Path
 
@@ -20,6 +24,9 @@ COMPILED_DEVICES = ["cpu", "opencl"]
 DEVICES = ["reference", *COMPILED_DEVICES]
 # PoCL takes a second to compile each program, so its widest sweeps are among the slow tests.
 SLOW_OPENCL = pytest.param("opencl", marks=pytest.mark.slow)
+# For a long test of rules that are the same on every device, which one device is enough to check.
+SLOW_CPU = pytest.param("cpu", marks=pytest.mark.slow)
+SLOW_REFERENCE = pytest.param("reference", marks=pytest.mark.slow)
 # Taken before any test declares an op of its own.
 BUILT_IN_OPS = all_ops()
 
@@ -194,6 +201,19 @@ def output_of(script, *arguments, **options):
 def is_refusal_of_float64(error):
     """Whether a device without float64 has named the line that made one."""
     return "has no float64" in str(error) and "The float64 was made at" in str(error)
+
+
+def cache_of_verdicts(folder):
+    """A new disk cache with the drivers' verdicts and no plans. Trying a driver takes seconds."""
+    return shutil.copytree(_tried_drivers().name, str(folder), dirs_exist_ok=True)
+
+
+@functools.cache
+def _tried_drivers():
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    output_of("import tensorplay as tp; tp.devices()", TENSORPLAY_CACHE=folder.name)
+    return folder
 
 
 def oclgrind_library():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from function_cases import CASES, accepted, build, ours, theirs, to_complex, to_single
 from routine_cases import NOT_ARRAYS, ROUTINES
-from support import SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
+from support import SLOW_CPU, SLOW_OPENCL, Feeds, assert_same, check_derivatives, on_devices, run
 
 import tensorplay as tp
 
@@ -101,10 +101,10 @@ def test_values_in_single_precision_with_unknown_sizes(name):
     check_values(built, feeds, "cpu")
 
 
-def check_smooth_calls(built, feeds):
+def check_smooth_calls(built, feeds, device):
     cases = [(floating(ys), floating(xs)) for ys, xs, _, case in built if case.is_smooth]
     cases = [(ys, xs) for ys, xs in cases if ys and xs]
-    check_derivatives(cases, feeds, "cpu", np.random.default_rng(0))
+    check_derivatives(cases, feeds, device, np.random.default_rng(0))
 
 
 def is_differentiable(name):
@@ -118,14 +118,16 @@ def takes_complex_numbers(name):
 
 
 @pytest.mark.parametrize("name", list(filter(is_differentiable, CASES)))
-def test_derivatives(name):
+@on_devices("reference", SLOW_CPU)
+def test_derivatives(name, device):
     feeds = Feeds(unknown_sizes=name not in NEED_KNOWN_SIZES)
-    check_smooth_calls(build(name, feeds), feeds)
+    check_smooth_calls(build(name, feeds), feeds, device)
 
 
 @pytest.mark.parametrize("name", list(filter(takes_complex_numbers, CASES)))
-def test_complex_values_and_derivatives(name):
+@on_devices("reference", SLOW_CPU)
+def test_complex_values_and_derivatives(name, device):
     feeds = Feeds()
     built = build(name, feeds, to_complex)
     check_values(built, feeds, "cpu")
-    check_smooth_calls(built, feeds)
+    check_smooth_calls(built, feeds, device)

@@ -272,6 +272,7 @@ def test_sizes_and_refusals():
         np.pad(x, 1, "reflect", width=2)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("triangle", ["L", "U", "u"])
 @pytest.mark.parametrize("matrices", [SQUARE, SQUARE + 1j * DEFINITE[::-1] * SQUARE])
 def test_eigh_reads_one_triangle(matrices, triangle, device):

@@ -68,6 +68,7 @@ def check_every_mix(loss, feeds, rng, device="cpu"):
         assert_close(forward, reverse, 1e-9)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("seed", range(24))
 def test_every_mix_to_third_order_on_random_graphs(seed):
     program = RandomGraph(seed, steps=9)
@@ -97,6 +98,7 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_mix_through_bodies(name):
     feeds = Feeds(unknown_sizes=True)
@@ -122,6 +124,7 @@ def transformed(function, how):
     return derivative
 
 
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("name", PROGRAMS)
 @pytest.mark.parametrize(
     "order", list(itertools.permutations(["vmap", "forward", "reverse"])), ids="-".join

@@ -42,6 +42,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.sweep(6)
 @both_modes
 @pytest.mark.parametrize(("function", "op"), PLANTED, ids=[op for _, op in PLANTED])
 def test_a_planted_rule_is_named(function, op, fast_mode):

@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from support import Feeds, assert_same, evaluate, gradient_of, hessian_of, run
+from support import (
+    SLOW_OPENCL,
+    Feeds,
+    assert_same,
+    evaluate,
+    gradient_of,
+    hessian_of,
+    on_devices,
+    run,
+)
 
 import tensorplay as tp
 
@@ -298,6 +307,7 @@ def test_a_read_sees_the_start_of_the_run(device):
         assert session.run((v.assign_add(1), v, v * 10)) == (2, 1, 10)
 
 
+@on_devices("reference", "cpu", SLOW_OPENCL)
 def test_depth(device):
     feeds = Feeds()
     y = x = feeds(1.0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from support import SLOW_OPENCL, Feeds, evaluate, gradient_of, on_devices, run, unique
+from support import SLOW_CPU, SLOW_OPENCL, Feeds, evaluate, gradient_of, on_devices, run, unique
 
 import tensorplay as tp
 from tensorplay.autograd.infinities import without_pinning
@@ -82,7 +82,7 @@ def differences(function, bounds, point, step=1e-4):
     return first(point), slope(first)(point)
 
 
-@on_devices("reference", "cpu", SLOW_OPENCL)
+@on_devices("reference", SLOW_CPU, SLOW_OPENCL)
 def test_derivatives_at_an_infinite_bound_are_those_of_the_values(device):
     bounds, point, feeds = np.array([2, INF]), np.array([0.25, 1.5]), Feeds()
     b, p = feeds(bounds), feeds(point)

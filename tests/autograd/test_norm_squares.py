@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import SLOW_OPENCL, Feeds, assert_same, evaluate, hessian_of, on_devices, run
+from support import SLOW_CPU, SLOW_OPENCL, Feeds, assert_same, evaluate, hessian_of, on_devices, run
 
 import tensorplay as tp
 from tensorplay.linalg import matrix_norm, norm
@@ -78,7 +78,7 @@ def along(function, x, modes):
     return y
 
 
-@on_devices("reference", "cpu", SLOW_OPENCL)
+@on_devices("reference", SLOW_CPU, SLOW_OPENCL)
 def test_hessians_at_0(device):
     feeds = Feeds()
     x = feeds(np.zeros(4))
@@ -97,6 +97,7 @@ def test_a_gaussian_and_a_spectrum(device):
     assert_same(spectrum, 4 * np.eye(2))
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("name", POWERS)
 def test_other_modes_and_orders(name):
     orders = [["reverse"], ["forward"] * 2, ["reverse", "forward"], ["forward", "reverse"]]

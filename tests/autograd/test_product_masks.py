@@ -2,7 +2,16 @@
 
 import numpy as np
 import pytest
-from support import SLOW_OPENCL, Feeds, assert_same, evaluate, gradient_of, on_devices, run
+from support import (
+    SLOW_CPU,
+    SLOW_OPENCL,
+    Feeds,
+    assert_same,
+    evaluate,
+    gradient_of,
+    on_devices,
+    run,
+)
 
 import tensorplay as tp
 from tensorplay.nn import functional as F
@@ -47,8 +56,8 @@ def derivatives(loss, w):
     return [slope, *tp.gradients(slope * direction, [w]), *tp.jvp([loss, slope], [w], [direction])]
 
 
-@on_devices("reference", "cpu", SLOW_OPENCL)
 @pytest.mark.parametrize("unknown_sizes", [False, pytest.param(True, marks=pytest.mark.slow)])
+@on_devices("reference", SLOW_CPU, SLOW_OPENCL)
 def test_missing_rows(device, unknown_sizes):
     data, feeds = RNG.normal(size=(3, 4)), Feeds(unknown_sizes)
     data[1, 2] = np.nan

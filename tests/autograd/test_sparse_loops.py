@@ -116,12 +116,14 @@ def test_values_and_derivatives(program, device):
     np.testing.assert_allclose(np.sum(2 * value * tangent), along, rtol=1e-9)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_two_orders_against_differences(program):
     y, xs, feeds = built(program, 25 if program is colliding_writes else 16)
     check_derivatives([([y], xs)], feeds, "reference", np.random.default_rng(1))
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_work_and_memory_are_linear_in_the_rows(program):
     costs = []

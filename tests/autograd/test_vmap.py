@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from op_samples import SAMPLED, comparable, each, natural_types
-from support import Feeds, assert_same, run, unique
+from support import SLOW_CPU, Feeds, assert_same, on_devices, run, unique
 
 import tensorplay as tp
 from tensorplay.registry.apply import apply_op
@@ -32,7 +32,8 @@ def choices_of_axes(count):
 
 
 @each([op for op in SAMPLED if op.kind is not Kind.SOURCE or op.name == "dimension_size"])
-def test_every_op(op):
+@on_devices("reference", SLOW_CPU)
+def test_every_op(op, device):
     rng, feeds, dtype = generator(op), Feeds(), natural_types(op)[-1]
     ours, expected = [], []
     for number, rows in enumerate(
@@ -55,7 +56,7 @@ def test_every_op(op):
             ours += tp.vmap(function, axes)(*inputs)
             expected += looped(function, inputs, axes, 3)
     assert ours
-    for pair in zip(run(ours, feeds), run(expected, feeds, "reference"), strict=True):
+    for pair in zip(run(ours, feeds, device), run(expected, feeds, "reference"), strict=True):
         assert_same(*pair)
     # A sparse op's pattern differs from row to row only here. tests/sparse maps its other inputs.
     if op.bare_name not in ("argsort", "searchsorted", "pinv", "sparse_matmul", "sparse_solve"):
@@ -75,6 +76,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_bodies_and_their_gradients(name, device):
     def with_gradients(x, n, w):

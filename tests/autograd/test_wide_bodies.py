@@ -75,6 +75,7 @@ def work(function, *arguments):
     return np.array([calls, sum(len(node.inputs) for node in graph.nodes)])
 
 
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("step", [many_captures, many_carries])
 @pytest.mark.parametrize("transform", [reverse, forward, vmap])
 @pytest.mark.parametrize("body", BODIES)

@@ -87,6 +87,7 @@ def vendors(tmp_path):
     return tmp_path / "vendors"
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_broken_driver_is_refused_and_remembered(fault, choose, tmp_path):
     first = choose("opencl", "opencl:0", "devices", fault=fault)

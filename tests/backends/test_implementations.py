@@ -19,7 +19,7 @@ INTEL = pytest.param(
 FOLDERS = ["tests/backends", "tests/compiler", "--ignore=tests/backends/test_drivers.py"]
 # The fuzzer takes a refusal for a wrong result, so test_without_float64.py has a slice of its own.
 WITHOUT_FLOAT64 = [*FOLDERS, "--ignore=tests/compiler/test_fuzzing.py", "--without-float64"]
-PYTEST = ["-m", "pytest", "-p", "opencl_plugin", "-q", "-k", "not oclgrind"]
+PYTEST = ["-m", "pytest", "-p", "opencl_plugin", "--whole-sweeps", "-q", "-k", "not oclgrind"]
 
 
 def output_on(implementation, *arguments, **variables):
@@ -38,7 +38,7 @@ def count_of(what, output):
     [
         pytest.param("intel", FOLDERS, 300, marks=INTEL.marks, id="intel"),
         pytest.param("pocl", WITHOUT_FLOAT64, 150, id="pocl without float64"),
-        # Each kind of kernel is simulated in the default tests.
+        # test_opencl.py simulates each kind of kernel.
         pytest.param("oclgrind", ["tests/backends/test_without_float64.py"], 20, id="oclgrind"),
     ],
 )

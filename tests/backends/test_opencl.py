@@ -28,15 +28,21 @@ POOR = {
 }
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(12, 16))
 def test_random_graphs_under_the_schedule_for_gpus(seed, gpu):
     check_random_graph(seed, gpu)
 
 
-@pytest.mark.parametrize("unknown_sizes", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_of_kernel_for_gpus(kind, unknown_sizes, gpu):
-    check_kind(kind, gpu, unknown_sizes)
+def test_each_kind_of_kernel_for_gpus(kind, gpu):
+    check_kind(kind, gpu)
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_kernel_for_gpus_with_unknown_sizes(kind, gpu):
+    check_kind(kind, gpu, unknown_sizes=True)
 
 
 def test_a_large_product_for_gpus(gpu):
@@ -164,9 +170,18 @@ def under_oclgrind(*arguments):
     return run_on("oclgrind", *arguments, OCLGRIND_UNINITIALIZED="1")[::-1]
 
 
-@pytest.mark.parametrize("schedule", ["groups", "vectors"])
-def test_oclgrind_finds_nothing(schedule):
-    log, done = under_oclgrind(TESTS / "kernel_kinds.py", schedule)
+# Kinds whose work-items share memory or write to the same places; and those with ragged vectors.
+SIMULATED = {
+    "groups": ["rows", "sum in parts", "product", "scatter", "running sum", "counting sort"],
+    "vectors": ["map", "pad and join", "rows", "product", "gather", "scatter"],
+}
+
+
+@pytest.mark.parametrize("are_all", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("schedule", SIMULATED)
+def test_oclgrind_finds_nothing(schedule, are_all):
+    kinds = KINDS if are_all else SIMULATED[schedule]
+    log, done = under_oclgrind(TESTS / "kernel_kinds.py", schedule, *kinds)
     assert not log[:3000]
     assert done.returncode == 0, done.stderr
 
@@ -178,6 +193,7 @@ def test_oclgrind_finds_nothing_in_any_shape_of_tile(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("fault", "report"),
     [
@@ -198,6 +214,7 @@ def test_oclgrind_finds_a_planted_fault(fault, report):
     assert report in under_oclgrind("-c", script)[0]
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_of_kernel_on_a_poor_device(kind, pose):
     pose(**POOR)

@@ -9,6 +9,7 @@ from support import evaluate
 import tensorplay as tp
 
 
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("seed", range(200, 230))
 def test_no_kernel_touches_a_neighbouring_page(seed):
     with guarded("cpu", at_end=seed % 4 != 0):

@@ -26,9 +26,10 @@ from tensorplay.registry.table import find_op, registered_gradient
 from tensorplay.runtime import layouts
 
 
-def test_a_slice_on_the_cpu():
-    verdicts, confirmed = zip(*(check_case(random_case(seed)) for seed in range(50)), strict=True)
-    assert verdicts.count(Verdict.DISCARDED) <= 2 and sum(confirmed) >= 4
+@pytest.mark.parametrize("count", [25, pytest.param(80, marks=pytest.mark.slow)])
+def test_a_slice_on_the_cpu(count):
+    verdicts, confirmed = zip(*map(check_case, map(random_case, range(count))), strict=True)
+    assert verdicts.count(Verdict.DISCARDED) <= 2 and sum(confirmed) >= count // 12
 
 
 def test_a_slice_of_altered_caches(tmp_path):
@@ -37,7 +38,7 @@ def test_a_slice_of_altered_caches(tmp_path):
 
 
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
-@pytest.mark.parametrize("count", [4, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [2, pytest.param(60, marks=pytest.mark.slow)])
 def test_a_slice_on_opencl(count, schedule, opencl):
     cases = list(map(random_case, range(count)))
     with opencl_schedule(schedule):

@@ -16,6 +16,7 @@ def as_pairs(z, library):
     return library.stack([z.real, z.imag], axis=-1)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("unknown_sizes", [False, True])
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_a_complex_matrix_is_not_the_real_one_that_stores_it(dtype, unknown_sizes, device):

@@ -104,6 +104,7 @@ BRANCHES = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", BRANCHES)
 def test_the_peak_of_accumulate_n_does_not_follow_the_number_of_terms(name):
     def peak(count):

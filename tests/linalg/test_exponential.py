@@ -15,6 +15,7 @@ def exponential(a, device="cpu", unknown_sizes=False):
     return session.run(y, feeds)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 @pytest.mark.parametrize(("side", "unknown_sizes"), [(1, False), (5, False), (37, True)])
 def test_each_matrix_of_a_batch_gets_its_own_scale(dtype, side, unknown_sizes):

@@ -333,6 +333,7 @@ def test_statistics_without_minimize():
         run(tp.optim.state_updates(layer(X[0, :1])))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
 @on_devices("reference", "cpu", SLOW_OPENCL)
 def test_recurrent_layers_step_their_cells_and_respect_lengths(kind, device):

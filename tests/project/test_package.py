@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT
+from support import ROOT, cache_of_verdicts
 
 import tensorplay as tp
 
@@ -80,10 +80,13 @@ PAGES = pytest.mark.parametrize(
 
 
 @PAGES
-def test_the_manual_runs_from_an_empty_folder(page, opencl, tmp_path, monkeypatch):
+def test_the_manual_runs_from_an_empty_folder(
+    page, opencl, tmp_path, tmp_path_factory, monkeypatch
+):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     (tmp_path / "page.py").write_text("\n".join(blocks))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("TENSORPLAY_CACHE", cache_of_verdicts(tmp_path_factory.mktemp("cache")))
     python("-W", "error", "page.py", cwd=tmp_path)
 
 

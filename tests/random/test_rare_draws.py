@@ -48,6 +48,7 @@ def test_so_they_are_with_unknown_sizes(name, device):
     assert digest(name, device, unknown_sizes=True) == RELEASED[name]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("name", ["coins", "fed dice", "seeds", "rows that broadcast"])
 def test_so_they_are_on_a_gpu_without_float64(name, pose):
     pose(is_processor=False, has_float64=False)

@@ -1,6 +1,7 @@
 """Checks that every declared op gets, driven by its own samples."""
 
 import numpy as np
+import pytest
 from op_samples import (
     DIFFERENTIABLE,
     SAMPLED,
@@ -12,6 +13,7 @@ from op_samples import (
 from support import (
     BUILT_IN_OPS,
     SLOW_OPENCL,
+    SLOW_REFERENCE,
     Feeds,
     assert_same,
     check_derivatives,
@@ -26,6 +28,7 @@ from tensorplay.registry.table import find_op, registered_gradient
 
 # Only `cpu` has a kernel for svd.
 BUILT_ON_SVD = {"pinv", "tensorplay.polar_factor"}
+OPS_PER_PROGRAM = 20
 OTHER_TYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "complex64"]
 
 
@@ -65,6 +68,7 @@ def test_values(op, compiled_device):
         assert bool(on_host) == (compiled_device == "opencl" and op.name in BUILT_ON_SVD)
 
 
+@pytest.mark.sweep(8)
 @each(SAMPLED)
 def test_values_under_the_schedule_for_gpus(op, gpu):
     rng, feeds = generator(op), Feeds()
@@ -72,6 +76,20 @@ def test_values_under_the_schedule_for_gpus(op, gpu):
     compare_with_reference(outputs, feeds, gpu)
 
 
+@pytest.mark.parametrize("first", range(0, len(SAMPLED), OPS_PER_PROGRAM))
+def test_a_sample_of_each_op_on_opencl(first, opencl):
+    """Several ops share a program, since most of PoCL's time for a small one is a fixed cost."""
+    feeds, outputs = Feeds(), {}
+    for op in SAMPLED[first : first + OPS_PER_PROGRAM]:
+        ((outputs[op.name], _),) = build(op, generator(op), natural_types(op)[0], feeds, count=1)
+    actual, expected = (run(outputs, feeds, device) for device in (opencl, "reference"))
+    for name in outputs:
+        print(name)
+        for pair in zip(actual[name], expected[name], strict=True):
+            assert_same(*pair, ulps=16)
+
+
+@pytest.mark.sweep(60)
 @each(SAMPLED)
 @on_devices("cpu", SLOW_OPENCL)
 def test_values_in_other_types(op, device):
@@ -82,7 +100,7 @@ def test_values_in_other_types(op, device):
 
 
 @each(DIFFERENTIABLE)
-@on_devices("reference", "cpu", SLOW_OPENCL)
+@on_devices(SLOW_REFERENCE, "cpu", SLOW_OPENCL)
 def test_derivatives_to_second_order(op, device):
     rng, feeds = generator(op), Feeds()
     # OpenCL compiles slowly, and its kernels differ from the CPU's only in their spelling.
@@ -100,6 +118,7 @@ def test_derivatives_to_second_order(op, device):
     check_derivatives(cases, feeds, device, rng)
 
 
+@pytest.mark.sweep(30)
 @each(SAMPLED)
 def test_the_conformance_checks_pass(op):
     outcomes = tp.testing.check_op(op.name, devices=["reference"])

@@ -112,7 +112,7 @@ def ops_of(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 200), marks=pytest.mark.slow)], ids=str
+    "seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.slow)], ids=str
 )
 def test_edits_keep_values_and_gradients(seeds):
     for seed in seeds:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import in_a_process, output_of, run
+from support import cache_of_verdicts, in_a_process, output_of, run
 
 import tensorplay as tp
 from tensorplay.backends.cpu import runtime
@@ -119,8 +119,9 @@ multiply()
 """
 
 
-def test_a_large_product_on_small_stacks(device):
-    assert output_of(SMALL_STACK, device) == "True 128\n" * 2
+def test_a_large_product_on_small_stacks(device, tmp_path):
+    cache = cache_of_verdicts(tmp_path)
+    assert output_of(SMALL_STACK, device, TENSORPLAY_CACHE=cache) == "True 128\n" * 2
 
 
 DAEMON = """
@@ -155,8 +156,8 @@ time.sleep(0.1)
 
 
 @pytest.mark.parametrize("work", ["runs", "compiles", "host", "loop"])
-def test_exit_while_a_daemon_thread_runs(work, device):
-    done = in_a_process(DAEMON, device, work)
+def test_exit_while_a_daemon_thread_runs(work, device, tmp_path):
+    done = in_a_process(DAEMON, device, work, TENSORPLAY_CACHE=cache_of_verdicts(tmp_path))
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == "7\n" * (work != "host")
 

@@ -307,6 +307,7 @@ def test_random_graphs_give_the_same_bits_from_one_cache(hits):
     assert len(hits) >= len(seeds) and all(hits)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("is_processor", [None, True, False], ids=["cpu", "opencl", "opencl-gpu"])
 def test_every_kind_of_kernel_comes_back_whole(is_processor, hits, request):
     if is_processor is not None:

@@ -154,6 +154,7 @@ def test_a_jump_in_float32(method):
     assert_allclose(run(y[1]), 1 - np.exp(-2), rtol=1e-5)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "options", [{}, {"method": "stiff"}, {"method": "stiff", "matrix_free": False}], ids=str
 )

@@ -46,6 +46,7 @@ def test_all_compiled_derivatives(name, dtype, compiled_device):
     check_accuracy(name, 64, dtype, compiled_device)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", [*INTEGRALS[::2], "betaln", "kl_div", "multigammaln"])
 def test_mixed_derivatives_by_differences_and_forward_mode_in_rows(name):
     feeds, (case,) = Feeds(), CASES[f"special.{name}"]
