@@ -39,6 +39,7 @@ benchmark: $(VENV)/ready .venv-peers/ready
 	.venv-peers/bin/python benchmarks/onnx_model.py --save $(RESULTS)
 	-.venv-peers/bin/python benchmarks/language_model.py
 	-.venv-peers/bin/python benchmarks/scale.py --peers
+	-$(BIN)/python benchmarks/feature_scale.py
 	-.venv-peers/bin/python benchmarks/compare.py --device opencl
 	-.venv-peers/bin/python benchmarks/sweep.py --save $(RESULTS)
 	-.venv-peers/bin/python benchmarks/sparsity.py --save $(RESULTS)
