@@ -94,6 +94,16 @@ def test_terms_of_a_spectrum_may_cancel_exactly():
         judge(case, [[np.full(17, True)], []])
 
 
+def test_only_a_nan_leaves_the_sign_of_a_determinant_open():
+    x = tp.placeholder("float64", (2, 2, 2))
+    matrices = np.stack([np.full((2, 2), np.nan), np.eye(2)])
+    case = Case(0, tp.default_graph(), [tp.linalg.slogdet(x).sign], tp.group(), [{x: matrices}])
+    sign = outcome(case, "reference")[0][0]
+    assert judge(case, [[sign * [-1, 1]], []]) is Verdict.DISCARDED
+    with pytest.raises(MismatchError):
+        judge(case, [[sign * [1, -1]], []])
+
+
 def runs(*values):
     """An outcome with one number from each run, or for None an error."""
     return [ValueError if value is None else [np.array([value], "float64")] for value in values]

@@ -71,6 +71,7 @@ def other_rounding(rng, share, is_unfused, cancels):
                 if find_op(node.op).kind is Kind.MATRIX or node.op in _TRANSFORMS:
                     axes = (node.attrs["axis"],) if node.op in _TRANSFORMS else (-2, -1)
                     outputs = [_beside_the_largest(move, y, axes, cancels) for y in outputs]
+                    outputs = _open_beside_nan(rng, node.op, outputs)
             return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
 
     with mock.patch.object(reference, "Run", Run), np.errstate(all="ignore"):
@@ -114,6 +115,23 @@ def _beside_the_largest(move, y, axes, cancels):
         return _partwise(lambda x: np.where(abs(x) <= ULPS * np.spacing(size), 0, x), y)
     largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
     return y + (move(largest) - largest)
+
+
+def _open_beside_nan(rng, op, outputs):
+    """What a NaN leaves open in a factorisation's results. The NaN itself stays.
+
+    Pivots among NaN are arbitrary, and so is the sign of such a determinant. And BLAS scales a
+    solution by 1 + 0j, which spreads a NaN from one part of a number to the other.
+    """
+    if op == "slogdet":
+        sign, logarithm = outputs
+        return [np.where(np.isnan(logarithm) & (rng.random() < 0.5), -sign, sign), logarithm]
+    if op == "solve_triangular" and outputs[0].dtype.kind == "c":
+        solution = np.array(outputs[0])
+        is_spread = np.isnan(solution.real) & np.isnan(solution.imag)
+        (solution.real, solution.imag)[rng.integers(2)][is_spread] = 0
+        return [solution]
+    return outputs
 
 
 def _unfused_matmul(a, b):
