@@ -3,6 +3,7 @@
 import re
 
 import gpu_compilers
+import numpy as np
 import pytest
 from kernel_kinds import KINDS
 from support import Feeds
@@ -47,7 +48,30 @@ def compiled(vendor, source):
 def test_no_kernel_spills(name, unknown_sizes, vendor, source_of):
     function, *arrays = CASES[name]
     feeds = Feeds(unknown_sizes and "convolution" not in name)
-    source = source_of(function(*map(feeds, arrays)), feeds)
+    assert_in_registers(vendor, source_of(function(*map(feeds, arrays)), feeds))
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+@pytest.mark.parametrize(
+    ("features", "dtype", "has_mask", "unknown_sizes"),
+    [
+        (32, "float32", False, True),
+        (64, "float32", True, False),
+        (80, "float32", True, True),
+        (128, "float32", False, False),
+        (128, "float32", True, True),
+        (128, "float64", True, True),
+    ],
+)
+def test_attention_with_real_heads(features, dtype, has_mask, unknown_sizes, vendor, source_of):
+    feeds = Feeds(unknown_sizes)
+    *inputs, grad = (feeds(np.zeros((2, 3, 1001, features), dtype)) for _ in range(4))
+    mask = feeds(np.zeros((1001, 1001), dtype)) if has_mask else None
+    y = tp.nn.scaled_dot_product_attention(*inputs, mask, is_causal=True)
+    assert_in_registers(vendor, source_of([y, *tp.gradients(y * grad, inputs)], feeds))
+
+
+def assert_in_registers(vendor, source):
     usage = compiled(vendor, source).usage
     assert len(usage) == source.count("__kernel") > 0
     assert not {k: each for k, each in usage.items() if each.spilled_bytes or each.private_bytes}

@@ -187,6 +187,20 @@ def test_oclgrind_finds_nothing(schedule, are_all):
 
 
 @pytest.mark.slow
+def test_oclgrind_finds_nothing_in_attention_of_several_blocks_and_slabs():
+    script = """
+import numpy as np
+from kernel_kinds import KINDS, main
+query, key, bias = np.random.default_rng(0).normal(size=(3, 70, 70)).astype("float32")
+KINDS["blocks"] = KINDS["masked attention"][0], query[:, :19], key[:67, :19], bias[:, :67]
+main("groups", ["blocks"])
+"""
+    log, done = under_oclgrind("-c", script)
+    assert not log[:3000]
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
 def test_oclgrind_finds_nothing_in_any_shape_of_tile(tmp_path):
     log, done = under_oclgrind(TESTS / "tile_shapes.py")
     assert not log[:3000]

@@ -78,8 +78,8 @@ def test_the_graphs_reach_every_algorithm_of_the_library(monkeypatch):
             tp.Session(case.graph).plan(case.fetches, case.feeds[0])
     assert {(op, name) for op, row in LIBRARY.items() for name in row.algorithms} - reached == {
         ("inv", "lapack"),  # With one input, "blas" always takes its place.
-        ("tensorplay.attention", "rows"),  # These are for GPUs.
-        ("tensorplay.attention_gradients", "rows"),
+        ("tensorplay.attention", "groups"),  # These are for GPUs.
+        ("tensorplay.attention_gradients", "groups"),
     }
 
 

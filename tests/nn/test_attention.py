@@ -68,6 +68,7 @@ CASES = {
     "causal, in parts": ((530, 5), (530, 5), (530, 3), None, True),
     "more keys": ((2, 70, 19), (2, 101, 19), (2, 101, 83), None, True),
     "more queries": ((101, 1), (20, 1), (20, 1), None, True),
+    "wide heads": ((2, 70, 128), (131, 128), (131, 80), chances(70, 131), False),
     "shared keys": ((2, 3, 17, 8), (2, 1, 50, 8), (50, 8), None, False),
     "padding": ((2, 2, 33, 8),) * 3 + (np.arange(33) >= np.reshape([0, 9], (2, 1, 1, 1)), True),
     "a window": ((2, 200, 4),) * 3 + (abs(np.arange(200) - np.c_[:200]) < 9, False),
@@ -107,6 +108,29 @@ def test_unknown_sizes_in_double_precision(name, device):
 )
 def test_the_schedule_for_gpus(name, gpu):
     check_case(name, gpu)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype", "limits"),
+    [
+        ("wide heads", "float64", {}),
+        ("more keys", "float32", {"largest_work_group": 128, "local_bytes": 8192}),
+        ("padding", "float32", {"largest_work_group": 4}),
+    ],
+)
+def test_unknown_sizes_on_gpus_large_and_small(name, dtype, limits, gpu, pose):
+    pose(**limits)
+    check_case(name, gpu, dtype, unknown_sizes=True)
+
+
+@pytest.mark.slow
+def test_nan_and_infinities_on_a_gpu(gpu):
+    for how in ("causal", "additive"):
+        test_a_hidden_nan_reaches_only_the_queries_that_see_it(how, 70, gpu)
+    for how in ("causal", "padding"):
+        test_padding_of_nan_that_the_loss_leaves_out_spoils_no_gradient(how, gpu)
+    test_huge_and_infinite_biases(gpu)
 
 
 @pytest.mark.parametrize("length", [3, 70])

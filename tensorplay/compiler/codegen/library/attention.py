@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
-from tensorplay.compiler.codegen.library import attention_rows, attention_tiles
+from tensorplay.compiler.codegen.library import attention_gpu, attention_tiles
+from tensorplay.compiler.codegen.library.attention_groups import group_for
 from tensorplay.compiler.codegen.library.attention_writer import Problem
 from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
 from tensorplay.compiler.frontend.sizes import Extents
@@ -17,9 +18,9 @@ from tensorplay.graph.shapes import TensorSpec
 # reads a view, such as part of a key-value cache, without a copy, and lets a mask stretch a single
 # query or key.
 _FEWEST_QUERIES, _FEWEST_KEYS, _FEWEST_PAIRS = 2, 3, 64
-# On a GPU, rows of up to this many features are in each work-item's private memory.
-_MOST_PRIVATE_FEATURES = 512
-# A work-item goes through all the rows of the other side, which may have this many elements.
+# On a GPU, the registers of a work-group hold the sums of rows with up to this many features.
+_MOST_FEATURES = 512
+# A work-group goes through all the rows of the other side, which may have this many elements.
 _LONGEST_WALK, _LONGEST_WALK_OF_FEW = 2**21, 2**14
 # A block's rows of scores have at most so many bytes, and so many vectors.
 _BLOCK_BYTES, _BLOCK_VECTORS = 256, 8
@@ -41,10 +42,12 @@ def _choose(inputs: Sequence[TensorSpec], target: Target, is_causal: bool) -> st
         return None
     if not target.has_vectors:
         widest, (shorter, longer) = max(features, value_features), sorted((queries, keys))
-        # With a short side the scores are no larger than the operands, and rows would be too few.
+        # With a short side the scores are no larger than the operands, and blocks would be too few.
         most = _LONGEST_WALK if shorter > widest else _LONGEST_WALK_OF_FEW
-        fits = widest <= _MOST_PRIVATE_FEATURES and longer * widest <= most
-        return f"rows {features} {value_features}" if fits else None
+        group = group_for((features, value_features), shorter, inputs[0].dtype.itemsize, target)
+        if group is None or widest > _MOST_FEATURES or longer * widest > most:
+            return None
+        return f"groups {features} {value_features} {group.side} {group.rows} {group.depth}"
     lanes = target.vector_bytes // inputs[0].dtype.itemsize
     width = lanes * min(_BLOCK_BYTES // target.vector_bytes, _BLOCK_VECTORS)
     width //= 2 if queries <= _FEW_BLOCKS * width else 1
@@ -108,13 +111,13 @@ ATTENTION = LibraryOp(
     _choose,
     {
         "tiles": partial(_build, attention_tiles.forward, False),
-        "rows": partial(_build, attention_rows.forward, False),
+        "groups": partial(_build, attention_gpu.forward, False),
     },
 )
 ATTENTION_GRADIENTS = LibraryOp(
     _choose_gradients,
     {
         "tiles": partial(_build, attention_tiles.backward, True),
-        "rows": partial(_build, attention_rows.backward, True),
+        "groups": partial(_build, attention_gpu.backward, True),
     },
 )
