@@ -55,8 +55,11 @@ def test_the_graphs_use_every_op_that_computes():
         *("all_reduce", "broadcast", "reduce_to_root"),  # They need other processes.
         *("add_to_grad", "zero_grad", "moving_average", "differentiated_once"),  # Mere marks.
         "tensorplay.debug_print",  # It computes nothing.
-        "accumulate",  # What accumulate_n expands to.
         "complete_basis",  # Any basis is right.
+        # No step builds these. The registry's tests compare each with the reference.
+        *(f"tensorplay.{name}" for name in ("conv", "convolve", "cbrt", "power_of_two")),
+        *(f"tensorplay.scatter_{name}" for name in ("max", "min", "multiply")),
+        "tensorplay.polynomial",
     }
 
 
@@ -80,6 +83,8 @@ def test_the_graphs_reach_every_algorithm_of_the_library(monkeypatch):
         ("inv", "lapack"),  # With one input, "blas" always takes its place.
         ("tensorplay.attention", "groups"),  # These are for GPUs.
         ("tensorplay.attention_gradients", "groups"),
+        ("tensorplay.position_of_rank", "sorting"),
+        ("tensorplay.sparse_matmul", "elements"),
     }
 
 
