@@ -18,6 +18,8 @@ ONE = -1
 
 def longest_path(kernel, sizes):
     """The bound for a launch with these sizes. Nested loops count by their innermost trips."""
+    if not kernel.task_count(sizes):
+        return 0
     analysis = _Analysis()
     for register, size in zip(kernel.sizes, sizes, strict=True):
         analysis.forms[register] = {ONE: size}

@@ -18,6 +18,7 @@ from tensorplay.compiler.codegen.gpu import nest, scans, scatters
 from tensorplay.compiler.codegen.library import selection, sparse
 from tensorplay.compiler.codegen.schedules import kernels_for
 from tensorplay.registry import ops
+from tensorplay.runtime import compiled
 
 
 def assert_all_same(actual, expected):
@@ -41,7 +42,7 @@ def runs_of(function, arrays, device):
 @pytest.mark.slow
 def test_running_sums_around_the_ends_of_runs_tiles_and_parts(gpu):
     rng = np.random.default_rng(0)
-    lengths = [0, 1, 2, 9, 10, 575, 576, 577, 1153, 16_383, 16_384, 16_385, 100_003]
+    lengths = [0, 1, 2, 9, 10, 255, 256, 575, 576, 577, 1153, 16_383, 16_384, 16_385, 100_003]
     shapes = [*((3, length) for length in lengths), (257, 33), (1031, 5)]
     arrays = [rng.integers(-(2**62), 2**62, shape) for shape in shapes]
 
@@ -67,6 +68,20 @@ def test_scans_of_each_type(dtypes, gpu):
         fetches += [ops.cumulative_sum(x, axis=0), ops.cumulative_prod(x, axis=0)]
         fetches += [ops.linear_recurrence(signs, x, axis=0)]
     assert_all_equal(run(fetches, feeds, gpu), run(fetches, feeds, "reference"))
+
+
+@pytest.mark.parametrize("lines", [None, 1000])
+def test_short_lines_of_unknown_length_get_no_work_groups(lines, gpu, monkeypatch):
+    monkeypatch.setattr(compiled, "plan_report", lambda layout, *_: layout)
+    x = tp.placeholder("float32", (lines, None))
+    y, session = tp.cumsum(x, axis=1), tp.Session(device=gpu)
+
+    def work_groups(length):
+        layout = session.plan(y, {x: np.zeros((1000, length), "float32")})
+        shared = (each for each in layout.plan.launches() if each.kernel.work_group > 1)
+        return sum(each.kernel.task_count(layout.size_arguments(each)) for each in shared)
+
+    assert (work_groups(12), work_groups(500)) == (0, 1000)
 
 
 def test_a_running_sum_never_falls_and_zeros_leave_it_alone(gpu):
@@ -257,6 +272,7 @@ def short_parts(monkeypatch):
         (implementations, "LONGEST_PLAIN_SUM", 1),
         (scatters, "LONGEST_PLAIN_SUM", 2),
         (scans, "_SMALLEST_SHARE", 1),
+        (scans, "_SHORTEST_SHARED", 2),
         (scans, "_LARGEST_GROUP", 2),
         (nest, "_SMALLEST_SHARE", 1),
         (nest, "_SMALLEST_DEPTH", 4),

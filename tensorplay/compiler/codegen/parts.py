@@ -32,6 +32,8 @@ class PartCount(NamedTuple):
     # How many parts of all the lines keep the device busy, and the fewest points worth a part.
     wanted: int
     shortest: int
+    # Shorter lines than this have no parts at all, and are left to another kernel.
+    least_length: int = 0
 
     def value(self, symbols: Mapping[str, int]) -> int:
         """The number of parts, given the values of the symbols."""
@@ -39,6 +41,8 @@ class PartCount(NamedTuple):
             math.prod(symbols[extent] if isinstance(extent, str) else extent for extent in space)
             for space in (self.lines, self.length)
         )
+        if length < self.least_length:
+            return 0
         return max(min(self.wanted // lines, length // self.shortest, _MOST_PARTS), 1)
 
 
@@ -64,15 +68,17 @@ def extents_of(formula: Formula, axes: Iterable[Axis]) -> Space:
 
 
 def part_count(
-    formula: Formula, wanted: int, shortest: int, work_group: int = 1
+    formula: Formula, wanted: int, shortest: int, work_group: int = 1, least_length: int = 0
 ) -> int | PartCount:
     """The number of parts of a formula's serial axes, unless it is worth leaving to each run.
 
     `wanted` and `shortest` count work-items and their points. A work-group shares each part.
     """
     lines, length = (extents_of(formula, a) for a in (formula.parallel_axes, formula.serial_axes))
-    count = PartCount(lines, length, wanted // work_group, shortest * work_group)
+    count = PartCount(lines, length, wanted // work_group, shortest * work_group, least_length)
     points = static_count(length)
+    if points is None and least_length:
+        return count
     if points is not None and static_count(lines) is not None:
         return count.value({})
     fewest_lines = math.prod(2 if isinstance(extent, str) else extent for extent in lines)

@@ -134,7 +134,7 @@ class Kernel:
     def task_count(self, sizes: Sequence[int]) -> int:
         """How many tasks a launch with these sizes has."""
         return math.prod(
-            -(-extent.evaluated(sizes.__getitem__) // block) for extent, block in self.grid
+            max(-(-extent.evaluated(sizes.__getitem__) // block), 0) for extent, block in self.grid
         )
 
     @cached_property

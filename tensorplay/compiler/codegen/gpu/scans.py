@@ -2,7 +2,9 @@
 
 A line is cut into parts. One kernel finds the total of each part, and a second scans each part,
 after the totals of those before it. Where a line is contiguous a work-group shares a part, and
-takes it a tile at a time: each item scans a short run of the tile in local memory.
+takes it a tile at a time: each item scans a short run of the tile in local memory. A short line
+gets one work-item. If only a run can tell that it is short, it has no parts, and a third kernel
+scans it.
 
 Every level is scanned in order and from nothing, and a result joins the levels from the innermost
 outwards. So a run, a tile or a part starts from the very bits that the one before it ended with,
@@ -33,15 +35,18 @@ _LARGEST_GROUP = 64
 _LOCAL_BYTES_PER_ITEM = 8 * (2 * _RUN + 4)
 # A part gives each work-item at least this many elements.
 _SMALLEST_SHARE = 128
+# A shorter line would leave most of a work-group idle.
+_SHORTEST_SHARED = 256
 
 
 def gpu_scan(formula: Formula, target: Target) -> Kernels:
     """The kernels for a formula with a cumulative op."""
     (along,), work_group = formula.serial_axes, 1
-    if nominal(along.extent) >= 2 * _SMALLEST_SHARE and not is_coalesced_across(formula):
+    if nominal(along.extent) >= _SHORTEST_SHARED and not is_coalesced_across(formula):
         fitting = target.local_bytes // _LOCAL_BYTES_PER_ITEM
         work_group = power_of_two_within(min(_LARGEST_GROUP, target.largest_work_group, fitting))
-    count = part_count(formula, target.parallel_tasks, _SMALLEST_SHARE, work_group)
+    least_length = _SHORTEST_SHARED if work_group > 1 and along.extent.constant is None else 0
+    count = part_count(formula, target.parallel_tasks, _SMALLEST_SHARE, work_group, least_length)
     if count == 1 and work_group == 1:
         return Kernels((Nest(formula, target).build(),))
     if count == 1:
@@ -51,7 +56,10 @@ def gpu_scan(formula: Formula, target: Target) -> Kernels:
     formula, parts = with_parts(replace(formula, buffers=(*formula.buffers, *types)), count)
     totals, results = (_Scan(formula, target, work_group, parts) for _ in range(2))
     scratch = tuple((extents_of(formula, formula.parallel_axes), dtype) for dtype in types)
-    return Kernels((totals.totals(), results.results()), scratch, count)
+    kernels = [totals.totals(), results.results()]
+    if least_length:
+        kernels.append(_Scan(replace(formula, axes=formula.axes[1:]), target, 1).short_lines())
+    return Kernels(tuple(kernels), scratch, count)
 
 
 def _scanned(formula: Formula) -> int:
@@ -95,6 +103,15 @@ class _Scan:
         self._scan(self._code.loop(ZERO, part, 1, self._summaries.empty, take_in))
         return self._writer.finish(len(self._writer.formula.needed()))
 
+    def short_lines(self) -> Kernel:
+        """The kernel that stores the results if the lines have no parts, and otherwise nothing."""
+        writer, code = self._writer, self._code
+        self._point = writer.task_for_each(writer.formula.parallel_axes)
+        length = code.evaluate(writer.extent(self._along))
+        stop = (length < _SHORTEST_SHARED).select(length, 0).index
+        self._scan(self._summaries.empty, code.smaller(stop, polynomial(_SHORTEST_SHARED)))
+        return writer.finish(len(writer.formula.needed()))
+
     def _total_of(self, part: Polynomial) -> tuple[range, Polynomial]:
         """The buffers of a part's total, and its place in them."""
         assert self._parts is not None
@@ -118,10 +135,10 @@ class _Scan:
         at, known = self._point.at(self._along, position), [(self._number, result[0])]
         Evaluation(self._writer, at, known).write(self._writer.formula.writes)
 
-    def _scan(self, before: State | None) -> State:
+    def _scan(self, before: State | None, length: Polynomial | None = None) -> State:
         """The part's total. Given the total of those before it, this stores its results too."""
         writer, summaries = self._writer, self._summaries
-        start, stop = ZERO, writer.extent(self._along)
+        start, stop = ZERO, writer.extent(self._along) if length is None else length
         if self._parts is not None:
             start, stop = writer.share(self._along, self._point, self._parts, self._tile)
 
