@@ -131,9 +131,12 @@ def _walked_as_one(formula: Formula) -> Sequence[Axis]:
 
 def _work_group_size(formula: Formula, target: Target) -> int:
     """How many items share each result of a reduction: 1 where that coalesces by itself."""
-    length = nominal(flattened(_walked_as_one(formula)).extent)
+    extent = flattened(_walked_as_one(formula)).extent
+    length = nominal(extent)
     if length < _WARP or is_coalesced_across(formula):
         return 1
     reductions = sum(formula.terms[number].op in REDUCTIONS for number in formula.needed())
     fitting = target.local_bytes // (8 * max(reductions, 1))
-    return power_of_two_within(min(max(length // 4, _WARP), target.largest_work_group, fitting))
+    # Lines of unknown length may be short. If they are long after all, they are cut into parts.
+    wanted = _WARP if extent.constant is None and formula.parallel_axes else max(length // 4, _WARP)
+    return power_of_two_within(min(wanted, target.largest_work_group, fitting))
