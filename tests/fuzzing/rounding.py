@@ -46,7 +46,8 @@ _DEEP = 256
 def other_rounding(rng, share, is_unfused, cancels):
     """Move the inexact values of a share of the nodes by up to `ULPS`.
 
-    NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product.
+    NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product,
+    and adds a float64 scatter's updates in extended precision.
     With `cancels`, what is mere rounding error in a factor or a spectrum becomes exactly 0.
     """
 
@@ -65,6 +66,12 @@ def other_rounding(rng, share, is_unfused, cancels):
                 # A complex quotient's intermediates round apart even where it is z / z.
                 a, b = (values[x] for x in node.inputs)
                 outputs = [move(np.asarray(move(a) / b))]
+            elif is_unfused and node.op == "scatter_add" and node.outputs[0].dtype == "float64":
+                # Equal updates all round the same way in a sum in order, which one in parts avoids.
+                x, updates, *indices = (values[each] for each in node.inputs)
+                wide = x.astype(np.longdouble)
+                np.add.at(wide, tuple(indices), updates)
+                outputs = [wide.astype(x.dtype)]
             else:
                 outputs = super().compute(node, values)
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
