@@ -23,13 +23,13 @@ def cofactor_derivative(a: Array, *directions: Array) -> Array:
     size, order = a.shape[-1], len(directions) + 1
     if order > size:
         return np.zeros(np.broadcast_shapes(*(x.shape for x in (a, *directions))), a.dtype)
-    if order == 2 and size > 2 and (result := _second_by_inverse(a, *directions)) is not None:
+    if order <= 2 < size and (result := _by_inverse(a, directions)) is not None:
         return result
     return _by_singular_values(a, directions)
 
 
-def _second_by_inverse(a: Array, direction: Array) -> Array | None:
-    """The quick way, if every matrix is well conditioned."""
+def _by_inverse(a: Array, directions: Sequence[Array]) -> Array | None:
+    """The quick way to the first two orders, if every matrix is well conditioned."""
     determinant, limits = np.asarray(np.linalg.det(a)), np.finfo(a.dtype)
     if not ((limits.tiny < abs(determinant)) & (abs(determinant) < limits.max)).all():
         return None
@@ -38,9 +38,12 @@ def _second_by_inverse(a: Array, direction: Array) -> Array | None:
     squared = _squared_norm(a) * _squared_norm(inverse)
     if not (squared <= _MOST_CANCELLATION**2 * (a.shape[-1] - 1)).all():
         return None
-    inner, own = -inverse @ _transposed(direction), np.arange(a.shape[-1])
+    cofactors = determinant[..., None, None] * inverse
+    if not directions:
+        return cofactors
+    inner, own = -inverse @ _transposed(directions[0]), np.arange(a.shape[-1])
     inner[..., own, own] -= np.trace(inner, axis1=-2, axis2=-1)[..., None]
-    return inner @ (determinant[..., None, None] * inverse)
+    return inner @ cofactors
 
 
 def _squared_norm(x: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import itertools
 
+import mpmath
 import numpy as np
 import pytest
 from support import Feeds, evaluate, random_like, run
@@ -142,3 +143,13 @@ def test_a_hessian_survives_a_file(tmp_path, graph):
 def test_a_direction_must_fit_its_matrix(shape):
     with pytest.raises(ValueError, match="shape"):
         ops.cofactors(np.ones((2, 3, 3)), np.ones(shape))
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_the_gradient_at_a_well_conditioned_matrix_keeps_its_digits(device):
+    a = np.eye(17) + np.random.default_rng(0).normal(size=(4, 17, 17)) / 1000
+    with mpmath.workdps(30):
+        matrices = [mpmath.matrix(each.tolist()) for each in a]
+        expected = np.array([(mpmath.det(m) * (m**-1).T).tolist() for m in matrices], float)
+    (found,) = evaluate(lambda x: tp.gradients(tp.sum(det(x)), [x]), a, device=device)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=8 * np.finfo(float).eps)
