@@ -91,6 +91,21 @@ def gpu(pose):
     return "opencl"
 
 
+# The bytes of a vector and the count of registers. LLVM splits vectors that the host lacks.
+PROCESSORS = {"sse": (16, 16), "neon": (16, 32), "avx": (32, 16), "avx512": (64, 32)}
+
+
+@pytest.fixture(params=PROCESSORS)
+def processor(request, monkeypatch):
+    """The target of each kind of processor in turn, for which `cpu` then generates code."""
+    from tensorplay.backends.cpu import device
+
+    width, registers = PROCESSORS[request.param]
+    target = replace(device.host_target(), vector_bytes=width, vector_registers=registers)
+    monkeypatch.setattr(device, "host_target", lambda: target)
+    return target
+
+
 @pytest.fixture
 def unverified(monkeypatch):
     """No verifier runs, so that a planted fault gets as far as the check that is under test."""

@@ -1,14 +1,11 @@
 """Tiled matrix products of random sizes and layouts. Small whole numbers make every sum exact."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from fuzzing.guards import guarded
 from support import Feeds, run
 
 import tensorplay as tp
-from tensorplay.backends.cpu import device as cpu
 
 # Around the lengths of vectors, tiles, panels, blocks and slabs.
 SIDES = [
@@ -37,8 +34,6 @@ SIDES = [
     530,
 ]
 DEPTHS = [*SIDES, 1024, 1100, 2049]
-# The bytes of a vector and the count of registers. LLVM splits vectors that the host lacks.
-PROCESSORS = {"sse": (16, 16), "neon": (16, 32), "avx": (32, 16), "avx512": (64, 32)}
 
 
 def random_layout(rng, rows, columns):
@@ -110,11 +105,7 @@ def seeds(quick, slow):
 
 
 @pytest.mark.parametrize("chosen", seeds(25, 400))
-@pytest.mark.parametrize("processor", PROCESSORS)
-def test_products_for_each_kind_of_processor(processor, chosen, monkeypatch):
-    width, registers = PROCESSORS[processor]
-    target = replace(cpu.host_target(), vector_bytes=width, vector_registers=registers)
-    monkeypatch.setattr(cpu, "host_target", lambda: target)
+def test_products_for_each_kind_of_processor(processor, chosen):
     for seed in chosen:
         check_random_product(seed, "cpu")
 

@@ -1,17 +1,12 @@
 """Weights that are packed once give right values, follow their variables, and yield to limits."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from fuzzing.guards import guarded
 from support import Feeds, run
 
 import tensorplay as tp
-from tensorplay.backends.cpu import device as cpu
 from tensorplay.runtime.kept_values import KeptValues
-
-PROCESSORS = {"sse": (16, 16), "neon": (16, 32), "avx": (32, 16), "avx512": (64, 32)}
 
 
 def whole_numbers(seed, *shape, dtype="float32"):
@@ -49,12 +44,8 @@ VIEWS = [
 ]
 
 
-@pytest.mark.parametrize("processor", PROCESSORS)
-def test_random_products(processor, monkeypatch):
-    width, registers = PROCESSORS[processor]
-    target = replace(cpu.host_target(), vector_bytes=width, vector_registers=registers)
-    monkeypatch.setattr(cpu, "host_target", lambda: target)
-    rng = np.random.default_rng(width + registers)
+def test_random_products(processor):
+    rng = np.random.default_rng(processor.vector_bytes + processor.vector_registers)
     for case in range(8):
         rows, columns = rng.choice([2, 5, 7, 49, 150]), rng.choice([48, 64, 97, 128, 160, 200, 530])
         depth, dtype = 2**15 // columns + rng.choice([1, 300]), rng.choice(["float32", "float64"])

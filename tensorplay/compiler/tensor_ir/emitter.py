@@ -72,6 +72,12 @@ class Emitter:
         """A view of x, such as a reshape or a slice."""
         return self.make(op, [x], shape, x.dtype, **attrs)
 
+    def permuted(self, x: Value, axes: tuple[int, ...]) -> Value:
+        """x with its axes in this order, after it has gained the leading ones that it lacks."""
+        shape = (1,) * (len(axes) - len(x.shape)) + x.shape
+        whole = self.view("reshape", x, shape)
+        return self.view("permute_dims", whole, tuple(shape[axis] for axis in axes), axes=axes)
+
     def reduce(self, op: str, x: Value, axes: Sequence[int], shape: Space) -> Value:
         """A reduction, reshaped to `shape`."""
         if op == "sum" and x.dtype.kind == "f" and axes and all(x.shape[a] == 1 for a in axes):

@@ -73,11 +73,9 @@ def _permuted(shape: Space, order: tuple[int, ...]) -> Space:
 
 
 def _operand(emit: Emitter, x: Value, order: tuple[int, ...], points: int) -> Value:
-    shape = (1,) * (len(order) - len(x.shape)) + x.shape
-    whole = emit.view("reshape", x, shape)
-    moved = emit.view("permute_dims", whole, _permuted(shape, order), axes=order)
+    moved = emit.permuted(x, order)
     is_strided = moved.op == "permute_dims" and moved.shape[-1] != 1 and x.op not in GENERATED
-    is_reused = REUSE_WORTH_A_COPY * nominal_count(shape) <= points
+    is_reused = REUSE_WORTH_A_COPY * nominal_count(x.shape) <= points
     if is_strided and is_reused and not _has_short_axes_first(x):
         return emit.make("copy", [moved], moved.shape, moved.dtype)
     return moved

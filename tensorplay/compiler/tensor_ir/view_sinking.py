@@ -60,15 +60,9 @@ def _is_reshaped_product(x: Value) -> bool:
 
 def _before_transpose(emit: Emitter, value: Value, axes: tuple[int, ...]) -> Value:
     back = tuple(map(axes.index, range(len(axes))))
-
-    def operand(x: Value) -> Value:
-        if not x.shape:
-            return x
-        whole = emit.view("reshape", x, (1,) * (len(axes) - len(x.shape)) + x.shape)
-        return emit.view("permute_dims", whole, tuple(whole.shape[i] for i in back), axes=back)
-
+    operands = [emit.permuted(x, back) if x.shape else x for x in value.inputs]
     shape = tuple(value.shape[i] for i in back)
-    inner = emit.make(value.op, list(map(operand, value.inputs)), shape, value.dtype, **value.attrs)
+    inner = emit.make(value.op, operands, shape, value.dtype, **value.attrs)
     return emit.view("permute_dims", inner, value.shape, axes=axes)
 
 
