@@ -291,7 +291,8 @@ def fori_loop(
     Returns
     -------
     Tensor, or nested tensors
-        The last carry, which is `init` if `upper <= lower`.
+        The last carry, which is `init` if `upper <= lower`. Its gradient is that of the trips that
+        were made.
 
     Examples
     --------

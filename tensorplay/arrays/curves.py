@@ -45,7 +45,8 @@ def interp(
     -------
     Tensor
         In the shape of x, and differentiable in x, xp and fp. At a knot the slope is that of the
-        piece to its right; at the last, of the last piece.
+        piece to its right; at the last, of the last piece. Beyond the knots the slope is 0, and the
+        gradient goes to `left` or `right`, or else to the end of fp.
 
     Examples
     --------

@@ -235,7 +235,8 @@ def sign(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Of x's type. For real numbers it is piecewise constant, and so has no gradient.
+        Of x's type. For real numbers it is piecewise constant, and so has no gradient. For complex
+        ones it has that of `x / abs(x)`, and at 0 the gradient passes unchanged.
     """
     x = as_tensor(x)
     if x.dtype.kind != "c":
@@ -288,7 +289,8 @@ def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = 
     Returns
     -------
     Tensor
-        The gradient goes to x within the interval and at its ends, and beyond them to the bound.
+        The gradient goes to x within the interval and at its ends, and beyond them to the bound. A
+        NaN in x stays, and gets the gradient.
 
     Examples
     --------
@@ -336,7 +338,7 @@ def imag(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Real, in the precision of x. It is zeros if x is real.
+        Real, in the precision of x. It is zeros if x is real, and then has no gradient.
     """
     x = as_tensor(x)
     return ops.imag(x) if x.dtype.kind == "c" else ops.filled_like(x, 0)

@@ -74,7 +74,8 @@ def logsumexp(
     Returns
     -------
     Tensor, or a pair of them with `return_sign`
-        Its gradient is 0 where the sum is 0. Exponents of +inf share the gradient equally.
+        Its gradient is 0 where the sum is 0. Exponents of +inf share the gradient equally. It is
+        differentiable in the weights too, even in one that is 0.
 
     Examples
     --------

@@ -78,6 +78,7 @@ def pad(
     -------
     Tensor
         Of x's type. A border's gradient goes to the elements or the constants that it is made of.
+        Ties for a "maximum" or a "minimum" share it equally.
 
     Examples
     --------

@@ -212,7 +212,8 @@ def max(
     Returns
     -------
     Tensor
-        NaN if an element is. Ties share the gradient equally.
+        NaN if an element is, and then so is the gradient of all. Ties share the gradient equally,
+        but an `initial` that ties takes half.
 
     Examples
     --------
@@ -252,7 +253,8 @@ def min(
     Returns
     -------
     Tensor
-        NaN if an element is. Ties share the gradient equally.
+        NaN if an element is, and then so is the gradient of all. Ties share the gradient equally,
+        but an `initial` that ties takes half.
     """
     return _extreme(as_widened(x), axis, keepdims, initial, where, largest=False)
 

@@ -68,7 +68,7 @@ def segment_mean(
     Returns
     -------
     Tensor
-        A row for each segment, which is NaN for an empty one.
+        A row for each segment, which is NaN for an empty one. That NaN reaches no row's gradient.
     """
     totals = segment_sum(data, segment_ids, num_segments)
     ids, count = as_tensor(integer_indices(segment_ids)), ops.size_of(totals, 0)

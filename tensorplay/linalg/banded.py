@@ -40,7 +40,7 @@ def solve_banded(
     Returns
     -------
     Tensor
-        The solution.
+        The solution. The corners of `ab` have gradient 0.
     """
     counts = list(l_and_u) if isinstance(l_and_u, tuple | list) else []
     counts = [as_integer(count, "a number of diagonals") for count in counts]

@@ -108,6 +108,7 @@ def eigh(x: ArrayLike, /, UPLO: Triangle | None = None) -> EighResult:
     -----
     Gradients hold for a loss that does not depend on the phase of complex vectors. Where values
     repeat, their gradient is along the vectors that were found, and that of those vectors is NaN.
+    The gradient for x is Hermitian, or with `UPLO` is 0 in the other triangle.
 
     Examples
     --------
@@ -215,7 +216,8 @@ def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) ->
     -----
     Gradients hold for a loss that depends neither on the phase of complex vectors, nor on which
     basis the further vectors of a full decomposition form. Where values repeat, the gradient of
-    their vectors is NaN; `polar` and `pinv` do not suffer from that.
+    their vectors is NaN; `polar` and `pinv` do not suffer from that. The vectors of a matrix that
+    is not square have a gradient only if its rank is full.
 
     Examples
     --------
@@ -242,8 +244,9 @@ def svdvals(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Descending along a last axis of size `min(m, n)`. Where values repeat, their gradient is
-        along the vectors that `svd` finds, and second derivatives are NaN.
+        Descending along a last axis of size `min(m, n)`. Where values repeat or one is 0, their
+        gradient is along the vectors that `svd` finds. Second derivatives are NaN where they
+        repeat.
     """
     return ops.svd(x)[1]
 

@@ -34,7 +34,8 @@ def cho_factor(
     Returns
     -------
     tuple
-        The factor, with zeros in its other triangle, and `lower`.
+        The factor, with zeros in its other triangle, and `lower`. The triangle of `a` that is not
+        read has gradient 0.
     """
     whole = from_triangle(as_matrices(a), "L" if lower else "U")
     return cholesky(whole, upper=not lower, on_error=on_error), bool(lower)
@@ -61,7 +62,7 @@ def cho_solve(
     Returns
     -------
     Tensor
-        The solution.
+        The solution. The factor's other triangle has gradient 0.
     """
     _require_pair(c_and_lower, "cho_factor")
     factor, lower = as_matrices(c_and_lower[0]), c_and_lower[1]
@@ -94,7 +95,8 @@ def lu_factor(a: ArrayLike) -> tuple[Tensor, Tensor]:
     Returns
     -------
     lu
-        U, with L below its diagonal. The diagonal of L is 1.
+        U, with L below its diagonal. The diagonal of L is 1. Its gradient holds the pivots
+        constant, and is NaN for a singular matrix.
     piv
         int32. For each i in turn, row i was exchanged with row `piv[i]`.
     """

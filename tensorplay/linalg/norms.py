@@ -44,7 +44,9 @@ def vector_norm(
     -------
     Tensor
         Real. Its slope is 0 at a vector of zeros, where the square of the Euclidean norm still has
-        its true Hessian. Elements that tie for an extreme share the gradient.
+        its true Hessian. Elements that tie for an extreme share the gradient. In another vector, an
+        element of 0 has slope 0 if `ord` is at least 1, and NaN if it is between 0 and 1. The order
+        0 has no gradient.
 
     Examples
     --------
@@ -85,7 +87,8 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "
     Returns
     -------
     Tensor
-        Real. Its slope is 0 at a matrix of zeros, and ties for an extreme share the gradient.
+        Real. Its slope is 0 at a matrix of zeros, and ties for an extreme share the gradient. For
+        "nuc", a singular value of 0 adds nothing to it.
     """
     x = as_matrices(x)
     if not isinstance(ord, str | Real):
@@ -125,7 +128,7 @@ def norm(
     Returns
     -------
     Tensor
-        Real. Its slope is 0 where x is all zeros.
+        Real. Its slope is 0 where x is all zeros, and ties for an extreme share the gradient.
     """
     (x,) = promote_operands([x], to_linear_algebra_type)
     axes = as_axes(axis, x.ndim)

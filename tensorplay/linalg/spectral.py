@@ -56,7 +56,9 @@ def eigvals(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Complex values along the last axis.
+        Complex values along the last axis. Where values repeat, the gradient of a symmetric
+        function of them is right if a full set of eigenvectors is found, and else is NaN or
+        inexact.
     """
     return eig(x).eigenvalues
 
@@ -77,7 +79,8 @@ def sqrtm(x: ArrayLike, /, *, hermitian: bool = False) -> Tensor:
     -------
     Tensor
         Of x's type, and NaN where there is no such root. A real matrix with a negative eigenvalue
-        has none, so make it complex first.
+        has none, so make it complex first. At a singular matrix there is no derivative, and the
+        gradient is NaN or huge.
     """
     return ops.hermitian_sqrtm(x) if hermitian else ops.sqrtm(x)
 

@@ -162,10 +162,11 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
     Returns
     -------
     sign
-        1 or -1, or a complex number of magnitude 1. It is 0 for a singular matrix.
+        1 or -1, or a complex number of magnitude 1. It is 0 for a singular matrix. A real sign has
+        gradient 0, and a complex one is differentiable.
     logabsdet
-        The logarithm of the magnitude. For a singular matrix it is -inf, and a run
-        that needs its gradient raises `LinAlgError`.
+        The logarithm of the magnitude. For a singular matrix it is -inf, and a run that needs its
+        gradient raises `LinAlgError`.
     """
     return SlogdetResult(*ops.slogdet(x))
 

@@ -85,7 +85,8 @@ def cond(x: ArrayLike, p: MatrixOrder | None = None) -> Tensor:
     Returns
     -------
     Tensor
-        Infinite for a singular matrix.
+        Infinite for a singular matrix, where it has no derivative. If p is None, 2 or -2 and
+        singular values tie for an extreme, the gradient goes to just one of them.
     """
     x = as_matrices(x)
     if 0 in x.shape[-2:]:

@@ -105,7 +105,7 @@ def spacing(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        With the sign of x.
+        With the sign of x. It is piecewise constant, so its gradient is 0.
     """
     (x,) = promote_operands([x], to_real_float_type)
     return ops.nextafter(x, ops.where(x < 0, as_type(-np.inf, x.dtype), np.inf)) - x
@@ -133,7 +133,7 @@ def nan_to_num(
     Returns
     -------
     Tensor
-        Of x's type. What was replaced has gradient 0.
+        Of x's type. What was replaced has gradient 0, and its replacement gets the gradient.
     """
     if not copy:
         raise ImmutableError(

@@ -217,7 +217,8 @@ def histogram_bin_edges(
     Returns
     -------
     Tensor
-        One more than there are bins.
+        One more than there are bins. Equal bins are differentiable in `range`, or without it in the
+        smallest and the largest of `a`, where ties share the gradient equally.
     """
     return _edges(arrays.ravel(a), bins, range)
 
@@ -249,7 +250,8 @@ def histogram(
     -------
     tuple of Tensor
         The total of each bin, and the edges. The totals are differentiable in the weights, and a
-        value's bin counts as a constant.
+        value's bin counts as a constant. A density is also differentiable in the edges, and so in
+        the data that they are computed from.
 
     Examples
     --------

@@ -88,7 +88,7 @@ def float_power(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        float64, or complex128.
+        float64, or complex128. The slopes at a base or an exponent of 0 are those of `pow`.
     """
     return ops.pow(*promote_operands([x1, x2], like_ufunc(np.float_power)))
 
@@ -226,7 +226,8 @@ def fmax(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        NaN only where both are. A tie shares the gradient equally.
+        NaN only where both are. A tie shares the gradient equally, and a NaN that is passed over
+        gets none.
     """
     return _ignoring_nan(ops.maximum, x1, x2)
 
@@ -243,7 +244,8 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        NaN only where both are. A tie shares the gradient equally.
+        NaN only where both are. A tie shares the gradient equally, and a NaN that is passed over
+        gets none.
     """
     return _ignoring_nan(ops.minimum, x1, x2)
 

@@ -310,7 +310,8 @@ def nanstd(
     Returns
     -------
     Tensor
-        Its slope is 0 where all elements are equal.
+        Its slope is 0 where all elements are equal. A NaN has gradient 0, and spoils no other
+        element's.
     """
     ddof = correction or ddof
     return root_of_variance(

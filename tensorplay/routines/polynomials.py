@@ -198,7 +198,9 @@ def poly(seq_of_zeros: ArrayLike) -> Tensor:
     Returns
     -------
     Tensor
-        The coefficients, of which the first is 1. They are complex if the argument is.
+        The coefficients, of which the first is 1. They are complex if the argument is. A matrix's
+        gradient goes through `eigvals`, and so is NaN or inexact if it lacks a full set of
+        eigenvectors.
     """
     (given,) = inexact(with_rank(seq_of_zeros, 1))
     if given.ndim > 2:
@@ -228,7 +230,8 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Tensor:
     Returns
     -------
     Tensor
-        Complex, with one element fewer than p.
+        Complex, with one element fewer than p. A repeated root has no derivative: its gradient is
+        NaN, or huge if rounding has split it.
     """
     (p,) = inexact(_coefficients(p))
     size = ops.size_of(p, 0)
@@ -331,7 +334,8 @@ def polyfit(
     Returns
     -------
     Tensor, or a tuple that starts with it
-        The coefficients, the highest power's first.
+        The coefficients, the highest power's first. Their gradient holds the rank constant. That
+        for x and w is NaN if `rcond` drops a singular value that is not 0.
 
     Examples
     --------

@@ -210,8 +210,8 @@ def median(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor
     Returns
     -------
     Tensor
-        NaN for a slice that has one, or is empty. The gradient goes to the one or two elements that
-        are read. Equal elements rank in their order.
+        NaN, with gradient 0, for a slice that has one or is empty. The gradient goes to the one or
+        two elements that are read. Equal elements rank in their order.
     """
     return _median(a, axis, keepdims, skips_nan=False)
 
@@ -228,7 +228,8 @@ def nanmedian(a: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Ten
     Returns
     -------
     Tensor
-        NaN where all are. The gradient goes to the one or two elements that are read.
+        NaN where all are. The gradient goes to the one or two elements that are read, and a NaN
+        gets none.
     """
     return _median(a, axis, keepdims, skips_nan=True)
 
@@ -250,7 +251,7 @@ def quantile(
     a
         Real numbers.
     q
-        One share or several, between 0 and 1. The result is differentiable in them too.
+        One share or several, between 0 and 1.
     axis
         The axes to reduce, by default all.
     method
@@ -263,8 +264,11 @@ def quantile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN for a slice that has one, or is empty. The gradient goes to
-        the one or two elements that are read. Equal elements rank in their order.
+        With the axes of q first. NaN, with gradient 0, for a slice that has one or is empty. The
+        gradient goes to the one or two elements that are read. Equal elements rank in their order.
+        At a kink the slope in q is that to its right, and at the last element that to its left. A
+        method that is piecewise constant in q, such as "lower" or "midpoint", gives q no gradient,
+        and the weights never get one.
 
     Examples
     --------
@@ -294,7 +298,7 @@ def percentile(
     Returns
     -------
     Tensor
-        With the axes of q first. The gradient goes to the one or two elements that are read.
+        With the axes of q first. Its gradient follows the conventions of `quantile`.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=100, skips_nan=False)
 
@@ -319,8 +323,8 @@ def nanquantile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN where all are. The gradient goes to the one or two elements
-        that are read.
+        With the axes of q first. NaN where all are. Its gradient follows the conventions of
+        `quantile`, and a NaN gets none.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=1, skips_nan=True)
 
@@ -345,7 +349,7 @@ def nanpercentile(
     Returns
     -------
     Tensor
-        With the axes of q first. NaN where all are. The gradient goes to the one or two elements
-        that are read.
+        With the axes of q first. NaN where all are. Its gradient follows the conventions of
+        `quantile`, and a NaN gets none.
     """
     return _quantile(a, q, axis, method, keepdims, weights, whole=100, skips_nan=True)

@@ -143,7 +143,8 @@ def unique(
     Returns
     -------
     Tensor, or a tuple that starts with it
-        The values. A value's gradient goes to its first occurrence.
+        The values. A value's gradient goes to its first occurrence. That of the padding goes to
+        `fill_value`, or else to the smallest value.
 
     Examples
     --------
@@ -254,7 +255,7 @@ def union1d(
     Returns
     -------
     Tensor
-        A sorted vector. A value's gradient goes to its first occurrence.
+        A sorted vector. A value's gradient goes to its first occurrence, in `ar1` if it is in both.
     """
     both = arrays.concat([ar1, ar2], None)
     return _distinct(both, None, True, fixed_size(size, "union1d"), fill_value).values
@@ -306,7 +307,8 @@ def intersect1d(
     Returns
     -------
     Tensor, or a tuple that starts with it
-        A sorted vector. A value's gradient goes to its first occurrence.
+        A sorted vector. A value's gradient goes to its first occurrence in `ar1`, and `ar2` gets
+        none.
     """
     a, b = map(arrays.ravel, promote_operands([ar1, ar2]))
     order = arrays.argsort(a)
@@ -345,7 +347,7 @@ def setdiff1d(
     Returns
     -------
     Tensor
-        A vector. A value's gradient goes to its first occurrence.
+        A vector. A value's gradient goes to its first occurrence in `ar1`, and `ar2` gets none.
     """
     values = arrays.ravel(ar1) if assume_unique else arrays.sort(ar1, None)
     is_kept = arrays.isin(values, ar2, invert=True) & (assume_unique or _starts_a_run(values, True))

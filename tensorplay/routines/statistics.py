@@ -199,7 +199,8 @@ def corrcoef(
     Returns
     -------
     Tensor
-        The covariances over the products of the standard deviations, between -1 and 1.
+        The covariances over the products of the standard deviations, between -1 and 1. Those of a
+        constant variable are NaN, and make every gradient NaN unless `where` leaves them out.
     """
     covariances = cov(x, y, rowvar, dtype=dtype)
     if not covariances.ndim:

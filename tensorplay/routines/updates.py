@@ -57,7 +57,8 @@ def put(
     Returns
     -------
     Tensor
-        Of the shape and type of `a`. What was overwritten has gradient 0.
+        Of the shape and type of `a`. Of several writes to one place, the last wins. What was
+        overwritten has gradient 0.
 
     Examples
     --------
@@ -124,7 +125,8 @@ def put_along_axis(
     Returns
     -------
     Tensor
-        Of the shape and type of `arr`. What was overwritten has gradient 0.
+        Of the shape and type of `arr`. Of several writes to one place, the last wins. What was
+        overwritten has gradient 0.
     """
     whole, index = _copy_of(arr, inplace, "put_along_axis"), as_tensor(integer_indices(indices))
     x = arrays.ravel(whole) if axis is None else whole
