@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensorplay.graph.aliases import ArrayLike
+from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import BOOL, DType, as_array, extremes, is_inexact
 from tensorplay.graph.errors import ArgumentError, ConversionError
+from tensorplay.graph.graph import require_capacity
 from tensorplay.graph.scope import current_scope, device
 from tensorplay.graph.shapes import as_integer
 from tensorplay.graph.tensor import Tensor
@@ -48,6 +50,15 @@ def as_size(size: Any) -> Size:
 def as_sizes(shape: Any) -> tuple[Size, ...]:
     """A shape argument: one size, or several."""
     return tuple(map(as_size, shape if is_sequence(shape) else [shape]))
+
+
+def as_order(order: int) -> int:
+    """How many times a step is repeated, where each time adds nodes to the graph."""
+    order = as_integer(order, "the order")
+    if order < 0:
+        raise ArgumentError(f"the order cannot be negative, as {order} is")
+    require_capacity(current_graph(), order)
+    return order
 
 
 def larger(first: Size, second: Size) -> Size:

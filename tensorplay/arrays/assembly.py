@@ -9,17 +9,27 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorplay.arrays.arguments import (
+    as_order,
     as_size,
     as_sizes,
     broadcast_sizes,
     converted,
     is_sequence,
+    one_of,
     required,
     smaller,
     tensor_list,
 )
 from tensorplay.arrays.indexing import take
-from tensorplay.arrays.manipulation import between, concat, expand_dims, moveaxis, ravel, with_rank
+from tensorplay.arrays.manipulation import (
+    between,
+    concat,
+    expand_dims,
+    moveaxis,
+    ravel,
+    tensor_and_axis,
+    with_rank,
+)
 from tensorplay.graph.aliases import ArrayLike, Axes, DTypeLike, ShapeLike, SizeLike
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, INT64, as_array
@@ -217,8 +227,7 @@ def meshgrid(
     array([[11, 12, 13],
            [21, 22, 23]])
     """
-    if indexing not in ("xy", "ij"):
-        raise ArgumentError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
+    one_of(indexing, ("xy", "ij"), "indexing")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
@@ -290,8 +299,7 @@ def repeat(
     >>> tp.repeat([1, 2], [3, 1]).eval()
     array([1, 1, 1, 2])
     """
-    x = ravel(x) if axis is None else as_tensor(x)
-    axis = as_axis(axis or 0, x.ndim)
+    x, axis = tensor_and_axis(x, axis)
     before, (size, *after) = ops.shape_of(x)[:axis], ops.shape_of(x)[axis:]
     if total_repeat_length is not None:
         each = ops.broadcast_to(converted(repeats, INT64), shape=(size,))
@@ -389,9 +397,7 @@ def diff(
     """
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
-    if as_integer(n, "the order") < 0:
-        raise ArgumentError(f"the order cannot be negative, as {n} is")
-    require_capacity(current_graph(), n)
+    n = as_order(n)
     edge = [1 if other == axis else ops.size_of(x, other) for other in range(x.ndim)]
     if n and not (prepend is None and append is None):
         parts = [as_tensor(part) for part in (prepend, x, append) if part is not None]

@@ -327,7 +327,7 @@ def _in_trip(trips: Tensor) -> AbstractContextManager[None]:
     return changed_scope(trips=(*current_scope.get().trips, trips))
 
 
-def _predicate(value: Any) -> Tensor:
+def _predicate(value: ArrayLike) -> Tensor:
     tensor = as_tensor(value)
     if tensor.ndim:
         raise ShapeError(
@@ -390,7 +390,7 @@ def _can_take(start: Any, dtype: DType) -> bool:
     return is_weak(start) and promoted([dtype, type(start)]) == dtype
 
 
-def _length(sequences: Sequence[Tensor], length: Any) -> Size:
+def _length(sequences: Sequence[Tensor], length: SizeLike | None) -> Size:
     if any(sequence.ndim == 0 for sequence in sequences):
         raise ShapeError("every sequence needs a first axis to loop over; pass arrays, not lists")
     if length is not None:

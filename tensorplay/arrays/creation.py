@@ -525,7 +525,7 @@ def eye(
         )
 
 
-def _is_listed(count: int, dtype: Any) -> bool:
+def _is_listed(count: int, dtype: DTypeLike | None) -> bool:
     """Whether a float32 range is made a constant. It needs float64, which some devices lack."""
     return 0 <= count <= 2**20 and dtype is not None and as_storage_dtype(dtype) == FLOAT32
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorplay.arrays.arguments import converted
+from tensorplay.arrays.arguments import converted, inexact, required
 from tensorplay.arrays.control_flow import scan
 from tensorplay.arrays.sorting import argsort, searchsorted
 from tensorplay.graph.aliases import ArrayLike
@@ -11,7 +11,6 @@ from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, promote_operands
-from tensorplay.registry.promotion import to_linear_algebra_type
 
 __all__ = ["interp", "polyval"]
 
@@ -53,14 +52,14 @@ def interp(
     >>> tp.interp([0.5, 3], [0, 1, 2], [0, 10, 30]).eval()
     array([ 5., 30.])
     """
-    x, xp = promote_operands([x, xp], to_linear_algebra_type)
+    x, xp = inexact(x, xp)
     if xp.ndim != 1 or xp.shape == (0,):
         raise ShapeError(f"xp must be a vector of at least one point, not of shape {xp.shape}")
-    (fp,) = promote_operands([fp], to_linear_algebra_type)  # Integers' differences would wrap.
+    (fp,) = inexact(fp)  # Integers' differences would wrap.
     fp = ops.shaped_like(fp, xp, "fp")
     if period is not None:
         period = ops.abs(converted(period, x.dtype))
-        period = ops.require(period, period > 0, error="value", message="the period cannot be 0")
+        period = required(period, period > 0, "the period cannot be 0")
         order = argsort(xp % period)
         x, xp, fp = x % period, (xp % period)[order], fp[order]
         xp = ops.concat(xp[-1:] - period, xp, xp[:1] + period, axis=0)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorplay.arrays import reductions
 from tensorplay.arrays.arguments import as_size, larger, smaller
 from tensorplay.arrays.manipulation import moveaxis
@@ -146,7 +144,7 @@ def from_triangle(x: Tensor, triangle: str) -> Tensor:
     return ops.where(offsets <= 0 if triangle in "Ll" else offsets >= 0, x, ops.adjoint(x))
 
 
-def _matrices(x: Any) -> Tensor:
+def _matrices(x: ArrayLike) -> Tensor:
     x = as_tensor(x)
     ops.matrix_spec(x.spec)
     return x

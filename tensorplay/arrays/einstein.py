@@ -15,18 +15,19 @@ from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
+from tensorplay.registry.attributes import Size
 
 __all__ = ["einsum"]
 
-# What an unknown size counts as when orders are compared.
-_GUESSED_SIZE = 128
+# What an unknown size counts as when the orders of several products are compared.
+GUESSED_SIZE = 128
 
 
 class _Labelled(NamedTuple):
     tensor: Tensor
     labels: str
 
-    def size(self, label: str) -> Any:
+    def size(self, label: str) -> Size:
         return ops.size_of(self.tensor, self.labels.index(label))
 
 
@@ -69,7 +70,7 @@ def einsum(
     inputs, output = _parse(subscripts, tensors)
     terms = [_without_repeats(_Labelled(*pair)) for pair in zip(tensors, inputs, strict=True)]
     sizes = _sizes(terms)
-    shapes = [tuple(sizes.get(label, _GUESSED_SIZE) for label in term.labels) for term in terms]
+    shapes = [tuple(sizes.get(label, GUESSED_SIZE) for label in term.labels) for term in terms]
     equation = f"{','.join(term.labels for term in terms)}->{output}"
     for step in opt_einsum.contract_path(equation, *shapes, shapes=True)[0]:
         result, *others = [terms.pop(position) for position in sorted(step, reverse=True)][::-1]

@@ -108,7 +108,7 @@ greater: Binary = _comparison(ops.greater)
 greater_equal: Binary = _comparison(ops.greater_equal)
 
 
-def _truth(x: Any) -> Tensor:
+def _truth(x: ArrayLike) -> Tensor:
     return as_type(as_tensor(x), BOOL)
 
 

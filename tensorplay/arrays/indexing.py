@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorplay.arrays.arguments import as_size, converted, larger, one_of, smaller
-from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze
+from tensorplay.arrays.manipulation import expand_dims, moveaxis, squeeze, tensor_and_axis
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.dtypes import BOOL, INT64, as_array
+from tensorplay.graph.dtypes import BOOL, INT64, Array, as_array
 from tensorplay.graph.errors import (
     ArgumentError,
     ConversionError,
@@ -21,7 +21,7 @@ from tensorplay.graph.errors import (
     OutOfRangeError,
     ShapeError,
 )
-from tensorplay.graph.shapes import MAX_ELEMENTS, as_axis, as_integer, broadcast_shapes
+from tensorplay.graph.shapes import MAX_ELEMENTS, as_integer, broadcast_shapes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_widened, holds_tensors
@@ -178,7 +178,11 @@ class Updater:
 
 @builds_nodes
 def at(
-    x: Tensor, key: Any, value: Any, scatter: Callable[..., Tensor], combine: Callable[..., Tensor]
+    x: Tensor,
+    key: Index,
+    value: ArrayLike,
+    scatter: Callable[..., Tensor],
+    combine: Callable[..., Tensor],
 ) -> Tensor:
     """x updated at `key`: by `scatter` for index arrays, else by `combine(old, value)`."""
     x = x if scatter is ops.scatter_set else as_widened(x)
@@ -233,8 +237,7 @@ def take(
     >>> tp.take([10, 20, 30], [2, 0, 4], mode="wrap").eval()
     array([30, 10, 20])
     """
-    x = ravel(x) if axis is None else as_tensor(x)
-    axis = as_axis(axis or 0, x.ndim)
+    x, axis = tensor_and_axis(x, axis)
     return getitem(x, (*[_EVERYTHING] * axis, in_mode(indices, ops.size_of(x, axis), mode)))
 
 
@@ -272,10 +275,10 @@ def take_along_axis(x: ArrayLike, indices: ArrayLike, /, axis: int | None = -1) 
     array([[2],
            [3]])
     """
-    x, indices = ravel(x) if axis is None else as_tensor(x), as_tensor(integer_indices(indices))
+    x, chosen = tensor_and_axis(x, axis)
+    indices = as_tensor(integer_indices(indices))
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices must have {x.ndim} dimensions, not {indices.ndim}")
-    chosen = as_axis(axis or 0, x.ndim)
     lines = [
         _checked(indices, x, chosen) if other == chosen else ops.positions_along(x, other)
         for other in range(x.ndim)
@@ -338,7 +341,7 @@ def _stretched(value: Tensor, shape: Sequence[Size]) -> Tensor:
     return ops.broadcast_to(squeeze(value, range(extra)) if extra > 0 else value, shape=shape)
 
 
-def _select(x: Tensor, key: Any) -> _Selection:
+def _select(x: Tensor, key: Index) -> _Selection:
     entries, adjacent = _entries(x, key)
     added = [axis for axis, entry in enumerate(entries) if entry is None]
     own_axis = {axis: axis - sum(a < axis for a in added) for axis in range(len(entries))}
@@ -377,7 +380,7 @@ def _broadcast_rank(indices: Sequence[Tensor]) -> int:
         raise OutOfRangeError(f"the index arrays' {error}") from None
 
 
-def _entries(x: Tensor, key: Any) -> tuple[list[Any], bool]:
+def _entries(x: Tensor, key: Index) -> tuple[list[Any], bool]:
     """None or an index for each axis, and whether no slice lies between the ints and arrays."""
     written = [_entry(item) for item in (key if isinstance(key, tuple) else (key,))]
     kinds = "".join("s" if e is None or e is ... or isinstance(e, slice) else "a" for e in written)
@@ -436,7 +439,7 @@ def _axes_taken(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _mask_positions(mask: Any, x: Tensor, first_axis: int) -> list[Any]:
+def _mask_positions(mask: Array, x: Tensor, first_axis: int) -> list[Any]:
     positions: list[Any] = list(np.nonzero(mask))
     for i, length in enumerate(mask.shape):
         size = ops.size_of(x, first_axis + i)

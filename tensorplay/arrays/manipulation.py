@@ -27,7 +27,7 @@ __all__ = [
     "ravel", "reshape", "shape", "squeeze", "stack", "swapaxes", "transpose",
 ]  # fmt: skip
 
-# It keeps a chain of reshapes linear in time.
+# How many nodes `_origin` looks back. Without a limit, a chain of reshapes takes quadratic time.
 _MOST_STEPS_BACK = 16
 
 
@@ -451,11 +451,17 @@ def with_rank(x: ArrayLike, rank: int) -> Tensor:
     return expand_dims(x, range(rank - x.ndim)) if x.ndim < rank else x
 
 
+def tensor_and_axis(x: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
+    """x and the axis counted from the front, or for None the flattened x and 0."""
+    x = ravel(x) if axis is None else as_tensor(x)
+    return x, as_axis(axis or 0, x.ndim)
+
+
 def between(x: Tensor, axis: int, start: Size | None, stop: Size | None) -> Tensor:
     """The slice `start:stop` along an axis that is counted from the front."""
     return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def stored(x: Tensor) -> Tensor:
-    """x, kept in memory. A reshape or a flip of it then cannot spoil the loops that compute it."""
+    """x, stored in memory, so that the loops that compute it are not fused with what reads it."""
     return x if is_half(x.dtype) else ops.accumulate(x)  # A sum would widen it.

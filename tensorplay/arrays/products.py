@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tensorplay.arrays.manipulation import expand_dims, moveaxis, ravel, squeeze, stack
 from tensorplay.arrays.sparse import SciPyMatrix, SparseTensor, is_sparse, sparse_product
@@ -201,7 +200,7 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
 
-    def components(x: Any, along: int) -> list[Tensor]:
+    def components(x: ArrayLike, along: int) -> list[Tensor]:
         vectors = moveaxis(x, along, 0)
         shape = (3, *ops.shape_of(vectors)[1:])
         return list(ops.ensure_shape(vectors, shape=shape, what="an operand, with its axis first,"))

@@ -29,12 +29,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _reduce(build: Callable[..., Tensor], x: Any, axis: Axes, keepdims: bool) -> Tensor:
+def _reduce(build: Callable[..., Tensor], x: ArrayLike, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(x)
     return build(x, axis=sorted(as_axes(axis, x.ndim)), keepdims=bool(keepdims))
 
 
-def summable(x: Any, dtype: Any) -> Tensor:
+def summable(x: ArrayLike, dtype: Any) -> Tensor:
     """x in the type that NumPy sums it in."""
     x = as_widened(x)
     if dtype is None:
@@ -42,7 +42,7 @@ def summable(x: Any, dtype: Any) -> Tensor:
     return as_type(x, as_dtype(dtype))
 
 
-def averageable(x: Any, dtype: Any) -> Tensor:
+def averageable(x: ArrayLike, dtype: DTypeLike | None) -> Tensor:
     """x in the type that NumPy averages it in."""
     x = as_widened(x)
     if dtype is None:
@@ -480,7 +480,9 @@ def root_of_variance(variance: Tensor) -> Tensor:
     return ops.where(variance == 0, 0, ops.sqrt(variance))
 
 
-def _position(build: Callable[..., Tensor], x: Any, axis: int | None, keepdims: bool) -> Tensor:
+def _position(
+    build: Callable[..., Tensor], x: ArrayLike, axis: int | None, keepdims: bool
+) -> Tensor:
     x = as_tensor(x)
     if axis is not None:
         return _reduce(build, x, as_axis(axis, x.ndim), keepdims)

@@ -6,7 +6,7 @@ import functools
 import operator
 from typing import Literal, NamedTuple
 
-from tensorplay.arrays.arguments import as_size
+from tensorplay.arrays.arguments import as_size, one_of
 from tensorplay.arrays.indexing import take, take_along_axis
 from tensorplay.arrays.manipulation import flip, moveaxis, ravel
 from tensorplay.graph.aliases import ArrayLike, SizeLike
@@ -168,8 +168,7 @@ def searchsorted(
     >>> tp.searchsorted([10, 20, 30], [20, 25]).eval()
     array([1, 2])
     """
-    if side not in ("left", "right"):
-        raise ArgumentError(f"side must be 'left' or 'right', not {side!r}")
+    one_of(side, ("left", "right"), "side")
     return ops.searchsorted(x1 if sorter is None else take(x1, sorter), x2, side=side)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -185,7 +185,7 @@ class Variable(Tensor):
         with beside(self.device):
             return self.assign(self - self._increment(value))
 
-    def _increment(self, value: Any) -> Tensor:
+    def _increment(self, value: ArrayLike) -> Tensor:
         # Integers of two types, or beside a float, would be added as floats and lose digits.
         can_wait = holds_tensors(value) and is_inexact(self.dtype)
         return as_tensor(value) if can_wait else converted(value, widened(self.dtype))
@@ -193,9 +193,17 @@ class Variable(Tensor):
 
 @builds_nodes
 def variable(
-    value: Any, name: str | None, trainable: bool, dtype: DTypeLike | None, instance: Any
+    value: Any,
+    name: str | None,
+    trainable: bool,
+    dtype: DTypeLike | None,
+    instance: Callable[[], Variable],
 ) -> None:
-    """Build a variable's node. `instance()` is its output, hidden so because it is still blank."""
+    """Build a variable's node, whose output is `instance()`.
+
+    That is passed as a function because `builds_nodes` reads the graph of each tensor argument, and
+    this one has none yet.
+    """
     if isinstance(value, Tensor) and value.node.op == CONSTANT:
         value, dtype = value.node.attrs["value"], value.dtype if dtype is None else dtype
     if holds_tensors(value):

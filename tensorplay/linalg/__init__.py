@@ -11,7 +11,7 @@ from tensorplay.linalg.assembly import block_diag, multi_dot
 from tensorplay.linalg.banded import solve_banded, solve_tridiagonal
 from tensorplay.linalg.decompositions import cholesky, eigh, eigvalsh, qr, svd, svdvals
 from tensorplay.linalg.factored import cho_factor, cho_solve, lu_factor, lu_solve
-from tensorplay.linalg.norms import matrix_norm, norm, vector_norm
+from tensorplay.linalg.norms import cond, matrix_norm, norm, vector_norm
 from tensorplay.linalg.spectral import eig, eigvals, polar, sqrtm
 from tensorplay.linalg.systems import (
     det,
@@ -27,7 +27,7 @@ from tensorplay.linalg.systems import (
     solve_triangular,
     trace,
 )
-from tensorplay.linalg.tensors import cond, tensorinv, tensorsolve
+from tensorplay.linalg.tensors import tensorinv, tensorsolve
 
 __all__ = [
     "LinAlgError", "block_diag", "cho_factor", "cho_solve", "cholesky", "cond", "cross", "det",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorplay.arrays.arguments import broadcast_sizes, tensor_list
+from tensorplay.arrays.einstein import GUESSED_SIZE
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import FLOAT64, Array
@@ -17,9 +18,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import promote_operands
 from tensorplay.registry.promotion import to_common_storage
-
-# What an unknown size counts as when orders are compared.
-_GUESSED_SIZE = 128
 
 
 @builds_nodes
@@ -93,7 +91,7 @@ def _sides(factors: Sequence[Tensor]) -> Array:
                 f"factor {position} has {pair[0]} columns, but the next has {pair[1]} rows"
             )
     known = ([n for n in sizes if isinstance(n, int)] for sizes in [*choices, shapes[-1][-1:]])
-    return np.array([sizes[0] if sizes else _GUESSED_SIZE for sizes in known], FLOAT64)
+    return np.array([sizes[0] if sizes else GUESSED_SIZE for sizes in known], FLOAT64)
 
 
 def _best_splits(sides: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorplay import arrays
+from tensorplay.arrays.arguments import inexact
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
@@ -11,8 +12,6 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.decompositions import OnError, checked_on_error
 from tensorplay.linalg.factored import as_columns
 from tensorplay.registry import ops
-from tensorplay.registry.apply import promote_operands
-from tensorplay.registry.promotion import to_linear_algebra_type
 
 
 @builds_nodes
@@ -82,7 +81,7 @@ def solve_tridiagonal(
     >>> tp.Session().run(x).tolist()
     [3.0, 2.0]
     """
-    below, main, above = promote_operands([lower, diagonal, upper], to_linear_algebra_type)
+    below, main, above = inexact(lower, diagonal, upper)
     if not (below.ndim and main.ndim and above.ndim):
         raise ShapeError("each diagonal must be a vector, or a stack of them; use tp.full")
     side = ops.size_of(main, -1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypeAlias, overload
 
 from tensorplay import arrays
-from tensorplay.arrays.arguments import smaller
+from tensorplay.arrays.arguments import inexact, one_of, smaller
 from tensorplay.arrays.diagonals import from_triangle
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
@@ -13,8 +13,6 @@ from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.shapes import must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
-from tensorplay.registry.apply import promote_operands
-from tensorplay.registry.promotion import to_linear_algebra_type
 
 OnError: TypeAlias = Literal["raise", "nan"]
 Triangle: TypeAlias = Literal["L", "U"]
@@ -44,7 +42,7 @@ class SVDResult(NamedTuple):
 
 def as_matrices(x: ArrayLike) -> Tensor:
     """x as a stack of floating-point matrices."""
-    (tensor,) = promote_operands([x], to_linear_algebra_type)
+    (tensor,) = inexact(x)
     ops.matrix_spec(tensor.spec)
     return tensor
 
@@ -163,8 +161,7 @@ def qr(x: ArrayLike, /, mode: Literal["reduced", "complete", "r"] = "reduced") -
     Gradients need the first k columns of x to be independent. They hold for a loss that does not
     depend on which basis the further columns of a complete Q form.
     """
-    if mode not in ("reduced", "complete", "r"):
-        raise ArgumentError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    one_of(mode, ("reduced", "complete", "r"), "mode")
     x = as_matrices(x)
     *_, rows, columns = ops.shape_of(x)
     rank, last = smaller(rows, columns), x.ndim - 1

@@ -1,4 +1,7 @@
-"""Norms. Each has slope 0 at 0, and none overflows or underflows before its result does."""
+"""Norms, and condition numbers.
+
+Each norm has slope 0 at 0, and none overflows or underflows before its result does.
+"""
 
 from __future__ import annotations
 
@@ -9,15 +12,16 @@ from typing import Literal, TypeAlias, cast
 import numpy as np
 
 from tensorplay import arrays
+from tensorplay.arrays.arguments import inexact
 from tensorplay.graph.aliases import ArrayLike, Axes
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.errors import ArgumentError, ShapeError
 from tensorplay.graph.shapes import as_axes
 from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.decompositions import as_matrices, svdvals
+from tensorplay.linalg.systems import inv
 from tensorplay.registry import ops
-from tensorplay.registry.apply import as_type, promote_operands
-from tensorplay.registry.promotion import to_linear_algebra_type
+from tensorplay.registry.apply import as_type
 
 MatrixOrder: TypeAlias = float | Literal["fro", "nuc"]
 
@@ -55,7 +59,7 @@ def vector_norm(
     """
     if not isinstance(ord, Real) or np.isnan(float(ord)):
         raise ArgumentError(f"the order of a vector norm must be a number, not {ord!r}")
-    (x,) = promote_operands([x], to_linear_algebra_type)
+    (x,) = inexact(x)
     axes, order, sizes = sorted(as_axes(axis, x.ndim)), float(ord), ops.abs(x)
     if order == np.inf:
         result = _largest(sizes, axes)
@@ -130,7 +134,7 @@ def norm(
     Tensor
         Real. Its slope is 0 where x is all zeros, and ties for an extreme share the gradient.
     """
-    (x,) = promote_operands([x], to_linear_algebra_type)
+    (x,) = inexact(x)
     axes = as_axes(axis, x.ndim)
     if ord is None or len(axes) == 1:
         order = 2 if ord is None else cast(float, ord)  # `vector_norm` refuses a name.
@@ -139,6 +143,35 @@ def norm(
         raise ShapeError(f"a norm of order {ord!r} needs one axis or two, not {len(axes)}")
     result = matrix_norm(arrays.moveaxis(x, axes, (-2, -1)), ord=ord)
     return arrays.expand_dims(result, axes) if keepdims else result
+
+
+@builds_nodes
+def cond(x: ArrayLike, p: MatrixOrder | None = None) -> Tensor:
+    """The condition number: the norm of each matrix times that of its inverse.
+
+    Parameters
+    ----------
+    x
+        Matrices. They must be square, unless p is None, 2 or -2.
+    p
+        The order of the norm, as for `matrix_norm`. By default 2.
+
+    Returns
+    -------
+    Tensor
+        Infinite for a singular matrix, where it has no derivative. If p is None, 2 or -2 and
+        singular values tie for an extreme, the gradient goes to just one of them.
+    """
+    x = as_matrices(x)
+    if 0 in x.shape[-2:]:
+        raise ShapeError("an empty matrix has no condition number")
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        largest, smallest = values[..., 0], values[..., -1]
+        ratio = smallest / largest if p == -2 else largest / smallest
+    else:
+        ratio = matrix_norm(x, ord=p) * matrix_norm(inv(x, on_error="nan"), ord=p)
+    return ops.where(ops.isnan(ratio) & ~arrays.any(ops.isnan(x), (-2, -1)), np.inf, ratio)
 
 
 def _largest(sizes: Tensor, axes: Sequence[int]) -> Tensor:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from tensorplay.arrays.arguments import one_of
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
-from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.linalg.decompositions import as_matrices
 from tensorplay.registry import ops
@@ -101,10 +101,9 @@ def polar(x: ArrayLike, /, side: Literal["right", "left"] = "right") -> PolarRes
     PolarResult
         U has the shape of x, and P is Hermitian.
     """
-    if side not in ("right", "left"):
-        raise ArgumentError(f"side must be 'right' or 'left', not {side!r}")
+    one_of(side, ("right", "left"), "side")
     x = as_matrices(x)
-    # The gradient solves equations of the side of a row, so that should be the shorter.
+    # The gradient solves an n x n equation for n columns, so a wide matrix is transposed first.
     is_wide = ops.smaller_side(x.spec) not in (None, x.shape[-1])
     u = ops.polar_factor(x.mT).mT if is_wide else ops.polar_factor(x)
     p = ops.adjoint(u) @ x if side == "right" else x @ ops.adjoint(u)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -338,13 +338,13 @@ def trace(x: ArrayLike, /, *, offset: int = 0, dtype: DTypeLike | None = None) -
     return arrays.trace(x, offset, -2, -1, dtype)
 
 
-def _on_columns(function: Callable[[Tensor], Tensor], b: Any) -> Tensor:
+def _on_columns(function: Callable[[Tensor], Tensor], b: ArrayLike) -> Tensor:
     b = as_tensor(b)
     return function(b[:, None])[..., 0] if b.ndim == 1 else function(b)
 
 
-def _cutoff(x: Tensor, rtol: Any) -> Tensor:
-    """`rtol`; by default the longer side times the type's precision, and if negative that."""
+def _cutoff(x: Tensor, rtol: ArrayLike | None) -> Tensor:
+    """`rtol`, or machine epsilon if it is negative. By default, epsilon times the longer side."""
     dtype = real_dtype(x.dtype)
     if rtol is not None:
         given = converted(rtol, dtype)

@@ -7,14 +7,12 @@ from typing import Literal, overload
 import numpy as np
 
 from tensorplay import arrays, linalg
-from tensorplay.arrays.arguments import as_size, converted, inexact, larger, required
+from tensorplay.arrays.arguments import as_order, as_size, converted, inexact, larger, required
 from tensorplay.arrays.manipulation import with_rank
 from tensorplay.graph.aliases import ArrayLike, SizeLike
-from tensorplay.graph.building import builds_nodes, current_graph
+from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import is_inexact, real_dtype
-from tensorplay.graph.errors import ArgumentError, ShapeError
-from tensorplay.graph.graph import require_capacity
-from tensorplay.graph.shapes import as_integer
+from tensorplay.graph.errors import ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
@@ -43,13 +41,6 @@ def _lengthened(p: Tensor, length: Size) -> Tensor:
 def _aligned(a1: ArrayLike, a2: ArrayLike) -> tuple[Tensor, Tensor]:
     a, b = _coefficients(a1), _coefficients(a2)
     return _lengthened(a, ops.size_of(b, 0)), _lengthened(b, ops.size_of(a, 0))
-
-
-def _order(m: int) -> int:
-    if as_integer(m, "the order") < 0:
-        raise ArgumentError(f"the order cannot be negative, as {m} is")
-    require_capacity(current_graph(), m)
-    return m
 
 
 def _countdown(p: Tensor) -> Tensor:
@@ -154,7 +145,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Tensor:
         With m coefficients fewer.
     """
     p = _coefficients(p)
-    for _ in range(_order(m)):
+    for _ in range(as_order(m)):
         p = p[:-1] * _countdown(p[:-1])
     return p
 
@@ -180,8 +171,8 @@ def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Tensor:
     p, constants = inexact(_coefficients(p), 0 if k is None else k)
     constants = _coefficients(constants)
     if constants.shape != (1,):
-        constants = constants[: _order(m)]
-    for constant in ops.broadcast_to(constants, shape=(_order(m),)):
+        constants = constants[: as_order(m)]
+    for constant in ops.broadcast_to(constants, shape=(as_order(m),)):
         p = arrays.concat([p / _countdown(p), constant[None]])
     return p
 
@@ -345,7 +336,7 @@ def polyfit(
     x, y, weights = inexact(x, y, 1 if w is None else w)
     if x.ndim != 1 or y.ndim not in (1, 2) or weights.ndim != (w is not None):
         raise ShapeError("x and w must be vectors, and y a vector or a matrix")
-    count, terms, real = ops.size_of(x, 0), _order(deg) + 1, real_dtype(x.dtype)
+    count, terms, real = ops.size_of(x, 0), as_order(deg) + 1, real_dtype(x.dtype)
     x = required(x, count > 0, "there must be at least one point")
     y = ops.ensure_shape(y, shape=(count, *ops.shape_of(y)[1:]), what="y")
     weights = weights if w is None else ops.shaped_like(weights, x, "w")

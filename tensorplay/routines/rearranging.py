@@ -9,7 +9,7 @@ import numpy as np
 from tensorplay import arrays
 from tensorplay.arrays.arguments import as_sizes, converted, larger, required
 from tensorplay.arrays.indexing import integer_indices
-from tensorplay.arrays.manipulation import between, with_rank
+from tensorplay.arrays.manipulation import between, tensor_and_axis, with_rank
 from tensorplay.arrays.masks import find
 from tensorplay.graph.aliases import ArrayLike, ShapeLike
 from tensorplay.graph.building import builds_nodes
@@ -148,11 +148,6 @@ def diagflat(v: ArrayLike, k: int = 0) -> Tensor:
     return arrays.diag(arrays.ravel(v), k)
 
 
-def _along(arr: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
-    x = arrays.ravel(arr) if axis is None else as_tensor(arr)
-    return x, as_axis(axis or 0, x.ndim)
-
-
 def _places(obj: ArrayLike | slice, size: Size, limit: Size) -> Tensor | Array:
     """The indices that `obj` names, counted from the front, each below `limit`.
 
@@ -200,7 +195,7 @@ def delete(arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None) -> T
     Tensor
         The other slices, in order.
     """
-    x, axis = _along(arr, axis)
+    x, axis = tensor_and_axis(arr, axis)
     size = ops.size_of(x, axis)
     places = _places(obj, size, size).ravel()
     if isinstance(places, Tensor) or isinstance(size, Tensor):
@@ -242,7 +237,7 @@ def insert(
     >>> tp.insert([1, 2, 3], [1, 3], [10, 20]).eval()
     array([ 1, 10,  2,  3, 20])
     """
-    x, axis = _along(arr, axis)
+    x, axis = tensor_and_axis(arr, axis)
     size, new = ops.size_of(x, axis), with_rank(converted(values, x.dtype), x.ndim)
     places = _places(obj, size, size + 1)
     if places.ndim > 1:

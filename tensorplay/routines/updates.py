@@ -5,11 +5,11 @@ from __future__ import annotations
 from tensorplay import arrays
 from tensorplay.arrays.arguments import converted, required
 from tensorplay.arrays.indexing import in_mode, integer_indices
+from tensorplay.arrays.manipulation import tensor_and_axis
 from tensorplay.graph.aliases import ArrayLike
 from tensorplay.graph.building import builds_nodes
 from tensorplay.graph.dtypes import BOOL, DType
 from tensorplay.graph.errors import ImmutableError, ShapeError
-from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, as_type
@@ -129,10 +129,9 @@ def put_along_axis(
         overwritten has gradient 0.
     """
     whole, index = _copy_of(arr, inplace, "put_along_axis"), as_tensor(integer_indices(indices))
-    x = arrays.ravel(whole) if axis is None else whole
+    x, chosen = tensor_and_axis(whole, axis)
     if index.ndim != x.ndim:
         raise ShapeError(f"the indices must have {x.ndim} dimensions, not {index.ndim}")
-    chosen = as_axis(axis or 0, x.ndim)
     key = tuple(index if each == chosen else ops.positions_along(x, each) for each in range(x.ndim))
     return ops.reshape(x.at[key].set(values), shape=ops.shape_of(whole))
 
