@@ -212,8 +212,8 @@ def max(
     Returns
     -------
     Tensor
-        NaN if an element is, and then so is the gradient of all. Ties share the gradient equally,
-        but an `initial` that ties takes half.
+        NaN if an element is, and then so is the gradient of its whole slice. Ties share the
+        gradient equally, but an `initial` that ties takes half.
 
     Examples
     --------
@@ -253,8 +253,8 @@ def min(
     Returns
     -------
     Tensor
-        NaN if an element is, and then so is the gradient of all. Ties share the gradient equally,
-        but an `initial` that ties takes half.
+        NaN if an element is, and then so is the gradient of its whole slice. Ties share the
+        gradient equally, but an `initial` that ties takes half.
     """
     return _extreme(as_widened(x), axis, keepdims, initial, where, largest=False)
 

@@ -213,8 +213,8 @@ def svd(x: ArrayLike, /, full_matrices: bool = True, compute_uv: bool = True) ->
     -----
     Gradients hold for a loss that depends neither on the phase of complex vectors, nor on which
     basis the further vectors of a full decomposition form. Where values repeat, the gradient of
-    their vectors is NaN; `polar` and `pinv` do not suffer from that. The vectors of a matrix that
-    is not square have a gradient only if its rank is full.
+    their vectors is NaN; `polar` and `pinv` do not suffer from that. The longer vectors of a matrix
+    that is not square have a gradient only if its rank is full.
 
     Examples
     --------

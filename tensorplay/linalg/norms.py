@@ -48,8 +48,8 @@ def vector_norm(
     -------
     Tensor
         Real. Its slope is 0 at a vector of zeros, where the square of the Euclidean norm still has
-        its true Hessian. Elements that tie for an extreme share the gradient. In another vector, an
-        element of 0 has slope 0 if `ord` is at least 1, and NaN if it is between 0 and 1. The order
+        its true Hessian. Elements that tie for an extreme share the gradient. A 0 among other
+        elements has slope 0 if `ord` is at least 1, and NaN if `ord` is between 0 and 1. The order
         0 has no gradient.
 
     Examples
