@@ -52,14 +52,19 @@ next:
                                     i64 1, label %begin
                                     i64 2, label %jump
                                     i64 3, label %check
-                                    i64 5, label %call]
+                                    i64 5, label %guard]
 
 launch:
   call void @launch(ptr %pool, ptr %command)
   br label %next
 
+; A C function may not be safe on what follows from a failed check. Nor can it merely be skipped:
+; the kernels after it trust what it writes, such as LAPACK's pivots.
+guard:
+  br i1 %failed, label %leave, label %call
+
 call:
-  call void @call(ptr %command, ptr %failure.at, i1 %failed)
+  call void @call(ptr %command, ptr %failure.at)
   br label %next
 
 begin:
@@ -97,18 +102,14 @@ check:
   br i1 %failed, label %leave, label %next
 
 leave:
-  %resume = phi i64 [%after, %next], [%target, %jump], [%after, %check]
+  %resume = phi i64 [%after, %next], [%target, %jump], [%after, %check], [%here, %guard]
   store i64 %resume, ptr %table
   ret i64 %here
 }
 
-; Call a C function, and record any result but 0 as the run's failure. Unlike our kernels, it may
-; not be safe on what follows from a failed check, so then it is skipped.
-define internal void @call(ptr %call, ptr %failure.at, i1 %failed) nounwind {
+; Call a C function, and record any result but 0 as the run's failure.
+define internal void @call(ptr %call, ptr %failure.at) nounwind {
 entry:
-  br i1 %failed, label %done, label %start
-
-start:
   %function.at = getelementptr %Call, ptr %call, i64 0, i32 2
   %function = load ptr, ptr %function.at
   %count.at = getelementptr %Call, ptr %call, i64 0, i32 4
