@@ -119,3 +119,14 @@ def test_a_fed_whole_power_overflows_as_numpys_does():
     z, w = np.array([1e200, 1e200j, np.inf], "complex128"), np.array([2, 2, 1], "complex128")
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(evaluate(tp.pow, z, w), z**w)
+
+
+@each_precision
+def test_powers_of_special_values_are_numpys(dtype):
+    parts = np.array([0, 0.75, -2.5, np.inf, -np.inf, np.nan], dtype)
+    z, w = all_pairs(joined(*all_pairs(parts)))
+    with np.errstate(all="ignore"):
+        expected = z**w
+    actual = in_kernels(tp.pow, z, w, device="cpu")
+    # C leaves the sign of an infinity open where the angle is NaN.
+    np.testing.assert_allclose(abs(actual.view(dtype)), abs(expected.view(dtype)), rtol=1e-5)

@@ -5,8 +5,9 @@ the sign of a zero chooses the side.
 """
 
 import math
+import operator
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -41,6 +42,26 @@ def _select(condition: Expression, if_true: Parts, if_false: Parts) -> Parts:
 
 def _multiply(z: Parts, w: Parts) -> Parts:
     return z[0] * w[0] - z[1] * w[1], z[0] * w[1] + z[1] * w[0]
+
+
+def _multiply_infinities(z: Parts, w: Parts) -> Parts:
+    """C's product, which stays infinite where the plain formula gives NaN in both parts."""
+
+    def direction(parts: Parts) -> Parts:
+        is_infinite = parts[0].map("isinf") | parts[1].map("isinf")
+        real, imag = (
+            x.map("isinf").select(
+                x.like(1).with_sign_of(x), (is_infinite | x.map("isnan")).select(0, x)
+            )
+            for x in parts
+        )
+        return real, imag
+
+    plain, recovered = _multiply(z, w), _multiply(direction(z), direction(w))
+    terms = (*z, *w, *(a * b for a in z for b in w))
+    has_infinity = reduce(operator.or_, (term.map("isinf") for term in terms))
+    is_lost = plain[0].map("isnan") & plain[1].map("isnan") & has_infinity
+    return _select(is_lost, (recovered[0] * np.inf, recovered[1] * np.inf), plain)
 
 
 def _is_huge(x: Expression, y: Expression) -> Expression:
@@ -99,7 +120,8 @@ def _sqrt(x: Expression, y: Expression) -> Parts:
 def _pow(x: Expression, y: Expression, a: Expression, b: Expression) -> Parts:
     """`(x + iy) ** (a + ib)`. A constant exponent leaves only the work that it needs."""
     is_whole = b.equals(0) & a.map("floor").equals(a) & (abs(a) < _LEAST_BY_LOGARITHM)
-    power = _select(is_whole, _whole_power(x, y, a), _exp(*_multiply((a, b), _log(x, y))))
+    by_logarithm = _exp(*_multiply_infinities((a, b), _log(x, y)))
+    power = _select(is_whole, _whole_power(x, y, a), by_logarithm)
     of_zero = (a > 0).select(0, x.like(np.nan))
     power = _select(x.equals(0) & y.equals(0), (of_zero, of_zero), power)
     return _select(a.equals(0) & b.equals(0), (x.like(1), x.like(0)), power)
