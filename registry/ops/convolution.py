@@ -101,8 +101,15 @@ def conv_transpose_input_gradient(
     grad: Tensor, y: Tensor, kernel: Tensor, starts: _Steps, sizes: Shape, **attrs: Any
 ) -> Tensor:
     """The gradient of a transposed convolution of y."""
+    if _has_no_pixels(y):
+        return ops.filled_like(y, 0)
     whole = _uncut(grad, y, kernel, starts, attrs["stride"], attrs["dilation"])
     return conv_nd(whole, kernel, padding=[0] * (2 * len(sizes)), **attrs)
+
+
+def _has_no_pixels(y: Tensor) -> bool:
+    """No convolution has such a result, since its window must fit at least once."""
+    return 0 in y.shape[1:-1]
 
 
 def _uncut(
@@ -128,6 +135,8 @@ def _conv_gradient(node: Node, grad: Tensor) -> list[Tensor]:
 
 def _conv_transpose_gradient(node: Node, grad: Tensor) -> list[Tensor]:
     (y, kernel, *_), attrs = node.inputs, node.attrs
+    if _has_no_pixels(y):
+        return [ops.filled_like(y, 0), ops.filled_like(kernel, 0)]
     whole = _uncut(grad, y, kernel, attrs["starts"], attrs["stride"], attrs["dilation"])
     return [
         conv_transpose_input_gradient(grad, y, kernel, **attrs),

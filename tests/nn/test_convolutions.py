@@ -200,3 +200,13 @@ def test_batched_and_higher_derivatives_on_images_of_unknown_size(groups):
     inside = tp.gradients(tp.vmap(lambda row: there_and_back(row, kernel))(x) ** 2, [kernel])
     outside = tp.gradients(there_and_back(x[:, 0], kernel) ** 2, [kernel])
     assert_same(*run([*inside, *outside], {x: images}, "reference"))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_transposed_convolution_of_no_pixels_has_gradients_of_zero(stride):
+    feeds = Feeds()
+    y, kernel = feeds(np.ones((1, 0, 2, 3))), feeds(np.ones((3, 2, 3, 3)))
+    image = nn.conv_transpose2d(y, kernel, stride, "same")
+    for loss in (image, tp.where(image > 0, image, 0)):
+        for_y, for_kernel = run(tp.gradients(loss, [y, kernel]), feeds)
+        assert for_y.shape == y.shape and for_kernel.shape == kernel.shape and not for_kernel.any()
