@@ -134,10 +134,20 @@ def _solve_banded(bands: Array, b: Array, lower: int, upper: int, transposed: bo
     result = np.empty(b.shape, b.dtype)
     for place in np.ndindex(batch if result.size else (0,)):
         factors, pivots, status = gbtrf(padded[place], lower, upper)
-        if status:
+        if not status:
+            result[place], _ = gbtrs(factors, lower, upper, b[place], pivots, trans=int(transposed))
+        elif _has_nan_in_bands(padded[place][lower:], upper):
+            result[place] = b[place] * np.nan  # LAPACK may take a 0 for a pivot, and pass a NaN by.
+        else:
             raise np.linalg.LinAlgError("singular matrix")
-        result[place], _ = gbtrs(factors, lower, upper, b[place], pivots, trans=int(transposed))
     return result
+
+
+def _has_nan_in_bands(bands: Array, upper: int) -> bool:
+    """The corners are no part of the matrix."""
+    diagonals, columns = np.nonzero(np.isnan(bands))
+    rows = columns + diagonals - upper
+    return bool(np.any((rows >= 0) & (rows < bands.shape[1])))
 
 
 def _band_of_product(first: Tensor, second: Tensor, lower: int, upper: int) -> Tensor:
