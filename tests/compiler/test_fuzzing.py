@@ -56,10 +56,6 @@ def test_the_graphs_use_every_op_that_computes():
         *("add_to_grad", "zero_grad", "moving_average", "differentiated_once"),  # Mere marks.
         "tensorplay.debug_print",  # It computes nothing.
         "complete_basis",  # Any basis is right.
-        # No step builds these. The registry's tests compare each with the reference.
-        *(f"tensorplay.{name}" for name in ("conv", "convolve", "cbrt", "power_of_two")),
-        *(f"tensorplay.scatter_{name}" for name in ("max", "min", "multiply")),
-        "tensorplay.polynomial",
     }
 
 
@@ -298,3 +294,23 @@ def test_padding_never_wins_a_pool(dtype):
     x = np.full((1, 3, 3, 1), -1).astype(dtype)
     pooled = evaluate(lambda x: tp.nn.max_pool2d(x, 2, 1, "same"), x)
     np.testing.assert_array_equal(pooled, x, strict=True)
+
+
+@pytest.mark.parametrize("function", [tp.linalg.det, tp.linalg.inv, tp.linalg.svdvals])
+def test_nothing_reads_what_lapack_never_wrote_after_a_failed_check(function):
+    """The pivots are then whatever the memory held, and a kernel takes them for positions."""
+    x, position = tp.placeholder("complex64", (2, 27, 27)), tp.placeholder("int64", ())
+    feeds = {x: np.ones((2, 27, 27), "complex64") + np.eye(27, dtype="complex64"), position: 2}
+    with guarded("cpu"), pytest.raises(IndexError):
+        tp.Session().run(function(x + x[position]), feeds)
+
+
+def test_a_nan_in_a_banded_matrix_does_not_make_it_singular(device):
+    def solved(bands):
+        return tp.linalg.solve_banded((2, 1), bands, tp.ones(5, dtype="float64"))
+
+    bands = np.array([[1], [0], [np.nan], [0]]) * np.ones(5)
+    assert np.isnan(evaluate(solved, bands, device=device)).all()
+    in_a_corner = np.where(np.arange(20).reshape(4, 5) == 0, np.nan, 0)
+    with pytest.raises(np.linalg.LinAlgError):
+        evaluate(solved, in_a_corner, device=device)

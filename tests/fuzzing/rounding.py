@@ -21,13 +21,14 @@ ULPS = 4
 _ROUNDED = {
     *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "hypot", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "tensorplay.cbrt"),
 }
 _TRANSFORMS = {"fft", "tensorplay.rfft", "tensorplay.hfft"}
 # Ops of several roundings, which are nearly exact for operands that are a few ulp away.
 _COMPOUND = {
     *("sum", "sum_to_shape", "prod", "matmul", "scatter_add"),
     *("tensorplay.sparse_matmul", "tensorplay.sparse_solve"),
+    *("tensorplay.convolve", "tensorplay.polynomial", "tensorplay.scatter_multiply"),
     *_TRANSFORMS,
     *("cumulative_sum", "cumulative_prod", "linear_recurrence"),
     *("gammaln", "digamma", "erfinv", "logit", "xlogy", "log_ndtr", "logaddexp", "softplus"),
@@ -36,6 +37,7 @@ _COMPOUND = {
 _COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED}
 # Which of two zeros these give depends on the order of their operands, in NumPy too.
 _EITHER_ZERO = {"maximum", "minimum", "clip", "max", "min", "matmul"}
+_EITHER_ZERO |= {"tensorplay.scatter_max", "tensorplay.scatter_min"}
 _MOST_PRODUCTS = 2**21
 # A product adds up to 512 terms in a row. The roundings of more than this many partial sums come
 # to as much as those of the terms themselves, so such a product is moved twice as far.

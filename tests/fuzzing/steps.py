@@ -53,7 +53,8 @@ def transcendental(pool, x):
     name = pool.name_among(
         "exp exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh tanh asinh "
         "acosh atanh nn.sigmoid nn.gelu nn.silu nn.elu special.erf special.erfc special.erfinv "
-        "special.gammaln special.digamma special.logit special.log_ndtr special.softplus"
+        "special.gammaln special.digamma special.logit special.log_ndtr special.softplus "
+        "cbrt special.erfcx special.i0e"
     )
     pool.apply(named(name), x)
 
@@ -67,6 +68,9 @@ def binary(pool, x):
         "special.xlogy equal not_equal less less_equal greater greater_equal logical_and "
         "logical_xor"
     )
+    if x.dtype.kind in "biu" and pool.chance(0.1):
+        pool.apply(tp.ldexp, pool.partner(x.shape, pool.choose(FLOATS)), x)
+        return
     if x.dtype.kind in "biu" and pool.chance(0.4):
         name = "bitwise_" + pool.name_among("and or xor left_shift right_shift")
     if pool.is_differenced and name in _UNLIKE_THEIR_DIFFERENCES:
@@ -215,7 +219,8 @@ def indexing(pool, x):
 
 @step(3)
 def update(pool, x):
-    (key, tensors), how, count = _key(pool, x), pool.name_among("add set"), len(pool.items)
+    (key, tensors), count = _key(pool, x), len(pool.items)
+    how = pool.name_among("add add set set max min multiply")
     pool.apply(lambda a, *indices: a[key(indices)], x, *tensors)
     if len(pool.items) > count:
         new = pool.partner(pool.items.pop().shape, x.dtype)
@@ -331,6 +336,18 @@ def windows(pool, x):
     )
     if kernel.size * images.size <= 100 * LARGEST:
         pool.apply(function, images, kernel)
+
+
+@step(1)
+def signals(pool, x):
+    length, taps = pool.size([1, 9, 70, 1025]), pool.size([1, 3, 17, 40])
+    mode, stride = pool.name_among("full same valid"), pool.between(1, 2)
+    if pool.chance(0.5):
+        line = x if x.ndim == 1 else pool.leaf((length,), x.dtype)
+        pool.apply(lambda a, v: tp.convolve(a, v, mode), line, pool.leaf((taps,), x.dtype))
+    elif (x := x if x.ndim == 3 else pool.leaf(pool.shape(3), pool.choose(FLOATS))).size < 9000:
+        kernel = pool.leaf((pool.between(1, 4), x.shape[-1], pool.choose([1, 3, 17])), x.dtype)
+        pool.apply(lambda a, w: tp.nn.conv1d(a, w, stride, "same"), x, kernel)
 
 
 @step(1)

@@ -1,6 +1,7 @@
 """Judging a device's outcome against the reference's."""
 
 from enum import Enum
+from itertools import islice
 
 import numpy as np
 
@@ -8,8 +9,11 @@ from fuzzing.cases import outcome
 from fuzzing.rounding import ULPS, other_rounding
 from tensorplay.graph.dtypes import as_array
 
-# The most runs with other rounding, and how many times their largest change an error may be.
+# The most runs with other rounding. Of 10⁵ elements whose errors are amplified, a few are likely to
+# be moved little by all of the first runs, so more are made before an error counts as a mismatch.
 _TRIALS = 48
+_TRIALS_BEFORE_A_MISMATCH = 480
+# How many times their largest change an error may be.
 _MARGIN = 2
 
 
@@ -35,7 +39,7 @@ def verdict_on(actual, expected, trials):
     """`judge`, given the reference's outcome and its outcomes with other rounding."""
     if _are_alike(actual, expected):
         return _by_values(actual, expected, trials)
-    trials = list(trials)
+    trials = list(islice(trials, _TRIALS))
     if not any(_are_alike(actual, trial) for trial in trials):
         raise MismatchError(f"got {_described(actual)}, not {_described(expected)}")
     # A run that raises assigns nothing, so only the runs before it can be compared.
@@ -53,13 +57,17 @@ def _by_values(actual, expected, trials):
     is_outright = any(map(_is_outright, errors, open_, _arrays(expected)))
     # An infinite allowance excuses any error, and so cannot show that one is small.
     unbounded = [mask.copy() for mask in open_]
-    for trial in filter(lambda trial: _are_alike(trial, expected), trials):
+    for count, trial in enumerate(trials, start=1):
+        if not _are_alike(trial, expected):
+            continue
         for i, (t, e) in enumerate(zip(_arrays(trial), _arrays(expected), strict=True)):
             allowed = _tolerance(e) + _allowance(t, e)
             open_[i] &= errors[i] > allowed
             unbounded[i] &= (errors[i] > allowed) | np.isinf(allowed)
         if not _any(open_ if is_outright else unbounded):
             return Verdict.DISCARDED if is_outright else Verdict.WITHIN_ROUNDING
+        if count >= _TRIALS and not _any(open_):
+            break
     if not _any(open_):
         return Verdict.DISCARDED
     position = next(i for i, mask in enumerate(open_) if mask.any())
@@ -88,7 +96,7 @@ def _any(masks):
 
 def _trials(case):
     rng = np.random.default_rng(case.seed)
-    for number in range(_TRIALS):
+    for number in range(_TRIALS_BEFORE_A_MISMATCH):
         # Leaving some nodes alone keeps ties and exact cancellations that a device may keep too.
         share = 0 if number == 3 else (1, 1, 0.5, 0.2)[number % 4]
         with other_rounding(rng, share, is_unfused=number % 3 == 0, cancels=number % 8 == 3):
