@@ -50,7 +50,8 @@ def _steps(term: Tensor) -> list[Tensor]:
     return steps[::-1]
 
 
-def _is_zeros(x: Tensor) -> bool:
+def is_zeros(x: Tensor) -> bool:
+    """Whether x is a constant that is all zeros, or a broadcast of one."""
     node = x.node.inputs[0].node if x.node.op == "broadcast_to" else x.node
     return node.op == CONSTANT and not node.attrs["value"].any()
 
@@ -58,7 +59,7 @@ def _is_zeros(x: Tensor) -> bool:
 def _is_sparse(term: Tensor) -> bool:
     start, *steps = _steps(term)
     parts = [step.node.inputs[1] for step in steps if step.node.op == "scatter_add"]
-    parts += [] if _is_zeros(start) else [start]
+    parts += [] if is_zeros(start) else [start]
     # A tensor from outside the body may be shared by its trips, and a blocked step is no sum.
     is_plain = all(step.graph is term.graph and not step.node.no_grad for step in steps)
     return is_plain and bool(parts) and all(is_small_part(p.shape, term.shape) for p in parts)
@@ -66,7 +67,7 @@ def _is_sparse(term: Tensor) -> bool:
 
 def _patches(term: Tensor) -> list[_Patch]:
     start, *steps = _steps(term)
-    patches = [] if _is_zeros(start) else [_Patch(start, [])]
+    patches = [] if is_zeros(start) else [_Patch(start, [])]
     for step in steps:
         if step.node.op == "scatter_add":
             patches.append(_Patch(step.node.inputs[1], step.node.inputs[2:]))

@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorplay.arrays.elementwise import conj, real
 from tensorplay.arrays.variables import Variable
+from tensorplay.autograd.patches import is_zeros
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.optim.base import Changes, Optimizer, checks_options
 from tensorplay.optim.rates import Rate, checked_rate, in_precision_of, is_zero
 from tensorplay.optim.schedules import Schedule
 from tensorplay.registry import ops
-from tensorplay.registry.apply import CONSTANT
 
 
 class SGD(Optimizer):
@@ -253,15 +253,10 @@ def _decayed(grad: Tensor, variable: Variable, decay: Any) -> Tensor:
 def _descended(variable: Variable, grad: Tensor, rate: Tensor) -> Tensor:
     """`variable - rate * grad`. A gradient that is rows scattered into zeros changes just those."""
     terms = grad.node.inputs if grad.node.op in ("add_n", "accumulate_n") else [grad]
-    if not all(term.node.op == "scatter_add" and _is_zeros(term.node.inputs[0]) for term in terms):
+    if not all(term.node.op == "scatter_add" and is_zeros(term.node.inputs[0]) for term in terms):
         return variable - rate * grad
     new: Tensor = variable
     for _, rows, *indices in (term.node.inputs for term in terms):
         # `accumulate` stores the rows, so that the scatter reads nothing else of the table.
         new = ops.scatter_add(new, ops.accumulate(-rate * rows), *indices)
     return new
-
-
-def _is_zeros(x: Tensor) -> bool:
-    source = x.node.inputs[0].node if x.node.op == "broadcast_to" else x.node
-    return source.op == CONSTANT and not source.attrs["value"].any()
