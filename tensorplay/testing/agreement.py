@@ -1,33 +1,48 @@
-"""Whether a device's result is NumPy's, apart from rounding."""
+"""Whether two results are the same, apart from rounding."""
+
+import sys
 
 import numpy as np
 
-from tensorplay.graph.dtypes import Array
+from tensorplay.graph.dtypes import FLOAT64, Array, is_half, is_inexact
+
+# A 16-bit float is rounded once, from float32. With 128 units, a bfloat16 of 0 would pass for any.
+_HALF_ULPS = 4
 
 
-class MismatchError(Exception):
-    """A device's result is wrong."""
+class MismatchError(AssertionError):
+    """A result is wrong."""
 
 
-def require_close(actual: Array, expected: Array, label: str, ulps: float = 128) -> float:
-    """The largest error, in units of the last place of the largest element. Over `ulps` it raises.
+def largest_finite(x: Array) -> float:
+    """The largest finite magnitude. As the scale of errors, an infinite one would excuse any."""
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
-    Integers, infinities and NaN must match exactly.
+
+def require_close(
+    actual: Array, expected: Array, label: str, ulps: float = 128, scale: float = 0
+) -> float:
+    """Return the largest error, or raise if it is over `ulps`.
+
+    Errors are in units of the last place of the largest expected element, or of `scale` if that is
+    larger. Integers, infinities and NaN must match exactly.
     """
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         raise MismatchError(
-            f"{label} is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+            f"{label}: {actual.dtype}{actual.shape} against {expected.dtype}{expected.shape}"
         )
     errors = np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, np.inf)
-    if expected.dtype.kind in "fc":
-        are_finite, limits = np.isfinite(actual) & np.isfinite(expected), np.finfo(expected.dtype)
-        unit = max(np.abs(expected[are_finite]).max(initial=0) * limits.eps, limits.tiny)
+    if is_inexact(expected.dtype):
+        are_finite = np.isfinite(actual) & np.isfinite(expected)
+        unit = max(largest_finite(expected), scale) * float(np.finfo(expected.dtype).eps)
         with np.errstate(over="ignore"):
-            errors[are_finite] = np.abs(actual[are_finite] - expected[are_finite]) / unit
-    if wrong := np.count_nonzero(errors > ulps):
+            distances = np.abs(actual[are_finite] - expected[are_finite]).astype(FLOAT64)
+            errors[are_finite] = distances / max(unit, sys.float_info.min)
+    allowed = min(ulps, _HALF_ULPS) if is_half(expected.dtype) else ulps
+    if wrong := np.count_nonzero(errors > allowed):
         worst = np.unravel_index(errors.argmax(), errors.shape)
         raise MismatchError(
-            f"{label} has {actual[worst]!s} for {expected[worst]!s} at {list(map(int, worst))}; "
+            f"{label}: {actual[worst]!s} against {expected[worst]!s}, at {list(map(int, worst))}; "
             f"{wrong:,} of {errors.size:,} elements are wrong"
         )
     return float(errors.max(initial=0))

@@ -21,6 +21,7 @@ from tensorplay.registry.examples import examples_of, generator
 from tensorplay.registry.kernels import DEVICES, kernel_devices, kernel_for
 from tensorplay.registry.op import Kind, Op, Sample
 from tensorplay.session import Session
+from tensorplay.testing.agreement import largest_finite, require_close
 
 # Devices and expansions may differ from NumPy by this many units in the last place of the largest.
 _ULPS = 256
@@ -69,33 +70,21 @@ def _run(fetches: Any, feeds: dict[Tensor, Array], device: str = "reference") ->
         return session.run(fetches, feeds)
 
 
-def _largest(x: Array) -> float:
-    """Of the finite elements: an infinite scale would excuse any error."""
-    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
-
-
-def _require_close(
+def _require_all_close(
     found: Sequence[Array],
     expected: Sequence[Array],
     what: str,
     ulps: int = _ULPS,
     inputs: Sequence[Any] = (),
 ) -> None:
-    """Errors are beside the largest output, or the largest input, of which that may be a rest."""
-    scale = max((_largest(x) for x in map(np.asarray, inputs) if is_inexact(x.dtype)), default=0)
-    for a, b in zip(found, expected, strict=True):
-        if (a.shape, a.dtype) != (b.shape, b.dtype):
-            raise AssertionError(f"{what}: {a.dtype}{a.shape} against {b.dtype}{b.shape}")
-        is_close = a == b
-        if is_inexact(b.dtype):
-            allowed = ulps * np.finfo(b.dtype).eps * max(_largest(b), scale)
-            is_close = np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True)
-        if not np.all(is_close):
-            place = tuple(np.argwhere(~np.asarray(is_close))[0].tolist())
-            raise AssertionError(f"{what}: {a[place]} against {b[place]}, at {list(place)}")
+    """Errors may be in proportion to the inputs too, since an output may be what they cancel to."""
+    arrays = map(np.asarray, inputs)
+    scale = max((largest_finite(x) for x in arrays if is_inexact(x.dtype)), default=0)
+    for actual, wanted in zip(found, expected, strict=True):
+        require_close(actual, wanted, what, ulps, scale)
 
 
-def _has_a_state(subject: Subject) -> None:
+def _has_gradient_or_reason(subject: Subject) -> None:
     if status_of(subject.op) == "missing":
         raise AssertionError("it has neither; use register_gradient or register_non_differentiable")
 
@@ -105,7 +94,7 @@ def _computes(subject: Subject) -> None:
     for case in subject.samples:
         first = subject.values(case)
         if not subject.op.ordered:
-            _require_close(subject.values(case), first, "two runs differ", ulps=0)
+            _require_all_close(subject.values(case), first, "two runs differ", ulps=0)
 
 
 def _narrowed(case: Sample) -> Sample:
@@ -123,7 +112,7 @@ def _in_single_precision(subject: Subject) -> None:
             raise NotApplicable("its type rule refuses that") from None
         expected = subject.values(Sample(arrays, attrs))
         for device in subject.devices:
-            _require_close(
+            _require_all_close(
                 subject.values(Sample(arrays, attrs), device),
                 expected,
                 f"{device} and NumPy differ",
@@ -135,7 +124,7 @@ def _on_devices(subject: Subject, unknown_sizes: bool) -> None:
     for case in subject.samples:
         expected = subject.values(case)
         for device in subject.devices:
-            _require_close(
+            _require_all_close(
                 subject.values(case, device, unknown_sizes),
                 expected,
                 f"{device} and NumPy differ",
@@ -155,7 +144,9 @@ def _kernel_agrees(subject: Subject, device: str) -> None:
         raise NotApplicable("it declined every sample; declare samples= that it accepts")
     what = f"the kernel and {'expand' if subject.op.compute is None else 'compute'} differ"
     for case in accepted:
-        _require_close(subject.values(case, device), subject.values(case), what, inputs=case.inputs)
+        _require_all_close(
+            subject.values(case, device), subject.values(case), what, inputs=case.inputs
+        )
 
 
 def _has_kernel(subject: Subject, case: Sample, device: str) -> bool:
@@ -173,7 +164,7 @@ def _expansion_agrees(subject: Subject) -> None:
         feeds = _feeds(inputs)
         node = subject.outputs(*feeds, attrs=attrs)[0].node
         expanded, computed = _run([expand_node(node, node.inputs), node.outputs], feeds)
-        _require_close(expanded, computed, "expand and compute differ")
+        _require_all_close(expanded, computed, "expand and compute differ")
 
 
 def _is_elementwise(subject: Subject) -> None:
@@ -186,7 +177,7 @@ def _is_elementwise(subject: Subject) -> None:
             one = tuple(slice(i, i + 1) for i in np.unravel_index(flat, shape))
             alone = subject.values(Sample(tuple(x[one] for x in whole), case.attrs))
             what = "it is declared elementwise, but an element alone and among the others differ"
-            _require_close(alone, [np.asarray(y[one]) for y in expected], what)
+            _require_all_close(alone, [np.asarray(y[one]) for y in expected], what)
 
 
 def _smooth_cases(subject: Subject) -> list[_Case]:
@@ -214,7 +205,8 @@ def _smooth_cases(subject: Subject) -> list[_Case]:
 def _first_order(subject: Subject) -> None:
     for number, (function, inputs, wrt) in enumerate(_smooth_cases(subject)):
         # A function must not pass for being small, unless it is just what rounding left of 0.
-        largest = max(map(_largest, subject.values(Sample(inputs, function.keywords["attrs"]))))
+        outputs = subject.values(Sample(inputs, function.keywords["attrs"]))
+        largest = max(map(largest_finite, outputs))
         atol = 1e-7 * (min(1, largest) if largest > 1e-13 else 1)
         for device in subject.devices if number == 0 else ["reference"]:
             gradcheck(function, inputs, wrt=wrt, atol=atol, rtol=1e-5, device=device)
@@ -264,7 +256,7 @@ def _batches(subject: Subject) -> None:
             feeds,
             subject.devices[0] if subject.devices else "reference",
         )
-        _require_close(
+        _require_all_close(
             found,
             list(map(np.stack, zip(*rows, strict=True))),
             "vmap and a loop differ",
@@ -273,7 +265,7 @@ def _batches(subject: Subject) -> None:
 
 
 CHECKS: dict[str, Callable[[Subject], None]] = {
-    "a gradient or a reason": _has_a_state,
+    "a gradient or a reason": _has_gradient_or_reason,
     "type rule and purity": _computes,
     "expansion": _expansion_agrees,
     "elementwise": _is_elementwise,

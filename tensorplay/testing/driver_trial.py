@@ -12,6 +12,7 @@ import numpy as np
 import tensorplay as tp
 from tensorplay.backends.opencl import discovery, drivers, trials
 from tensorplay.graph.dtypes import Array
+from tensorplay.testing.agreement import MismatchError, require_close
 
 # Rows end in a partial vector, and a product has more than one tile.
 _SHAPE = (19, 37)
@@ -59,8 +60,11 @@ def wrong_results(device: str, has_float64: bool) -> list[str]:
 
 
 def _agree(actual: Array, expected: Array) -> bool:
-    slack = _TOLERANCE * np.finfo(expected.dtype).eps * np.abs(expected).max()
-    return bool(np.all(np.abs(actual - expected) <= slack))
+    try:
+        require_close(actual, expected, "the result", _TOLERANCE)
+    except MismatchError:
+        return False
+    return True
 
 
 def _verdict(arguments: list[str]) -> str:

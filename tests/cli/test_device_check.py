@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import tensorplay as tp
 from tensorplay.backends.opencl import discovery
 from tensorplay.cli import device_report
 from tensorplay.cli.main import main
@@ -101,6 +102,8 @@ def test_the_report_names_no_folder(text, expected, monkeypatch):
         (np.float32([1, 1]), np.float32([1, np.nan])),
         (np.float32([np.inf]), np.float32([-np.inf])),
         (np.float32([1e-30]), np.float32([0])),
+        (np.float16([1.1]), np.float16([1])),
+        (np.zeros(1, tp.bfloat16), np.ones(1, tp.bfloat16)),
         (np.array(1 + 1j), np.array(1 - 1j)),
         (np.int64([2**60]), np.int64([2**60 + 1])),
         (np.float32([1]), np.float64([1])),
