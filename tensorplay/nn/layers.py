@@ -387,7 +387,7 @@ class BatchNorm(Module):
         self.weight, self.bias = Variable(init.ones(features)), Variable(init.zeros(features))
         self.running_mean = Variable(init.zeros(features), trainable=False)
         self.running_var = Variable(init.ones(features), trainable=False)
-        self.eps, self.momentum = eps, checked_probability(momentum)
+        self.eps, self.momentum = eps, checked_probability(momentum, "momentum")
 
     def forward(self, x: ArrayLike) -> Tensor:
         """Normalise by the batch's statistics in training, and else by the running ones.

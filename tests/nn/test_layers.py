@@ -387,6 +387,7 @@ def test_initial_values(graph):
         (lambda: nn.mse_loss(X[0, :, :1], X[0, :, 0]), "the target must have shape"),
         (lambda: nn.l1_loss(X, X, reduction="max"), "reduction"),
         (lambda: nn.dropout(X, rate=1.5), "from 0 to 1"),
+        (lambda: nn.BatchNorm(5, momentum=None), "momentum must be a number from 0 to 1"),
         (lambda: nn.dropout(X, training="yes"), "bool"),
         (lambda: run(nn.embedding([-1], X)), "out of range"),
         (lambda: nn.MultiheadAttention(10, 3), "do not divide"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -127,7 +127,7 @@ def dropout(x: ArrayLike, *, rate: float = 0.5, training: Mode = True) -> Tensor
     return dropped if training is True else ops.where(training, dropped, x)
 
 
-def as_mode(training: Any) -> bool | Tensor:
+def as_mode(training: object) -> bool | Tensor:
     """A `training=` argument: a bool, or a scalar tensor of one."""
     if isinstance(training, bool | np.bool_):
         return bool(training)
@@ -138,8 +138,8 @@ def as_mode(training: Any) -> bool | Tensor:
     return training
 
 
-def checked_probability(rate: Any) -> float:
-    """A rate of dropping."""
-    if not (isinstance(rate, int | float | np.floating) and 0 <= rate <= 1):
-        raise ArgumentError(f"the rate must be a number from 0 to 1, not {rate!r}")
-    return float(rate)
+def checked_probability(value: object, what: str = "the rate") -> float:
+    """An argument that must be a number from 0 to 1."""
+    if not (isinstance(value, int | float | np.floating) and 0 <= float(value) <= 1):
+        raise ArgumentError(f"{what} must be a number from 0 to 1, not {value!r}")
+    return float(value)
