@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, TypeAlias
 
 from tensorplay import __version__
 from tensorplay.cli import check, demo, devices, graphs, ops
@@ -20,6 +20,9 @@ from tensorplay.inspect.stages import STAGES
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}; see --help\n")
+
+
+_Commands: TypeAlias = "argparse._SubParsersAction[_Parser]"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _command(
-    commands: Any, name: str, purpose: str, uses_ops: bool = True
+    commands: _Commands, name: str, purpose: str, uses_ops: bool = True
 ) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = commands.add_parser(name, help=purpose, description=purpose)
     if uses_ops:
@@ -119,7 +122,7 @@ def _add_run(parser: argparse.ArgumentParser, default_size: str) -> None:
     )
 
 
-def _add_demo(commands: Any) -> None:
+def _add_demo(commands: _Commands) -> None:
     parser = _command(commands, "demo", "train a classifier on handwritten digits", uses_ops=False)
     parser.add_argument(
         "--device",
@@ -135,7 +138,7 @@ def _add_demo(commands: Any) -> None:
     parser.set_defaults(command=lambda o: demo.run_demo(o.device, o.aggregation))
 
 
-def _add_devices(commands: Any) -> None:
+def _add_devices(commands: _Commands) -> None:
     parser = _command(
         commands, "devices", "list the devices that a session can use", uses_ops=False
     )
@@ -163,7 +166,7 @@ def _devices(options: argparse.Namespace) -> int:
     return print_report(options.check, options.retest)
 
 
-def _add_ops(commands: Any) -> None:
+def _add_ops(commands: _Commands) -> None:
     parser = _command(commands, "ops", "list every op with its forward and backward formulas")
     parser.add_argument(
         "name", nargs="?", metavar="NAME", help="show one op; a unique start will do"
@@ -174,7 +177,7 @@ def _add_ops(commands: Any) -> None:
     parser.set_defaults(command=lambda o: ops.print_ops(o.name, o.status, o.provider, o.form))
 
 
-def _add_check(commands: Any) -> None:
+def _add_check(commands: _Commands) -> None:
     parser = _command(commands, "check", "check ops' values, gradients and batching")
     parser.add_argument("names", nargs="*", metavar="OP", help="default: every op")
     parser.add_argument("--provider", help="only the ops of tensorplay, or of a plugin")
@@ -185,7 +188,7 @@ def _add_check(commands: Any) -> None:
     parser.set_defaults(needs_every_line=True)
 
 
-def _add_inspect(commands: Any) -> None:
+def _add_inspect(commands: _Commands) -> None:
     parser = _command(
         commands, "inspect", "summarise a graph or .onnx file: nodes, parameters, FLOPs, memory"
     )
@@ -208,7 +211,7 @@ def _inspect(options: argparse.Namespace) -> None:
     show(options.file, options.fetch, options.size, options.device, options.stage or options.form)
 
 
-def _add_view(commands: Any) -> None:
+def _add_view(commands: _Commands) -> None:
     parser = _command(
         commands, "view", "draw a graph or .onnx file, as a web page or for other tools"
     )
@@ -241,7 +244,7 @@ def _view(options: argparse.Namespace) -> None:
     graphs.write_view(options.file, options.output, options.format, run)
 
 
-def _add_diff(commands: Any) -> None:
+def _add_diff(commands: _Commands) -> None:
     parser = _command(commands, "diff", "list the nodes in which two graph or .onnx files differ")
     parser.add_argument("first", metavar="A")
     parser.add_argument("second", metavar="B")

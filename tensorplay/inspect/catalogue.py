@@ -79,7 +79,7 @@ def entries(status: str | None = None, provider: str | None = None) -> list[Entr
 
 
 def status_of(op: Op) -> str:
-    """Which of the three states the op is in."""
+    """One of `STATUSES`."""
     gradient = effective_gradient(op)
     if isinstance(gradient, NoGradient):
         return "non-differentiable"

@@ -1,7 +1,7 @@
 """What every view of a graph says about a node."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.graph.graph import Graph
@@ -33,7 +33,7 @@ class Placed(NamedTuple):
         return ":".join((*self.path, self.node.name))
 
 
-def nodes_of(graph: Any) -> list[Node]:
+def nodes_of(graph: object) -> list[Node]:
     """The top-level nodes of an argument that must be a graph."""
     if not isinstance(graph, Graph):
         raise ArgumentTypeError(f"expected a tp.Graph, not {graph!r}; a tensor has its .graph")

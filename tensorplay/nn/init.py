@@ -253,7 +253,7 @@ def orthogonal(shape: ShapeLike, gain: float = 1) -> Array:
     return np.asarray(gain * (q if rows >= columns else q.T), FLOAT32).reshape(_sizes(shape))
 
 
-def fans(shape: Any) -> tuple[int, int]:
+def fans(shape: ShapeLike) -> tuple[int, int]:
     """How many inputs each output of a weight sums, and how many outputs each input reaches."""
     sizes = _sizes(shape)
     if len(sizes) < 2 or 0 in sizes:
@@ -263,7 +263,7 @@ def fans(shape: Any) -> tuple[int, int]:
     return math.prod(sizes[:-1]), math.prod(sizes[:-2]) * sizes[-1]
 
 
-def _sizes(shape: Any) -> tuple[int, ...]:
+def _sizes(shape: ShapeLike) -> tuple[int, ...]:
     sizes: Any = as_shape(shape)
     if not is_known(sizes):
         raise ShapeError(f"an initial value needs a known shape, not {sizes}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -121,7 +120,7 @@ class Adam(Optimizer):
         return self._moved(variable, variable, _decayed(grad, variable, self.weight_decay), rate)
 
     def _moved(self, variable: Variable, start: Tensor, grad: Tensor, rate: Tensor) -> Changes:
-        def scalar(number: Any) -> Tensor:
+        def scalar(number: Rate) -> Tensor:
             return in_precision_of(number, variable.dtype)
 
         # The complements are taken first: 0.999 in float32 would leave 1 - beta four digits.
@@ -246,7 +245,7 @@ def _squared(x: Tensor) -> Tensor:
     return real(x * conj(x))
 
 
-def _decayed(grad: Tensor, variable: Variable, decay: Any) -> Tensor:
+def _decayed(grad: Tensor, variable: Variable, decay: Rate) -> Tensor:
     return grad if is_zero(decay) else grad + in_precision_of(decay, grad.dtype) * variable
 
 

@@ -26,11 +26,11 @@ def checked_rate(rate: Any, what: str, below: float = np.inf) -> Any:
     return float(value)
 
 
-def in_precision_of(rate: Any, dtype: DType) -> Tensor:
+def in_precision_of(rate: Rate, dtype: DType) -> Tensor:
     """A rate as a real tensor that does not widen `dtype`."""
     return as_type(rate, real_dtype(dtype))
 
 
-def is_zero(rate: Any) -> bool:
+def is_zero(rate: Rate) -> bool:
     """Whether a term with this rate can be left out of the graph."""
     return not isinstance(rate, Tensor) and rate == 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tensorplay.graph.dtypes import FLOAT32
 from tensorplay.graph.errors import ArgumentError
@@ -169,22 +169,22 @@ def _warming(then: Rate | Schedule, steps: int, step: _Step) -> Tensor:
     return share * (then(ops.maximum(step - steps, 0)) if callable(then) else then)
 
 
-def _positive(steps: Any) -> int:
+def _positive(steps: int) -> int:
     if as_integer(steps, "steps") < 1:
         raise ArgumentError(f"steps must be at least 1, not {steps}")
     return int(steps)
 
 
-def _single(value: Any) -> Tensor:
+def _single(value: Rate) -> Tensor:
     """In float32, which every device has."""
     return as_type(as_tensor(value) if isinstance(value, Tensor) else float(value), FLOAT32)
 
 
-def _progress(step: Any, steps: int) -> Tensor:
+def _progress(step: _Step, steps: int) -> Tensor:
     return ops.minimum(_single(step) / steps, 1)
 
 
-def _power(base: Any, exponent: Tensor) -> Tensor:
+def _power(base: _Checked, exponent: Tensor) -> Tensor:
     """In float32, a base near 1 would keep few digits of its distance from 1."""
     if isinstance(base, Tensor) or not 0 < abs(base - 1) < 0.01:
         return base**exponent

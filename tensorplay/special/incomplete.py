@@ -27,7 +27,7 @@ from tensorplay.special.series import (
 from tensorplay.special.stirling import gammaln1p, log_binomial, log_choose, log_poisson
 from tensorplay.special.tails import Tails
 
-# The series serves shapes up to the first, as far as the mean or the second.
+# The series serves shapes up to SMALL_SHAPE, for x up to the larger of the shape and NEAR_ZERO.
 SMALL_SHAPE, NEAR_ZERO = 2, 1.25
 
 

@@ -16,7 +16,7 @@ _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 1
 
 
 def stirling_start(x: Tensor) -> int:
-    """From here on, as many terms of Stirling's series are exact in x's precision."""
+    """Where Stirling's series becomes exact in x's precision, and how many terms it needs there."""
     return by_precision(x, 4, 8)
 
 

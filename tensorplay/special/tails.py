@@ -9,8 +9,9 @@ from tensorplay.registry import ops
 
 @dataclass(frozen=True)
 class Tails:
-    """The two sides of a distribution at some points, by the side that is not near 1."""
+    """The probabilities below and above some points, of which only one not near 1 is held."""
 
+    # Whether `value` is the probability above the point.
     is_upper: Tensor
     value: Tensor
     # Its logarithm, which is finite also where the value underflows.

@@ -87,7 +87,7 @@ def scaled_dot_product_attention(
 def _attention(
     operands: Sequence[Any], is_causal: bool, drop: Callable[[Tensor], Tensor] | None
 ) -> Tensor:
-    """The op, if it can stand for the call. Else the scores are a tensor like any other."""
+    """The attention op. With dropout, or a scale that differs by key, the scores are stored."""
     query, key, value, scale, mask = operands
     is_scaled_by_key = _shape(scale)[-1:] not in ((), (1,))
     if drop is not None or is_scaled_by_key:
@@ -101,7 +101,7 @@ def _shape(x: Any) -> Shape:
     return x.shape if isinstance(x, Tensor) else np.shape(x)
 
 
-def _as_mask(given: Any) -> Tensor:
+def _as_mask(given: ArrayLike) -> Tensor:
     """A mask with axes for the queries and the keys."""
     mask = as_widened(given)
     if mask.dtype.kind not in "bf":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tensorplay import arrays
 from tensorplay.graph.aliases import ArrayLike
@@ -260,8 +260,8 @@ def _weighted(weight: Tensor, x: Tensor) -> Tensor:
     return ops.where((weight == 0) & (loss == float("inf")), 0, weight * loss)
 
 
-def _alike(x: Any, target: Any) -> tuple[Tensor, Tensor]:
-    """Broadcasting (n, 1) against (n,) would compare every pair, and train on nonsense."""
+def _alike(x: ArrayLike, target: ArrayLike) -> tuple[Tensor, Tensor]:
+    """Both in one type and shape. Broadcasting (n, 1) against (n,) would compare every pair."""
     x, target = as_widened(x), as_tensor(target)
     if x.dtype.kind not in "fc":  # Differences and squares of integers would wrap.
         x, target = promote_operands([x, target], to_inexact_type)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tensorplay import arrays
 from tensorplay.arrays.variables import Variable
 from tensorplay.graph.aliases import ArrayLike
@@ -190,25 +188,25 @@ def batch_norm(
     return y
 
 
-def _features(x: Any, model: Any) -> tuple[Tensor, Tensor]:
+def _features(x: ArrayLike, parameter: ArrayLike | None) -> tuple[Tensor, Tensor]:
     """x, and x with the axes that are normalised together as its last."""
-    x, count = as_tensor(x), 1 if model is None else max(as_tensor(model).ndim, 1)
+    x, count = as_tensor(x), 1 if parameter is None else max(as_tensor(parameter).ndim, 1)
     if x.ndim < count:
         raise ShapeError(f"shape {x.shape} lacks the {count} axes to normalise")
-    x = _with_features(x, model)
+    x = _with_features(x, parameter)
     sizes = ops.shape_of(x)
     return x, x if count == 1 else x.reshape(*sizes[:-count], ops.product(sizes[-count:]))
 
 
-def _with_features(x: Tensor, model: Any) -> Tensor:
-    """x, whose last axes must be the model's. One of size 1 would be broadcast in silence."""
-    features = () if model is None else ops.shape_of(as_tensor(model))
+def _with_features(x: Tensor, parameter: ArrayLike | None) -> Tensor:
+    """x, whose last axes must be the parameter's. One of size 1 would silently broadcast."""
+    features = () if parameter is None else ops.shape_of(as_tensor(parameter))
     shape = (*ops.shape_of(x)[: x.ndim - len(features)], *features)
     if x.shape[x.ndim - len(features) :] == features:
         return x
     return ops.ensure_shape(x, shape=shape, what="the input of a normalisation")
 
 
-def _affine(y: Tensor, weight: Any, bias: Any) -> Tensor:
+def _affine(y: Tensor, weight: ArrayLike | None, bias: ArrayLike | None) -> Tensor:
     y = y if weight is None else y * weight
     return y if bias is None else y + bias

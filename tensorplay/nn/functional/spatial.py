@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger
@@ -289,7 +289,7 @@ def avg_pool1d(
     return _pool(1, arrays.mean, x, size, stride, padding)
 
 
-def per_axis(value: Any, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
+def per_axis(value: object, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
     """An int for each spatial axis."""
     items = list(value) if isinstance(value, list | tuple) else [value] * rank
     numbers = tuple(as_integer(item, what) for item in items)
@@ -300,8 +300,8 @@ def per_axis(value: Any, rank: int, what: str, lowest: int = 1) -> tuple[int, ..
     return numbers
 
 
-def _in_two(value: Any, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
-    """One spatial axis is computed as images of height 1."""
+def _in_two(value: object, rank: int, what: str, lowest: int = 1) -> tuple[int, ...]:
+    """An int for each of two axes, since a sequence is computed as an image of height 1."""
     return (lowest,) * (2 - rank) + per_axis(value, rank, what, lowest)
 
 
@@ -313,13 +313,13 @@ def _images(x: Tensor, rank: int, axis: int, what: str) -> Tensor:
     return x if rank == 2 else arrays.expand_dims(x, axis)
 
 
-def _finished(y: Tensor, rank: int, bias: Any = None) -> Tensor:
+def _finished(y: Tensor, rank: int, bias: ArrayLike | None = None) -> Tensor:
     y = y if rank == 2 else arrays.squeeze(y, 1)
     return y if bias is None else y + bias
 
 
 def _padding(
-    padding: Any, rank: int, sizes: Sequence[Size], spans: Sequence[Size], stride: Sequence[int]
+    padding: Padding, rank: int, sizes: Sequence[Size], spans: Sequence[Size], stride: Sequence[int]
 ) -> Sequence[Size]:
     """Above, below, left and right."""
     if isinstance(padding, str):
@@ -343,7 +343,7 @@ def _padding(
 
 
 def _operands(
-    rank: int, x: Any, kernel: Any, dilation: Sequence[int]
+    rank: int, x: ArrayLike, kernel: ArrayLike, dilation: Sequence[int]
 ) -> tuple[Tensor, Tensor, list[Size]]:
     x, kernel = promote_operands([x, kernel], to_inexact_type)
     x, kernel = _images(x, rank, 1, "the input"), _images(kernel, rank, 0, "the kernel")
@@ -351,7 +351,14 @@ def _operands(
 
 
 def _conv(
-    rank: int, x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, groups: int, bias: Any
+    rank: int,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+    groups: int,
+    bias: ArrayLike | None,
 ) -> Tensor:
     stride, dilation = _in_two(stride, rank, "stride"), _in_two(dilation, rank, "dilation")
     x, kernel, spans = _operands(rank, x, kernel, dilation)
@@ -368,14 +375,14 @@ def _conv(
 
 def _conv_transpose(
     rank: int,
-    x: Any,
-    kernel: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    x: ArrayLike,
+    kernel: ArrayLike,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
     groups: int,
-    output_padding: Any,
-    bias: Any,
+    output_padding: PerAxis,
+    bias: ArrayLike | None,
 ) -> Tensor:
     stride, dilation = _in_two(stride, rank, "stride"), _in_two(dilation, rank, "dilation")
     x, kernel, spans = _operands(rank, x, kernel, dilation)
@@ -396,7 +403,12 @@ def _conv_transpose(
 
 
 def _pool(
-    rank: int, reduce: Callable[..., Tensor], x: Any, size: Any, stride: Any, padding: Any
+    rank: int,
+    reduce: Callable[..., Tensor],
+    x: ArrayLike,
+    size: PerAxis,
+    stride: PerAxis | None,
+    padding: Padding,
 ) -> Tensor:
     x, taps = _images(as_widened(x), rank, 1, "the input"), _in_two(size, rank, "size")
     stride = taps if stride is None else _in_two(stride, rank, "stride")
