@@ -32,7 +32,8 @@ def clip_by_global_norm(
     Returns
     -------
     clipped
-        The gradients, unchanged if their norm is within the bound.
+        The gradients, unchanged if their norm is within the bound or at it. If they are
+        differentiated again, the factor is not held constant.
     norm
         Their norm before clipping. It is right also where their squares would overflow.
 

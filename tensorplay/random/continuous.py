@@ -33,7 +33,7 @@ def exponential(
     Parameters
     ----------
     scale
-        Their mean, which is not negative. It is differentiable.
+        Their mean, which is not negative.
     shape
         That of the result, to which the parameters broadcast. By default it is theirs.
     dtype
@@ -42,7 +42,7 @@ def exponential(
     Returns
     -------
     Tensor
-        The draws.
+        The draws. Each is `scale * e`, and differentiable in the scale with e held fixed.
     """
     sizes, kind = draw_shape(shape, scale), type_of_draws(dtype, scale)
     return as_parameter(_scale(scale, kind), sizes, kind) * exponentials(sizes, kind)
@@ -87,7 +87,7 @@ def loggamma(
     Parameters
     ----------
     a
-        The distribution's shape, which is positive and differentiable.
+        The distribution's shape, which is positive, and differentiable as in `gamma`.
     shape, dtype
         Those of the result, as in `exponential`.
 
@@ -109,7 +109,7 @@ def beta(
     Parameters
     ----------
     a, b
-        Positive, and differentiable.
+        Positive, and differentiable through the two `gamma` draws that make each result.
     shape, dtype
         Those of the result, as in `exponential`.
 
@@ -132,7 +132,8 @@ def dirichlet(
     Parameters
     ----------
     alpha
-        Positive concentrations along the last axis, which are differentiable.
+        Positive concentrations along the last axis. They are differentiable through the `gamma`
+        draws that make each vector.
     shape
         That of the result without its last axis. By default there is a draw for each row.
     dtype
@@ -160,7 +161,7 @@ def chisquare(
     Parameters
     ----------
     df
-        The degrees of freedom, which are positive and differentiable.
+        The degrees of freedom, which are positive, and differentiable as the shape of `gamma` is.
     shape, dtype
         Those of the result, as in `exponential`.
 
@@ -182,7 +183,8 @@ def standard_t(
     Parameters
     ----------
     df
-        The degrees of freedom, which are positive and differentiable.
+        The degrees of freedom, which are positive. They are differentiable through the `gamma` draw
+        that scales a normal one.
     shape, dtype
         Those of the result, as in `exponential`.
 
@@ -217,7 +219,8 @@ def multivariate_normal(
     Returns
     -------
     Tensor
-        Of the shape `(*shape, n)`.
+        Of the shape `(*shape, n)`. A draw is `mean + cholesky(cov) @ z`, and its gradient holds the
+        standard normal z fixed.
     """
     kind = type_of_draws(dtype, mean, cov)
     mean, factor = converted(mean, kind), linalg.cholesky(converted(cov, kind))

@@ -99,7 +99,8 @@ def choice(
     Returns
     -------
     Tensor
-        With `shape` in the place of that axis. It is differentiable in the items.
+        With `shape` in the place of that axis. An item's gradient is the sum over its picks, and p
+        gets none.
     """
     items, sizes = as_tensor(a), () if shape is None else as_sizes(shape)
     count = ops.size_of(items, as_axis(axis, items.ndim)) if items.ndim else as_size(a)

@@ -59,7 +59,8 @@ def iv(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        NaN where the value is not real.
+        NaN where the value is not real. At x = 0, for an order that is not negative, its slope in x
+        is that from the right.
     """
     return _first_kind(v, x, is_scaled=False)
 
@@ -78,7 +79,8 @@ def ive(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        NaN where the value is not real.
+        NaN where the value is not real. At x = 0, for an order that is not negative, its slope in x
+        is that from the right. So it is -1 for order 0, where `i0e` has 0.
     """
     return _first_kind(v, x, is_scaled=True)
 
@@ -97,7 +99,7 @@ def kv(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Infinite at 0.
+        Infinite at x = 0, where its slopes are 0.
     """
     return _second_kind(*floats(v, x), is_scaled=False)
 
@@ -116,7 +118,7 @@ def kve(v: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        Infinite at 0.
+        Infinite at x = 0, where its slopes are 0.
     """
     return _second_kind(*floats(v, x), is_scaled=True)
 

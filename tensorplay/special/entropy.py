@@ -25,7 +25,8 @@ def xlog1py(x: ArrayLike, y: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        NaN wherever y is.
+        NaN wherever y is. Where x is 0 its slope in y is 0, and so is that in x if the logarithm is
+        not finite.
     """
     x, y = floats(x, y)
     return x * ops.log1p(ops.where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y))
@@ -121,7 +122,8 @@ def kl_div(x: ArrayLike, y: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        y where x is 0, and inf where either is negative or y alone is 0.
+        y where x is 0, with the slope 0 in x and 1 in y. It is inf, with slopes 0, where either is
+        negative or y alone is 0.
     """
     x, y = floats(x, y)
     far = x * (ops.log(x) - ops.log(y) - 1) + y

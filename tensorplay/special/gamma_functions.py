@@ -77,7 +77,7 @@ def gammasgn(x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        1 or -1, and NaN where `gamma` is.
+        1 or -1, and NaN where `gamma` is. It has no gradient, since it changes only by jumps.
     """
     (x,) = floats(x)
     sign = negated_where(_has_negative_gamma(x), ops.filled_like(x, 1))

@@ -43,7 +43,7 @@ def gammainc(a: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        From 0 to 1, or NaN outside the domain.
+        From 0 to 1, or NaN outside the domain. At x = 0, its slope in x is that from the right.
     """
     return gamma_tails(*floats(a, x)).lower()
 
@@ -60,7 +60,7 @@ def gammaincc(a: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        From 1 to 0, or NaN outside the domain.
+        From 1 to 0, or NaN outside the domain. At x = 0, its slope in x is that from the right.
     """
     return gamma_tails(*floats(a, x)).mirrored().lower()
 
@@ -79,7 +79,7 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        From 0 to 1, or NaN outside the domain.
+        From 0 to 1, or NaN outside the domain. At an end, its slope in x is that from inside.
     """
     a, b, x = floats(a, b, x)
     return beta_tails(a, b, x, 1 - x).lower()
@@ -99,7 +99,7 @@ def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike, /) -> Tensor:
     Returns
     -------
     Tensor
-        From 1 to 0, or NaN outside the domain.
+        From 1 to 0, or NaN outside the domain. At an end, its slope in x is that from inside.
     """
     a, b, x = floats(a, b, x)
     return beta_tails(a, b, x, 1 - x).mirrored().lower()

@@ -17,6 +17,8 @@ from tensorplay.stats.families import Continuous, Law, standardised
 def uniform(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """The uniform distribution.
 
+    Its density is flat, and so has a gradient only in `scale`.
+
     Parameters
     ----------
     x
@@ -51,6 +53,8 @@ def expon(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
 @Continuous
 def laplace(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Law:
     """Laplace's distribution, which is exponential on both sides.
+
+    Its density has a kink at `loc`, where the slope is 0.
 
     Parameters
     ----------

@@ -37,8 +37,9 @@ Returns
 -------
 Tensor
     In the precision of the floating-point arguments, which broadcast. It is differentiable in
-    the parameters, and in the points unless they are counts.
-    It is {outside} the support, with gradient 0.
+    the parameters and the points, but not in counts or in a `loc` that is added to them.
+    It is {outside} the support, with gradient 0. At an end of a continuous support,
+    a density that is not 0 has its slope from inside, and all else has the gradient 0.
     Invalid parameters give NaN, and do not fail the run.
 """
 

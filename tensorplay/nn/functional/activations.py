@@ -47,7 +47,8 @@ def softmax(x: ArrayLike, axis: int = -1) -> Tensor:
     Returns
     -------
     Tensor
-        Probabilities, in x's shape.
+        Probabilities, in x's shape. A score of -inf gets the gradient 0, unless all along the axis
+        are -inf, which gives NaN.
 
     Examples
     --------

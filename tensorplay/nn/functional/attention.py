@@ -56,6 +56,7 @@ def scaled_dot_product_attention(
     Tensor
         Of shape (..., queries, the value's features). A query that may attend to no key gives
         zeros. A key or a value has no effect on a query that it is hidden from, even if it is NaN.
+        The same holds for its gradients. The scale and a floating mask are differentiable too.
 
     Examples
     --------

@@ -56,7 +56,7 @@ def cross_entropy(
     -------
     Tensor
         A scalar, or for "none", of the labels' shape. Without smoothing, a row's gradient is
-        `softmax(logits) - one_hot(label)`.
+        `softmax(logits) - one_hot(label)`. That of an ignored row is 0, even if it holds NaN.
 
     Examples
     --------
@@ -93,7 +93,8 @@ def nll_loss(
     Returns
     -------
     Tensor
-        A scalar, or for "none", of the labels' shape.
+        A scalar, or for "none", of the labels' shape. The gradient is 0 at every other class, and
+        in an ignored row.
     """
     return _over_labels(
         as_widened(log_probabilities), as_tensor(labels), reduction, ignore_index, 0
@@ -116,7 +117,7 @@ def mse_loss(x: ArrayLike, target: ArrayLike, *, reduction: Reduction = "mean") 
     Returns
     -------
     Tensor
-        A real scalar, or for "none", of x's shape.
+        A real scalar, or for "none", of x's shape. The target is differentiable too.
 
     Examples
     --------
@@ -222,7 +223,8 @@ def binary_cross_entropy_with_logits(
     Returns
     -------
     Tensor
-        A scalar, or for "none", of the logits' shape.
+        A scalar, or for "none", of the logits' shape. With a `pos_weight` of 1, each loss has the
+        slope `sigmoid(logits) - target`, also at an infinite logit.
     """
     x, target = _alike(logits, target)
     of_true, of_false = _weighted(pos_weight * target, -x), _weighted(1 - target, x)

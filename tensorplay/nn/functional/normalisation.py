@@ -149,6 +149,7 @@ def batch_norm(
     -------
     Tensor
         Of x's shape. In training, its gradient passes through the batch's statistics too.
+        Outside training it does not, so each example's gradient is independent of the others.
     """
     x, training = as_widened(x), True if running_mean is None else as_mode(training)
     if x.ndim < 2:

@@ -43,7 +43,7 @@ def rotary_embedding(
     Returns
     -------
     Tensor
-        Of x's shape.
+        Of x's shape. Floating-point positions are differentiable too.
     """
     x = as_widened(x)
     features = x.shape[-1] if x.ndim >= 2 else None

@@ -67,7 +67,8 @@ def interpolate(
     Returns
     -------
     Tensor
-        Of shape (batch, *size, channels).
+        Of shape (batch, *size, channels). With "nearest", a pixel's gradient is the sum over its
+        copies, and 0 if it was skipped.
 
     Examples
     --------
