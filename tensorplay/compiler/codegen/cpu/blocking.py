@@ -8,7 +8,6 @@ contracted axis.
 import math
 from typing import NamedTuple
 
-from tensorplay.compiler.codegen.cpu.panels import is_in_panels
 from tensorplay.compiler.codegen.writer import is_multiple
 from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
 from tensorplay.compiler.target import Target
@@ -38,15 +37,17 @@ class Blocking(NamedTuple):
     slab: int
 
 
-def blocking_for(formula: Formula, target: Target, run: int, packs_left: bool) -> Blocking:
+def blocking_for(
+    formula: Formula, target: Target, run: int, packs_left: bool, has_panels: bool
+) -> Blocking:
     """The pieces of a formula whose last axes are a product's rows, columns and contracted axis.
 
     If the rows come in runs of some length, a tile stays within one where that costs little.
+    `has_panels` says that the right operand lies in panels already.
     """
     *batch, rows, columns, depth = formula.axes
     itemsize = formula.terms[formula.product()].dtype.itemsize
     lanes = target.vector_bytes // itemsize
-    has_panels = is_in_panels(formula, target)
     if has_panels:
         tile_columns = target.panel_width(nominal(columns.extent), itemsize)
         # A lower tile loads more for its arithmetic, which costs about as much as a third of a row.

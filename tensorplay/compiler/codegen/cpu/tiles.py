@@ -66,13 +66,13 @@ class _Tiles:
         self.product = formula.product()
         left, right = formula.terms[self.product].operands
         self.dtype = dtype = formula.terms[self.product].dtype
-        self.windows = Windows.unpacked(writer, left)
+        self.has_panels = is_in_panels(formula, target)
+        self.windows = Windows.unpacked(writer, left, self.has_panels)
         run = self.windows.rows.length if self.windows else 0
         self.packs_left = not (self.windows or self._is_compact(left, self.rows, 1))
-        self.cut = cut = blocking_for(formula, target, run, self.packs_left)
+        self.cut = cut = blocking_for(formula, target, run, self.packs_left, self.has_panels)
         self.has_one_slab = (self.depth.extent.constant or cut.slab + 1) <= cut.slab
 
-        self.has_panels = is_in_panels(formula, target)
         # One strip reads each element once, so for it packing only pays if that is from memory.
         suits_one_strip = has_cached_right(formula) and self._is_compact(
             right, self.columns, cut.tile_columns, math.inf
@@ -272,9 +272,8 @@ class _Tiles:
                 writer, access, slab.point.at(self.columns, column).at(self.depth, start)
             )
             read = partial(here.load, lanes=cut.lanes)
-            if has_cached_right(writer.formula) and cut.tile_columns == nominal(
-                self.columns.extent
-            ):
+            is_one_panel = cut.tile_columns == nominal(self.columns.extent)
+            if is_one_panel and has_cached_right(writer.formula):
                 return read, lambda _: None
             following = Panel.at(writer, access, self._next_panel(slab, column, in_panel))
             return read, following.share(strip, cut.slab).prefetch

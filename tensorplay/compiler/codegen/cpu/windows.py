@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from tensorplay.compiler.codegen.cpu.panels import is_in_panels
 from tensorplay.compiler.codegen.writer import Evaluation, KernelWriter, Point, Range, State
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
@@ -49,14 +48,17 @@ class Windows:
     depth: _Runs
 
     @staticmethod
-    def unpacked(writer: KernelWriter, operand: int) -> Windows | None:
-        """The operand, if it has that form and is better not packed."""
+    def unpacked(writer: KernelWriter, operand: int, has_panels: bool) -> Windows | None:
+        """The operand, if it has that form and is better not packed.
+
+        `has_panels` says that the other operand lies in panels already.
+        """
         formula = writer.formula
         (*_, rows, columns, depth), term = formula.axes, formula.terms[operand]
         if term.op != "load" or term.detail.mask is not None:
             return None
         down, along = (_runs(formula, operand, axis) for axis in (rows, depth))
-        is_narrow = nominal(columns.extent) <= _MOST_COLUMNS or is_in_panels(formula, writer.target)
+        is_narrow = nominal(columns.extent) <= _MOST_COLUMNS or has_panels
         is_quicker = along.length >= _SHORTEST_RUN and is_narrow
         return Windows(writer, term.detail, down, along) if is_quicker else None
 
