@@ -11,7 +11,12 @@ from typing import NamedTuple
 from tensorplay.compiler.codegen.accumulators import Accumulators
 from tensorplay.compiler.codegen.pairs import is_map_of_pairs, map_of_pairs
 from tensorplay.compiler.codegen.seams import stretches
-from tensorplay.compiler.codegen.streams import prefetch_ahead, streamed_loads
+from tensorplay.compiler.codegen.streams import (
+    half_loads,
+    prefetch_ahead,
+    prefetch_halves,
+    streamed_loads,
+)
 from tensorplay.compiler.codegen.vector_axis import element_count, loads_of, vector_axis
 from tensorplay.compiler.codegen.writer import (
     Evaluation,
@@ -22,10 +27,10 @@ from tensorplay.compiler.codegen.writer import (
 )
 from tensorplay.compiler.kernel_ir.builder import LANE, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.loop_ir.formula import Access, Axis, Formula, nominal
-from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.loop_ir.formula import Axis, Formula, nominal
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.compiler.traits import CONTRACTIONS, CUMULATIVES, REDUCTIONS, TRAITS
+from tensorplay.compiler.traits import CONTRACTIONS, CUMULATIVES, REDUCTIONS
 
 # Adding this many floats in a row loses only a few units in the last place.
 _SUM_BLOCK = 32
@@ -83,23 +88,10 @@ def _is_out_of_cache(formula: Formula) -> bool:
     """Whether a reduction is so large that its tasks had better share out rows than columns."""
     length = product(axis.extent for axis in formula.axes if axis.is_serial).constant
     points = product(axis.extent for axis in formula.axes).constant
-    if _half_loads(formula):
+    if half_loads(formula):
         # A 16-bit matrix is one of a large model's many, and so comes from memory at any size.
         return (length or 0) >= 2 * _FEWEST_ROWS and (points or 0) >= 4 * _SMALLEST_TILED
     return (length or 0) >= _STRIPS * _FEWEST_ROWS and (points or 0) >= _SMALLEST_STREAMED
-
-
-def _half_loads(formula: Formula) -> list[Access]:
-    """Its loads of 16-bit floats, at addresses that follow from the coordinates alone."""
-    terms = formula.terms
-    widenings = [
-        n for n in formula.needed() if terms[n].op in TRAITS and TRAITS[terms[n].op].widens
-    ]
-    return [
-        load
-        for load in loads_of(formula, widenings)
-        if all(terms[n].op in ("axis", "size", "index") for n in formula.needed(load.address.atoms))
-    ]
 
 
 def _transposed_axis(formula: Formula, vector: Axis) -> Axis | None:
@@ -350,10 +342,6 @@ class _ColumnStrips(Nest):
         return writer.finish(len(writer.formula.needed()))
 
     def _visit(self, point: Point, state: State) -> State:
-        """Several 16-bit rows share a page, in which a processor does not foresee them all."""
-        writer, (rows,) = self._writer, self._serial
-        below = Evaluation(writer, point.at(rows, point.coordinates[rows.term] + _STRIP_ROWS))
-        for load in _half_loads(writer.formula):
-            if (index := below.index(load.address)).stride(LANE) == ONE:
-                writer.code.prefetch(load.buffer, index - atom(LANE))
+        (rows,) = self._serial
+        prefetch_halves(self._writer, point.at(rows, point.coordinates[rows.term] + _STRIP_ROWS))
         return super()._visit(point, state)
