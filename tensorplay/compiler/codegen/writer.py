@@ -93,8 +93,8 @@ class KernelWriter:
     def unflat(self, point: Point, axes: Sequence[Axis], position: Polynomial) -> Point:
         """The point with coordinates along these axes, for which `flat` gives that position."""
         for axis in axes[:0:-1]:
-            outer = self.code.quotient(position, self.extent(axis))
-            point, position = point.at(axis, position - outer * self.extent(axis)), outer
+            position, coordinate = self.code.divided(position, self.extent(axis))
+            point = point.at(axis, coordinate)
         return point.at(axes[0], position)
 
     def block_end(self, start: Polynomial, block: int, stop: Polynomial) -> Polynomial:
@@ -255,8 +255,13 @@ def lanes_for(formula: Formula, extent: Polynomial, target: Target, registers: i
     terms = [formula.terms[number] for number in formula.needed()]
     data = [term.dtype for term in terms if term.dtype.kind == "f"] or formula.buffers
     width = max(4, *(dtype.itemsize for dtype in data))
-    lanes = max(min(registers * target.vector_bytes // width, MAX_LANES), 1)
-    while extent.constant is not None and lanes >= 2 * extent.constant:
+    return lanes_within(registers * target.vector_bytes // width, extent.constant)
+
+
+def lanes_within(wanted: int, extent: int | str | None = None) -> int:
+    """`wanted`, a power of two or 0, cut down to MAX_LANES and to what a known extent needs."""
+    lanes = min(max(wanted, 1), MAX_LANES)
+    while isinstance(extent, int) and 0 < 2 * extent <= lanes:
         lanes //= 2
     return lanes
 

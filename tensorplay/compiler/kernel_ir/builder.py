@@ -116,6 +116,10 @@ class Number:
         half = self.lanes // 2
         return [self.shuffle(self, range(start, start + half)) for start in (0, half)]
 
+    def sum_of_lanes(self) -> Number:
+        """The lanes added up, half to half."""
+        return self if self.lanes == 1 else Number.__add__(*self.halves()).sum_of_lanes()
+
     def shuffle(self, other: Number, lanes: Iterable[int]) -> Number:
         """A vector of these lanes, from this one and an equally long `other` side by side."""
         picked = tuple(lanes)
@@ -243,6 +247,13 @@ class Builder:
         return (
             dividend if divisor == ONE else (self.evaluate(dividend) / self.evaluate(divisor)).index
         )
+
+    def divided(
+        self, dividend: Polynomial, divisor: Polynomial | int
+    ) -> tuple[Polynomial, Polynomial]:
+        """The `quotient`, and the remainder."""
+        quotient = self.quotient(dividend, divisor)
+        return quotient, dividend - quotient * divisor
 
     def smaller(self, first: Polynomial, second: Polynomial) -> Polynomial:
         """The smaller of two scalars."""

@@ -117,7 +117,7 @@ class _WorkGroupTiles:
             array, run = code.array(_SLAB * pitch, self.dtype), math.gcd(count, self.lanes)
             return _Edge(axis, operand, ranges[axis][0], place, count, run, array, pitch)
 
-        self.edges = list(map(edge, (rows, columns), operands, self._divided(self.item, side)))
+        self.edges = list(map(edge, (rows, columns), operands, code.divided(self.item, side)))
 
     def build(self, parts: Axis | None) -> Kernel:
         code, (rows, columns) = self.code, self.edges
@@ -134,13 +134,9 @@ class _WorkGroupTiles:
         self._epilogue(totals)
         return self.writer.finish(operations_per_point=1)
 
-    def _divided(self, number: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial]:
-        quotient = self.code.quotient(number, divisor)
-        return quotient, number - quotient * divisor
-
     def _offset(self, edge: _Edge, result: Polynomial) -> Polynomial:
         """Where one of this item's results lies along an edge of the tile."""
-        run, within = self._divided(result, edge.run)
+        run, within = self.code.divided(result, edge.run)
         return (run * self.side + edge.place) * edge.run + within
 
     def _slab(self, first: Polynomial, totals: State) -> State:
@@ -161,7 +157,7 @@ class _WorkGroupTiles:
         depth, count = writer.extent(self.depth), length * _SLAB // runs.length
 
         def stage(number: Polynomial) -> None:
-            slow, fast = self._divided(number, line // runs.length)
+            slow, fast = code.divided(number, line // runs.length)
             step, offset = (slow, fast * across) if is_along_edge else (fast * down, slow)
             # Past an edge's end the last run is repeated, and what comes of it is never stored.
             at = self._clamped(self.point, edge.axis, edge.start + offset, length, across)
@@ -217,7 +213,7 @@ class _WorkGroupTiles:
         def finish_first(number: Polynomial, totals: State) -> State:
             """Finish the first run of totals, and rotate the rest: registers cannot be indexed."""
             at, is_inside = self.point, []
-            for edge, i in zip(self.edges, self._divided(number, columns.results), strict=True):
+            for edge, i in zip(self.edges, code.divided(number, columns.results), strict=True):
                 place = edge.start + self._offset(edge, i)
                 is_inside.append(code.evaluate(place) < code.evaluate(writer.extent(edge.axis)))
                 at = at.at(edge.axis, place)

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
 
 from tensorplay.compiler.codegen.library import attention_gpu, attention_tiles
 from tensorplay.compiler.codegen.library.attention_groups import group_for
 from tensorplay.compiler.codegen.library.attention_writer import Problem
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
-from tensorplay.compiler.frontend.sizes import Extents
-from tensorplay.compiler.frontend.symbols import Space
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, real_sizes
 from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.emitter import broadcast
 from tensorplay.graph.shapes import TensorSpec
 
 # With fewer queries, keys or pairs the expansion is quicker, and its scores are small. It also
@@ -36,7 +34,7 @@ _BEFORE_INPUTS = ("grad", "mean_slope", "shift", "total")
 
 def _choose(inputs: Sequence[TensorSpec], target: Target, is_causal: bool) -> str | None:
     """The gradients follow this choice, since they must find the very same scores."""
-    (*_, queries, features), (*_, keys, _), (*_, value_features) = map(_extents, inputs[:3])
+    (*_, queries, features), (*_, keys, _), (*_, value_features) = map(real_sizes, inputs[:3])
     is_small = queries < _FEWEST_QUERIES or keys < _FEWEST_KEYS or queries * keys < _FEWEST_PAIRS
     if is_small or not features or not value_features:
         return None
@@ -60,22 +58,11 @@ def _choose_gradients(inputs: Sequence[TensorSpec], target: Target, is_causal: b
     algorithm = _choose(inputs[len(_BEFORE_INPUTS) :], target, is_causal)
     if algorithm is None or not target.has_vectors:
         return algorithm
-    *batch, queries, _ = _extents(inputs[0])
+    *batch, queries, _ = real_sizes(inputs[0])
     parts, tasks = 1, math.prod(batch)
     while 4 * tasks < target.parallel_tasks and 2 * parts * tasks * _QUERIES_FOR_SPLIT <= queries:
         parts, tasks = 2 * parts, 2 * tasks
     return f"{algorithm} {parts}"
-
-
-def _extents(spec: TensorSpec) -> Extents:
-    return cast(Extents, spec.shape)
-
-
-def _batch(operands: Sequence[Operand]) -> Space:
-    """The axes that the operands' batches broadcast to. Where sizes are not 1, they are equal."""
-    rank = max(len(shape) for shape, _ in operands)
-    padded = [(*[1] * (rank - len(shape)), *shape[:-2]) for shape, _ in operands]
-    return tuple(next((e for e in axis if e != 1), 1) for axis in zip(*padded, strict=True))
 
 
 def _build(
@@ -93,9 +80,8 @@ def _build(
     for name in widths.keys() & buffers.keys():
         buffers[name] = buffers[name]._replace(shape=(*buffers[name].shape[:-1], widths[name]))
     queries, keys = buffers["query"].shape[-2], buffers["key"].shape[-2]
-    problem = Problem(
-        buffers, _batch(operands), queries, keys, features, value_features, is_causal, target
-    )
+    batch = broadcast(*(operand.shape[:-2] for operand in operands))
+    problem = Problem(buffers, batch, queries, keys, features, value_features, is_causal, target)
     if is_backward:
         problem = problem.with_buffers(
             of_query=(queries, features), of_key=(keys, features), of_value=(keys, value_features)

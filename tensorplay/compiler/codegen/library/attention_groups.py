@@ -100,7 +100,7 @@ class GroupKernel(AttentionKernel):
         super().__init__(problem, (problem.keys if owns_keys else problem.queries, group.block))
         self.group, self._owns_keys, self._item = group, owns_keys, self.code.register(INT64)
         self._own_count, self._other_count = self._in_order(self.queries, self.keys)
-        row, self._column = self._divided(self._item.index, group.side)
+        row, self._column = self.code.divided(self._item.index, group.side)
         # The item's rows of a block. Its neighbours have the same, and the columns between its own.
         self._rows = [row * group.rows + i for i in range(group.rows)]
         self._run = group.run(problem.dtype.itemsize)
@@ -245,10 +245,6 @@ class GroupKernel(AttentionKernel):
         """From the queries' and the keys' to the group's own and the other side's, or back."""
         return (b, a) if self._owns_keys else (a, b)
 
-    def _divided(self, number: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial]:
-        quotient = self.code.quotient(number, divisor)
-        return quotient, number - quotient * divisor
-
     def _is_below(self, index: Polynomial, stop: Polynomial) -> Number:
         return self.code.evaluate(index) < self.code.evaluate(stop)
 
@@ -283,7 +279,7 @@ class GroupKernel(AttentionKernel):
 
         @self.over(math.prod(shape), self.group.side**2)
         def _(base: Polynomial) -> None:
-            i, j = self._divided(base + self._item.index, shape[1])
+            i, j = self.code.divided(base + self._item.index, shape[1])
             exists = self._is_below(i, inside[0]) & self._is_below(j, inside[1])
             element = exists.select(change(source.get(i, j, exists)), 0)
             is_ragged = math.prod(shape) % self.group.side**2

@@ -15,10 +15,16 @@ from tensorplay.compiler.codegen.library.calls import (
     LibraryCall,
     LibraryOp,
     Operand,
+    real_sizes,
 )
 from tensorplay.compiler.codegen.library.elements import Element, Line, Strip, constant
-from tensorplay.compiler.codegen.library.lu import nonzero_pivot, pivot_size
-from tensorplay.compiler.codegen.library.substitution import Systems, real_sizes
+from tensorplay.compiler.codegen.library.lu import (
+    is_better_pivot,
+    nonzero_pivot,
+    pivot_row,
+    pivot_size,
+)
+from tensorplay.compiler.codegen.library.substitution import Systems
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, lanes_along
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, polynomial
@@ -76,11 +82,6 @@ def _given(factors: _Factors, i: Polynomial, j: Polynomial) -> Element:
     return value.where(is_inside, value.like(0))
 
 
-def _wins(size: Number, best: Number) -> Number:
-    """Whether a pivot is better than the best so far. A NaN is, so that no 0 hides it."""
-    return (size > best) | size.differs(size)
-
-
 def _in_registers(factors: _Factors) -> Number:
     """Eliminate with a window that slides down the band. Gives 1 if a pivot is 0."""
     code, matrix, reach = factors.kernel.code, factors.matrix, factors.reach
@@ -95,7 +96,7 @@ def _in_registers(factors: _Factors) -> Number:
         # The window slides past the last row. What is there may be NaN, and must not be chosen.
         exists = [code.is_positive(factors.side - j - i, 1) for i in range(len(rows))]
         for i, row in enumerate(rows[1:], 1):
-            wins = exists[i] & _wins(pivot_size(row[0]), pivot_size(top[0]))
+            wins = exists[i] & is_better_pivot(pivot_size(row[0]), pivot_size(top[0]))
             chosen, top = wins.select(code.literal(i), chosen), _either(wins, row, top)
         factors.pivots[j] = code.evaluate(j) + chosen
         for k, value in enumerate(top):
@@ -139,11 +140,6 @@ def _in_memory(factors: _Factors, lanes: int) -> Number:
         kernel.each(end, i + factors.reach + lanes, lambda j: matrix.put(i, j, zero))
 
     def column(j: Polynomial, state: Sequence[Number]) -> list[Number]:
-        def visit(i: Polynomial, best: Sequence[Number]) -> list[Number]:
-            own = pivot_size(matrix.get(i, j))
-            wins = _wins(own, best[1])
-            return [wins.select(code.evaluate(i), best[0]), wins.select(own, best[1])]
-
         def exchange() -> None:
             kernel.each(j, end.index, lambda k: Strip(matrix, k).swap(j, chosen.index))
 
@@ -156,12 +152,12 @@ def _in_memory(factors: _Factors, lanes: int) -> Number:
             matrix.put(i, j, multiplier)
             code.loop(j + 1, end.index, lanes, (), update)
 
-        below, first = factors.end_below(j), [code.evaluate(j), pivot_size(matrix.get(j, j))]
-        factors.pivots[j] = chosen = code.loop(j + 1, below, 1, first, visit)[0]
+        below = factors.end_below(j)
+        factors.pivots[j] = chosen = pivot_row(code, j, below, lambda i: matrix.get(i, j))
         # Rows are 0 from here on, so without exchanges the further diagonals cost nothing.
         end = chosen + (factors.upper + 1)
         end = (end > state[1]).select(end, state[1])
-        code.only_if(chosen.differs(first[0]), exchange)
+        code.only_if(chosen.differs(code.evaluate(j)), exchange)
         pivot = matrix.get(j, j)
         kernel.each(j + 1, below, eliminate)
         return [state[0] | pivot.is_zero().convert(INT64), end]

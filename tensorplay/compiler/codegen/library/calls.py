@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.kernel_ir.instructions import Kernel
 from tensorplay.graph.dtypes import Array, DType
+from tensorplay.graph.shapes import TensorSpec
 
 # Work that must be done in order is left to the host past this many steps, for which a GPU's
 # work-item takes about a tenth of a second. A display driver resets a kernel after two.
@@ -73,3 +74,8 @@ class LibraryOp:
     table: Callable[..., Array] | None = None
     # Where a run needs only the output at some position: cheaper algorithms, in place of others.
     for_one_output: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+
+
+def real_sizes(spec: TensorSpec) -> list[int]:
+    """The shape of an input, as `choose` sees it."""
+    return [size for size in spec.shape if isinstance(size, int)]

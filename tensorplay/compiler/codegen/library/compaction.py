@@ -7,7 +7,13 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes, parts_on_gpus
 from tensorplay.compiler.frontend.symbols import Extent
 from tensorplay.compiler.kernel_ir.builder import Number
@@ -20,7 +26,7 @@ _MASK, _POSITIONS, _COUNTS = range(3)
 
 
 def _choose(inputs: Sequence[TensorSpec], target: Target, size: tuple[int]) -> str:
-    *batch, length = (extent for extent in inputs[0].shape if isinstance(extent, int))
+    *batch, length = real_sizes(inputs[0])
     # Few long lines are cut into parts, for the sake of more tasks.
     if target.has_vectors:
         return f"parts {16 if math.prod(batch) < 16 <= length // 2048 else 1}"

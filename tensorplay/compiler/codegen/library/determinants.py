@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import Element, Matrix, constant, is_in_range
 from tensorplay.compiler.codegen.library.lu import (
     ALGORITHMS,
@@ -13,7 +13,6 @@ from tensorplay.compiler.codegen.library.lu import (
     factorisation,
     factors_in,
 )
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.tiny import choose_tiny, tiny_cofactors, tiny_det
 from tensorplay.compiler.codegen.library.writer import MatrixKernel
 from tensorplay.compiler.kernel_ir.builder import Number

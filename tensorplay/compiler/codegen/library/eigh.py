@@ -8,12 +8,11 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import Element, Line, Matrix, constant
 from tensorplay.compiler.codegen.library.fortran import FORTRAN_INTEGER, Array, array, routine
 from tensorplay.compiler.codegen.library.hermitian import read_hermitian_part
 from tensorplay.compiler.codegen.library.householder import Reflections
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.tridiagonal import Tridiagonal
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, working_type
 from tensorplay.compiler.kernel_ir.builder import Number

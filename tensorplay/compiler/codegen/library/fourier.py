@@ -12,7 +12,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorplay.compiler.codegen.library.butterflies import Butterflies, Complex
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.fourier_plan import (
     COARSE_STEP,
     FINE_ROOTS,
@@ -297,7 +303,7 @@ def _row(form: Form) -> LibraryOp:
         points: tuple[int, ...] = (),
         **_: bool,
     ) -> str | None:
-        shape = [extent for extent in inputs[0].shape if isinstance(extent, int)]
+        shape = real_sizes(inputs[0])
         (length,), dtype = points or (shape[axis],), np.result_type(inputs[0].dtype, 1j)
         outer, inner = (
             lanes_for(math.prod(axes), dtype, target) for axes in (shape[:axis], shape[axis + 1 :])

@@ -13,6 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tensorplay.compiler.codegen.library.butterflies import roots_of_unity
+from tensorplay.compiler.codegen.writer import lanes_within
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import Array, DType
 
@@ -107,7 +108,7 @@ def table_of(plan: FourierPlan, inverse: bool, doubled: bool) -> Array:
 
 def lanes_for(count: int, dtype: DType, target: Target) -> int:
     """The longest vector of a complex type's parts that `count` signals fill."""
-    most = min(max(2 * target.vector_bytes // dtype.itemsize, 1), 16, count)
+    most = min(lanes_within(2 * target.vector_bytes // dtype.itemsize), count)
     return 1 << most.bit_length() - 1
 
 

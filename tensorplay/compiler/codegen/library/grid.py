@@ -55,9 +55,8 @@ class GridKernel:
         rest, starts = self._task.index, []
         for extent, block in self._grid[:0:-1]:
             count = self.code.quotient(extent + (block - 1), block)
-            outer = self.code.quotient(rest, count)
-            starts.append(self.code.evaluate((rest - outer * count) * block).index)
-            rest = outer
+            rest, number = self.code.divided(rest, count)
+            starts.append(self.code.evaluate(number * block).index)
         return [rest * self._grid[0][1], *starts[::-1]]
 
     def each(
@@ -79,8 +78,7 @@ class GridKernel:
         whole = start + code.quotient(stop - start, lanes) * lanes
         state = [zero.splat(lanes)]
         (total,) = code.loop(start, whole, lanes, state, lambda i, now: [now[0] + terms(i, lanes)])
-        while total.lanes > 1:
-            total = Number.__add__(*total.halves())
+        total = total.sum_of_lanes()
         return code.loop(whole, stop, 1, [total], lambda i, now: [now[0] + terms(i, 1)])[0]
 
     def finish(self, cost: Polynomial) -> KernelPart:

@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import Element, Line, Matrix, Strip
 from tensorplay.compiler.codegen.library.fortran import FORTRAN_INTEGER, array, routine
 from tensorplay.compiler.codegen.library.substitution import (
@@ -21,11 +21,10 @@ from tensorplay.compiler.codegen.library.substitution import (
     has_tiles,
     less_known_rows,
     packed_rows,
-    real_sizes,
     substitute,
 )
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, lanes_along, working_type
-from tensorplay.compiler.kernel_ir.builder import LANE, Number
+from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64
@@ -162,7 +161,7 @@ class _Elimination:
 
         kernel.each(ONE, j, lambda i: update(i, i))
         kernel.each(j, self.side, lambda i: update(i, j))
-        chosen = self._pivot_row(j, lambda i: matrix.get(i, j))
+        chosen = pivot_row(kernel.code, j, self.side, lambda i: matrix.get(i, j)).index
         kernel.each(ZERO, self.side, lambda k: Strip(matrix, k).swap(j, chosen))
         pivot, limits = nonzero_pivot(matrix.get(j, j)), np.finfo(matrix.dtype)
         # A subnormal pivot has no reciprocal, so then the column is scaled up first.
@@ -215,7 +214,7 @@ class _Elimination:
     def _column_of(self, strip: Strip, first: Polynomial, j: Polynomial, swaps: Number) -> Number:
         """Eliminate column j inside the strip that starts at `first`, a vector at a time."""
         code, lanes, lane, matrix = self.kernel.code, strip.lanes, j - first, self._factors.matrix
-        chosen = self._pivot_row(j, lambda i: strip.matrix.get(i, lane))
+        chosen = pivot_row(code, j, self.side, lambda i: strip.matrix.get(i, lane)).index
         strip.swap(j, chosen)
         code.loop(ZERO, first, lanes, (), lambda k, _: Strip(matrix, k, lanes).swap(j, chosen))
         pivot, top = nonzero_pivot(strip.matrix.get(j, lane)), strip.get(j)
@@ -230,18 +229,23 @@ class _Elimination:
         self.kernel.each(j + 1, self.side, row)
         return self.record_swap(j, chosen, swaps)
 
-    def _pivot_row(self, j: Polynomial, entry: Callable[[Polynomial], Element]) -> Polynomial:
-        """The first row from j on with the largest entry. A NaN wins, so that no 0 hides it."""
-        code = self.kernel.code
 
-        def visit(i: Polynomial, best: Sequence[Number]) -> list[Number]:
-            own = pivot_size(entry(i))
-            wins = (own > best[1]) | own.differs(own)
-            return [wins.select(code.evaluate(i), best[0]), wins.select(own, best[1])]
+def pivot_row(
+    code: Builder, start: Polynomial, stop: Polynomial, entry: Callable[[Polynomial], Element]
+) -> Number:
+    """The first row of a range with the largest entry."""
 
-        return code.loop(j + 1, self.side, 1, [code.evaluate(j), pivot_size(entry(j))], visit)[
-            0
-        ].index
+    def visit(i: Polynomial, best: Sequence[Number]) -> list[Number]:
+        own = pivot_size(entry(i))
+        wins = is_better_pivot(own, best[1])
+        return [wins.select(code.evaluate(i), best[0]), wins.select(own, best[1])]
+
+    return code.loop(start + 1, stop, 1, [code.evaluate(start), pivot_size(entry(start))], visit)[0]
+
+
+def is_better_pivot(size: Number, best: Number) -> Number:
+    """Whether it is larger than the best so far. A NaN counts as that, so that no 0 hides it."""
+    return (size > best) | size.differs(size)
 
 
 def pivot_size(x: Element) -> Number:

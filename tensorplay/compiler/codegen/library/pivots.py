@@ -10,6 +10,7 @@ from tensorplay.compiler.codegen.library.calls import (
     LibraryCall,
     LibraryOp,
     Operand,
+    real_sizes,
 )
 from tensorplay.compiler.codegen.library.elements import Line
 from tensorplay.compiler.codegen.library.lu import (
@@ -18,7 +19,6 @@ from tensorplay.compiler.codegen.library.lu import (
     factorisation,
     factors_in,
 )
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.writer import MatrixKernel
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial

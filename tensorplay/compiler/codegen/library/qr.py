@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import Matrix, constant
 from tensorplay.compiler.codegen.library.fortran import FORTRAN_INTEGER, array, routine
 from tensorplay.compiler.codegen.library.householder import Reflections
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, working_type
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial
 from tensorplay.compiler.target import Target

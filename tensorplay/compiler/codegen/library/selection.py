@@ -9,9 +9,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.grid import GridKernel, along_lanes
 from tensorplay.compiler.codegen.library.sorting import key_of, key_type, ordering, radix_parts
+from tensorplay.compiler.codegen.writer import lanes_within
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
@@ -23,7 +30,7 @@ _LONGEST_ON_GPUS = 512
 
 
 def _choose(inputs: Sequence[TensorSpec], target: Target) -> str:
-    *batch, length = (extent for extent in inputs[0].shape if isinstance(extent, int))
+    *batch, length = real_sizes(inputs[0])
     if target.has_vectors or length <= _LONGEST_ON_GPUS:
         return "bisection"
     return f"sorting {radix_parts(math.prod(batch), length, target)}"
@@ -41,7 +48,7 @@ class _Line(GridKernel):
     def __init__(self, x: Operand, ranks: Operand, keys: Operand, target: Target) -> None:
         super().__init__([x, ranks, ranks, keys])
         self._bits, self._zero = 8 * x.dtype.itemsize, self.code.literal(0, keys.dtype)
-        self._lanes = min(max(target.vector_bytes // keys.dtype.itemsize, 1), 16)
+        self._lanes = lanes_within(target.vector_bytes // keys.dtype.itemsize)
         self._elements, self._length = self.count(*x.shape), self.count(x.shape[-1])
         (self._line,) = self.tasks((self.count(*ranks.shape), 1))
         # What is left after the whole vectors is taken one by one.

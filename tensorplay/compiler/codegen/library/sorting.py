@@ -12,13 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.grid import (
     GridKernel,
     along_lanes,
     parts_on_gpus,
     power_of_four,
 )
+from tensorplay.compiler.codegen.writer import lanes_within
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
@@ -41,7 +48,7 @@ def _choose(
     inputs: Sequence[TensorSpec], target: Target, count: tuple[int], descending: bool
 ) -> str | None:
     ((x,), (wanted,)) = inputs, count
-    *batch, length = (extent for extent in x.shape if isinstance(extent, int))
+    *batch, length = real_sizes(x)
     if length > _LONGEST:
         return None
     parts = radix_parts(math.prod(batch), length, target)
@@ -110,9 +117,8 @@ class _Lines(GridKernel):
         self.problem, self.key_type = problem, key_type(dtype)
         self.lines, self.length = self.count(*batch), self.count(*line)
         self.wanted, self.elements = self.count(*problem.wanted), self.count(*shape)
-        self.lanes = min(max(problem.target.vector_bytes // self.key_type.itemsize, 1), 16)
-        while (length := self.length.constant) and self.lanes >= 2 * length:
-            self.lanes //= 2
+        widest = problem.target.vector_bytes // self.key_type.itemsize
+        self.lanes = lanes_within(widest, self.length.constant)
 
     def key(
         self, line: Polynomial, at: Polynomial, lanes: int = 1, mask: Number | None = None

@@ -12,11 +12,16 @@ equal parts whatever their rows, and an earlier kernel adds up what each part ha
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import cast
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.elements import Element, Matrix, Strip, constant
 from tensorplay.compiler.codegen.library.grid import parts_on_gpus
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, lanes_along
@@ -24,6 +29,7 @@ from tensorplay.compiler.frontend.symbols import Space
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, polynomial
 from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.emitter import broadcast
 from tensorplay.graph.dtypes import FLOAT64, INT64, is_inexact
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.registry.ops import (
@@ -124,9 +130,7 @@ def _buffers(operands: Sequence[Operand], height: int) -> tuple[list[Operand], S
     """The operands and the result, all but the pattern as stacks of matrices; and the batch."""
     values, x, *pattern = operands
     x = x if x.shape[1:] else Operand((*x.shape, 1), x.dtype)
-    batches = [values.shape[:-1], x.shape[:-2]]
-    padded = ((1,) * (max(map(len, batches)) - len(each)) + each for each in batches)
-    batch = tuple(b if a == 1 else a for a, b in zip(*padded, strict=True))
+    batch = broadcast(values.shape[:-1], x.shape[:-2])
     stack = Operand((*values.shape[:-1], 1, values.shape[-1]), values.dtype)
     return [stack, x, *pattern, Operand((*batch, height, x.shape[-1]), x.dtype)], batch
 
@@ -171,8 +175,7 @@ class _Elements:
         self.kernel = kernel = MatrixKernel(buffers, batch, (buffers[_X].shape[-1], 1), count)
         entries, columns = (kernel.extent(buffers[i].shape[-1]) for i in (_VALUES, _X))
         self.rows = _Rows(kernel, kernel.matrix(_VALUES), entries, width, transposed)
-        self.own = kernel.code.quotient(kernel.block_start, columns)
-        self._column = kernel.block_start - self.own * columns
+        self.own, self._column = kernel.code.divided(kernel.block_start, columns)
         self._cost = (entries + count) * columns * _ENTRY_COST
 
     def column(self, buffer: int) -> Strip:
@@ -299,7 +302,7 @@ def _add_parts(
 def _choose(
     inputs: Sequence[TensorSpec], target: Target, shape: tuple[int, int], transposed: bool
 ) -> str:
-    count, x = cast(int, inputs[_VALUES].shape[-1]), inputs[_X]
+    count, x = real_sizes(inputs[_VALUES])[-1], inputs[_X]
     if not target.has_vectors:
         return f"elements {parts_on_gpus(1, count, _SHORTEST_PART, target)}"
     is_vector = x.ndim == 1 or x.shape[-1] == 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, Operand, RoutinePart
+from tensorplay.compiler.codegen.library.calls import KernelPart, Operand, RoutinePart, real_sizes
 from tensorplay.compiler.codegen.library.elements import Element, Matrix, Strip
 from tensorplay.compiler.codegen.library.fortran import Array, routine
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, lanes_along, lanes_for_sums
@@ -27,11 +27,6 @@ TILE_HEIGHT = 4
 LARGEST_WITHOUT_TILES = 16
 # The rows of a packed strip whose side only a run can tell.
 MOST_PACKED_ROWS = 2048
-
-
-def real_sizes(spec: TensorSpec) -> list[int]:
-    """The shape of an input, as `choose` sees it."""
-    return [size for size in spec.shape if isinstance(size, int)]
 
 
 def has_tiles(dtype: DType, target: Target) -> bool:

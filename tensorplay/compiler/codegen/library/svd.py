@@ -8,10 +8,15 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import (
+    KernelPart,
+    LibraryCall,
+    LibraryOp,
+    Operand,
+    real_sizes,
+)
 from tensorplay.compiler.codegen.library.elements import Line, Matrix, constant
 from tensorplay.compiler.codegen.library.fortran import FORTRAN_INTEGER, Array, array, routine
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.writer import MatrixKernel, working_type
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import INT64, real_dtype

@@ -7,10 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import is_in_range
 from tensorplay.compiler.codegen.library.grid import GridKernel
-from tensorplay.compiler.codegen.library.substitution import real_sizes
 from tensorplay.compiler.codegen.library.writer import working_type
 from tensorplay.compiler.kernel_ir.builder import Number
 from tensorplay.compiler.loop_ir.polynomial import Polynomial

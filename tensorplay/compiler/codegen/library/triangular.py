@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand
+from tensorplay.compiler.codegen.library.calls import LibraryCall, LibraryOp, Operand, real_sizes
 from tensorplay.compiler.codegen.library.elements import Element
 from tensorplay.compiler.codegen.library.fortran import array
 from tensorplay.compiler.codegen.library.substitution import (
@@ -18,7 +18,6 @@ from tensorplay.compiler.codegen.library.substitution import (
     Triangle,
     has_tiles,
     is_regular,
-    real_sizes,
     trsm,
 )
 from tensorplay.compiler.codegen.library.writer import MatrixKernel

@@ -13,6 +13,7 @@ import numpy as np
 from tensorplay.compiler.codegen.library.elements import Line, Matrix, Strip, length
 from tensorplay.compiler.codegen.library.writer import MatrixKernel
 from tensorplay.compiler.kernel_ir.builder import Number
+from tensorplay.compiler.kernel_ir.elementary.floats import bits_type
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial
 from tensorplay.graph.dtypes import BOOL, INT64
 
@@ -64,7 +65,7 @@ class Tridiagonal:
             return _larger(largest, _larger(abs(self.diagonal[i]), abs(self.couplings[i])))
 
         first = abs(self.diagonal[0])
-        dtype, bits = first.dtype, np.dtype(f"int{8 * first.dtype.itemsize}")
+        dtype, bits = first.dtype, bits_type(first.dtype)
         least = _larger(first, first.like(np.finfo(dtype).tiny))
         largest = self.kernel.fold(ONE, self.side, least, visit)
         exponent = largest.like(np.inf).bitcast(bits)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
 from tensorplay.compiler.codegen.library.elements import Element, Matrix, Strip
+from tensorplay.compiler.codegen.writer import lanes_within
 from tensorplay.compiler.frontend.symbols import Extent, Space
 from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
 from tensorplay.compiler.kernel_ir.instructions import Kernel
@@ -120,12 +121,10 @@ class MatrixKernel:
         start: Polynomial,
         stop: Polynomial,
         term: Callable[[Polynomial, int, Number | None], Element],
-        lanes: int = 1,
+        lanes: int,
     ) -> Element:
-        """`total` less the sum of `term(index, lanes, mask)` over a range, `lanes` at a time."""
+        """A real `total` less the sum of `term(index, lanes, mask)` over a range, in vectors."""
         code = self.code
-        if lanes == 1:
-            return self.fold_element(start, stop, total, lambda k, now: now.minus(term(k, 1, None)))
 
         def add(first: Polynomial, now: Sequence[Number], is_partial: bool) -> list[Number]:
             mask = code.first_lanes(stop - first, lanes) if is_partial else None
@@ -136,9 +135,7 @@ class MatrixKernel:
         sums: Sequence[Number] = [total.real.like(0).splat(lanes)]
         sums = code.loop(start, whole, lanes, sums, functools.partial(add, is_partial=False))
         (added,) = code.loop(whole, stop, lanes, sums, functools.partial(add, is_partial=True))
-        while added.lanes > 1:
-            added = Number.__add__(*added.halves())
-        return Element((total.real - added,))
+        return Element((total.real - added.sum_of_lanes(),))
 
     def finish(self, cost_per_matrix: Polynomial) -> KernelPart:
         """The kernel, with the symbols that it takes."""
@@ -161,10 +158,9 @@ def working_type(dtype: DType, target: Target) -> DType:
 
 def lanes_along(extent: Extent, dtype: DType, target: Target) -> int:
     """How many elements of a row to take at once. Complex numbers are taken singly."""
-    lanes = 1 if dtype.kind == "c" else min(max(2 * target.vector_bytes // dtype.itemsize, 1), 16)
-    while isinstance(extent, int) and lanes >= 2 * extent:
-        lanes //= 2
-    return lanes
+    return (
+        1 if dtype.kind == "c" else lanes_within(2 * target.vector_bytes // dtype.itemsize, extent)
+    )
 
 
 def lanes_for_sums(extent: Extent, dtype: DType, target: Target) -> int:
