@@ -1,15 +1,14 @@
 """Writing a library kernel whose tasks are the blocks of a grid."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
-from tensorplay.compiler.frontend.symbols import Extent
-from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
-from tensorplay.compiler.kernel_ir.instructions import Kernel
-from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial, product
+from tensorplay.compiler.codegen.library.calls import KernelPart
+from tensorplay.compiler.codegen.library.kernel import LibraryKernel
+from tensorplay.compiler.kernel_ir.builder import LANE, Number
+from tensorplay.compiler.loop_ir.polynomial import ZERO, Polynomial, atom, polynomial
 from tensorplay.compiler.target import Target
-from tensorplay.graph.dtypes import INT64, DType, real_dtype
+from tensorplay.graph.dtypes import DType
 
 Length = Polynomial | int
 
@@ -30,24 +29,8 @@ def along_lanes(first: Polynomial, lanes: int) -> Polynomial:
     return first + atom(LANE) if lanes > 1 else first
 
 
-class GridKernel:
-    """A kernel of some buffers, which takes the symbols in their shapes as its sizes."""
-
-    def __init__(self, buffers: Sequence[Operand]) -> None:
-        self._types = tuple(real_dtype(each.dtype) for each in buffers)
-        self.code = Builder(self._types)
-        extents = (extent for each in buffers for extent in each.shape)
-        self._symbols = tuple(dict.fromkeys(e for e in extents if isinstance(e, str)))
-        # Being first, these registers have the numbers of the sizes' positions.
-        self._sizes = tuple(self.code.register(INT64).register for _ in self._symbols)
-        self._task = self.code.register(INT64)
-        self._grid: tuple[tuple[Polynomial, int], ...] = ()
-
-    def count(self, *extents: Extent) -> Polynomial:
-        """The product of some sizes."""
-        return product(
-            atom(self._symbols.index(e)) if isinstance(e, str) else polynomial(e) for e in extents
-        )
+class GridKernel(LibraryKernel):
+    """A kernel with a task for each block of the axes that `tasks` is given."""
 
     def tasks(self, *axes: tuple[Length, int]) -> list[Polynomial]:
         """Give each block of these (extent, block) axes a task. Returns where it starts on each."""
@@ -83,11 +66,7 @@ class GridKernel:
 
     def finish(self, cost: Polynomial) -> KernelPart:
         """The kernel, with the symbols that it takes."""
-        arrays, body = tuple(self.code.arrays), tuple(self.code.body)
-        task = self._task.register
-        return KernelPart(
-            Kernel(self._types, arrays, self._sizes, task, body, self._grid, cost), self._symbols
-        )
+        return self._kernel_part(cost)
 
     def _loop(
         self, start: Polynomial, stop: Polynomial, step: int, act: Callable[[Polynomial], None]

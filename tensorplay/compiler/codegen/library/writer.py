@@ -7,19 +7,19 @@ import numpy as np
 
 from tensorplay.compiler.codegen.library.calls import KernelPart, Operand
 from tensorplay.compiler.codegen.library.elements import Element, Matrix, Strip
+from tensorplay.compiler.codegen.library.kernel import LibraryKernel
 from tensorplay.compiler.codegen.writer import lanes_within
 from tensorplay.compiler.frontend.symbols import Extent, Space
-from tensorplay.compiler.kernel_ir.builder import LANE, Builder, Number
-from tensorplay.compiler.kernel_ir.instructions import Kernel
+from tensorplay.compiler.kernel_ir.builder import LANE, Number
 from tensorplay.compiler.loop_ir.polynomial import ONE, ZERO, Polynomial, atom, polynomial, product
 from tensorplay.compiler.target import Target
-from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, DType, real_dtype
+from tensorplay.graph.dtypes import BOOL, FLOAT64, DType
 
 # A shorter row is summed in scalars: its vectors would be mostly masked, and wait for fresh stores.
 _SHORTEST_VECTOR_ROW = 24
 
 
-class MatrixKernel:
+class MatrixKernel(LibraryKernel):
     """A kernel with a task for each matrix of a batch, and for each block of some further axis."""
 
     def __init__(
@@ -30,23 +30,14 @@ class MatrixKernel:
         repeats: int = 1,
     ) -> None:
         """With `repeats`, the further axis is so many times as long."""
+        super().__init__(buffers)
         self._buffers = buffers
-        self.code = code = Builder([real_dtype(each.dtype) for each in buffers])
-        extents = (extent for each in buffers for extent in each.shape)
-        self._symbols = tuple(dict.fromkeys(e for e in extents if isinstance(e, str)))
-        # Being first, these registers have the numbers of the sizes' positions.
-        self._sizes = [code.register(INT64) for _ in self._symbols]
-        self._task = code.register(INT64)
         self._batch, (length, block) = [self.extent(e) for e in batch], blocks
         self._grid = ((product(self._batch), 1), (self.extent(length) * repeats, block))
-        count = code.quotient(self._grid[1][0] + (block - 1), block)
+        count = self.code.quotient(self._grid[1][0] + (block - 1), block)
         # The task's flat position in the batch, and where its block starts.
-        self.position = code.quotient(self._task.index, count)
-        self.block_start = (self._task.index - self.position * count) * block
-
-    def extent(self, extent: Extent) -> Polynomial:
-        """A size in registers."""
-        return atom(self._symbols.index(extent)) if isinstance(extent, str) else polynomial(extent)
+        self.position, number = self.code.divided(self._task.index, count)
+        self.block_start = number * block
 
     def matrix(self, buffer: int) -> Matrix:
         """The task's matrix in a buffer, whose batch axes broadcast to the kernel's."""
@@ -139,16 +130,7 @@ class MatrixKernel:
 
     def finish(self, cost_per_matrix: Polynomial) -> KernelPart:
         """The kernel, with the symbols that it takes."""
-        kernel = Kernel(
-            buffers=tuple(real_dtype(each.dtype) for each in self._buffers),
-            arrays=tuple(self.code.arrays),
-            sizes=tuple(size.register for size in self._sizes),
-            task=self._task.register,
-            body=tuple(self.code.body),
-            grid=self._grid,
-            cost=product(self._batch) * cost_per_matrix,
-        )
-        return KernelPart(kernel, self._symbols)
+        return self._kernel_part(product(self._batch) * cost_per_matrix)
 
 
 def working_type(dtype: DType, target: Target) -> DType:
