@@ -1,6 +1,5 @@
 """What an OpenCL device can do, the schedule that follows from it, and what a kernel needs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import pyopencl as cl
 from pyopencl.characterize import has_src_build_cache
 
 from tensorplay.backends.opencl.screening import kind_of
-from tensorplay.compiler.kernel_ir.instructions import Compute, Kernel, Load, Loop, Statement
+from tensorplay.compiler.kernel_ir.instructions import Compute, Kernel, Load, each_statement
 from tensorplay.compiler.target import Target
 from tensorplay.graph.dtypes import FLOAT64
 from tensorplay.runtime.machine import within_memory_quota
@@ -111,17 +110,9 @@ def abilities_of(device: Any) -> Abilities:
 
 def uses_float64(kernel: Kernel) -> bool:
     """Whether the kernel needs double precision."""
-
-    def within(statements: Iterable[Statement]) -> bool:
-        return any(
-            within(statement.body)
-            if isinstance(statement, Loop)
-            else statement.result.dtype == FLOAT64
-            for statement in statements
-            if isinstance(statement, Loop | Compute | Load)
-        )
-
-    return FLOAT64 in kernel.buffers or within(kernel.body)
+    statements = each_statement(kernel.body)
+    results = (each.result for each in statements if isinstance(each, Compute | Load))
+    return FLOAT64 in kernel.buffers or any(result.dtype == FLOAT64 for result in results)
 
 
 def argument_bytes(buffer_count: int, size_count: int) -> int:

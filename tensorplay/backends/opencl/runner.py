@@ -147,9 +147,8 @@ class OpenClRunner:
         self._may_have_failed = True
 
     def _call_plugin(self, call: PluginCall, enqueue: Callable[[], None]) -> None:
-        if (
-            self._may_have_failed
-        ):  # Our kernels stop after a failed check, and a plugin's would not.
+        # Our kernels stop after a failed check, and a plugin's would not.
+        if self._may_have_failed:
             self._wait()
         enqueue()
 
