@@ -1,8 +1,8 @@
 """Kernel IR as LLVM IR.
 
 A kernel becomes `void name(ptr arguments, ptr scratch, i64 first_task, i64 end_task)`. The
-arguments are the addresses of its buffers, and then its sizes. Its arrays lie in `scratch`, which
-is the thread's own: they can be larger than a thread's whole stack.
+arguments are the addresses of its buffers, and then its sizes. Small arrays are on the stack. The
+others, which can pass a thread's whole stack, lie in `scratch`, which is the thread's own.
 """
 
 import itertools
@@ -44,6 +44,7 @@ _BINARY = {
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 # The functions that processors have instructions for.
 _INTRINSICS = frozenset({"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"})
+# The largest branch weight: LLVM is told that a loop goes on at most this many times for each exit.
 _MOST_ODDS = 256
 _BYTE = np.dtype("uint8")
 

@@ -1,1 +1,1 @@
-"""Matrix products for processors with vector registers."""
+"""Matrix products and stencils, for processors with vector registers."""

@@ -129,7 +129,7 @@ class AttentionKernel(MatrixKernel):
         return self.code.literal(value, self.problem.dtype)
 
     def lowest(self) -> Number:
-        """Where a running maximum starts. It is finite, so that -inf can be subtracted from it."""
+        """Where a running maximum starts. It is finite, so that a hidden score less it is -inf."""
         return self.number(float(np.finfo(self.problem.dtype).min))
 
     def keys_before(self, query: Polynomial) -> Polynomial:
