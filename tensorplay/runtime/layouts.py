@@ -92,7 +92,6 @@ class Layouts:
             known[key] = _Compiled(plan, fastest, lifetimes(fastest))
         plan, fastest, alive = known[key]
         values = symbol_values(plan.symbols, program, sizes)
-        values |= {symbol: count.value(values) for symbol, count in plan.part_counts.items()}
         placed = partial(self._placed, program, sizes, placement, values)
         yield placed(fastest, alive, not fastest.is_split)
         lean_order = make_plan(save_memory_at=values)
@@ -112,6 +111,8 @@ class Layouts:
         alive: dict[Buffer, Lifetime],
         borrows: bool,
     ) -> Layout:
+        # Each order of the kernels numbers its part counts in its own way.
+        values = values | {name: count.value(values) for name, count in plan.part_counts.items()}
         counts = {b: byte_count(b, values) for b in alive if b.role is not Role.FAILURE}
         borrowed = frozenset(self._borrowed(plan, counts) if borrows else ())
         in_arenas: dict[str, dict[Buffer, int]] = defaultdict(dict)

@@ -151,3 +151,13 @@ def test_accumulate_n_is_suggested_for_a_chain_of_additions():
     feeds = Feeds()
     with pytest.raises(MemoryError, match="accumulate_n"):
         run(sum(map(feeds, arrays(8))), feeds, memory_limit=4 * MIB)
+
+
+def test_another_order_cuts_each_axis_into_its_own_parts_on_a_gpu(gpu):
+    """The long sum comes first without a limit, and last with one."""
+    (long,), (short,), feeds = arrays(1, MIB // 4), arrays(1, MIB // 6), Feeds(unknown_sizes=True)
+    fetches = [tp.cumsum(feeds(long)), tp.max(tp.cumsum(feeds(short)))]
+    limited = run(fetches, feeds, gpu, memory_limit=2 * MIB + MIB // 8)
+    for found, expected in zip(limited, run(fetches, feeds, gpu), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    np.testing.assert_allclose(limited[0], np.cumsum(long, dtype="float64"), atol=1e-2)
