@@ -176,8 +176,9 @@ class CompiledBackend:
         regions = {buffer: Region(allocation.memory) for buffer, allocation in held.items()}
         for buffer, (arena, offset) in layout.places.items():
             regions[buffer] = Region(devices[buffer.device].allocator.arenas[arena].memory, offset)
-        if layout.plan.kept:
+        if len(kept) < len(layout.plan.kept):
             kept |= self._new_kept_values(layout, held, regions, kept)
+        if kept:
             steps = tuple(step for step in layout.plan.steps if not fills_kept_buffer(step))
             layout = replace(layout, plan=replace(layout.plan, steps=steps))
         if layout.plan.is_split:
@@ -196,9 +197,7 @@ class CompiledBackend:
         existing: Container[Buffer],
     ) -> dict[Buffer, KeptValue]:
         """Those of the layout's kept values that no other runner has made."""
-        for name in layout.plan.devices:  # Kernels compile sooner together than one by one.
-            launches = (each for each in layout.plan.launches() if each.device == name)
-            self._devices[name].device.compile(layout, launches)
+        self._devices.compile(layout)
         values = {}
         for buffer, launch in layout.plan.kept.items():
             if buffer not in existing:

@@ -8,7 +8,7 @@ from tensorplay.graph.errors import DeviceError
 from tensorplay.graph.node import Node
 from tensorplay.graph.traversal import with_bodies
 from tensorplay.runtime.allocator import Allocator
-from tensorplay.runtime.device import Device
+from tensorplay.runtime.device import Device, Layout
 
 
 class OpenDevice(NamedTuple):
@@ -49,6 +49,12 @@ class DeviceSet(dict[str, OpenDevice]):
             return not self.target_of(self.name_for(node)).has_float64
         except DeviceError:  # It is raised again if the run needs the node's value.
             return False
+
+    def compile(self, layout: Layout) -> None:
+        """Compile a layout that is to be linked in parts. Kernels compile sooner together."""
+        for name in layout.plan.devices:
+            launches = (each for each in layout.plan.launches() if each.device == name)
+            self[name].device.compile(layout, launches)
 
     def name_for(self, node: Node) -> str:
         """Where a node of the user's runs, with its bodies."""

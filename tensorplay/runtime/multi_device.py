@@ -27,8 +27,7 @@ class MultiDeviceRunner:
     ) -> None:
         self._devices, self._layout, self._regions, self._record = devices, layout, regions, record
         plan = layout.plan
-        for name in plan.devices:
-            devices[name].device.compile(layout, (s for s in plan.launches() if s.device == name))
+        devices.compile(layout)
         self._steps: list[Runner | Transfer] = []
         for runner, steps in itertools.groupby(plan.steps, _runner_of):
             if runner is not None:

@@ -24,6 +24,17 @@ def compilations(monkeypatch):
     return counts
 
 
+def test_packed_weights_compile_with_their_product_and_are_not_asked_for_again(compilations):
+    x = tp.placeholder("float32", (None, 300))
+    y = x @ tp.Variable(np.ones((300, 200), "float32"))
+    with tp.Session() as session:
+        session.run(y, {x: np.ones((7, 300), "float32")})
+        assert not any(compilations[1:])
+        compilations.clear()
+        np.testing.assert_array_equal(session.run(y, {x: np.ones((5, 300), "float32")}), 300)
+    assert compilations == [0]
+
+
 def test_new_batch_sizes_compile_nothing(compiled_device, compilations):
     rng = np.random.default_rng(0)
     x, y = tp.placeholder("float32", (None, 8, 8)), tp.placeholder("int64", (None,))
