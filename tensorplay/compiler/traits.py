@@ -216,4 +216,6 @@ SCATTERS = _ops_with(Pattern.SCATTER)
 CONTRACTIONS = _ops_with(Pattern.CONTRACTION)
 CHECKS = _ops_with(Pattern.CHECK)
 CALLS = _ops_with(Pattern.CALL)
+# What is never computed inside a reader.
+ALWAYS_STORED = STORED_SOURCES | {op for op, traits in TRAITS.items() if traits.is_stored}
 KEPT = frozenset(op for op, traits in TRAITS.items() if traits.is_kept)

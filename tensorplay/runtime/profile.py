@@ -188,7 +188,7 @@ class Recording:
 
 
 def measure(
-    run: Callable[[Recorder], Any],
+    run: Callable[[Recorder], object],
     repeats: int,
     describe: Callable[[Any], tuple[str, Iterable[Node]]],
 ) -> Profile:

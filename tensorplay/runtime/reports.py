@@ -120,7 +120,8 @@ def _held(layout: Layout, buffers: Iterable[Buffer]) -> list[Held]:
 
 def _row(held: Held) -> tuple[str, ...]:
     node = held.node
-    return in_units(held.bytes), held.role, *((repr(node.name), str(node.source)) if node else "  ")
+    origin = (repr(node.name), str(node.source)) if node else ("", "")
+    return in_units(held.bytes), held.role, *origin
 
 
 def _total(layout: Layout, buffers: Iterable[Buffer]) -> int:

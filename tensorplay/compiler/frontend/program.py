@@ -78,10 +78,10 @@ class Program:
     numbers: Mapping[Node, int]
     # Each live node that is not a primitive, after the top-level node that it is or lies in.
     calls: Sequence[tuple[Node, Node]]
-    # The nodes that read or give float64 on a device that has none.
-    without_float64: frozenset[Node]
     # The same for each live scatter.
     scatters: Sequence[tuple[Node, Node]]
+    # The nodes that read or give float64 on a device that has none.
+    without_float64: frozenset[Node]
 
     @property
     def has_gradients(self) -> bool:

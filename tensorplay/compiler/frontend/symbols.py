@@ -69,7 +69,7 @@ class Symbols:
         self._same_as: dict[Extent, Extent] = {}
         self._shapes: dict[Tensor, Space] = {}
         self._dynamic_sizes: dict[Tensor, Extent] = {}
-        named: dict[Any, Extent] = {}
+        named: dict[str, Extent] = {}
         for feed in program.feeds:
             self._record(feed, [None] * feed.ndim)
             for dimension, extent in zip(feed.shape, self.shape(feed), strict=True):

@@ -11,6 +11,7 @@ from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
 from tensorplay.compiler.tensor_ir.values import Block, Value
 from tensorplay.compiler.tensor_ir.view_sinking import is_epilogue
 from tensorplay.compiler.traits import (
+    ALWAYS_STORED,
     CALLS,
     CONTRACTIONS,
     GENERATED,
@@ -208,10 +209,9 @@ def _thin_padding(values: Sequence[Value], readers: Counter[Value]) -> set[Value
             continue
         pad, (image,) = views[-1], views[-1].inputs
         source = image.inputs[0] if image.op == "reshape" else image
-        is_stored = traits_of(source.op).is_stored or source.op in STORED_SOURCES
         if (
             any(view.op == "skew_slice" for view in views)
-            and (is_stored or is_epilogue(source) or readers[source] > 1)
+            and (source.op in ALWAYS_STORED or is_epilogue(source) or readers[source] > 1)
             and squeezed(pad.shape)[-1:] == squeezed(image.shape)[-1:]
             and nominal_count(pad.shape) <= _THIN_PADDING * nominal_count(image.shape)
         ):
@@ -232,8 +232,7 @@ def _can_inline(
     live_out: set[Value],
     pending_reads: dict[FusionGroup, set[Value]],
 ) -> bool:
-    is_stored = traits_of(value.op).is_stored or value.op in STORED_SOURCES
-    if is_stored or value in live_out or len(uses) != 1:
+    if value.op in ALWAYS_STORED or value in live_out or len(uses) != 1:
         return False
     ((group, _, repeats),) = uses
     reads = len(pending_reads[group]) + len(value.inputs)

@@ -7,7 +7,7 @@ its consumers as an epilogue.
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 
-from tensorplay.compiler.frontend.symbols import Space, nominal_count, squeezed
+from tensorplay.compiler.frontend.symbols import Extent, nominal_count, squeezed
 from tensorplay.compiler.fusion.grouping import FusionGroup, iteration_space
 from tensorplay.compiler.tensor_ir.values import Value
 from tensorplay.compiler.traits import (
@@ -170,9 +170,10 @@ def _share_loops(first: FusionGroup, second: FusionGroup) -> bool:
     return is_small or not own.isdisjoint(others)
 
 
-def _loops(reduction: Value) -> list[tuple[Space, bool]]:
+def _loops(reduction: Value) -> list[tuple[Extent, bool]]:
+    """The extent of each loop, and whether it is reduced."""
     extents = enumerate(reduction.inputs[0].shape)
-    return [((extent,), axis in reduction.attrs["axis"]) for axis, extent in extents if extent != 1]
+    return [(extent, axis in reduction.attrs["axis"]) for axis, extent in extents if extent != 1]
 
 
 def _is_local(writer: FusionGroup, reader: FusionGroup) -> bool:

@@ -9,7 +9,7 @@ from tensorplay.compiler.fusion.grouping import FusionGroup
 from tensorplay.compiler.fusion.in_place import start_of
 from tensorplay.compiler.invariants import VerificationError
 from tensorplay.compiler.tensor_ir.values import Value, static_count
-from tensorplay.compiler.traits import CALLS, STORED_SOURCES, traits_of
+from tensorplay.compiler.traits import ALWAYS_STORED, CALLS, STORED_SOURCES, traits_of
 
 _error = partial(VerificationError, "fusion")
 
@@ -93,8 +93,8 @@ class _Memory:
                     raise _error(value, "runs before a value that it must wait for")
                 fresh = [operand for operand in value.inputs if operand not in known]
                 for operand in fresh:
-                    is_stored = traits_of(operand.op).is_stored or operand.op in STORED_SOURCES
-                    if is_stored or operand in members or operand in self._fused.stored:
+                    is_stored = operand.op in ALWAYS_STORED or operand in self._fused.stored
+                    if is_stored or operand in members:
                         raise _error(member, f"needs {operand}, which its group does not load")
                 known.update(fresh)
                 pending += fresh

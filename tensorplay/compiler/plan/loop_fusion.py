@@ -1,7 +1,6 @@
 """Replacing each loop of small kernels by one kernel, so that a trip costs no launches."""
 
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -31,6 +30,7 @@ from tensorplay.compiler.plan.steps import (
     leaves,
 )
 from tensorplay.compiler.target import Target
+from tensorplay.compiler.tensor_ir.values import static_count
 from tensorplay.graph.dtypes import INT64
 
 # The dearest kernel that joins a loop, in the units of `Kernel.cost`. Past it a launch costs little
@@ -126,7 +126,7 @@ def _described(
 
 def _length(buffer: Buffer) -> int:
     """Its number of elements, or 0 if only a run can tell."""
-    return math.prod(extent if isinstance(extent, int) else 0 for extent in buffer.shape)
+    return static_count(buffer.shape) or 0
 
 
 def _item(outermost: LoopStep, buffers: Sequence[Buffer], sizes: dict[str, int]) -> Repeat:

@@ -1,5 +1,7 @@
-"""Placing a run's buffers in a few large allocations, where those that are never alive together
-share bytes."""
+"""Placing a run's buffers in a few large allocations, which are called arenas.
+
+Buffers that are never alive together may share bytes.
+"""
 
 import bisect
 import itertools

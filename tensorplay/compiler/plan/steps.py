@@ -135,7 +135,7 @@ class ExecutionPlan:
     # The only steps that write variables. They run if no check failed, and cannot fail.
     commit: tuple[Launch, ...]
     results: tuple[Buffer, ...]
-    # The node that each check belongs to, by its number less one.
+    # The node that each check belongs to. Check 1 comes first.
     checks: tuple[int, ...]
     symbols: Mapping[str, SymbolDefinition]
     # Further symbols, whose values follow from the others'.

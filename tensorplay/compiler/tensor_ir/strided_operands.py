@@ -18,7 +18,7 @@ _PLAIN_VIEWS = ("reshape", "permute_dims", "slice", "flip")
 
 
 def with_contiguous_operands(emit: Emitter, value: Value) -> Value | None:
-    """The same elementwise value, from copies of the operands for which that is likely to pay."""
+    """The same value, from copies of the operands for which that is likely to pay."""
     result = _with_copies(emit, value)
     return None if result is value else result
 
