@@ -31,6 +31,8 @@ def builds_nodes(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapper(*args: object, **kwargs: object) -> object:
+        if not args and "self" in kwargs and wrapper in vars(Tensor).values():
+            args = (kwargs.pop("self"),)  # It is also a method, as in `Tensor.sum(self=x)`.
         scope = current_scope.get()
         graph = scope.graph or _graph_of((*args, *kwargs.values()))
         with graph._lock:

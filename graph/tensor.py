@@ -48,7 +48,7 @@ def install_functions(functions: ModuleType) -> None:
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor, /) -> Tensor:
+    def method(self: Tensor) -> Tensor:
         return self._call(name, self)
 
     method.__doc__ = f"`tp.{name}(self)`."
@@ -64,7 +64,7 @@ def _binary(name: str) -> Callable[[Tensor, ArrayLike], Tensor]:
 
 
 def _reflected(name: str) -> Callable[[Tensor, ArrayLike], Tensor]:
-    def method(self: Tensor, other: ArrayLike, /) -> Tensor:
+    def method(self: Tensor, other: ArrayLike) -> Tensor:
         return self._call(name, other, self)
 
     method.__doc__ = f"`tp.{name}(other, self)`."
@@ -73,7 +73,7 @@ def _reflected(name: str) -> Callable[[Tensor, ArrayLike], Tensor]:
 
 def _equality(name: str) -> Callable[[Tensor, object], Tensor]:
     # Comparing with None or a name must stay an ordinary False: feeds are keyed by both kinds.
-    def method(self: Tensor, other: object, /) -> Tensor:
+    def method(self: Tensor, other: object) -> Tensor:
         unrelated = other is None or other is ... or isinstance(other, str)
         return NotImplemented if unrelated else self._call(name, self, other)
 
@@ -325,10 +325,10 @@ class Tensor:
         """NumPy's indexing, by integers, slices, None, `...`, and integer arrays or tensors."""
         return self._call("getitem", self, key)
 
-    def __divmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
+    def __divmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: ArrayLike, /) -> tuple[Tensor, Tensor]:
+    def __rdivmod__(self, other: ArrayLike) -> tuple[Tensor, Tensor]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Tensor:

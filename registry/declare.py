@@ -24,7 +24,12 @@ from tensorplay.registry.apply import apply_op, as_tensor, holds_tensors
 from tensorplay.registry.attributes import fill_dynamic_sizes, split_inputs
 from tensorplay.registry.descriptions import Types, docstring_of, typed_signature
 from tensorplay.registry.functions import defaults_of, shielded, signature_of, stated_signature
-from tensorplay.registry.misuse import advise_keywords, check_arguments
+from tensorplay.registry.misuse import (
+    IGNORE_UFUNC_OPTIONS,
+    advise_keywords,
+    check_arguments,
+    without_ufunc_options,
+)
 from tensorplay.registry.op import (
     BUILT_IN,
     Default,
@@ -209,6 +214,8 @@ def _builder(op: Op, signature: Signature, doc: str | None) -> Builder:
     check_once = lru_cache(maxsize=64)(partial(check_arguments, op))
 
     def build(*operands: Any, name: str | None = None, **attrs: Any) -> Any:
+        if op.name in IGNORE_UFUNC_OPTIONS:
+            operands, attrs = without_ufunc_options(op, operands, attrs)
         keywords = _keywords(op, len(operands), attrs) if op.defaults else tuple(attrs)
         if checks_first:
             check_once(len(operands), keywords)

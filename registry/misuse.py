@@ -1,11 +1,30 @@
 """Saying what is wrong with the arguments of an op, in the terms of the call that gave them."""
 
-from collections.abc import Collection, Iterable
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from inspect import Parameter, Signature
 
 from tensorplay.graph.errors import ArgumentTypeError, TensorPlayError
+from tensorplay.graph.source import user_source
 from tensorplay.registry.op import BUILT_IN, Op
 from tensorplay.registry.parameters import by_keyword, has_kind, positional
+
+# The first release let these ops be called as SciPy's ufuncs are, and ignored all but the operand.
+IGNORE_UFUNC_OPTIONS = frozenset({"erf", "erfc", "gammaln"})
+_UFUNC_OPTIONS = frozenset({"casting", "dtype", "order", "out", "signature", "subok", "where"})
+
+
+def without_ufunc_options(
+    op: Op, operands: tuple[object, ...], attrs: Mapping[str, object]
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """The arguments without a ufunc's options, of which it warns. A second operand is its `out`."""
+    ignored = [f"{key}=" for key in attrs if key in _UFUNC_OPTIONS]
+    if len(operands) == 2:
+        operands, ignored = operands[:1], ["its second argument", *ignored]
+    if ignored:
+        message = f"{op.name}() ignores {' and '.join(ignored)}; pass only the operand"
+        warnings.warn_explicit(message, UserWarning, *user_source())
+    return operands, {key: value for key, value in attrs.items() if key not in _UFUNC_OPTIONS}
 
 
 def check_arguments(op: Op, count: int, keywords: Collection[str]) -> None:

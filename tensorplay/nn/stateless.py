@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import ClassVar, ParamSpec
+from typing import ClassVar, TypeVar, cast
 
 from tensorplay.graph.aliases import ArrayLike
-from tensorplay.graph.keywords import advises_spelling
+from tensorplay.graph.building import rename_callee
+from tensorplay.graph.errors import ArgumentTypeError
+from tensorplay.graph.keywords import add_our_spelling
 from tensorplay.graph.shapes import as_axis
 from tensorplay.graph.tensor import Tensor
 from tensorplay.nn import functional
@@ -36,7 +38,7 @@ __all__ = [
     "Upsample",
 ]
 
-Parameters = ParamSpec("Parameters")
+Init = TypeVar("Init", bound=Callable[..., None])
 
 
 class Dropout(Module):
@@ -101,6 +103,8 @@ class _Applied(Module):
     """A function of `tp.nn`, with the arguments that follow its first."""
 
     _function: ClassVar[str]
+    # What is wrong with those arguments, if anything.
+    _misfit = ""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         self._args, self._kwargs = args, kwargs
@@ -118,35 +122,46 @@ class _Applied(Module):
         Tensor
             Its result.
         """
+        if self._misfit:
+            raise ArgumentTypeError(self._misfit)
         return getattr(functional, self._function)(x, *self._args, **self._kwargs)
+
+
+def _as_given(init: Init) -> Init:
+    """Keep each argument by position or by keyword, as the call had it.
+
+    A variable among them is named by that path, and checkpoints go by name. Arguments that do not
+    fit are an error only in `forward`, as in the first release: a program may build a layer that it
+    never calls, or a subclass with a `forward` of its own.
+    """
+
+    @functools.wraps(init)
+    def keep(self: _Applied, *args: object, **kwargs: object) -> None:
+        try:
+            init(self, *args, **kwargs)
+        except TypeError as error:
+            rename_callee(error, type(self).__name__)
+            add_our_spelling(error, init, kwargs)
+            self._misfit = str(error)
+        self._args, self._kwargs = args, kwargs
+
+    return cast(Init, keep)
 
 
 class _Op(_Applied):
     """A function that is one op, whose node can be named."""
 
+    @_as_given
     def __init__(self, *, name: str | None = None) -> None:
         super().__init__(name=name)
 
 
 class _Pool(_Applied):
+    @_as_given
     def __init__(
         self, size: PerAxis, stride: PerAxis | None = None, padding: Padding = "valid"
     ) -> None:
         super().__init__(size, stride, padding)
-
-
-def _as_given(init: Callable[Parameters, None]) -> Callable[Parameters, None]:
-    """Keep each argument by position or by keyword, as the call had it.
-
-    A variable among them is named by that path, and checkpoints go by name.
-    """
-
-    @functools.wraps(init)
-    def keep(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
-        init(*args, **kwargs)
-        vars(args[0]).update(_args=args[1:], _kwargs=kwargs)
-
-    return advises_spelling(keep)
 
 
 class ReLU(_Op):
@@ -197,6 +212,7 @@ class GELU(_Applied):
 
     _function = "gelu"
 
+    @_as_given
     def __init__(self, approximate: Approximation = "none") -> None:
         super().__init__(approximate)
 
@@ -206,6 +222,7 @@ class SiLU(_Applied):
 
     _function = "silu"
 
+    @_as_given
     def __init__(self) -> None:
         super().__init__()
 
