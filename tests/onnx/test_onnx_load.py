@@ -321,6 +321,14 @@ def test_names_survive_and_make_scopes():
     assert not any(node.no_grad for node in loaded.graph.nodes)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_whole_factors_keep_a_product_of_integers_exact(dtype):
+    node = onnx.helper.make_node("Gemm", ["a", "b", "c"], ["y"], alpha=2.0, beta=3.0)
+    operands = [np.full((1, 1), value, dtype) for value in (2**54 + 1, 5, 7)]
+    (y,) = tp.onnx.backend.run_node(node, operands, "reference")
+    assert y.dtype == dtype and y.item() == 2 * (2**54 + 1) * 5 + 3 * 7
+
+
 def test_a_loaded_model_trains_and_is_saved(tmp_path):
     model = with_weights(
         parsed("g (float[n, 2] x) => (float[n, 1] y) { y = Gemm(x, w) }"), w=normal(2, 1)

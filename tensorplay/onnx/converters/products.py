@@ -22,7 +22,8 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     """A whole factor keeps integers exact."""
     if factor == 1:
         return x
-    return x * (int(factor) if factor.is_integer() and x.dtype.kind == "i" else factor)
+    fits_type = x.dtype.kind == "i" or (x.dtype.kind == "u" and factor >= 0)
+    return x * (int(factor) if factor.is_integer() and fits_type else factor)
 
 
 @converts("Gemm")
