@@ -1,6 +1,5 @@
 """One look at a whole model before anything is built, so that one error names all that it lacks."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -95,7 +94,7 @@ class _Survey:
     def __init__(self, functions: Functions) -> None:
         self.lacking: dict[str, set[str]] = {cause: set() for cause in _HEADINGS}
         self._functions = functions
-        self._sizes: Counter[tuple[str, str]] = Counter()
+        self._sizes: dict[tuple[str, str], int] = {}
 
     def graph(self, graph: onnx.GraphProto, opsets: Opsets, depth: int) -> int:
         for tensor in graph.initializer:

@@ -101,7 +101,9 @@ def _cast_like(node: Operation, x: Tensor, model: Tensor) -> Tensor:
 
 
 @converts("Clip")
-def _clip(node: Operation, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+def _clip(
+    node: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None
+) -> Tensor:
     return arrays.clip(x, *(None if bound is None else scalar(bound) for bound in (low, high)))
 
 

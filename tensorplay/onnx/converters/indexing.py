@@ -112,19 +112,18 @@ def _one_hot(node: Operation, indices: Tensor, depth: Tensor, values: Tensor) ->
 
 @converts("ReverseSequence")
 def _reverse_sequence(node: Operation, x: Tensor, lengths: Tensor) -> Tensor:
-    time = node.option("time_axis", (0, 1))
-    return reversed_rows(x, lengths, time, node.option("batch_axis", (1 - time,)))
-
-
-def reversed_rows(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
     """x with the first `lengths[i]` steps of each sequence in reverse."""
+    time = node.option("time_axis", (0, 1))
+    batch = node.option("batch_axis", (1 - time,))
     steps, ends = ops.positions_along(x, time), along(lengths, batch, x.ndim)
     sources = ops.where(steps < ends, ends - 1 - steps, steps)
     return arrays.take_along_axis(x, arrays.broadcast_to(sources, ops.shape_of(x)), time)
 
 
 @converts("TensorScatter")
-def _tensor_scatter(node: Operation, cache: Tensor, update: Tensor, starts: Any = None) -> Tensor:
+def _tensor_scatter(
+    node: Operation, cache: Tensor, update: Tensor, starts: Tensor | None = None
+) -> Tensor:
     axis = as_axis(node.attrs["axis"], cache.ndim)
     sizes = (*ops.shape_of(cache)[:axis], ops.size_of(update, axis))
     *lines, steps = (along(ops.iota(shape=(size,)), a, axis + 1) for a, size in enumerate(sizes))

@@ -90,7 +90,12 @@ def _tile(node: Operation, x: Tensor, repeats: Tensor) -> Tensor:
 
 @converts("Slice")
 def _slice(
-    node: Operation, x: Tensor, starts: Tensor, ends: Tensor, axes: Any = None, steps: Any = None
+    node: Operation,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
 ) -> Tensor:
     first = node.sizes(starts, "the starts")
     columns = [
@@ -140,7 +145,9 @@ def pieces(x: Tensor, axis: int, lengths: Sequence[Size]) -> list[Tensor]:
 
 
 @converts("Pad")
-def _pad(node: Operation, x: Tensor, pads: Tensor, value: Any = None, axes: Any = None) -> Tensor:
+def _pad(
+    node: Operation, x: Tensor, pads: Tensor, value: Any = None, axes: Tensor | None = None
+) -> Tensor:
     mode = node.option("mode", ("constant", "edge", "reflect", "wrap"))
     chosen = as_axes(node.integers("axes", axes), x.ndim)
     widths = counted(node.sizes(pads, "the pads"), 2 * len(chosen), "the pads")

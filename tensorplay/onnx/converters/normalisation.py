@@ -40,7 +40,9 @@ def _moments(x: Tensor, axes: Any) -> tuple[Tensor, Tensor]:
 
 
 @converts("LayerNormalization")
-def _layer_norm(node: Operation, x: Tensor, scale: Tensor, bias: Any = None) -> list[Tensor]:
+def _layer_norm(
+    node: Operation, x: Tensor, scale: Tensor, bias: Tensor | None = None
+) -> list[Tensor]:
     axis, eps = as_axis(node.attrs["axis"], x.ndim), node.attrs["epsilon"]
     y = _over_trailing(ops.standardize, x, axis, eps=eps) * scale
     outputs = [y if bias is None else y + bias]

@@ -1,7 +1,5 @@
 """Matrix products, determinants and Fourier transforms."""
 
-from typing import Any
-
 from tensorplay import arrays, fft, linalg
 from tensorplay.graph.dtypes import FLOAT64, INT64, DType
 from tensorplay.graph.errors import ShapeError
@@ -60,7 +58,9 @@ def _as_pairs(x: Tensor, dtype: DType) -> Tensor:
 
 
 @converts("DFT")
-def _dft(node: Operation, x: Tensor, length: Any = None, axis: Any = None) -> Tensor:
+def _dft(
+    node: Operation, x: Tensor, length: Tensor | None = None, axis: Tensor | None = None
+) -> Tensor:
     chosen = node.attrs.get("axis", -2) if axis is None else node.fixed(axis, "the axis").item()
     points = None if length is None else node.size(as_type(length, INT64), "the length")
     transforms = [[fft.fft, fft.rfft], [fft.ifft, fft.irfft]]
@@ -70,7 +70,11 @@ def _dft(node: Operation, x: Tensor, length: Any = None, axis: Any = None) -> Te
 
 @converts("STFT")
 def _stft(
-    node: Operation, x: Tensor, step: Tensor, window: Any = None, length: Any = None
+    node: Operation,
+    x: Tensor,
+    step: Tensor,
+    window: Tensor | None = None,
+    length: Tensor | None = None,
 ) -> Tensor:
     signal, hop = _from_pairs(node, x), node.size(as_type(step, INT64), "the step")
     if length is None:

@@ -67,7 +67,11 @@ def _by_row(parameter: Any) -> Any:
 
 @converts("MatMulInteger")
 def _matmul(
-    node: Operation, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None
+    node: Operation,
+    a: Tensor,
+    b: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
 ) -> Tensor:
     return _centred(a, _by_row(a_zero)) @ _centred(b, b_zero)
 
@@ -80,7 +84,13 @@ def _quantised_matmul(node: Operation, *inputs: Tensor) -> Tensor:
 
 
 @converts("ConvInteger")
-def _conv(node: Operation, x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None) -> Tensor:
+def _conv(
+    node: Operation,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+) -> Tensor:
     by_feature = None if w_zero is None else along(w_zero, 0, w.ndim)
     return convolve(node, _centred(x, x_zero), _centred(w, by_feature))
 

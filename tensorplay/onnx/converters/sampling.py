@@ -93,11 +93,11 @@ def _resize(
 def _resizings(
     node: Operation, x: Tensor, axes: Sequence[int], scales: Any, sizes: Any
 ) -> list[_Resizing]:
-    old = [ops.size_of(x, axis) for axis in axes]
-    factors, new = ([] if t is None else node.sizes(t, "the scales") for t in (scales, sizes))
+    old, what = [ops.size_of(x, axis) for axis in axes], "the scales or sizes"
+    factors, new = ([] if t is None else node.sizes(t, what) for t in (scales, sizes))
     if bool(factors) == bool(new):
         raise FileFormatError("expected either scales or sizes")
-    counted(factors or new, len(axes), "the scales or sizes")
+    counted(factors or new, len(axes), what)
     if factors:
         pairs = zip(old, map(_real, factors), strict=True)
         return [_Resizing(n, _whole(_real(n) * s), s, _real(n) * s) for n, s in pairs]

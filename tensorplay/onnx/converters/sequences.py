@@ -1,6 +1,6 @@
 """Sequences of tensors, as exporters use them to split and join: with known lengths and places."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from tensorplay import arrays
 from tensorplay.graph.errors import OutOfRangeError
@@ -22,7 +22,7 @@ def _position(node: Operation, position: Tensor, length: int, may_be_last: bool 
     return place + length if place < 0 else place
 
 
-def _as_list(items: Any) -> TensorList:
+def _as_list(items: Iterable[Tensor]) -> TensorList:
     return TensorList(tuple(items))
 
 
@@ -42,14 +42,16 @@ def _at(node: Operation, sequence: TensorList, position: Tensor) -> Tensor:
 
 
 @converts("SequenceInsert")
-def _insert(node: Operation, sequence: TensorList, x: Tensor, position: Any = None) -> TensorList:
+def _insert(
+    node: Operation, sequence: TensorList, x: Tensor, position: Tensor | None = None
+) -> TensorList:
     items = sequence.items
     place = len(items) if position is None else _position(node, position, len(items), True)
     return TensorList((*items[:place], x, *items[place:]))
 
 
 @converts("SequenceErase")
-def _erase(node: Operation, sequence: TensorList, position: Any = None) -> TensorList:
+def _erase(node: Operation, sequence: TensorList, position: Tensor | None = None) -> TensorList:
     items = sequence.items
     place = len(items) - 1 if position is None else _position(node, position, len(items))
     return TensorList(items[:place] + items[place + 1 :])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorplay import arrays, random
 from tensorplay.arrays.arguments import larger
-from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64, widened
+from tensorplay.graph.dtypes import BOOL, FLOAT32, INT64, DType, widened
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import ceil_divide, counted, scalar
 from tensorplay.onnx.errors import MISSING_TYPE, UnsupportedError
@@ -58,7 +58,7 @@ def _range(node: Operation, start: Tensor, limit: Tensor, delta: Tensor) -> Tens
     return as_type(first + places * step, start.dtype)
 
 
-def _type_like(node: Operation, x: Tensor) -> Any:
+def _type_like(node: Operation, x: Tensor) -> DType:
     return dtype_of(node.attrs["dtype"]) if "dtype" in node.attrs else x.dtype
 
 

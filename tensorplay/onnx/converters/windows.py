@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorplay import arrays
 from tensorplay.arrays.arguments import larger, smaller
-from tensorplay.graph.dtypes import BOOL, INT64, extremes
+from tensorplay.graph.dtypes import BOOL, INT64, DType, extremes
 from tensorplay.graph.errors import FileFormatError, ShapeError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.onnx.converters.common import ceil_divide, counted
@@ -87,7 +87,7 @@ def _placed(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size]) -> Tensor:
     return ops.pad(x, starts=(0, *starts, 0), steps=[1] * x.ndim, shape=(batch, *sizes, channels))
 
 
-def _ones(sizes: Sequence[Size], dtype: Any) -> Tensor:
+def _ones(sizes: Sequence[Size], dtype: DType) -> Tensor:
     return arrays.ones((1, *sizes, 1), dtype)
 
 
@@ -155,7 +155,9 @@ def convolve(node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None = 
 
 
 @converts("ConvTranspose")
-def _conv_transpose(node: Operation, x: Tensor, weights: Tensor, bias: Any = None) -> Tensor:
+def _conv_transpose(
+    node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None = None
+) -> Tensor:
     x, kernel = _channels_last(x), arrays.moveaxis(weights, (0, 1), (-1, -2))
     axes = _axes(node, ops.shape_of(x)[1:-1], ops.shape_of(kernel)[:-2])
     starts, sizes = zip(*_transposed_extents(node, axes), strict=True)

@@ -76,7 +76,7 @@ def _erfc_tail(x: Tensor) -> Tensor:
     fraction = twice_square + (4 * depth + 1)
     for k in range(depth, 0, -1):
         fraction = twice_square + (4 * k - 3) - (2 * k - 1) * 2 * k / fraction
-    return ops.exp(-x * x) * (2 / math.sqrt(math.pi) * x / fraction)
+    return ops.exp(-x * x) * (_ERF_SLOPE * x / fraction)
 
 
 @rewrites("erfinv")
@@ -132,7 +132,7 @@ def _erf(x: Tensor) -> Tensor:
     series: Any = 1
     for k in range(34, 0, -1):
         series = 1 + series * (x * x) * (2 / (2 * k + 1))
-    near = 2 / math.sqrt(math.pi) * x * ops.exp(-x * x) * series
+    near = _ERF_SLOPE * x * ops.exp(-x * x) * series
     return ops.where(abs(x) > 2, ops.sign(x) * (1 - _erfc_tail(abs(x))), near)
 
 
