@@ -5,7 +5,6 @@ that drift touches all alike. The exit status is 1 if a workload misses its targ
 """
 
 import argparse
-import compileall
 import importlib
 import math
 import multiprocessing
@@ -23,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 import science
 import workloads
-from measuring import median_seconds, peak_bytes
+from measuring import compile_bytecode, median_seconds, peak_bytes
 from results import add_save_option, save
 
 # The speed-up over the fastest peer that each workload is to reach.
@@ -129,10 +128,10 @@ def take_turn(seconds):
     return median_seconds(built[0], seconds)
 
 
-def start_all(workload, options, stack):
+def start_all(workload, peers, options, stack):
     """The process and the start of each library that has the workload, and is in time with it."""
     cache, processes, starts = stack.enter_context(tempfile.TemporaryDirectory()), {}, {}
-    for name in [OURS, *options.peers]:
+    for name in [OURS, *peers]:
         process = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
         try:
             found = process.apply_async(start, (name, workload, options, cache)).get(
@@ -178,15 +177,16 @@ def series_of(workload, device):
 
 def compare(workload, options):
     """Print the workload's rows, and return whether it reaches its target."""
+    contest = CONTESTS["science" if workload in SCIENCE_TARGETS else options.device]
+    invited = contest.peers if options.peers is None else options.peers
     with ExitStack() as stack:
-        processes, starts = start_all(workload, options, stack)
+        processes, starts = start_all(workload, invited, options, stack)
         check_agreement(starts)
         turns = take_turns(processes, options)
     ratios = {name: list(map(operator.truediv, turns[name], turns[OURS])) for name in turns}
     peers = (name for name in turns if name != OURS)
     fastest = min(peers, key=lambda name: statistics.median(ratios[name]), default=OURS)
     low, speed_up, high = np.quantile(ratios[fastest], [0.25, 0.5, 0.75])
-    contest = CONTESTS["science" if options.science else options.device]
     target, (rival, share) = contest.targets.get(workload, 0), contest.first_result
     print(
         f"{workload}: {speed_up:.2f}x {fastest} (quartiles {low:.2f} and {high:.2f}), "
@@ -204,12 +204,6 @@ def compare(workload, options):
     return speed_up >= target and starts[OURS].first_result <= allowed
 
 
-def compile_bytecode():
-    """pip does this for the peers. A checkout would otherwise parse its compiler on the clock."""
-    for package in ("tensorplay", "graph", "registry"):
-        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=2)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*TARGETS, *SCIENCE_TARGETS])
@@ -224,10 +218,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.1, help="of calls in each turn")
     add_save_option(parser)
     options = parser.parse_args()
-    compile_bytecode()
-    contest = CONTESTS["science" if options.science else options.device]
-    options.peers = contest.peers if options.peers is None else options.peers
-    reached = [compare(workload, options) for workload in options.only or contest.targets]
+    compile_bytecode(Path(__file__).parent.parent)
+    names = options.only or CONTESTS["science" if options.science else options.device].targets
+    reached = [compare(workload, options) for workload in names]
     return int(not all(reached))
 
 

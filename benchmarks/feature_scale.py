@@ -6,15 +6,14 @@ status is 1 if either grows more than 15 times.
 """
 
 import argparse
-import gc
 import sys
 import tempfile
-import time
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
+from measuring import cpu_seconds
 
 import tensorplay as tp
 
@@ -161,20 +160,16 @@ SIZES = {
 def costs(feature, size):
     """Seconds and bytes."""
     with tp.Graph():
-        call, times = feature(size), []
+        call = feature(size)
         call()
-        for _ in range(CALLS):
-            gc.collect()
-            start = time.process_time()
-            call()
-            times.append(time.process_time() - start)
+        least = min(cpu_seconds(call) for _ in range(CALLS))
     # The kernels are compiled by now, so the compiler's memory does not flatter the ratio.
     with tp.Graph():
         tracemalloc.start()
         feature(size)()
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    return min(times), peak
+    return least, peak
 
 
 def is_linear(feature):

@@ -6,9 +6,9 @@ python benchmarks/half_precision.py [--rows 1 4] [--types float32 bfloat16] [--l
 import argparse
 import functools
 import itertools
-import time
 
 import numpy as np
+from measuring import seconds
 
 import tensorplay as tp
 
@@ -37,14 +37,9 @@ def model(dtype, is_transposed, layers, rows):
     return tp.nn.rms_norm(x) @ table.T
 
 
-def seconds(run, repeats=7):
+def least_seconds(run, repeats=7):
     run()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(seconds(run) for _ in range(repeats))
 
 
 def main():
@@ -61,7 +56,7 @@ def main():
         size = sum(v.size * v.dtype.itemsize for v in graph.variables)
         with tp.Session(graph, options.device) as session:
             feeds = {"tokens": np.arange(rows)}
-            taken = seconds(functools.partial(session.run, scores, feeds))
+            taken = least_seconds(functools.partial(session.run, scores, feeds))
             peak = session.plan(scores, feeds).peak_bytes
         print(
             f"{dtype:9}{layout} {rows:3} rows {taken * 1e3:6.1f} ms {size / taken / 1e9:5.1f} GB/s"

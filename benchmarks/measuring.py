@@ -1,5 +1,7 @@
 """Time and memory, as the benchmarks measure them."""
 
+import compileall
+import gc
 import re
 import resource
 import statistics
@@ -14,6 +16,14 @@ def seconds(function):
     start = time.perf_counter()
     function()
     return time.perf_counter() - start
+
+
+def cpu_seconds(function):
+    """Without the time to collect the garbage of earlier calls."""
+    gc.collect()
+    start = time.process_time()
+    function()
+    return time.process_time() - start
 
 
 def medians(functions, duration, fewest):
@@ -51,6 +61,12 @@ def rested_medians(functions, duration, turns=5):
 
     times = [list(map(burst, functions)) for _ in range(turns)]
     return list(map(statistics.median, zip(*times, strict=True)))
+
+
+def compile_bytecode(checkout):
+    """pip does this for the peers. A checkout would otherwise parse its compiler on the clock."""
+    for package in ("tensorplay", "graph", "registry"):
+        compileall.compile_dir(checkout / package, quiet=2)
 
 
 def peak_bytes():

@@ -13,7 +13,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 import torch
 from measuring import rested_medians
 from results import add_save_option, save
@@ -131,7 +130,7 @@ def lstm_calls(case):
     with warnings.catch_warnings(action="ignore"):
         names = {"input_names": ["x"], "output_names": ["y", "hidden", "memory"]}
         torch.onnx.export(network, (x,), file, dynamo=False, dynamic_axes=unknown, **names)
-    model = tp.onnx.load(onnx.load_from_string(file.getvalue()))
+    model = tp.onnx.load(file.getvalue())
     with model.graph:
         target = tp.placeholder("float32", model.outputs["y"].shape)
         loss = tp.mean((model.outputs["y"] - target) ** 2)

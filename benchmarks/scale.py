@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import peak_bytes
+from measuring import cpu_seconds, peak_bytes
 
 START = np.linspace(0.1, 0.9, 16, dtype="float32")
 PEER_NODES = 10_000
@@ -184,13 +184,7 @@ def edit_seconds(count, in_a_body):
     }
     if in_a_body:  # Nothing can be computed from its tensors.
         del edits["replace many"]
-    seconds = {}
-    for name, edit in edits.items():
-        gc.collect()
-        start = time.process_time()
-        edit()
-        seconds[name] = time.process_time() - start
-    return seconds
+    return {name: cpu_seconds(edit) for name, edit in edits.items()}
 
 
 def edit_costs(in_a_body):
@@ -239,7 +233,7 @@ LIBRARIES = {"tensorplay": with_tensorplay, "jax": with_jax, "tensorflow": with_
 
 
 def first_gradient(library):
-    """The seconds from the end of the import to the gradient, and that gradient."""
+    """The gradient, and the seconds to it from the end of the import."""
     stages = LIBRARIES[library]()
     next(stages)
     start = time.perf_counter()

@@ -7,7 +7,6 @@ quarter of the baseline's cold one.
 """
 
 import argparse
-import compileall
 import os
 import statistics
 import subprocess
@@ -17,6 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from compare import TARGETS
+from measuring import compile_bytecode
 
 HERE = Path(__file__).resolve().parent
 WARM_SHARES = {"transformer": 0.25}
@@ -71,9 +71,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="of which the median is taken")
     options = parser.parse_args()
     checkouts = [HERE.parent, *([options.baseline.resolve()] if options.baseline else [])]
-    for checkout in checkouts:  # As pip does, so that no source is parsed on the clock.
-        for package in ("tensorplay", "graph", "registry"):
-            compileall.compile_dir(checkout / package, quiet=2)
+    for checkout in checkouts:
+        compile_bytecode(checkout)
     reached = [report(workload, checkouts, options) for workload in options.only]
     return int(not all(reached))
 

@@ -35,7 +35,8 @@ class Cache:
     """One layer's keys and values. Each method attends, and notes the update that it needs."""
 
     def __init__(self, heads, capacity, features):
-        self.rows = tp.Variable(np.zeros((2, heads, capacity, features), "float32"), None, False)
+        empty = np.zeros((2, heads, capacity, features), "float32")
+        self.rows = tp.Variable(empty, trainable=False)
 
     def begin(self, query, key, value):
         filled = self.rows.at[:, :, : tp.shape(key)[1]].set(tp.stack([key, value]))
