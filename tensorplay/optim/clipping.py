@@ -51,7 +51,8 @@ def clip_by_global_norm(
     zero = as_type(0, peaks[0].dtype if peaks else FLOAT64)
     largest = ops.stop_gradient(arrays.max(arrays.stack([*peaks, zero])))
     scale = ops.where((largest > 0) & ops.isfinite(largest), largest, 1)
-    norm = scale * ops.sqrt(sum((_squares(grad, scale) for grad in present), start=0 * scale))
+    total = sum((_squares(grad, scale) for grad in present), start=0 * scale)
+    norm = scale * ops.where(ops.equal(total, 0), 0, ops.sqrt(total))  # Its slope at 0 is 0.
     factor = ops.where(norm <= limit, 1, in_precision_of(limit, norm.dtype) / norm)
     return [None if grad is None else _scaled(grad, factor) for grad in tensors], norm
 

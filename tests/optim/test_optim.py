@@ -135,6 +135,13 @@ def test_clipping_is_global_and_does_not_overflow(size):
     assert [first[0], last[0, 1]] == pytest.approx(np.array([0.6, -0.8]) * min(5 * size, 1))
 
 
+@pytest.mark.parametrize(("given", "slope"), [([0, 0], [0, 0]), ([3, -4], [0.6, -0.8])])
+def test_the_slope_of_the_norm_that_clipping_gives(given, slope):
+    grad = tp.Variable(np.float64(given))
+    _, norm = tp.optim.clip_by_global_norm([grad], 1)
+    np.testing.assert_allclose(run(tp.gradients(norm, [grad]))[0], slope)
+
+
 @pytest.mark.parametrize("narrow", ["float32", "complex64"])
 @pytest.mark.parametrize("size", [1e-300, 1e-60, 1, 1e60, 1e300])
 def test_clipping_gradients_of_mixed_precision(size, narrow):
