@@ -120,3 +120,10 @@ def test_a_profile_names_the_routine():
     y = tp.linalg.cholesky(feeds(definite((50, 50), "complex128")))
     profile = tp.Session().profile(y, feeds)
     assert [kernel.ops for kernel in profile.kernels if kernel.name == "zpotrf"] == ["cholesky"]
+
+
+@pytest.mark.parametrize("function", [tp.linalg.eigh, tp.linalg.svd])
+@pytest.mark.parametrize(("side", "is_on_host"), [(9_000, False), (27_000, True)])
+def test_a_workspace_that_lapack_cannot_count_is_left_to_numpy(function, side, is_on_host):
+    matrix = tp.broadcast_to(number := tp.placeholder("float32", ()), (side, side))
+    assert bool(tp.Session().plan(function(matrix)[0], {number: 1}).host_nodes) == is_on_host

@@ -29,9 +29,11 @@ _BLOCK = 66
 
 
 def _choose(inputs: Sequence[TensorSpec], target: Target) -> str | None:
-    if real_sizes(inputs[0])[-1] <= _LARGEST_GENERATED:
+    side = real_sizes(inputs[0])[-1]
+    if side <= _LARGEST_GENERATED:
         return "generated"
-    return "lapack" if target.calls_c else None
+    is_workspace_countable = 3 * side * side <= np.iinfo(FORTRAN_INTEGER).max
+    return "lapack" if target.calls_c and is_workspace_countable else None
 
 
 @lru_cache(maxsize=256)
