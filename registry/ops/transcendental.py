@@ -35,6 +35,18 @@ def _log1p(z: Array) -> Array:
     return result
 
 
+def _cosine_of_asin(x: Tensor) -> Tensor:
+    """`sqrt(1 - x**2)`. On a branch cut, the sign of the imaginary 0 chooses the side."""
+    if x.dtype.kind != "c":
+        return ops.sqrt((1 - x) * (1 + x))
+    return ops.sqrt(-(x - 1)) * ops.sqrt(_plus_one(x))
+
+
+def _plus_one(x: Tensor) -> Tensor:
+    """`x + 1`, which for complex numbers would turn an imaginary part of -0 into +0."""
+    return x - (-1) if x.dtype.kind == "c" else x + 1
+
+
 exp: Unary = from_ufunc("exp", np.exp, lambda g, x, y: g * y, "`e ** x`.")
 expm1: Unary = from_ufunc(
     "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
@@ -81,14 +93,14 @@ tan: Unary = from_ufunc(
 asin: Unary = from_ufunc(
     "asin",
     np.arcsin,
-    lambda g, x, y: g / ops.sqrt((1 - x) * (1 + x)),
+    lambda g, x, y: g / _cosine_of_asin(x),
     "The inverse sine, in radians.",
     domain=WITHIN_ONE,
 )
 acos: Unary = from_ufunc(
     "acos",
     np.arccos,
-    lambda g, x, y: -g / ops.sqrt((1 - x) * (1 + x)),
+    lambda g, x, y: -g / _cosine_of_asin(x),
     "The inverse cosine, in radians.",
     domain=WITHIN_ONE,
 )
@@ -105,7 +117,7 @@ asinh: Unary = from_ufunc(
 acosh: Unary = from_ufunc(
     "acosh",
     np.arccosh,
-    lambda g, x, y: g / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),
+    lambda g, x, y: g / (ops.sqrt(x - 1) * ops.sqrt(_plus_one(x))),
     "The inverse hyperbolic cosine.",
     domain=(1.2, 4),
 )

@@ -276,6 +276,19 @@ def test_products_are_not_contracted(device):
     assert not evaluate(lambda a, b: a * a - b * b, x, x, device=device).any()
 
 
+@pytest.mark.parametrize("name", ["asin", "acos", "acosh", "asinh", "sqrt"])
+def test_the_slope_on_a_branch_cut_is_that_of_the_values_side(name, device):
+    z = np.array([complex(a, zero) for a in (2, 0.5, -0.5, -2) for zero in (0.0, -0.0)])
+    if name == "asinh":  # Its cuts are on the imaginary axis.
+        z = np.array([complex(each.imag, each.real) for each in z])
+    function, above, below = getattr(np, name), z * (1 + 1e-6), z * (1 - 1e-6)
+    for near in (above, below):  # The product has lost the signs of some zeros.
+        near.real, near.imag = np.copysign(near.real, z.real), np.copysign(near.imag, z.imag)
+    slope = (function(above) - function(below)) / (above - below)
+    actual = evaluate(gradient_of(lambda z: getattr(tp, name)(z).real), z, device=device)
+    np.testing.assert_allclose(actual, np.conj(slope), rtol=1e-7)
+
+
 def test_nan_survives_extremes(device):
     def function(x):
         return [tp.nn.relu(x)[0], tp.maximum(x, 1)[0], tp.minimum(1, x)[0], tp.max(x), tp.min(x)]
