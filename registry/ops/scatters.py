@@ -56,7 +56,9 @@ def _combining(
 def _share_among_ties(node: Node, grad: Tensor) -> list[Tensor | None]:
     """The loop's own gradient would give half to the last tie, and a quarter to the one before."""
     (x, updates, *indices), (y,) = node.inputs, node.outputs
-    stays, wins = x == y, updates == ops.gather(y, *indices)
+    # A NaN is the result at its place, though it equals nothing.
+    stays = (x == y) | ops.isnan(x)
+    wins = (updates == ops.gather(y, *indices)) | ops.isnan(updates)
     counts = [ops.cast(is_tie, dtype=grad.dtype) for is_tie in (stays, wins)]
     share = grad / ops.maximum(ops.scatter_add(*counts, *indices), 1)
     of_updates = ops.where(wins, ops.gather(share, *indices), 0)

@@ -289,6 +289,16 @@ def test_the_slope_on_a_branch_cut_is_that_of_the_values_side(name, device):
     np.testing.assert_allclose(actual, np.conj(slope), rtol=1e-7)
 
 
+@pytest.mark.parametrize(("method", "loser"), [("max", -9.0), ("min", 9.0)])
+def test_a_nan_gets_the_gradient_of_a_scattered_extreme(method, loser, device):
+    def gradients(x, updates):
+        return tp.gradients(getattr(x.at[np.array([0, 2, 2])], method)(updates), [x, updates])
+
+    x, updates = np.array([1, np.nan, 3]), np.array([loser, np.nan, loser])
+    of_x, of_updates = evaluate(gradients, x, updates, device=device)
+    assert (of_x.tolist(), of_updates.tolist()) == ([1, 1, 0], [0, 1, 0])
+
+
 def test_nan_survives_extremes(device):
     def function(x):
         return [tp.nn.relu(x)[0], tp.maximum(x, 1)[0], tp.minimum(1, x)[0], tp.max(x), tp.min(x)]
