@@ -94,12 +94,15 @@ def docstring_of(
         broadcast=", which broadcast together" * (len(operands) > 1),
         shape="their broadcast shape" if len(operands) > 1 else "the same shape",
         result_type=types.result,
-        gradient=_about_gradient(op, gradient),
+        gradient=_about_gradient(op, types, gradient),
     )
 
 
-def _about_gradient(op: Op, gradient: GradientRule | NoGradient | None) -> str:
+def _about_gradient(op: Op, types: Types, gradient: GradientRule | NoGradient | None) -> str:
     if isinstance(gradient, NoGradient):
         return f"It contributes nothing to a gradient: {gradient.reason}."
-    formula = f"`tensorplay ops {op.bare_name}` prints the formula of its gradient."
-    return f"Where it has no derivative: {op.kinks}.\n{formula}" if op.kinks else formula
+    notes = [f"Where it has no derivative: {op.kinks}."] if op.kinks else []
+    if types.operands == TO_FLOAT.operands:
+        notes.append("For complex numbers, the gradient of a real loss L is `dL/dRe + i dL/dIm`.")
+    notes.append(f"`tensorplay ops {op.bare_name}` prints the formula of its gradient.")
+    return "\n".join(notes)

@@ -15,6 +15,7 @@ from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.descriptions import TO_FLOAT, Binary, Unary
 from tensorplay.registry.op import Draw, Kind, Sample, sample
 from tensorplay.registry.ops.elementwise import (
+    ON_A_CUT,
     PIECEWISE_CONSTANT,
     POSITIVE,
     TIES,
@@ -60,7 +61,12 @@ remainder: Binary = from_ufunc(
     kinks="at a jump, the slope beside it",
 )
 sqrt: Unary = from_ufunc(
-    "sqrt", np.sqrt, lambda g, x, y: g / (2 * y), "The square root.", domain=POSITIVE
+    "sqrt",
+    np.sqrt,
+    lambda g, x, y: g / (2 * y),
+    "The square root.",
+    domain=POSITIVE,
+    kinks=ON_A_CUT,
 )
 
 
@@ -121,6 +127,9 @@ sign: Builder = built_in(
 )
 
 
+_TIES_AND_NAN = f"{TIES}; if either is NaN, both get all of it"
+
+
 def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return ops.where(loses, 0, ops.where(ties, g / 2, g))
 
@@ -130,14 +139,14 @@ maximum: Binary = from_ufunc(
     np.maximum,
     lambda g, a, b, y: [_share(g, a < b, a == b), _share(g, b < a, a == b)],
     "The larger of two, or NaN if either is.",
-    kinks=TIES,
+    kinks=_TIES_AND_NAN,
 )
 minimum: Binary = from_ufunc(
     "minimum",
     np.minimum,
     lambda g, a, b, y: [_share(g, b < a, a == b), _share(g, a < b, a == b)],
     "The smaller of two, or NaN if either is.",
-    kinks=TIES,
+    kinks=_TIES_AND_NAN,
 )
 
 
@@ -167,11 +176,14 @@ copysign: Binary = from_ufunc(
     "copysign",
     np.copysign,
     lambda g, a, b, y: [g * sign(a) * copysign(1, b), None],
-    "The magnitude of a with the sign of b.",
+    "The magnitude of a with the sign of b, which gets no gradient.",
     kinks="slope 0 where a is 0",
 )
 nextafter: Binary = from_ufunc(
-    "nextafter", np.nextafter, lambda g, a, b, y: [g, None], "The float next to a, towards b."
+    "nextafter",
+    np.nextafter,
+    lambda g, a, b, y: [g, None],
+    "The float next to a, towards b. Its slope in a is 1, and b gets no gradient.",
 )
 floor: Unary = from_ufunc("floor", np.floor, PIECEWISE_CONSTANT, "Rounded towards -infinity.")
 ceil: Unary = from_ufunc("ceil", np.ceil, PIECEWISE_CONSTANT, "Rounded towards +infinity.")

@@ -21,6 +21,8 @@ WITHIN_ONE: Interval = (-0.9, 0.9)
 
 PIECEWISE_CONSTANT = NoGradient("piecewise constant")
 TIES = "ties share the gradient equally"
+ON_A_CUT = "on a branch cut, the slope on the side that the value is from"
+OUTSIDE_DOMAIN = "NaN for a real number outside its domain"
 DISCRETE = NoGradient("the result is boolean or integer")
 
 # Wide enough for whole vectors and a remainder; then scalar, empty, and broadcast both ways.

@@ -15,6 +15,7 @@ from tensorplay.registry.descriptions import REAL_TO_FLOAT, Binary, Unary
 from tensorplay.registry.op import Kind, sample
 from tensorplay.registry.ops.elementwise import (
     ANYWHERE,
+    OUTSIDE_DOMAIN,
     POSITIVE,
     WITHIN_ONE,
     Derivative,
@@ -194,6 +195,7 @@ logit: Unary = _special(
         ops.abs(p - 0.5) < 0.25, ops.log1p((2 * p - 1) / (1 - p)), ops.log(p / (1 - p))
     ),
     domain=(0.1, 0.9),
+    kinks=OUTSIDE_DOMAIN,
 )
 
 xlogy: Binary = _special(
@@ -272,7 +274,7 @@ logaddexp: Binary = _special(
     "`log(exp(a) + exp(b))` without overflow.",
     expand=lambda a, b: ops.maximum(a, b) + ops.log1p(ops.exp(-ops.abs(_gap(a, b)))),
     compute=np.logaddexp,
-    kinks="gradient 0 where both are -inf",
+    kinks="gradient 0 where both are -inf; two of +inf share it equally",
     arity=2,
 )
 

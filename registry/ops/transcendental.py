@@ -9,7 +9,13 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.descriptions import Binary, Unary
-from tensorplay.registry.ops.elementwise import POSITIVE, WITHIN_ONE, from_ufunc
+from tensorplay.registry.ops.elementwise import (
+    ON_A_CUT,
+    OUTSIDE_DOMAIN,
+    POSITIVE,
+    WITHIN_ONE,
+    from_ufunc,
+)
 
 
 def undefined_where(condition: Tensor, x: Tensor) -> Tensor:
@@ -52,7 +58,12 @@ expm1: Unary = from_ufunc(
     "expm1", np.expm1, lambda g, x, y: g * exp(x), "`exp(x) - 1`, accurate near 0."
 )
 log: Unary = from_ufunc(
-    "log", np.log, lambda g, x, y: g / log_argument(x), "The natural logarithm.", domain=POSITIVE
+    "log",
+    np.log,
+    lambda g, x, y: g / log_argument(x),
+    "The natural logarithm.",
+    domain=POSITIVE,
+    kinks=OUTSIDE_DOMAIN,
 )
 log1p: Unary = from_ufunc(
     "log1p",
@@ -61,6 +72,7 @@ log1p: Unary = from_ufunc(
     "`log(1 + x)`, accurate near 0.",
     compute=_log1p,
     domain=POSITIVE,
+    kinks=OUTSIDE_DOMAIN,
 )
 log2: Unary = from_ufunc(
     "log2",
@@ -68,6 +80,7 @@ log2: Unary = from_ufunc(
     lambda g, x, y: g / log_argument(x) / math.log(2),
     "The binary logarithm.",
     domain=POSITIVE,
+    kinks=OUTSIDE_DOMAIN,
 )
 log10: Unary = from_ufunc(
     "log10",
@@ -75,6 +88,7 @@ log10: Unary = from_ufunc(
     lambda g, x, y: g / log_argument(x) / math.log(10),
     "The decimal logarithm.",
     domain=POSITIVE,
+    kinks=OUTSIDE_DOMAIN,
 )
 
 sin: Unary = from_ufunc(
@@ -96,6 +110,7 @@ asin: Unary = from_ufunc(
     lambda g, x, y: g / _cosine_of_asin(x),
     "The inverse sine, in radians.",
     domain=WITHIN_ONE,
+    kinks=ON_A_CUT,
 )
 acos: Unary = from_ufunc(
     "acos",
@@ -103,6 +118,7 @@ acos: Unary = from_ufunc(
     lambda g, x, y: -g / _cosine_of_asin(x),
     "The inverse cosine, in radians.",
     domain=WITHIN_ONE,
+    kinks=ON_A_CUT,
 )
 atan: Unary = from_ufunc(
     "atan", np.arctan, lambda g, x, y: g / (1 + x**2), "The inverse tangent, in radians."
@@ -112,7 +128,7 @@ sinh: Unary = from_ufunc("sinh", np.sinh, lambda g, x, y: g * cosh(x), "The hype
 cosh: Unary = from_ufunc("cosh", np.cosh, lambda g, x, y: g * sinh(x), "The hyperbolic cosine.")
 tanh: Unary = from_ufunc("tanh", np.tanh, lambda g, x, y: g * (1 - y**2), "The hyperbolic tangent.")
 asinh: Unary = from_ufunc(
-    "asinh", np.arcsinh, lambda g, x, y: g / cosh(y), "The inverse hyperbolic sine."
+    "asinh", np.arcsinh, lambda g, x, y: g / cosh(y), "The inverse hyperbolic sine.", kinks=ON_A_CUT
 )
 acosh: Unary = from_ufunc(
     "acosh",
@@ -120,6 +136,7 @@ acosh: Unary = from_ufunc(
     lambda g, x, y: g / (ops.sqrt(x - 1) * ops.sqrt(_plus_one(x))),
     "The inverse hyperbolic cosine.",
     domain=(1.2, 4),
+    kinks=ON_A_CUT,
 )
 atanh: Unary = from_ufunc(
     "atanh",
@@ -127,6 +144,7 @@ atanh: Unary = from_ufunc(
     lambda g, x, y: g / log_argument((1 - x) * (1 + x)),
     "The inverse hyperbolic tangent.",
     domain=WITHIN_ONE,
+    kinks=OUTSIDE_DOMAIN,
 )
 
 

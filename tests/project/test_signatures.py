@@ -114,6 +114,7 @@ def test_a_checker_sees_the_signature_that_an_ops_builder_has():
         ("less", ["the type bool", "nothing to a gradient"]),
         ("floor", ["x\n    Real numbers.", "nothing to a gradient: piecewise constant"]),
         ("maximum", ["no derivative: ties share the gradient equally"]),
+        ("sqrt", ["no derivative: on a branch cut", "dL/dRe + i dL/dIm"]),
     ],
 )
 def test_an_ops_docstring_follows_from_its_declaration(name, phrases):
