@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from tensorplay.graph.dtypes import Array, DType
+from tensorplay.graph.dtypes import Array
 from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.ops.conversion import conjugate
-from tensorplay.registry.ops.factorisations import are_tied, conjugated_rule, over_gaps
+from tensorplay.registry.ops.factorisations import are_tied, over_gaps
 from tensorplay.registry.ops.matrices import (
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     as_row,
+    conjugated_rule,
     diagonal_offsets,
     matrix_op,
     matrix_samples,
@@ -22,17 +23,13 @@ from tensorplay.registry.ops.matrices import (
 from tensorplay.registry.request import current_request
 
 
-def _complex_type(dtype: DType) -> DType:
-    return np.promote_types(dtype, np.complex64)
-
-
 def _infer_eig(a: TensorSpec) -> tuple[TensorSpec, TensorSpec]:
-    shape, dtype = square_spec(a).shape, _complex_type(a.dtype)
+    shape, dtype = square_spec(a).shape, np.result_type(a.dtype, 1j)
     return TensorSpec(shape[:-1], dtype), TensorSpec(shape, dtype)
 
 
 def _eig(a: Array) -> tuple[Array, ...]:
-    return tuple(part.astype(_complex_type(a.dtype), copy=False) for part in np.linalg.eig(a))
+    return tuple(part.astype(np.result_type(a.dtype, 1j), copy=False) for part in np.linalg.eig(a))
 
 
 def _column_sums(x: Tensor) -> Tensor:

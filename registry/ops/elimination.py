@@ -13,8 +13,10 @@ from tensorplay.registry.op import Draw, Kind, NoGradient, Sample, sample
 from tensorplay.registry.ops.matrices import (
     ON_ERROR,
     SQUARE_SAMPLE_SHAPES,
+    broadcast_stacks,
     diagonal_offsets,
     matrix_op,
+    matrix_places,
     matrix_spec,
     square_spec,
     well_conditioned,
@@ -78,7 +80,7 @@ def _lu_factor(a: Array) -> tuple[Array, Array]:
     wide = a.astype(np.promote_types(a.dtype, np.float64))
     getrf = scipy.linalg.get_lapack_funcs("getrf", dtype=wide.dtype)
     factors, pivots = np.empty(a.shape, a.dtype), np.empty(a.shape[:-1], _PIVOT)
-    for place in np.ndindex(a.shape[:-2] if a.size else (0,)):
+    for place in matrix_places(a):
         factors[place], pivots[place], _ = getrf(wide[place])
     return factors, pivots
 
@@ -127,12 +129,11 @@ def _solve_banded(bands: Array, b: Array, lower: int, upper: int, transposed: bo
     import scipy.linalg
 
     gbtrf, gbtrs = scipy.linalg.get_lapack_funcs(("gbtrf", "gbtrs"), dtype=b.dtype)
-    batch = np.broadcast_shapes(bands.shape[:-2], b.shape[:-2])
     # Exchanging rows fills further diagonals above the matrix's own.
     padded = np.pad(bands, [*[(0, 0)] * (bands.ndim - 2), (lower, 0), (0, 0)])
-    padded, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (padded, b))
+    padded, b = broadcast_stacks(padded, b)
     result = np.empty(b.shape, b.dtype)
-    for place in np.ndindex(batch if result.size else (0,)):
+    for place in matrix_places(result):
         factors, pivots, status = gbtrf(padded[place], lower, upper)
         if not status:
             result[place], _ = gbtrs(factors, lower, upper, b[place], pivots, trans=int(transposed))

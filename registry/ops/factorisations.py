@@ -18,19 +18,20 @@ from tensorplay.graph.shapes import TensorSpec, must_match
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder
-from tensorplay.registry.op import GradientRule, NoGradient
-from tensorplay.registry.ops.conversion import conjugate
+from tensorplay.registry.op import NoGradient
 from tensorplay.registry.ops.matrices import (
     ON_ERROR,
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     as_row,
+    conjugated_rule,
     diagonal_offsets,
     hermitian_part,
     matrix_op,
     matrix_samples,
     matrix_spec,
+    minus_adjoint,
     rounding_level,
     smaller_side,
     square_spec,
@@ -42,11 +43,6 @@ from tensorplay.registry.request import current_request
 _REPEATED = "where values repeat, theirs is along the vectors found, and their vectors' is NaN"
 # Halving once leaves two fifths of the work of Cholesky's gradient, and twice a quarter.
 _SMALLEST_HALVED, _MOST_HALVINGS = 160, 2
-
-
-def conjugated_rule(formula: Callable[..., Tensor]) -> GradientRule:
-    """The rule for an op of one input, from a formula for its true gradient."""
-    return lambda node, *grads: [conjugate(formula(node, *map(conjugate, grads)))]
 
 
 def _of_hermitian_part(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
@@ -134,10 +130,6 @@ complete_basis: Builder = matrix_op(
 )
 
 
-def _skew(x: Tensor) -> Tensor:
-    return x - adjoint(x)
-
-
 def are_tied(values: Tensor) -> Tensor:
     """For each pair from a row of values, whether they differ only by rounding."""
     return ops.abs(values - values.mT) <= rounding_level(values, ulps=16)
@@ -167,7 +159,7 @@ def _eigh_gradient(node: Node, of_values: Tensor, of_vectors: Tensor) -> Tensor:
     left = v * as_row(of_values)
     # Repeated eigenvalues make the vectors' term 0/0, so it is left out unless they are used.
     if current_request.get().used_outputs[1]:
-        turning = _skew(adjoint(v) @ of_vectors) / 2
+        turning = minus_adjoint(adjoint(v) @ of_vectors) / 2
         left += v @ over_gaps(turning, values, [of_vectors, as_row(of_values)])
     return left @ adjoint(v)
 
@@ -198,10 +190,10 @@ def _svd_gradient(node: Node, of_u: Tensor, of_s: Tensor, of_vh: Tensor) -> Tens
     if not (uses_u or uses_v):
         return total
     within_u, within_v = adjoint(u) @ of_u, vh @ adjoint(of_vh)
-    turning = (_skew(within_u) * s + s.mT * _skew(within_v)) / (s + s.mT)
+    turning = (minus_adjoint(within_u) * s + s.mT * minus_adjoint(within_v)) / (s + s.mT)
     core = over_gaps(turning, s, [of_u, as_row(of_s), of_vh.mT])
     if u.dtype.kind == "c":
-        core += ops.where(diagonal_offsets(core) == 0, _skew(within_u) / (2 * s), 0)
+        core += ops.where(diagonal_offsets(core) == 0, minus_adjoint(within_u) / (2 * s), 0)
     total += u @ core @ vh
     # What leaves the span of the vectors. A square factor spans everything.
     if uses_u and not must_match(u.shape[-2:-1], u.shape[-1:]):

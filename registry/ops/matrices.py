@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from tensorplay.graph.shapes import (
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import built_in
-from tensorplay.registry.op import Draw, Kind, Sample, sample
+from tensorplay.registry.op import Draw, GradientRule, Kind, Sample, sample
 from tensorplay.registry.parameters import Attribute
 from tensorplay.registry.promotion import to_linear_algebra_type
 
@@ -71,6 +71,17 @@ def smaller_side(a: TensorSpec) -> Dimension:
     return rows if rows == columns else None
 
 
+def broadcast_stacks(*stacks: Array) -> list[Array]:
+    """Stacks of matrices, each with the batch that they broadcast to."""
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
+    return [np.broadcast_to(x, batch + x.shape[-2:]) for x in stacks]
+
+
+def matrix_places(stack: Array) -> Iterator[tuple[int, ...]]:
+    """The index of each matrix in a stack. Empty matrices are skipped, as LAPACK refuses them."""
+    return np.ndindex(stack.shape[:-2] if stack.size else (0,))
+
+
 def with_nan_passing(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, but NaN for a matrix that is not finite, on which LAPACK may fail or hang."""
 
@@ -97,15 +108,19 @@ def with_on_error(function: Callable[..., Array]) -> Callable[..., Array]:
         except np.linalg.LinAlgError:
             if on_error == "raise":
                 raise
-        batch = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
-        stacks = [np.broadcast_to(x, batch + x.shape[-2:]) for x in operands]
+        stacks = broadcast_stacks(*operands)
         result = np.full_like(stacks[-1], np.nan, order="C") * np.nan  # In both parts.
-        for place in np.ndindex(batch):
+        for place in matrix_places(result):
             with contextlib.suppress(np.linalg.LinAlgError):
                 result[place] = function(*(x[place] for x in stacks), **attrs)
         return result
 
     return compute
+
+
+def conjugated_rule(formula: Callable[..., Tensor]) -> GradientRule:
+    """The rule for an op of one input, from a formula for its true gradient, dL/dRe + i dL/dIm."""
+    return lambda node, *grads: [ops.conjugate(formula(node, *map(ops.conjugate, grads)))]
 
 
 def adjoint(x: Tensor) -> Tensor:
@@ -116,6 +131,11 @@ def adjoint(x: Tensor) -> Tensor:
 def hermitian_part(x: Tensor) -> Tensor:
     """The mean of a matrix and its adjoint."""
     return x / 2 + adjoint(x) / 2
+
+
+def minus_adjoint(x: Tensor) -> Tensor:
+    """Twice the skew-Hermitian part of a matrix."""
+    return x - adjoint(x)
 
 
 def diagonal_offsets(x: Tensor) -> Tensor:

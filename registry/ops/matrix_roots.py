@@ -19,17 +19,19 @@ from tensorplay.registry import ops
 from tensorplay.registry.apply import as_type
 from tensorplay.registry.declare import Builder
 from tensorplay.registry.op import Draw, Sample, sample
-from tensorplay.registry.ops.factorisations import conjugated_rule
 from tensorplay.registry.ops.matrices import (
     SAMPLE_SHAPES,
     SQUARE_SAMPLE_SHAPES,
     adjoint,
     as_row,
+    conjugated_rule,
     diagonal_offsets,
     hermitian_part,
     matrix_op,
+    matrix_places,
     matrix_samples,
     matrix_spec,
+    minus_adjoint,
     rounding_level,
     smaller_side,
     square_spec,
@@ -54,13 +56,13 @@ def _sylvester(x: Array, c: Array) -> Array:
 
     dtype = np.promote_types(x.dtype, np.float64)
     triangles, bases = np.full(x.shape, np.nan, dtype), np.full(x.shape, np.nan, dtype)
-    for place in np.ndindex(x.shape[:-2] if x.size else (0,)):
+    for place in matrix_places(x):
         if np.isfinite(x[place]).all():
             triangles[place], bases[place] = scipy.linalg.schur(x[place].astype(dtype))
     work = np.conj(bases).mT @ c @ bases
     triangles = np.broadcast_to(triangles, work.shape)
     trsyl = scipy.linalg.get_lapack_funcs("trsyl", dtype=dtype)
-    for place in np.ndindex(work.shape[:-2] if work.size else (0,)):
+    for place in matrix_places(work):
         solution, scale, is_singular = trsyl(triangles[place], triangles[place], work[place])
         work[place] = np.nan if is_singular else solution / scale
     return (bases @ work @ np.conj(bases).mT).astype(x.dtype)
@@ -192,7 +194,7 @@ def _polar_gradient(node: Node, grad: Tensor) -> Tensor:
         within -= within @ outside
     if not is_square:
         tilts.append(ops.solve(p, beyond.mT, transposed=True, on_error="nan").mT)
-    return sum(tilts, u @ hermitian_sylvester(p, within - adjoint(within)))
+    return sum(tilts, u @ hermitian_sylvester(p, minus_adjoint(within)))
 
 
 # The nearest matrix whose columns, or if it is wide its rows, are orthonormal.

@@ -141,6 +141,13 @@ permute_dims: Builder = built_in(
 )
 
 
+def moved(x: Tensor, source: int, destination: int) -> Tensor:
+    """x with one axis in another place."""
+    axes = list(range(x.ndim))
+    axes.insert(destination % x.ndim, axes.pop(source))
+    return permute_dims(x, axes=axes)
+
+
 def _infer_flip(x: TensorSpec, axis: tuple[int, ...]) -> TensorSpec:
     as_axes(axis, x.ndim)
     return x

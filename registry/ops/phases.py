@@ -19,12 +19,7 @@ from tensorplay.graph.dtypes import BOOL
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import Size
-from tensorplay.registry.ops.window_sums import (
-    correlate,
-    moved,
-    runs_along_groups,
-    windows_by_channel,
-)
+from tensorplay.registry.ops.window_sums import correlate, runs_along_groups, windows_by_channel
 
 # So few channels would leave most of each vector idle.
 _FEW_CHANNELS = 4
@@ -171,7 +166,7 @@ def _by_phase_sets(y: Tensor, kernel: Tensor, axes: Sequence[_Axis]) -> Tensor:
         parts = [ops.concat(*each, axis=1 + rank + i) for each in neighbours]
     (x,) = parts
     for i, a in enumerate(axes):
-        x = _joined(moved(x, 1 + rank, 2 + i), 1 + i, a)
+        x = _joined(ops.moved(x, 1 + rank, 2 + i), 1 + i, a)
     return x
 
 

@@ -22,8 +22,10 @@ from tensorplay.registry.ops.matrices import (
     any_in_line,
     as_row,
     broadcast_squares,
+    broadcast_stacks,
     diagonal_offsets,
     matrix_op,
+    matrix_places,
     matrix_samples,
     matrix_spec,
     per_matrix,
@@ -73,10 +75,9 @@ solve: Builder = matrix_op(
 def _solve_triangular(a: Array, b: Array, lower: bool, unit_diagonal: bool) -> Array:
     import scipy.linalg
 
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    a, b = broadcast_stacks(a, b)
     result = np.empty(b.shape, b.dtype)
-    for place in np.ndindex(batch if result.size else (0,)):
+    for place in matrix_places(result):
         result[place] = scipy.linalg.solve_triangular(
             a[place], b[place], lower=lower, unit_diagonal=unit_diagonal, check_finite=False
         )

@@ -30,7 +30,7 @@ from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.op import Draw, Kind, Promotion, Sample, sample
-from tensorplay.registry.ops.matrices import ON_ERROR
+from tensorplay.registry.ops.matrices import ON_ERROR, matrix_places
 from tensorplay.registry.parameters import COUNTS, FLAG
 from tensorplay.registry.promotion import to_common_type, to_linear_algebra_type
 
@@ -94,7 +94,7 @@ def _for_each_matrix(function: Callable[..., Array]) -> Callable[..., Array]:
         values = np.broadcast_to(values, (*batch, values.shape[-1]))
         x = np.broadcast_to(x, batch + x.shape[-2:])
         result = np.empty((*batch, oriented(shape, transposed)[0], x.shape[-1]), x.dtype)
-        for place in np.ndindex(batch if result.size else (0,)):
+        for place in matrix_places(result):
             result[place] = function(values[place], x[place], pattern, shape, transposed, **options)
         return result
 
@@ -170,12 +170,12 @@ def _infer_solution(*operands: TensorSpec, shape: Sides, transposed: bool, **_: 
 
 def rows_first(x: Tensor) -> Tensor:
     """A stack of matrices, with their axis of rows before those of the stack."""
-    return ops.permute_dims(x, axes=(x.ndim - 2, *range(x.ndim - 2), x.ndim - 1))
+    return ops.moved(x, -2, 0)
 
 
 def rows_back(x: Tensor) -> Tensor:
     """The inverse of `rows_first`."""
-    return ops.permute_dims(x, axes=(*range(1, x.ndim - 1), 0, x.ndim - 1))
+    return ops.moved(x, 0, -2)
 
 
 def rows_at(x: Tensor, entries: Tensor, line: int) -> Tensor:

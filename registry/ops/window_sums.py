@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import Size
+from tensorplay.registry.ops.movement import moved
 
 # So many features fill a vector.
 _ENOUGH_FEATURES = 16
@@ -42,13 +43,6 @@ def correlate_with_result(
     patches, _ = _patches(x, taps, stride, dilation)
     rows = ops.reshape(moved(y, -2, 0), shape=(groups, ops.product(places), features))
     return moved(ops.reshape(patches.mT @ rows, shape=(groups, *taps, channels, features)), 0, -2)
-
-
-def moved(x: Tensor, source: int, destination: int) -> Tensor:
-    """x with one axis in another place."""
-    axes = list(range(x.ndim))
-    axes.insert(destination % x.ndim, axes.pop(source))
-    return ops.permute_dims(x, axes=axes)
 
 
 def runs_along_groups(groups: Size, features: Size) -> bool:
