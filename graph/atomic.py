@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole, or as it was."""
+"""Paths, the errors of reading and writing files, and writing one atomically."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from typing import Any
 from tensorplay.graph.errors import ArgumentTypeError, OutOfMemoryError, adopt
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: object) -> Path:
     """An argument that names a file. A leading `~` is the home folder, as it is in a shell."""
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise ArgumentTypeError(f"expected the path of a file, not {path!r}")
@@ -37,7 +37,7 @@ def file_errors(action: str, path: Path) -> Iterator[None]:
         raise OutOfMemoryError(f"cannot {action} {str(path)!r}: {reason}") from None
 
 
-def write_atomically(path: Any, pieces: Iterable[Any]) -> None:
+def write_atomically(path: object, pieces: Iterable[Any]) -> None:
     """Write bytes beside the file, and put them in its place once they are on the disk."""
     given = as_path(path)
     with file_errors("write", given):

@@ -105,7 +105,7 @@ def device(name: str) -> AbstractContextManager[None]:
     return changed_scope(device=checked_device_name(name))
 
 
-def checked_name(name: Any) -> str:
+def checked_name(name: object) -> str:
     """`name`, if a node can have it."""
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a name must be a string, not {name!r}")
@@ -119,7 +119,7 @@ def beside(device: str | None) -> AbstractContextManager[None]:
     return changed_scope(device=device or current_scope.get().device)
 
 
-def checked_device_name(name: Any) -> str:
+def checked_device_name(name: object) -> str:
     """`name`, if it is spelled like a device."""
     if not (isinstance(name, str) and re.fullmatch(r"cpu|reference|opencl(:[0-9]{1,9})?", name)):
         raise DeviceError(

@@ -1,7 +1,8 @@
 """Plain text for terminals, in which a user's names stay text."""
 
 from collections.abc import Container, Sequence
-from typing import Any
+
+_MOST_LISTED = 20
 
 
 def printable(text: str) -> str:
@@ -11,7 +12,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def table(rows: Sequence[Sequence[Any]], numeric: Container[int] = (), indent: str = "") -> str:
+def table(rows: Sequence[Sequence[object]], numeric: Container[int] = (), indent: str = "") -> str:
     """Rows in aligned columns. Those at `numeric` are aligned on the right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -31,7 +32,7 @@ def in_units(count: int) -> str:
     return f"{count} B"
 
 
-def abridged(items: Sequence[str], separator: str = ", ", most: int = 20) -> str:
+def abridged(items: Sequence[str], separator: str = ", ") -> str:
     """The first items of a list, for a message, and how many more there are."""
-    rest = len(items) - most
-    return separator.join(items[:most]) + f"{separator}and {rest} more" * (rest > 0)
+    rest = len(items) - _MOST_LISTED
+    return separator.join(items[:_MOST_LISTED]) + f"{separator}and {rest} more" * (rest > 0)

@@ -111,7 +111,7 @@ def constant_node(array: Array, name: str | None = None) -> Tensor:
     return append_node(current_graph(), CONSTANT, (), [spec], attrs, name=name).outputs[0]
 
 
-def holds_tensors(value: Any) -> bool:
+def holds_tensors(value: object) -> bool:
     """Whether `value` is a tensor, or nested lists with one in them."""
     if isinstance(value, list | tuple):
         return any(map(holds_tensors, value))

@@ -42,7 +42,7 @@ from tensorplay.registry.op import (
     Sample,
 )
 from tensorplay.registry.parameters import Attribute, declared_signature
-from tensorplay.registry.plugins import LIBRARY, current_provider, is_plugin, load_plugins
+from tensorplay.registry.plugins import current_provider, is_plugin, load_plugins
 from tensorplay.registry.promotion import keep_storage, keep_types, promoted
 from tensorplay.registry.table import (
     add_built_in,
@@ -173,6 +173,8 @@ def built_in(
     `operands` names them, as in "x *indices". Unless `name` is reserved, the op's nodes have
     "tensorplay.name" as their op, and the compiler's tables know it by that. An op that is a
     public function as it stands gives `types`, and its docstring is then written out from `doc`.
+    An op with no expansion is a primitive, unless it is `on_host`: then its `compute` runs wherever
+    the compiler's library has no kernel for it.
     """
     attrs = attrs or {}
     signature = declared_signature(operands, attrs)
@@ -197,7 +199,7 @@ def built_in(
     )
     op = add_built_in(op)
     if gradient is not None:
-        set_gradient(op.name, gradient, LIBRARY)
+        set_gradient(op.name, gradient)
     if doc is None or types is None:
         return _builder(op, _with_name(signature), doc)
     typed = typed_signature(tuple(signature.parameters))

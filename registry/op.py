@@ -117,7 +117,8 @@ class Op:
     promote: Promotion
     # An ordered op is never folded, merged, or moved past another one.
     ordered: bool
-    # Whether the compiler knows the op by name. Any other op without an expansion runs on the host.
+    # Whether the compiler knows the op by name. Any other op without an expansion runs on the host,
+    # unless the compiler's library or a plugin has a kernel for it.
     primitive: bool
     samples: Callable[[Draw], Iterable[Sample]] | None
     # In words, what its gradient is where it has no derivative.

@@ -4,18 +4,23 @@ They load when the registry is first listed, added to, or asked for a name that 
 program that uses only built-in ops never pays for the search.
 """
 
+from __future__ import annotations
+
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tensorplay.graph.errors import UnknownNameError
 from tensorplay.graph.locks import new_lock
 from tensorplay.graph.modes import setting
 from tensorplay.graph.source import Source, user_module, user_package, user_source
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "tensorplay.plugins"
 
@@ -28,7 +33,7 @@ LIBRARY = "TensorPlay"
 _lock = new_lock()
 _tables: list[dict[Any, Any]] = []
 # The entry points that are still to load, once they have been looked for.
-_waiting: list[list[Any]] = []
+_waiting: list[list[EntryPoint]] = []
 # The top-level packages of all entry points.
 _packages: set[str] = set()
 _loading: ContextVar[str | None] = ContextVar("loading", default=None)
@@ -101,7 +106,7 @@ def load_plugins() -> None:
                 _load(entry)
 
 
-def _entry_points() -> list[Any]:
+def _entry_points() -> list[EntryPoint]:
     from importlib.metadata import entry_points
 
     try:
@@ -113,7 +118,7 @@ def _entry_points() -> list[Any]:
     return sorted(found, key=lambda entry: (entry.name, entry.value))
 
 
-def _module_of(entry: Any) -> str:
+def _module_of(entry: EntryPoint) -> str:
     return entry.value.partition(":")[0].strip()
 
 
@@ -123,7 +128,7 @@ def _is_being_imported(module: str) -> bool:
     return any(getattr(getattr(each, "__spec__", None), "_initializing", False) for each in loaded)
 
 
-def _load(entry: Any) -> None:
+def _load(entry: EntryPoint) -> None:
     provider = getattr(entry.dist, "name", None) or entry.name
     try:
         with _all_or_nothing(), setting(_loading, provider):

@@ -6,7 +6,6 @@ A 16-bit float counts as float32, so no arithmetic ever gets one. Only `keep_sto
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from tensorplay.graph.errors import ArgumentTypeError
 from tensorplay.registry.op import OperandType, Promotion
 
 
-def is_weak(value: Any) -> bool:
+def is_weak(value: object) -> bool:
     """Whether `value` is a Python number, which takes its precision from the other operands."""
     return type(value) in (int, float, complex)
 

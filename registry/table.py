@@ -21,8 +21,8 @@ from tensorplay.graph.node import Node
 from tensorplay.graph.source import user_package
 from tensorplay.registry import reserved
 from tensorplay.registry.op import BUILT_IN, GradientRule, NoGradient, Op, new_identifier
-from tensorplay.registry.plugins import LIBRARY as LIBRARY
 from tensorplay.registry.plugins import (
+    LIBRARY,
     Registration,
     current_provider,
     holder,
@@ -345,9 +345,9 @@ def _overriding(rules: Mapping[str, GradientRule]) -> Iterator[None]:
         yield
 
 
-def set_gradient(name: str, gradient: GradientRule | NoGradient, who: str) -> None:
+def set_gradient(name: str, gradient: GradientRule | NoGradient) -> None:
     """Give one of the library's ops its rule, or its reason for none."""
-    _set_gradient(_built_in[name.rpartition(".")[2]], Registration(gradient, who))
+    _set_gradient(_built_in[name.rpartition(".")[2]], Registration(gradient))
 
 
 def _set_gradient(op: Op, new: Registration[Any]) -> None:

@@ -57,7 +57,7 @@ def validate_backward(node: Node, backward: ops.Backward) -> None:
     _need(are_arguments and len(positions) == len(body.results), "its gradient has other results")
 
 
-def _need(condition: Any, problem: str) -> None:
+def _need(condition: object, problem: str) -> None:
     if not condition:
         raise ArgumentError(problem)
 

@@ -1,7 +1,7 @@
 """Changes of element type, and the parts of complex numbers.
 
 Gradients inside a sweep are conjugated, dL/dRe - i dL/dIm, so that holomorphic rules need no
-conjugate. Only the rules here know of that.
+conjugate. Only the rules of ops that are not holomorphic, such as those here, know of that.
 """
 
 import numpy as np

@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorplay.graph.node import Node
 from tensorplay.graph.shapes import TensorSpec, broadcast_shapes, spec_among
+from tensorplay.graph.tensor import Tensor
 from tensorplay.registry.declare import Builder, built_in
 from tensorplay.registry.descriptions import types_of
 from tensorplay.registry.op import Draw, GradientRule, Kind, NoGradient, Sample, sample
@@ -75,7 +77,7 @@ def operands_of(arity: int) -> str:
 def rule(derivative: Derivative) -> GradientRule:
     """The gradient rule that a derivative stands for."""
 
-    def gradient(node: Any, grad: Any) -> list[Any]:
+    def gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
         terms = derivative(grad, *node.inputs, node.outputs[0])
         return terms if isinstance(terms, list) else [terms]
 

@@ -146,7 +146,9 @@ prod: Builder = built_in(
 )
 
 
-def _infer_extreme(x: TensorSpec, axis: Axes, keepdims: bool, allow_empty: bool = False) -> Any:
+def _infer_extreme(
+    x: TensorSpec, axis: Axes, keepdims: bool, allow_empty: bool = False
+) -> TensorSpec:
     result = _infer(x, axis, keepdims)
     if not allow_empty and any(x.shape[reduced] == 0 for reduced in axis):
         raise ShapeError(f"shape {x.shape} has no elements along axes {axis} to choose from")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64, DType
+from tensorplay.graph.dtypes import INT64, Array, DType
 from tensorplay.graph.node import PARAMETER, PLACEHOLDER, VARIABLE
 from tensorplay.graph.shapes import TensorSpec
 from tensorplay.graph.tensor import Tensor
@@ -19,7 +19,7 @@ from tensorplay.registry.parameters import ARRAY, COUNT, DTYPE, FLAG, SHAPE, SIZ
 _NO_INPUTS = NoGradient("it has no inputs")
 
 
-def _infer_from_value(value: Any, **_: Any) -> TensorSpec:
+def _infer_from_value(value: Array, **_: object) -> TensorSpec:
     return TensorSpec(value.shape, value.dtype)
 
 

@@ -22,7 +22,7 @@ from tensorplay.graph.subgraphs import call, trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.request import Request, current_request
-from tensorplay.registry.table import LIBRARY, set_gradient
+from tensorplay.registry.table import set_gradient
 from tensorplay.registry.views import (
     Cond,
     Scan,
@@ -166,6 +166,6 @@ def _in_turn(terms: list[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-set_gradient(ops.COND, _cond_gradient, LIBRARY)
-set_gradient(ops.WHILE_LOOP, _while_gradient, LIBRARY)
-set_gradient(ops.SCAN, _scan_gradient, LIBRARY)
+set_gradient(ops.COND, _cond_gradient)
+set_gradient(ops.WHILE_LOOP, _while_gradient)
+set_gradient(ops.SCAN, _scan_gradient)

@@ -1,1 +1,1 @@
-"""Graph files. docs/file-format.md is their specification."""
+"""Graph files, which docs/file-format.md specifies, and checkpoints."""

@@ -22,6 +22,7 @@ from tensorplay.graph.shapes import TensorSpec, stack_of_any_size
 from tensorplay.graph.source import Source, user_source
 from tensorplay.graph.subgraphs import captures_of
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.text import abridged
 from tensorplay.registry import ops
 from tensorplay.registry.attributes import with_defaults
 from tensorplay.registry.op import Op
@@ -34,7 +35,7 @@ Item = TypeVar("Item")
 _MALFORMED = (TensorPlayError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def load_graph(path: Any) -> Graph:
+def load_graph(path: object) -> Graph:
     """The graph in a file."""
     path = as_path(path)
     with _speaking_of(repr(str(path))):
@@ -85,7 +86,7 @@ def _saved_ops(providers: dict[str, Any]) -> dict[str, Op]:
     missing = [_missing(name, providers[name]) for name, op in found.items() if op is None]
     if missing:
         raise MissingOpError(
-            f"needs ops that are not registered: {', '.join(missing[:20])}; install the plugin "
+            f"needs ops that are not registered: {abridged(missing)}; install the plugin "
             "that provides them, or declare them before loading"
         )
     return {name: op for name, op in found.items() if op is not None}

@@ -9,7 +9,7 @@ from typing import Any
 from tensorplay.arrays.layer_state import StatisticUpdate
 from tensorplay.files.attributes import Encoder
 from tensorplay.files.envelope import MAX_TEXT_BYTES, sealed
-from tensorplay.graph.atomic import as_path, write_atomically
+from tensorplay.graph.atomic import write_atomically
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.graph import Graph
 from tensorplay.graph.nesting import MAX_DEPTH
@@ -23,11 +23,11 @@ from tensorplay.registry.op import Op
 from tensorplay.registry.table import op_of
 
 
-def save_graph(graph: Graph, path: Any) -> None:
+def save_graph(graph: Graph, path: object) -> None:
     """Write the graph to one file."""
     pieces, used = graph_pieces(graph)
     warn_of_merged_declarations((op.name, op.declaration) for op in used)
-    write_atomically(as_path(path), pieces)
+    write_atomically(path, pieces)
 
 
 def warn_of_merged_declarations(declarations: Iterable[tuple[str, str]]) -> None:
