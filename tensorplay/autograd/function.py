@@ -142,7 +142,8 @@ class Function:
         Tensor or tuple
             What `forward` returns.
         """
-        return wrapping(cls.forward, cls.__name__)(lambda *own: cls._apply(*own, **kwargs))(*args)
+        build = wrapping(cls.forward, cls.__name__)(lambda *own, **named: cls._apply(*own, **named))
+        return build(*args, **kwargs)
 
     @classmethod
     def _apply(cls, *args: Any, **kwargs: Any) -> Any:

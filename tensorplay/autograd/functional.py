@@ -13,15 +13,14 @@ from typing import Any, TypeAlias
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd import forward, jacobians
+from tensorplay.autograd.compiled import is_tracing
 from tensorplay.autograd.cotangent import uniform_gradient
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import as_floating, require_trained, scratch
 from tensorplay.graph.aliases import ArrayLike, Nested
-from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
-from tensorplay.graph.graph import ScratchGraph
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -203,8 +202,7 @@ def _in_kind(build: Func, func: Func, inputs: Any, v: Any, session: Session | No
     checked_callable(func, "what is differentiated")
     build = differentiates(_renamed(partial(_built, build), build.__name__))
     # While a function is traced, `func` may close over tensors that have no value yet.
-    is_traced = current_graph().parent is not None or isinstance(current_graph(), ScratchGraph)
-    if is_traced or holds_tensors([inputs, v]):
+    if is_tracing() or holds_tensors([inputs, v]):
         return build(func, inputs, v)
     with scratch() as graph:
         arrays = list(map(as_floating, _items(inputs)))

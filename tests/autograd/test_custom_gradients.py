@@ -1,5 +1,6 @@
 """`checkpoint`, `custom_gradient`, `Function`, the grad modes, and `.grad`."""
 
+import contextvars
 import threading
 
 import numpy as np
@@ -340,3 +341,16 @@ def test_outside_any_graph_a_closed_over_tensor_gives_the_graph():
     thread.start()
     thread.join()
     assert [y.graph for y in results] == [w.graph] * 4
+
+
+def test_a_function_builds_in_the_graph_of_a_keyword_argument():
+    class Scale(tp.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            return x * factor
+
+    with tp.Graph():
+        factor = tp.constant(2.0)
+    # A new context is outside the test's own graph.
+    y = contextvars.Context().run(Scale.apply, np.ones(2), factor=factor)
+    assert y.graph is factor.graph and y.eval().tolist() == [2, 2]

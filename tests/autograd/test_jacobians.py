@@ -217,6 +217,15 @@ def test_utils_gradient():
     ]
 
 
+@pytest.mark.parametrize("make", [tp.constant, lambda x: tp.placeholder("float64", ())])
+def test_functional_on_arrays_keeps_the_gradient_of_what_it_closes_over(make):
+    def trace_of_jacobian(a):
+        return tp.sum(functional.jacobian(lambda x: a**2 * x, np.ones(2)))
+
+    a = make(3.0)
+    assert tp.grad(trace_of_jacobian)(a).eval({a: 3.0}) == 12
+
+
 def test_functional_nests_and_refuses_complex_hessians():
     nested = functional.jacobian(lambda a: functional.jacobian(lambda b: b * b * a, 3.0), 1.0)
     assert nested == 6
