@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from tensorplay.arrays.variables import Variables, group, trainable_behind, variables_of
 from tensorplay.autograd.gradients import (
@@ -114,6 +113,6 @@ def zero_grad(variables: Variables) -> Tensor:
     return group([_change(ops.zero_grad, each) for each in accumulators if each is not None])
 
 
-def _change(build: Callable[..., Tensor], accumulator: Any, *terms: Tensor) -> Tensor:
+def _change(build: Callable[..., Tensor], accumulator: Tensor, *terms: Tensor) -> Tensor:
     with beside(accumulator.device):
         return build(accumulator, *terms)

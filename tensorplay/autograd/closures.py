@@ -54,7 +54,7 @@ def builds_around(function: Callable[Parameters, Result]) -> Callable[Parameters
     return wrapper
 
 
-def graph_for(fn: Any, arguments: Any) -> AbstractContextManager[Any]:
+def graph_for(fn: object, arguments: object) -> AbstractContextManager[Any]:
     """The graph to call `fn` in, where neither a `with graph:` nor an argument says."""
     leaves, _ = flatten(arguments, is_record)
     if current_scope.get().graph or any(isinstance(x, Tensor) for x in leaves):

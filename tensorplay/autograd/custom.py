@@ -76,7 +76,7 @@ def custom_gradient(
     return with_gradient
 
 
-def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: Any) -> Any:
+def apply_custom(fn: Callable[..., Any], args: Sequence[Any], name: str, owner: object) -> Any:
     """The value of `fn(*args)`, with the gradient that it also returns.
 
     `owner` is the same for every call of one function, which shows if its gradient calls it.

@@ -114,7 +114,7 @@ def _push(node: Node, tangents: Tangents, used: list[bool]) -> Tangents:
         else:
             found = _through_loop(loop_view(node), tangents, used)
         return [Cotangent(found[y]) if y in found else None for y in node.outputs]
-    if effective_gradient(op_of(node)) is None and op.is_composite:
+    if effective_gradient(op) is None and op.is_composite:
         through = checkpoint(_through_expansion) if op.kind is Kind.CALL else _through_expansion
         return through(node, tangents, used)
     return transposed(node, tangents, used)

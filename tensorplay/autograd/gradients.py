@@ -101,7 +101,7 @@ def gradients(
 def require_connected(
     ys: list[Tensor],
     xs: list[Tensor],
-    found: list[Any],
+    found: Sequence[Tensor | None],
     remedy: str,
     stops: Collection[Tensor] = (),
 ) -> None:

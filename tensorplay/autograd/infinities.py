@@ -98,7 +98,7 @@ def with_finite_slopes(node: Node, wanted: Sequence[bool]) -> Node:
 
 
 def _constant_exponents(node: Node) -> Array | None:
-    """Those of a power, if they are finite and real constants."""
+    """The exponents of a power, if they are finite and real constants."""
     if node.op != "pow" or node.inputs[1].node.op != CONSTANT:
         return None
     values: Array = node.inputs[1].node.attrs["value"]

@@ -148,7 +148,7 @@ def _half_exponents(node: Node) -> Array:
 
 
 def _values(x: Tensor) -> Array | None:
-    """Those of a constant."""
+    """The values of a constant, cast or not. None for any other tensor."""
     while x.node.op == "cast" and is_inexact(x.dtype):
         x = x.node.inputs[0]
     return x.node.attrs["value"] if x.node.op == CONSTANT else None

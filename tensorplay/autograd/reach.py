@@ -212,7 +212,7 @@ class _Search:
             self._follow_names()
 
     def useful_edges(self) -> dict[int, list[_Edge]]:
-        """Those that lead to a tensor or a plain value, since the rest would only take memory."""
+        """The edges that lead to a tensor or a plain value. The rest would only take memory."""
         parents: dict[int, list[int]] = defaultdict(list)
         pending: list[int] = []
         for number, edges in enumerate(self._edges):

@@ -42,17 +42,18 @@ class Immediate(Switch):
 
     def __init__(self, mode: ContextVar[bool], value: bool) -> None:
         super().__init__(mode, value)
-        self._thrown_from = [mode.get()]
+        self._before = [mode.get()]
         mode.set(value)
 
     def __enter__(self) -> None:
-        self._throw_back()
+        self._undo()
         super().__enter__()
 
     def __call__(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        self._throw_back()
+        self._undo()
         return super().__call__(function)
 
-    def _throw_back(self) -> None:
-        if self._thrown_from:
-            self._mode.set(self._thrown_from.pop())
+    def _undo(self) -> None:
+        """Take back the constructor's change, the first time that this is called."""
+        if self._before:
+            self._mode.set(self._before.pop())

@@ -179,7 +179,7 @@ class Differentiated(CompiledFunction):
         return [position % count for position in self._positions]
 
     def _may_vary(self, node: Node, start: int) -> bool:
-        """Whether a node's value is not to be had now, in a trace. The call began at `start`."""
+        """Whether the node has no value yet in an enclosing trace. This call began at `start`."""
         if node.op == VARIABLE:
             return self._given_session is None or under_jit.get()
         if node.op in (PLACEHOLDER, ops.STREAM_KEY):

@@ -42,7 +42,7 @@ class Control:
 
 
 class Integration(NamedTuple):
-    """The first three have a row for each of the times."""
+    """What `integrate` found. The first three fields have a row for each of the times."""
 
     ys: Tensor
     is_reached: Tensor

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorplay.graph.dtypes import INT64
 from tensorplay.graph.errors import ArgumentError
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -56,9 +55,9 @@ class Reporter:
         return ops.where(status == SOLVED if is_valid is None else is_valid, one, math.nan)
 
 
-def first_status(*cases: tuple[Tensor, np.int64], otherwise: Tensor | np.int64) -> Tensor:
+def first_status(*cases: tuple[Tensor, np.int64], otherwise: np.int64) -> Tensor:
     """The status of the first case whose condition holds."""
-    status = as_type(otherwise, INT64) if isinstance(otherwise, Tensor) else otherwise
+    status: Tensor | np.int64 = otherwise
     for holds, code in reversed(cases):
         status = ops.where(holds, code, status)
     assert isinstance(status, Tensor)

@@ -8,13 +8,12 @@ reads only its node's inputs, and none reads the loop that found the solution.
 import functools
 from collections.abc import Callable, Sequence
 
-from tensorplay.autograd.custom import custom_node, in_current_scope
+from tensorplay.autograd.custom import custom_node, in_current_scope, traced_once
 from tensorplay.graph.scope import changed_scope
 from tensorplay.graph.subgraphs import trace
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
 from tensorplay.registry.op import BUILT_IN
-from tensorplay.registry.table import has_overrides
 from tensorplay.solvers.closures import Closure, pulled, transposed
 from tensorplay.solvers.failures import Reporter
 from tensorplay.solvers.systems import LinearSolver
@@ -91,8 +90,9 @@ def _rule(terms: Terms, like: Tensor, arguments: Sequence[Tensor], reporter: Rep
     # The rule is traced later, and its errors are to name the line that called the solver.
     caller = ops.identity(like).node
 
+    @traced_once
     @in_current_scope()
-    def traced() -> ops.Backward:
+    def backward() -> ops.Backward:
         found: dict[int, Tensor] = {}
 
         def present(value: Tensor, *others: Tensor) -> list[Tensor]:
@@ -102,11 +102,6 @@ def _rule(terms: Terms, like: Tensor, arguments: Sequence[Tensor], reporter: Rep
             return list(found.values())
 
         return ops.Backward(trace(present, specs), tuple(found))
-
-    once = functools.cache(traced)
-
-    def backward() -> ops.Backward:
-        return traced() if has_overrides() else once()
 
     def apply(value: Tensor, arguments: Sequence[Tensor]) -> Tensor:
         inputs = ops.CustomInputs([value], arguments, [], [])

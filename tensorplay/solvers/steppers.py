@@ -122,7 +122,7 @@ class Rodas:
         return slope, self._solving(finite_part(dense_jacobian(slope, point)), y, h)
 
     def _by_blocks(self, f: Function, pair: Tensor, h: Tensor) -> tuple[Tensor, Function]:
-        """`_whole` for y and its tangent, whose Jacobian is [[J, 0], [K, J]]. J's factors do."""
+        """`_whole` for y and its tangent, whose Jacobian is [[J, 0], [K, J]]. It factors only J."""
         y, tangent = halves(pair)
         slope = f(joined(y, tangent, pair))
         own, coupling = halves(finite_part(dense_jacobian(slope, y)))

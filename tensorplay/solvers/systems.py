@@ -61,10 +61,11 @@ class LinearSolver:
         """The solution and its status. `tol` bounds the residual itself, in place of the shares."""
         if self.method is Method.LU:
             return solve_dense(vmap(matvec)(identity_matrix(b)).mT, b)
-        goal = enough = tol
-        if goal is None or enough is None:
+        if tol is None:
             goal = largest(b) * (self.goal or epsilon(b) ** 0.75)
             enough = largest(b) * max(self.enough, epsilon(b) ** 0.5)
+        else:
+            goal = enough = tol
         most = 1000 + 10 * ops.size_of(b, 0) if self.max_steps is None else self.max_steps
         cycle = conjugate_gradients if self.method is Method.CG else gmres
         return iterated(cycle, matvec, b, goal, enough, as_type(most, INT64))

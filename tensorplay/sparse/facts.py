@@ -18,7 +18,7 @@ from tensorplay.sparse.sets import FIRST_SET, FIXED, ZERO, Sets
 
 
 class Facts(NamedTuple):
-    """Those of one tensor."""
+    """What is known of one tensor before any run."""
 
     # The name of the set of x's elements that each element depends on.
     names: Array

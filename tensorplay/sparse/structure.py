@@ -43,7 +43,7 @@ class Structure(NamedTuple):
 
 
 def structure_of(y: Tensor, x: Tensor) -> Structure:
-    """That of the Jacobian of y in x."""
+    """The structure of the Jacobian of y in x."""
     walk = _Walk()
     inputs = walk.sets.atoms(merged_shape(x))
     if is_inexact(x.dtype):

@@ -111,10 +111,8 @@ def _masked_loop(
 
     def one_row(*inputs: Tensor) -> list[Tensor]:
         carries, captures = inputs[:count], dict(zip(loop.captures, inputs[count:], strict=True))
-        results, (_, goes_on, _) = (
-            call(loop.body, carries, captures, _selecting),
-            split_while_carries(carries),
-        )
+        results = call(loop.body, carries, captures, _selecting)
+        _, goes_on, _ = split_while_carries(carries)
         return [ops.where(goes_on, new, old) for new, old in zip(results, carries, strict=True)]
 
     masked = trace(one_row, [x.spec for x in (*loop.body.parameters, *loop.captures)])

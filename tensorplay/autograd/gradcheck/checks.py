@@ -22,7 +22,7 @@ from tensorplay.autograd.gradcheck.subject import (
 from tensorplay.autograd.gradients import ForEach, gradients, one_for_each
 from tensorplay.autograd.traced import scratch
 from tensorplay.graph.aliases import Nested
-from tensorplay.graph.dtypes import as_array
+from tensorplay.graph.dtypes import Array, as_array
 from tensorplay.graph.errors import ArgumentError, ForwardModeError, ShapeError
 from tensorplay.registry import ops
 from tensorplay.session import Session
@@ -131,7 +131,7 @@ def checked_tolerance(eps: Any, atol: Any = 0, rtol: Any = 0) -> Tolerance:
     return Tolerance(float(eps), float(atol), float(rtol))
 
 
-def _gradient_of(subject: Subject, grad_outputs: Any, session: Session) -> Subject:
+def _gradient_of(subject: Subject, grad_outputs: ForEach | None, session: Session) -> Subject:
     problem = subject.problem
     arrays = problem.outputs.split(np.random.default_rng(0).uniform(0.5, 1.5, problem.outputs.size))
     if grad_outputs is not None:
@@ -190,7 +190,7 @@ def _mismatches(
     if found or not with_forward:
         return found, "the gradient rules"
 
-    def slopes_in(axis: int) -> Any:
+    def slopes_in(axis: int) -> Array:
         return problem.push(comparison.unit(problem.inputs.size, axis))
 
     return list(comparison.mismatches(problem, slopes_in, tolerance)), "forward mode"
