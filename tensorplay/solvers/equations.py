@@ -57,7 +57,8 @@ def implicit(
     Returns
     -------
     Tensor
-        The values of `solution`, nested as it is.
+        The values of `solution`, nested as it is. With r the residual, its derivative in a tensor p
+        is `-solve(dr/dx, dr/dp)` at the solution, where a complex number counts as two real ones.
 
     Examples
     --------
@@ -234,7 +235,8 @@ def linear(
     Returns
     -------
     Tensor
-        The solution, nested as `b` is. Its derivative is another solve.
+        The solution, nested as `b` is. Its derivatives do not go through the steps: the gradient of
+        b is a solve with the adjoint matrix, and the other gradients follow from that one.
 
     Examples
     --------

@@ -77,7 +77,8 @@ def ode(
     Returns
     -------
     Tensor
-        y, nested as `y0` is, with a first axis for the times.
+        y, nested as `y0` is, with a first axis for the times. Its derivatives are those of the
+        method's steps, whose choice counts as a constant.
 
     Examples
     --------

@@ -38,7 +38,8 @@ def jacobian(y: Tensor, x: Tensor) -> SparseTensor:
     Returns
     -------
     SparseTensor
-        Of shape `(y.size, x.size)`. Its values take a few sweeps, and are differentiable.
+        Of shape `(y.size, x.size)`. Its values take a few sweeps, and are differentiable. They are
+        those of `tp.jacobian`, so for a complex x, a row is the gradient of a real part.
 
     Examples
     --------
@@ -63,7 +64,8 @@ def hessian(y: Tensor, x: Tensor) -> SparseTensor:
     Returns
     -------
     SparseTensor
-        Of shape `(x.size, x.size)`, with both triangles. See `jacobian`.
+        Of shape `(x.size, x.size)`, with both triangles. Its values are those of `tp.hessian`, and
+        are differentiable. Its pattern is found as for `jacobian`.
     """
     slope = slope_of(y, x)
     pattern, selectors = structure = _structure(slope, x)

@@ -29,7 +29,8 @@ def matrix(
     Returns
     -------
     SparseTensor
-        Products with it are differentiable in its `values`.
+        Products with it are differentiable in its `values`. The pattern is a constant, so their
+        gradient is the dense matrix's at the stored entries, in the order of `values`.
 
     Examples
     --------
@@ -57,7 +58,8 @@ def solve(a: SparseTensor | SciPyMatrix, b: ArrayLike, *, on_error: OnError = "r
     Returns
     -------
     Tensor
-        Of b's shape, and differentiable in b and in a's values.
+        Of b's shape. The gradient of b is a solve with a's adjoint. That of a's values is the
+        dense matrix's at the stored entries.
     """
     op = partial(ops.sparse_solve, on_error=checked_on_error(on_error))
     return apply_sparse(op, as_sparse(a), as_tensor(b))
