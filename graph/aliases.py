@@ -6,8 +6,10 @@ their names and not their definitions.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, SupportsIndex, TypeAlias, TypeVar
+
+import numpy as np
 
 from tensorplay.graph.dtypes import Array, DType
 from tensorplay.graph.shapes import Dimension
@@ -48,3 +50,10 @@ Axes: TypeAlias = int | Sequence[int] | None
 # Tensors, arrays or other values, which may nest in lists, tuples, dicts and dataclasses. No type
 # can say how one nest follows from another, so a checker accepts every use of this.
 Nested: TypeAlias = Any
+
+# The rest are for overloads, which tell a checker the result in the cases where a type can say it.
+# A leaf of a nest, which comes back from a traced function as one tensor.
+Leaf: TypeAlias = Tensor | Array | np.generic | bool | int | float | complex
+# A nest that keeps its type, since it holds no number or array that would become a tensor.
+_OnlyTensors: TypeAlias = "Sequence[Tensor | _OnlyTensors] | Mapping[Any, Tensor | _OnlyTensors]"
+TensorNest = TypeVar("TensorNest", bound=_OnlyTensors)

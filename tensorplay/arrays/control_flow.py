@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from tensorplay.arrays.arguments import as_size
-from tensorplay.graph.aliases import ArrayLike, Nested, SizeLike
+from tensorplay.graph.aliases import ArrayLike, Leaf, Nested, SizeLike, TensorNest
 from tensorplay.graph.building import builds_nodes, current_graph
 from tensorplay.graph.dtypes import BOOL, FLOAT64, INT64, DType, is_inexact, real_dtype
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
@@ -42,6 +42,24 @@ from tensorplay.registry.views import (
 __all__ = ["cond", "fori_loop", "scan", "switch", "while_loop"]
 
 
+@overload
+def cond(
+    pred: ArrayLike, true_fn: Callable[..., Leaf], false_fn: Callable[..., Leaf], *operands: Nested
+) -> Tensor: ...
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fn: Callable[..., TensorNest],
+    false_fn: Callable[..., TensorNest],
+    *operands: Nested,
+) -> TensorNest: ...
+@overload
+def cond(
+    pred: ArrayLike,
+    true_fn: Callable[..., Nested],
+    false_fn: Callable[..., Nested],
+    *operands: Nested,
+) -> Nested: ...
 @builds_nodes
 def cond(
     pred: ArrayLike,
@@ -78,6 +96,18 @@ def cond(
     return unflatten(structure, build_cond(predicate, *bodies) if bodies[0].results else [])
 
 
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[..., Leaf]], *operands: Nested
+) -> Tensor: ...
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[..., TensorNest]], *operands: Nested
+) -> TensorNest: ...
+@overload
+def switch(
+    index: ArrayLike, branches: Sequence[Callable[..., Nested]], *operands: Nested
+) -> Nested: ...
 @builds_nodes
 def switch(
     index: ArrayLike, branches: Sequence[Callable[..., Nested]], *operands: Nested
@@ -159,6 +189,20 @@ def _with_numbers(bodies: Sequence[Subgraph], returned: Sequence[Sequence[Any]])
     return completed
 
 
+@overload
+def while_loop(
+    cond_fn: Callable[[Nested], ArrayLike], body_fn: Callable[[Nested], Nested], init: Leaf
+) -> Tensor: ...
+@overload
+def while_loop(
+    cond_fn: Callable[[Nested], ArrayLike],
+    body_fn: Callable[[TensorNest], TensorNest],
+    init: TensorNest,
+) -> TensorNest: ...
+@overload
+def while_loop(
+    cond_fn: Callable[[Nested], ArrayLike], body_fn: Callable[[Nested], Nested], init: object
+) -> Nested: ...
 @builds_nodes
 def while_loop(
     cond_fn: Callable[[Nested], ArrayLike], body_fn: Callable[[Nested], Nested], init: Nested
@@ -210,6 +254,33 @@ def while_loop(
     return unflatten(structure, [carry.output for carry in own])
 
 
+@overload
+def scan(
+    fn: Callable[[Nested, Nested], tuple[Nested, Nested]],
+    init: Leaf,
+    xs: Nested = None,
+    *,
+    length: SizeLike | None = None,
+    reverse: bool = False,
+) -> tuple[Tensor, Nested]: ...
+@overload
+def scan(
+    fn: Callable[[TensorNest, Nested], tuple[TensorNest, Nested]],
+    init: TensorNest,
+    xs: Nested = None,
+    *,
+    length: SizeLike | None = None,
+    reverse: bool = False,
+) -> tuple[TensorNest, Nested]: ...
+@overload
+def scan(
+    fn: Callable[[Nested, Nested], tuple[Nested, Nested]],
+    init: object,
+    xs: Nested = None,
+    *,
+    length: SizeLike | None = None,
+    reverse: bool = False,
+) -> tuple[Nested, Nested]: ...
 @builds_nodes
 def scan(
     fn: Callable[[Nested, Nested], tuple[Nested, Nested]],
@@ -273,6 +344,21 @@ def scan(
     return unflatten(carry_structure, last), unflatten(y_structures[-1], stacked)
 
 
+@overload
+def fori_loop(
+    lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Nested], Nested], init: Leaf
+) -> Tensor: ...
+@overload
+def fori_loop(
+    lower: Tensor | int,
+    upper: Tensor | int,
+    body: Callable[[Tensor, TensorNest], TensorNest],
+    init: TensorNest,
+) -> TensorNest: ...
+@overload
+def fori_loop(
+    lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Nested], Nested], init: object
+) -> Nested: ...
 @builds_nodes
 def fori_loop(
     lower: Tensor | int, upper: Tensor | int, body: Callable[[Tensor, Nested], Nested], init: Nested

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 from tensorplay.autograd.call_keys import (
     has_tensor,
@@ -42,6 +42,24 @@ from tensorplay.registry.table import checked_callable
 from tensorplay.session import Session
 
 
+@overload
+def value_and_grad(
+    fn: Callable[..., Nested],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: Literal[True],
+    device: str = "cpu",
+    session: Session | None = None,
+) -> Callable[..., tuple[tuple[Nested, Nested], Nested]]: ...
+@overload
+def value_and_grad(
+    fn: Callable[..., Nested],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    device: str = "cpu",
+    session: Session | None = None,
+) -> Callable[..., tuple[Nested, Nested]]: ...
 def value_and_grad(
     fn: Callable[..., Nested],
     argnums: int | Sequence[int] = 0,
@@ -85,6 +103,24 @@ def value_and_grad(
     return Differentiated(fn, argnums, has_aux, True, device, session)
 
 
+@overload
+def grad(
+    fn: Callable[..., Nested],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: Literal[True],
+    device: str = "cpu",
+    session: Session | None = None,
+) -> Callable[..., tuple[Nested, Nested]]: ...
+@overload
+def grad(
+    fn: Callable[..., Nested],
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    device: str = "cpu",
+    session: Session | None = None,
+) -> Callable[..., Nested]: ...
 def grad(
     fn: Callable[..., Nested],
     argnums: int | Sequence[int] = 0,

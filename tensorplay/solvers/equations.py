@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, overload
 
 from tensorplay.autograd.closures import builds_around
-from tensorplay.graph.aliases import Nested
+from tensorplay.graph.aliases import Leaf, Nested
 from tensorplay.graph.scope import name_scope
 from tensorplay.graph.tensor import Tensor
 from tensorplay.registry import ops
@@ -29,6 +29,22 @@ from tensorplay.solvers.vectors import packed_problem
 _LOOSEST_DERIVATIVE = 1e-3
 
 
+@overload
+def implicit(
+    residual: Callable[[Nested], Nested],
+    solution: Leaf,
+    *,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Tensor: ...
+@overload
+def implicit(
+    residual: Callable[[Nested], Nested],
+    solution: object,
+    *,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Nested: ...
 @builds_around
 @name_scope("implicit")
 def implicit(
@@ -73,6 +89,26 @@ def implicit(
     return packing.unpack(with_implicit_derivatives(function, x, solver, reporter))
 
 
+@overload
+def root(
+    fn: Callable[[Nested], Nested],
+    x0: Leaf,
+    *,
+    tol: float | Tensor | None = None,
+    max_steps: int = 100,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Tensor: ...
+@overload
+def root(
+    fn: Callable[[Nested], Nested],
+    x0: object,
+    *,
+    tol: float | Tensor | None = None,
+    max_steps: int = 100,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Nested: ...
 @builds_around
 @name_scope("root")
 def root(
@@ -142,6 +178,26 @@ def root(
     return packing.unpack(x * reporter.factor(x, found.status, causes))
 
 
+@overload
+def fixed_point(
+    fn: Callable[[Nested], Nested],
+    x0: Leaf,
+    *,
+    tol: float | Tensor | None = None,
+    max_steps: int = 10_000,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Tensor: ...
+@overload
+def fixed_point(
+    fn: Callable[[Nested], Nested],
+    x0: object,
+    *,
+    tol: float | Tensor | None = None,
+    max_steps: int = 10_000,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Nested: ...
 @builds_around
 @name_scope("fixed_point")
 def fixed_point(
@@ -199,6 +255,26 @@ def fixed_point(
     return packing.unpack(x * reporter.factor(x, status, causes))
 
 
+@overload
+def linear(
+    matvec: Callable[[Nested], Nested],
+    b: Leaf,
+    *,
+    positive_definite: bool = False,
+    tol: float | Tensor | None = None,
+    max_steps: int | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Tensor: ...
+@overload
+def linear(
+    matvec: Callable[[Nested], Nested],
+    b: object,
+    *,
+    positive_definite: bool = False,
+    tol: float | Tensor | None = None,
+    max_steps: int | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Nested: ...
 @builds_around
 @name_scope("linear")
 def linear(

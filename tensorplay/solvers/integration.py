@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, overload
 
 import numpy as np
 
 from tensorplay.autograd.closures import builds_around
 from tensorplay.autograd.probes import real_total
-from tensorplay.graph.aliases import ArrayLike, Nested
+from tensorplay.graph.aliases import ArrayLike, Leaf, Nested
 from tensorplay.graph.dtypes import FLOAT32, INT64
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
 from tensorplay.graph.nesting import flatten
@@ -32,6 +32,32 @@ _SPARE_STEPS = 100_000
 _MOST_ITERATIONS = 300
 
 
+@overload
+def ode(
+    fn: Callable[[Tensor, Nested], Nested],
+    y0: Leaf,
+    times: ArrayLike,
+    *,
+    method: Literal["explicit", "stiff"] = "explicit",
+    rtol: float | Tensor = 1e-6,
+    atol: float | Tensor = 1e-9,
+    max_steps: int | None = None,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Tensor: ...
+@overload
+def ode(
+    fn: Callable[[Tensor, Nested], Nested],
+    y0: object,
+    times: ArrayLike,
+    *,
+    method: Literal["explicit", "stiff"] = "explicit",
+    rtol: float | Tensor = 1e-6,
+    atol: float | Tensor = 1e-9,
+    max_steps: int | None = None,
+    matrix_free: bool | None = None,
+    on_error: Literal["raise", "nan"] = "raise",
+) -> Nested: ...
 @builds_around
 @name_scope("ode")
 def ode(
