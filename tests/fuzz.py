@@ -21,6 +21,7 @@ from pathlib import Path
 
 sys.path.insert(1, str(Path(__file__).parent.parent))
 
+import llvmlite.binding
 from fuzzing.caches import check_altered_cache
 from fuzzing.cases import random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
@@ -39,6 +40,8 @@ def check_range(seeds, options, results):
     """Send each seed's verdict. It runs in a child, which a fault in a kernel may kill."""
     os.environ["TENSORPLAY_CACHE"] = ""
     warnings.simplefilter("ignore")
+    if options.no_lsr:
+        llvmlite.binding.set_option("tensorplay", "-disable-lsr")
     schedule = opencl_schedule(options.schedule) if options.schedule else nullcontext()
     is_batched = options.device != "cpu" and not options.caches
     with observing(verify), schedule:
@@ -91,6 +94,7 @@ def main():
     parser.add_argument("end", type=int, help="the seed after the last")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--schedule", choices=["cpu", "gpu"], help="for an OpenCL device")
+    parser.add_argument("--no-lsr", action="store_true", help="skip LLVM's loop strength reduction")
     altered = parser.add_mutually_exclusive_group()
     altered.add_argument("--files", action="store_true", help="alter each graph's file and load it")
     altered.add_argument("--caches", action="store_true", help="alter its plans and code on disk")

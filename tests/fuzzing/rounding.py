@@ -6,6 +6,7 @@ only the `ULPS` that every float has.
 """
 
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -35,28 +36,32 @@ _COMPOUND = {
     "polygamma",
 }
 _COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED}
-# Which of two zeros these give depends on the order of their operands, in NumPy too.
+# Which of two zeros these give depends on the order of their operands or their sums, in NumPy too.
 _EITHER_ZERO = {"maximum", "minimum", "clip", "max", "min", "matmul"}
-_EITHER_ZERO |= {"tensorplay.scatter_max", "tensorplay.scatter_min"}
+_EITHER_ZERO |= {"tensorplay.scatter_max", "tensorplay.scatter_min", *_TRANSFORMS}
 _MOST_PRODUCTS = 2**21
+# A prime, by whose remainders values choose their moves.
+_HASHES = 4093
 # A product adds up to 512 terms in a row. The roundings of more than this many partial sums come
 # to as much as those of the terms themselves, so such a product is moved twice as far.
 _DEEP = 256
 
 
 @contextmanager
-def other_rounding(rng, share, is_unfused, cancels):
+def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
     """Move the inexact values of a share of the nodes by up to `ULPS`.
 
     NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product,
     and adds a float64 scatter's updates in extended precision.
     With `cancels`, what is mere rounding error in a factor or a spectrum becomes exactly 0.
+    With `keeps_ties`, equal values move alike, so that the errors of their sum do not cancel.
     """
 
     class Run(reference.Run):
         def compute(self, node, values):
             ulps = 2 * ULPS if _is_deep_product(node, values) else ULPS
-            move = (lambda x: _moved(rng, x, ulps)) if rng.random() < share else lambda x: x
+            is_moved = rng.random() < share
+            move = partial(_moved, rng, ulps, keeps_ties) if is_moved else lambda x: x
             is_compound = _is_compound(node)
             if is_compound:
                 values = {x: move(values[x]) for x in node.inputs if x in values}
@@ -162,12 +167,13 @@ def _partwise(function, array):
     return result
 
 
-def _moved(rng, array, ulps):
+def _moved(rng, ulps, keeps_ties, array):
     def move(x):
         # Neighbouring floats are neighbouring integers, apart from the sign.
         sizes = np.asarray(abs(x)).view(f"i{x.itemsize}")
         infinity = np.array(np.inf, x.dtype).view(sizes.dtype)
-        steps = rng.integers(-ulps, ulps + 1, x.shape, "int8")
+        steps = rng.integers(-ulps, ulps + 1, _HASHES if keeps_ties else x.shape, "int8")
+        steps = steps[sizes % _HASHES] if keeps_ties else steps
         moved = np.asarray(np.minimum(np.maximum(sizes + steps, 0), infinity)).view(x.dtype)
         return np.where((sizes < infinity) & (sizes != 0), np.copysign(moved, x), x)
 

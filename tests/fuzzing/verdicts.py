@@ -99,7 +99,8 @@ def _trials(case):
     for number in range(_TRIALS_BEFORE_A_MISMATCH):
         # Leaving some nodes alone keeps ties and exact cancellations that a device may keep too.
         share = 0 if number == 3 else (1, 1, 0.5, 0.2)[number % 4]
-        with other_rounding(rng, share, is_unfused=number % 3 == 0, cancels=number % 8 == 3):
+        is_unfused, cancels, keeps_ties = number % 3 == 0, number % 8 == 3, number % 5 == 4
+        with other_rounding(rng, share, is_unfused, cancels, keeps_ties):
             trial = outcome(case, "reference")
         yield trial
 
