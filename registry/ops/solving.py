@@ -134,6 +134,12 @@ def _pinv_gradient(node: Node, grad: Tensor) -> list[Tensor | None]:
     return [ops.undefined_where(is_truncated, total), None]
 
 
+def _pinv(a: Array, cutoff: Array) -> Array:
+    result: Array = with_nan_passing(np.linalg.pinv)(a, cutoff.real)
+    # Both parts of a complex NaN are NaN, as they are after the expansion's product.
+    return np.where(np.isnan(result), result * np.nan, result)
+
+
 def _expand_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
     u, values, vh = ops.svd(a)
     fraction = ops.real(cutoff) if cutoff.dtype.kind == "c" else cutoff
@@ -146,7 +152,7 @@ def _expand_pinv(a: Tensor, cutoff: Tensor) -> Tensor:
 pinv: Builder = matrix_op(
     "pinv",
     operands="a cutoff",
-    compute=with_nan_passing(lambda a, cutoff: np.linalg.pinv(a, cutoff.real)),
+    compute=_pinv,
     infer=lambda a, _: TensorSpec((*matrix_spec(a).shape[:-2], *a.shape[:-3:-1]), a.dtype),
     expand=_expand_pinv,
     gradient=_pinv_gradient,

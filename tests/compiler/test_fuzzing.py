@@ -314,3 +314,15 @@ def test_a_nan_in_a_banded_matrix_does_not_make_it_singular(device):
     in_a_corner = np.where(np.arange(20).reshape(4, 5) == 0, np.nan, 0)
     with pytest.raises(np.linalg.LinAlgError):
         evaluate(solved, in_a_corner, device=device)
+
+
+@pytest.mark.parametrize("name", ["pinv", "svd", "eigh", "qr", "sqrtm", "polar", "inv", "det"])
+def test_devices_agree_on_which_parts_of_a_complex_matrix_function_are_nan(name):
+    def parts(x):
+        y = getattr(tp.linalg, name)(x)
+        return list(y) if isinstance(y, tuple) else [y]
+
+    x = np.full((3, 3), complex(np.nan, np.nan))
+    results = (evaluate(parts, x, device=each) for each in ("cpu", "reference"))
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_array_equal([actual.real, actual.imag], [expected.real, expected.imag])
