@@ -75,7 +75,13 @@ def _infer_convolve(x: TensorSpec, kernel: TensorSpec, full: bool) -> TensorSpec
 
 
 def _convolve(x: Array, kernel: Array, full: bool) -> Array:
-    return np.convolve(x, kernel, "full" if full else "valid")
+    if x.dtype.kind != "c":
+        return np.convolve(x, kernel, "full" if full else "valid")
+    # NumPy's complex sums of products turn an infinity in one part into NaN in the other.
+    result = np.array(_convolve(x.real, kernel.real, full), x.dtype)
+    result.real -= _convolve(x.imag, kernel.imag, full)
+    result.imag = _convolve(x.real, kernel.imag, full) + _convolve(x.imag, kernel.real, full)
+    return result
 
 
 def _convolve_gradient(node: Node, grad: Tensor) -> list[Tensor]:

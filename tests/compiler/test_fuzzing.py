@@ -326,3 +326,8 @@ def test_devices_agree_on_which_parts_of_a_complex_matrix_function_are_nan(name)
     results = (evaluate(parts, x, device=each) for each in ("cpu", "reference"))
     for actual, expected in zip(*results, strict=True):
         np.testing.assert_array_equal([actual.real, actual.imag], [expected.real, expected.imag])
+
+
+def test_a_complex_convolution_may_be_infinite(device):
+    found = evaluate(tp.convolve, np.full(3, 1 + 1j), np.array([complex(1, np.inf)]), device=device)
+    assert (found == complex(-math.inf, math.inf)).all()
