@@ -52,7 +52,8 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
     """Move the inexact values of a share of the nodes by up to `ULPS`.
 
     NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product,
-    and adds a float64 scatter's updates in extended precision.
+    adds a float64 scatter's updates in extended precision, and finds singular values by the
+    algorithm that LAPACK has for them alone.
     With `cancels`, what is mere rounding error in a factor or a spectrum becomes exactly 0.
     With `keeps_ties`, equal values move alike, so that the errors of their sum do not cancel.
     """
@@ -80,7 +81,9 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
                 np.add.at(wide, tuple(indices), updates)
                 outputs = [wide.astype(x.dtype)]
             else:
-                outputs = super().compute(node, values)
+                outputs = list(super().compute(node, values))
+                if is_unfused and node.op == "svd" and np.isfinite(values[node.inputs[0]]).all():
+                    outputs[1] = np.linalg.svd(values[node.inputs[0]], compute_uv=False)
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
                 if find_op(node.op).kind is Kind.MATRIX or node.op in _TRANSFORMS:
                     axes = (node.attrs["axis"],) if node.op in _TRANSFORMS else (-2, -1)
