@@ -48,7 +48,9 @@ def test_faults_are_reported_and_hide_nothing(opencl, check, monkeypatch, tmp_pa
     monkeypatch.syspath_prepend(tmp_path)
     status, report = check([], "transpose", "several axes", "pad and join")
     assert status == 1
-    assert re.search(r"FAILED +transpose +result 0 with known sizes: \S+ against \S+, at \[", report)
+    assert re.search(
+        r"FAILED +transpose +result 0 with known sizes: \S+ against \S+, at \[", report
+    )
     assert re.search(r"FAILED +several axes +it crashed \(Segm.*cannot read kernel.cl", report)
     assert re.search(r"ok +pad and join +exact", report)
     assert "1 passed, 2 failed and 0 skipped" in report

@@ -331,3 +331,17 @@ def test_devices_agree_on_which_parts_of_a_complex_matrix_function_are_nan(name)
 def test_a_complex_convolution_may_be_infinite(device):
     found = evaluate(tp.convolve, np.full(3, 1 + 1j), np.array([complex(1, np.inf)]), device=device)
     assert (found == complex(-math.inf, math.inf)).all()
+
+
+@pytest.mark.parametrize("name", ["asin", "acos", "atanh"])
+@pytest.mark.parametrize("width", [1, 2, 5])
+def test_a_masked_load_among_many_live_vectors(name, width):
+    """The function's coefficients fill the first 16 registers, where LLVM 22 misread a mask."""
+    rng = np.random.default_rng(0)
+    table, (rows, columns) = rng.uniform(-1, 1, (257, 15, 1)), rng.integers(0, 17, (2, 225))
+
+    def picked(xp, table, rows, columns):
+        return getattr(xp, name)(xp.pad(table, [(1, 2), (2, 0), (1, width)]))[rows, columns]
+
+    found = evaluate(lambda *xs: picked(tp, *xs), table, rows, columns)
+    np.testing.assert_allclose(found, picked(np, table, rows, columns), rtol=1e-14)

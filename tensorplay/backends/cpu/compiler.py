@@ -29,7 +29,8 @@ class CpuCompiler:
         from tensorplay.backends.cpu.render import render_module  # Cached code never needs it.
 
         def source(group: Sequence[Kernel]) -> str:
-            text = render_module(dict(zip(_names(len(group)), group, strict=True)))
+            named = dict(zip(_names(len(group)), group, strict=True))
+            text = render_module(named, jit.mask_register_uses())
             return jit.OPTIMISE * group[0].is_whole_loop + text
 
         threads = min(available_threads(), _MOST_THREADS)

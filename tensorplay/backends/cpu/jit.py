@@ -157,6 +157,19 @@ def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
         library.LLVMPY_DisposeMemoryBuffer(memory)
 
 
+def mask_register_uses() -> list[str]:
+    """Lines of IR that seem to read each of AVX-512's mask registers, and make no instruction.
+
+    LLVM 22 joins `vpmovd2m` and `kmov` into `vmovmskps` even for registers 16 to 31, which that
+    cannot name, and so the code silently reads another register. It leaves the pair alone if
+    another block of the function uses the same mask register.
+    """
+    if "+avx512bw" not in _host().features:
+        return []
+    registers = ",".join(f"{{k{number}}}" for number in range(8))
+    return [f'call void asm sideeffect "", "{registers}"({", ".join(["i16 undef"] * 8)})']
+
+
 def processor_name() -> str:
     """LLVM's name for this processor."""
     return _host().name

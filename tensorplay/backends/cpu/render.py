@@ -49,10 +49,10 @@ _MOST_ODDS = 256
 _BYTE = np.dtype("uint8")
 
 
-def render_module(kernels: Mapping[str, Kernel]) -> str:
-    """A module with a function for each kernel."""
+def render_module(kernels: Mapping[str, Kernel], at_both_ends: Sequence[str] = ()) -> str:
+    """A module with a function for each kernel, which starts and ends with the given lines."""
     support: dict[str, str] = {}
-    functions = [_Function(kernel, support).render(name) for name, kernel in kernels.items()]
+    functions = [_Function(k, support).render(name, at_both_ends) for name, k in kernels.items()]
     return "\n".join([*functions, *support.values()])
 
 
@@ -100,7 +100,7 @@ class _Function:
         self._numbers = itertools.count()
         self._block = "entry"
 
-    def render(self, name: str) -> str:
+    def render(self, name: str, at_both_ends: Sequence[str]) -> str:
         kernel = self._kernel
         for position, offset in enumerate(kernel.scratch_offsets[:-1], start=len(kernel.buffers)):
             length, dtype = kernel.arrays[position - len(kernel.buffers)]
@@ -118,7 +118,7 @@ class _Function:
         self._loop(Loop(kernel.task, first, end, 1, (), tuple(kernel.body)))
         parameters = "ptr %arguments, ptr noalias align 64 %scratch, i64 %first, i64 %end"
         header = f"define void @{name}({parameters}) nounwind {{\nentry:"
-        return "\n  ".join([header, *self._lines, "ret void\n}"])
+        return "\n  ".join([header, *at_both_ends, *self._lines, *at_both_ends, "ret void\n}"])
 
     def _name(self, register: Register) -> str:
         return self._constants.get(register.number) or f"%r{register.number}"
