@@ -6,6 +6,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum
@@ -14,8 +15,9 @@ from typing import Any
 
 from tensorplay.autograd.call_keys import is_fed_array
 from tensorplay.autograd.traced import require_trained
-from tensorplay.graph.graph import Graph, ScratchGraph
+from tensorplay.graph.graph import Graph, ScratchGraph, next_serial
 from tensorplay.graph.locks import new_lock
+from tensorplay.graph.modes import setting
 from tensorplay.graph.nesting import flatten, mapped, unflatten
 from tensorplay.graph.scope import checked_device_name, current_scope
 from tensorplay.graph.tensor import Tensor
@@ -26,7 +28,7 @@ from tensorplay.session import Session
 
 MAX_TRACES = 64
 
-# While `grad` traces a function in the user's own graph: the serial of the first node it built.
+# While a derivative traces a function in the user's own graph: the serial at which it began.
 differentiating_since: ContextVar[int | None] = ContextVar("differentiating_since", default=None)
 # Whether `jit` is tracing a function, whose later calls must see what the variables are by then.
 under_jit: ContextVar[bool] = ContextVar("under_jit", default=False)
@@ -111,6 +113,12 @@ class CompiledFunction:
         return lambda *arrays: unflatten(
             structure, [kept.get(i, x) for i, x in enumerate(run(*arrays))]
         )
+
+
+def differentiating() -> AbstractContextManager[None]:
+    """A context in which a function is traced for its derivative. The outermost one counts."""
+    since = differentiating_since.get()
+    return setting(differentiating_since, next_serial() if since is None else since)
 
 
 def is_tracing() -> bool:

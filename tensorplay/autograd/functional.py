@@ -13,16 +13,24 @@ from typing import Any, TypeAlias
 
 from tensorplay.arrays.arguments import is_array
 from tensorplay.autograd import forward, jacobians
-from tensorplay.autograd.compiled import is_tracing
+from tensorplay.autograd.compiled import (
+    differentiating,
+    differentiating_since,
+    is_trace,
+    tensors_in,
+)
 from tensorplay.autograd.cotangent import uniform_gradient
 from tensorplay.autograd.grad_mode import differentiates
 from tensorplay.autograd.gradients import gradients, one_for_each
 from tensorplay.autograd.traced import as_floating, require_trained, scratch
 from tensorplay.graph.aliases import ArrayLike, Nested
+from tensorplay.graph.building import current_graph
 from tensorplay.graph.dtypes import is_inexact
 from tensorplay.graph.errors import ArgumentError, ArgumentTypeError, ShapeError
+from tensorplay.graph.graph import next_serial
 from tensorplay.graph.nesting import flatten
 from tensorplay.graph.tensor import Tensor
+from tensorplay.graph.traversal import ancestors
 from tensorplay.registry import ops
 from tensorplay.registry.apply import as_tensor, holds_tensors
 from tensorplay.registry.table import checked_callable
@@ -202,8 +210,13 @@ def _in_kind(build: Func, func: Func, inputs: Any, v: Any, session: Session | No
     checked_callable(func, "what is differentiated")
     build = differentiates(_renamed(partial(_built, build), build.__name__))
     # While a function is traced, `func` may close over tensors that have no value yet.
-    if is_tracing() or holds_tensors([inputs, v]):
+    if is_trace(current_graph()) or holds_tensors([inputs, v]):
         return build(func, inputs, v)
+    if (since := differentiating_since.get()) is not None:
+        # A run would make a constant of what an enclosing derivative has built so far.
+        start, results = next_serial(), build(func, inputs, v)
+        if any(since < node.serial < start for node in ancestors(tensors_in(results))):
+            return results
     with scratch() as graph:
         arrays = list(map(as_floating, _items(inputs)))
         feeds = {ops.placeholder(shape=x.shape, dtype=x.dtype): x for x in arrays}
@@ -222,11 +235,11 @@ def _renamed(function: Any, name: str) -> Func:
 
 def _built(build: Func, func: Func, inputs: Any, v: Any) -> Any:
     # Copies keep an input apart from another that equals it, and from what `func` closes over.
-    xs = [ops.identity(x if holds_tensors(x) else as_floating(x)) for x in _items(inputs)]
-    for x in xs:
-        if not is_inexact(x.dtype):
-            raise ArgumentTypeError(f"an input is {x.dtype}; only floating ones have derivatives")
-    returned = func(*xs)
+    with differentiating():
+        xs = [ops.identity(x if holds_tensors(x) else as_floating(x)) for x in _items(inputs)]
+        if wrong := [x.dtype for x in xs if not is_inexact(x.dtype)]:
+            raise ArgumentTypeError(f"an input is {wrong[0]}; only floating ones have derivatives")
+        returned = func(*xs)
     return build(_like(returned, list(map(as_tensor, _items(returned)))), _like(inputs, xs), v)
 
 

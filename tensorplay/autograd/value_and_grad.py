@@ -15,6 +15,7 @@ from tensorplay.autograd.call_keys import (
 )
 from tensorplay.autograd.compiled import (
     CompiledFunction,
+    differentiating,
     differentiating_since,
     is_trace,
     is_tracing,
@@ -234,12 +235,7 @@ class Differentiated(CompiledFunction):
 
     def _on_tensors(self, points: dict[int, Any], rest: Any, others: Sequence[Any]) -> Any:
         def build(*_: Tensor) -> Any:
-            since = differentiating_since.get()
-            with (
-                setting(differentiating_since, next_serial() if since is None else since),
-                setting(grad_enabled, True),
-                outside_rules(),
-            ):
+            with differentiating(), setting(grad_enabled, True), outside_rules():
                 results = self._build(points, rest, as_tensor)
             # An enclosing `no_grad` governs only the results.
             return results if grad_enabled.get() else mapped(_copied, results)

@@ -224,6 +224,17 @@ def test_functional_on_arrays_keeps_the_gradient_of_what_it_closes_over(make):
 
     a = make(3.0)
     assert tp.grad(trace_of_jacobian)(a).eval({a: 3.0}) == 12
+    assert functional.jacobian(trace_of_jacobian, a).eval({a: 3.0}) == 12
+    assert functional.vjp(trace_of_jacobian, a)[1].eval({a: 3.0}) == 12
+    assert functional.jacobian(lambda a: tp.grad(lambda x: a**2 * x)(1.0), a).eval({a: 3.0}) == 6
+
+
+@pytest.mark.parametrize("outer", [functional.jacobian, lambda f, x: tp.grad(f)(x)])
+def test_functional_on_arrays_gives_arrays_if_it_closes_over_nothing_that_varies(outer):
+    def scaled(a):
+        return a * float(functional.jacobian(tp.square, np.array(3.0)))
+
+    assert outer(scaled, tp.constant(1.0)).eval() == 6
 
 
 def test_functional_nests_and_refuses_complex_hessians():
