@@ -210,9 +210,15 @@ def _slogdet_gradient(node: Node, of_sign: Tensor, of_log: Tensor) -> list[Tenso
     return [per_matrix(of_log) * inv(*node.inputs).mT]
 
 
+def _slogdet(a: Array) -> tuple[Array, Array]:
+    sign, logarithm = np.linalg.slogdet(a)
+    # A complex sign is a product of factors whose size is 1 only to rounding.
+    return sign / np.where(np.abs(sign) > 0, np.abs(sign), 1), logarithm
+
+
 slogdet = matrix_op(
     "slogdet",
-    compute=np.linalg.slogdet,
+    compute=_slogdet,
     infer=_infer_slogdet,
     gradient=_slogdet_gradient,
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),

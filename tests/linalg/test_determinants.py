@@ -5,7 +5,7 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
-from support import Feeds, evaluate, random_like, run
+from support import Feeds, evaluate, on_devices, random_like, run
 
 import tensorplay as tp
 from tensorplay.linalg import det
@@ -153,3 +153,10 @@ def test_the_gradient_at_a_well_conditioned_matrix_keeps_its_digits(device):
         expected = np.array([(mpmath.det(m) * (m**-1).T).tolist() for m in matrices], float)
     (found,) = evaluate(lambda x: tp.gradients(tp.sum(det(x)), [x]), a, device=device)
     np.testing.assert_allclose(found, expected, rtol=0, atol=8 * np.finfo(float).eps)
+
+
+@on_devices("reference", "cpu")
+def test_the_sign_of_a_large_complex_determinant_has_size_1(device):
+    a = random_like(np.random.default_rng(0), np.empty((9, 200, 200), "complex128"))
+    sign = evaluate(lambda x: tp.linalg.slogdet(x).sign, a, device=device)
+    np.testing.assert_allclose(abs(sign), 1, rtol=2 * np.finfo(float).eps)

@@ -107,7 +107,9 @@ class _Determinant:
                 return sign.scaled(-1).where(pivot.real < 0, sign)
             return sign.times(pivot.over(Element((pivot.modulus(),))))
 
-        return self.kernel.fold_element(ZERO, self.side, self.parity(), visit)
+        sign = self.kernel.fold_element(ZERO, self.side, self.parity(), visit)
+        # Each factor's size is 1 only to rounding, and the product's drifts away from it.
+        return sign if len(sign.parts) == 1 else sign.over(Element((sign.modulus(),)))
 
     def product(self) -> Sequence[Number]:
         """The product of the pivots' sizes, and whether it stayed in range all the way."""
