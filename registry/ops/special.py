@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -28,6 +29,7 @@ from tensorplay.registry.parameters import COUNT
 from tensorplay.registry.promotion import to_real_float_type
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
+_NEAREST_FAR = -1000
 
 
 def _from_scipy(name: str) -> Callable[..., Any]:
@@ -174,11 +176,22 @@ def _expand_polygamma(x: Tensor, order: int) -> Tensor:
     return sign * ops.where((x <= 0) & (x == ops.round(x)), np.inf, total)
 
 
+def _polygamma(x: Array, order: int) -> Array:
+    of, wide = partial(_from_scipy("polygamma"), order), x.astype("float64")
+    # SciPy adds a term for each unit by which x is below 0. But the function less its mirror
+    # image in 1/2 has the period 1, so a nearer point gives the rest.
+    is_far = (wide < _NEAREST_FAR) & (wide != np.round(wide))
+    near = np.where(is_far, wide - np.round(wide), wide)
+    result = np.array(of(near))
+    result[is_far] += (-1) ** order * (of(1 - wide[is_far]) - of(1 - near[is_far]))
+    return result.astype(x.dtype)
+
+
 polygamma: Builder = built_in(
     "polygamma",
     Kind.ELEMENTWISE,
     attrs={"order": COUNT},
-    compute=lambda x, order: _from_scipy("polygamma")(order, x.astype("float64")).astype(x.dtype),
+    compute=_polygamma,
     infer=lambda x, order: x,
     expand=_expand_polygamma,
     promote=to_real_float_type,

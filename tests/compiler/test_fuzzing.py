@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext, suppress
 
+import mpmath
 import numpy as np
 import pytest
 from fuzzing.caches import check_altered_cache
@@ -12,7 +13,7 @@ from fuzzing.differences import SlopeError, is_confirmed
 from fuzzing.guards import GuardError, guarded
 from fuzzing.verdicts import MismatchError, Verdict, judge, require_same_bits, verdict_on
 from special_values import all_pairs, assert_identical, special_values
-from support import BUILT_IN_OPS, evaluate
+from support import BUILT_IN_OPS, evaluate, on_devices
 
 import tensorplay as tp
 from tensorplay.compiler.codegen.library.table import LIBRARY
@@ -345,3 +346,18 @@ def test_a_masked_load_among_many_live_vectors(name, width):
 
     found = evaluate(lambda *xs: picked(tp, *xs), table, rows, columns)
     np.testing.assert_allclose(found, picked(np, table, rows, columns), rtol=1e-14)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@on_devices("reference", "cpu")
+def test_polygamma_far_below_0(order, device):
+    """SciPy alone would take hours for the last."""
+    points = [-999.25, -1000.25, -123456.875, -1e12 - 0.375]
+    with mpmath.workdps(40):  # By the reflection formula.
+        expected = [
+            (-1) ** order * mpmath.psi(order, 1 - mpmath.mpf(x))
+            - mpmath.diff(lambda t: mpmath.pi * mpmath.cot(mpmath.pi * t), x % 1, order)
+            for x in points
+        ]
+    found = evaluate(lambda x: tp.special.polygamma(order, x), np.array(points), device=device)
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-13)
