@@ -11,6 +11,7 @@ python tests/fuzz.py 0 1000 --caches
 import argparse
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import traceback
@@ -34,6 +35,7 @@ _MISMATCH = "mismatched"
 _CONFIRMED = "with a derivative that differences confirm"
 _SEEDS_PER_REPORT = 250
 _GRAPHS_PER_PROGRAM = 12
+_MOST_CPU_SECONDS = 90
 
 
 def check_range(seeds, options, results):
@@ -49,7 +51,9 @@ def check_range(seeds, options, results):
             if is_batched and position % _GRAPHS_PER_PROGRAM == 0:
                 batch = seeds[position : position + _GRAPHS_PER_PROGRAM]
                 build_together(map(random_case, batch), options.device)
+            signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)  # Its signal ends the process.
             results.send(verdict_on(seed, options))
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def verdict_on(seed, options):
