@@ -1,7 +1,5 @@
 """Whether two results are the same, apart from rounding."""
 
-import sys
-
 import numpy as np
 
 from tensorplay.graph.dtypes import FLOAT64, Array, is_half, is_inexact
@@ -34,10 +32,12 @@ def require_close(
     errors = np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, np.inf)
     if is_inexact(expected.dtype):
         are_finite = np.isfinite(actual) & np.isfinite(expected)
-        unit = max(largest_finite(expected), scale) * float(np.finfo(expected.dtype).eps)
+        limits = np.finfo(expected.dtype)
+        # A GPU may flush subnormal numbers to 0.
+        unit = max(max(largest_finite(expected), scale) * float(limits.eps), float(limits.tiny))
         with np.errstate(over="ignore"):
             distances = np.abs(actual[are_finite] - expected[are_finite]).astype(FLOAT64)
-            errors[are_finite] = distances / max(unit, sys.float_info.min)
+            errors[are_finite] = distances / unit
     allowed = min(ulps, _HALF_ULPS) if is_half(expected.dtype) else ulps
     if wrong := np.count_nonzero(errors > allowed):
         worst = np.unravel_index(errors.argmax(), errors.shape)
