@@ -146,7 +146,8 @@ class Updater:
         Returns
         -------
         Tensor
-            In the shape of x. Ties share the gradient equally.
+            In the shape of x. Ties share the gradient equally. A NaN is the result and gets the
+            gradient; whether a number at the same place does too is left open.
         """
         return self._combined(value, ops.scatter_max, ops.maximum)
 
@@ -161,7 +162,8 @@ class Updater:
         Returns
         -------
         Tensor
-            In the shape of x. Ties share the gradient equally.
+            In the shape of x. Ties share the gradient equally. A NaN is the result and gets the
+            gradient; whether a number at the same place does too is left open.
         """
         return self._combined(value, ops.scatter_min, ops.minimum)
 

@@ -92,7 +92,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: MatrixOrder = "
     -------
     Tensor
         Real. Its slope is 0 at a matrix of zeros, and ties for an extreme share the gradient. For
-        "nuc", a singular value of 0 adds nothing to it.
+        "nuc" at a singular matrix it is a subgradient, and rounding decides which.
     """
     x = as_matrices(x)
     if not isinstance(ord, str | Real):

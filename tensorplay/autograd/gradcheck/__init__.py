@@ -1,5 +1,6 @@
 """Checking gradients against finite differences. The module can be called, as `gradcheck`."""
 
+import inspect
 import sys
 from types import ModuleType
 
@@ -23,6 +24,8 @@ __all__ = [
 
 class _CallableModule(ModuleType):
     __call__ = staticmethod(gradcheck)
+    # Else `inspect` would take the first parameter for `self`.
+    __signature__ = inspect.signature(gradcheck)
 
 
 sys.modules[__name__].__class__ = _CallableModule
