@@ -87,7 +87,7 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
                 outputs = map(move, outputs) if is_compound or node.op in _ROUNDED else outputs
                 if find_op(node.op).kind is Kind.MATRIX or node.op in _TRANSFORMS:
                     axes = (node.attrs["axis"],) if node.op in _TRANSFORMS else (-2, -1)
-                    outputs = [_beside_the_largest(move, y, axes, cancels) for y in outputs]
+                    outputs = [_beside_the_largest(rng, move, y, axes, cancels) for y in outputs]
                     outputs = _open_beside_nan(rng, node.op, outputs)
             return [_resigned(rng, y, node.op in _EITHER_ZERO) for y in outputs]
 
@@ -123,7 +123,7 @@ def _product(multiply, move, a, b):
     return result
 
 
-def _beside_the_largest(move, y, axes, cancels):
+def _beside_the_largest(rng, move, y, axes, cancels):
     """Each element of a factor or a spectrum comes from intermediates as large as the largest."""
     if y.ndim < len(axes) or y.dtype.kind not in "fc":
         return y
@@ -131,7 +131,8 @@ def _beside_the_largest(move, y, axes, cancels):
     if cancels:
         return _partwise(lambda x: np.where(abs(x) <= ULPS * np.spacing(size), 0, x), y)
     largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
-    return y + (move(largest) - largest)
+    # Where the largest cancel early, the error is that of smaller intermediates.
+    return y + (move(largest) - largest) / [1, 1, 1, 2**5, 2**10][rng.integers(5)]
 
 
 def _open_beside_nan(rng, op, outputs):

@@ -259,7 +259,8 @@ def product(pool, x):
         return
     batch = [size for size in x.shape[-3:-2] if pool.chance(0.5)]
     shape = (*batch, *pool.shape(1), x.shape[-1])
-    if np.prod(shape) > LARGEST:
+    # The pool sees only the size of a result, and not that of a hidden layer.
+    if np.prod(shape) > LARGEST or np.prod(x.shape[:-1]) * shape[-2] > 300 * LARGEST:
         return
     function = pool.choose(
         [
