@@ -269,6 +269,12 @@ class _Function:
     def _compute(self, compute: Compute) -> str:
         result, op, operands, detail = compute
         kind, x = _type(result.dtype, result.lanes), operands[0]
+        if op == "divide" and x.dtype.kind == "f" and x.lanes > 1:
+            # In a lane where LLVM knows both operands to be 0, it takes the quotient for 0 too, and
+            # drops the mask that would hide the NaN. The fence keeps it from knowing, at no cost.
+            name = f"llvm.arithmetic.fence.{_suffix(x.dtype, x.lanes)}"
+            dividend = self._temporary(self._call(name, kind, self._pairs(x)))
+            return f"fdiv {kind} {dividend}, {self._name(operands[1])}"
         if op in _BINARY:
             return (
                 f"{_BINARY[op][_COLUMN[x.dtype.kind]]} {self._typed(x)}, {self._name(operands[1])}"
