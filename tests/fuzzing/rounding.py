@@ -6,7 +6,7 @@ only the `ULPS` that every float has.
 """
 
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from unittest import mock
 
 import numpy as np
@@ -39,6 +39,7 @@ _COMPOUND_IF_COMPLEX = {"multiply", "divide", "square", "abs", "sqrt", *_ROUNDED
 # Which of two zeros these give depends on the order of their operands or their sums, in NumPy too.
 _EITHER_ZERO = {"maximum", "minimum", "clip", "max", "min", "matmul"}
 _EITHER_ZERO |= {"tensorplay.scatter_max", "tensorplay.scatter_min", *_TRANSFORMS}
+_SUMS = {"add", "subtract", "add_n", "accumulate_n"}
 _MOST_PRODUCTS = 2**21
 # A prime, by whose remainders values choose their moves.
 _HASHES = 4093
@@ -52,9 +53,9 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
     """Move the inexact values of a share of the nodes by up to `ULPS`.
 
     NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product,
-    adds a float64 scatter's updates in extended precision, and finds singular values by the
-    algorithm that LAPACK has for them alone.
-    With `cancels`, what is mere rounding error in a factor or a spectrum becomes exactly 0.
+    adds the terms of a double scatter or sparse product in extended precision, and finds singular
+    values by the algorithm that LAPACK has for them alone.
+    With `cancels`, what is mere rounding error in a factor, a spectrum or a complex sum becomes 0.
     With `keeps_ties`, equal values move alike, so that the errors of their sum do not cancel.
     """
 
@@ -80,6 +81,14 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
                 wide = x.astype(np.longdouble)
                 np.add.at(wide, tuple(indices), updates)
                 outputs = [wide.astype(x.dtype)]
+            elif is_unfused and node.op == "tensorplay.sparse_matmul" and _is_double(node):
+                # SciPy adds a row's terms in order, and moving them barely changes that rounding.
+                wide = [_extended(values[x]) for x in node.inputs]
+                product = find_op(node.op).compute(*wide, **node.attrs)
+                outputs = [move(product.astype(node.outputs[0].dtype))]
+            elif cancels and node.op in _SUMS and node.outputs[0].dtype.kind == "c":
+                (y,), terms = super().compute(node, values), [values[x] for x in node.inputs]
+                outputs = [_cancelled(y, reduce(np.maximum, map(abs, terms)))]
             else:
                 outputs = list(super().compute(node, values))
                 if is_unfused and node.op == "svd" and np.isfinite(values[node.inputs[0]]).all():
@@ -129,10 +138,22 @@ def _beside_the_largest(rng, move, y, axes, cancels):
         return y
     size = np.max(abs(y), axis=axes, keepdims=True, initial=0, where=np.isfinite(y))
     if cancels:
-        return _partwise(lambda x: np.where(abs(x) <= ULPS * np.spacing(size), 0, x), y)
+        return _cancelled(y, size)
     largest = np.broadcast_to(size * (1 + 1j if y.dtype.kind == "c" else 1), y.shape)
     # Where the largest cancel early, the error is that of smaller intermediates.
     return y + (move(largest) - largest) / [1, 1, 1, 2**5, 2**10][rng.integers(5)]
+
+
+def _cancelled(y, size):
+    return _partwise(lambda x: np.where(abs(x) <= ULPS * np.spacing(size), 0, x), y)
+
+
+def _is_double(node):
+    return node.outputs[0].dtype in ("float64", "complex128")
+
+
+def _extended(x):
+    return x.astype(np.result_type(x, np.longdouble)) if is_inexact(x.dtype) else x
 
 
 def _open_beside_nan(rng, op, outputs):
@@ -143,7 +164,8 @@ def _open_beside_nan(rng, op, outputs):
     """
     if op == "slogdet":
         sign, logarithm = outputs
-        return [np.where(np.isnan(logarithm) & (rng.random() < 0.5), -sign, sign), logarithm]
+        is_flipped = rng.random(np.shape(sign)) < rng.choice([0.5, 1])
+        return [np.where(np.isnan(logarithm) & is_flipped, -sign, sign), logarithm]
     if op == "solve_triangular" and outputs[0].dtype.kind == "c":
         solution = np.array(outputs[0])
         is_spread = np.isnan(solution.real) & np.isnan(solution.imag)
