@@ -76,16 +76,9 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
                 a, b = (values[x] for x in node.inputs)
                 outputs = [move(np.asarray(move(a) / b))]
             elif is_unfused and node.op == "scatter_add" and node.outputs[0].dtype == "float64":
-                # Equal updates all round the same way in a sum in order, which one in parts avoids.
-                x, updates, *indices = (values[each] for each in node.inputs)
-                wide = x.astype(np.longdouble)
-                np.add.at(wide, tuple(indices), updates)
-                outputs = [wide.astype(x.dtype)]
+                outputs = [_in_extended_precision(node, values)]
             elif is_unfused and node.op == "tensorplay.sparse_matmul" and _is_double(node):
-                # SciPy adds a row's terms in order, and moving them barely changes that rounding.
-                wide = [_extended(values[x]) for x in node.inputs]
-                product = find_op(node.op).compute(*wide, **node.attrs)
-                outputs = [move(product.astype(node.outputs[0].dtype))]
+                outputs = [move(_in_extended_precision(node, values))]
             elif cancels and node.op in _SUMS and node.outputs[0].dtype.kind == "c":
                 (y,), terms = super().compute(node, values), [values[x] for x in node.inputs]
                 outputs = [_cancelled(y, reduce(np.maximum, map(abs, terms)))]
@@ -152,8 +145,16 @@ def _is_double(node):
     return node.outputs[0].dtype in ("float64", "complex128")
 
 
-def _extended(x):
-    return x.astype(np.result_type(x, np.longdouble)) if is_inexact(x.dtype) else x
+def _in_extended_precision(node, values):
+    """NumPy and SciPy add many terms in order, and moving those barely changes that rounding."""
+    operands = [values[x] for x in node.inputs]
+    wide = [
+        x.astype(np.result_type(x, np.longdouble)) if is_inexact(x.dtype) else x for x in operands
+    ]
+    if node.op == "scatter_add":
+        np.add.at(wide[0], tuple(wide[2:]), wide[1])
+        return wide[0].astype(node.outputs[0].dtype)
+    return find_op(node.op).compute(*wide, **node.attrs).astype(node.outputs[0].dtype)
 
 
 def _open_beside_nan(rng, op, outputs):
