@@ -1,5 +1,6 @@
 """Linear systems, inverses and determinants."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,22 @@ def _solve_gradient(node: Node, grad: Tensor) -> list[Tensor]:
     return [-first @ second.mT, right]
 
 
+def _with_nan_pivots(function: Callable[..., Array]) -> Callable[..., Array]:
+    """LAPACK may take a 0 for a pivot and pass a NaN by, and so call a matrix with NaN singular."""
+
+    def compute(a: Array, *others: Array, **attrs: object) -> Array:
+        try:
+            return function(a, *others, **attrs)
+        except np.linalg.LinAlgError:
+            has_nan = np.isnan(a).any(axis=(-2, -1), keepdims=True)
+        result = function(
+            np.where(has_nan, np.eye(a.shape[-1], dtype=a.dtype), a), *others, **attrs
+        )
+        return np.where(has_nan, result * np.nan, result)
+
+    return compute
+
+
 def _solve(a: Array, b: Array, transposed: bool = False) -> Array:
     return np.linalg.solve(a.mT if transposed else a, b)
 
@@ -65,7 +82,7 @@ solve: Builder = matrix_op(
     "solve",
     operands="a b",
     attrs={"transposed": FLAG.with_default(False), "on_error": ON_ERROR},
-    compute=with_on_error(_solve),
+    compute=with_on_error(_with_nan_pivots(_solve)),
     infer=_infer_solution,
     gradient=_solve_gradient,
     samples=lambda draw: [*_system_samples(draw), *_system_samples(draw, transposed=True)[:1]],
@@ -107,7 +124,7 @@ solve_triangular: Builder = matrix_op(
 inv: Builder = matrix_op(
     "inv",
     attrs={"on_error": ON_ERROR},
-    compute=with_on_error(np.linalg.inv),
+    compute=with_on_error(_with_nan_pivots(np.linalg.inv)),
     infer=square_spec,
     gradient=lambda node, grad: [-node.outputs[0].mT @ grad @ node.outputs[0].mT],
     samples=matrix_samples(SQUARE_SAMPLE_SHAPES),

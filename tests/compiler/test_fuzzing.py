@@ -306,6 +306,16 @@ def test_nothing_reads_what_lapack_never_wrote_after_a_failed_check(function):
         tp.Session().run(function(x + x[position]), feeds)
 
 
+@on_devices("reference", "cpu")
+@pytest.mark.parametrize("function", [tp.linalg.inv, lambda a: tp.linalg.solve(a, np.eye(2))])
+def test_a_nan_does_not_make_a_matrix_singular(function, device):
+    a = np.array([[[0, 1], [np.nan, 1]], [[2, 0], [0, 4]]])
+    spoiled, inverse = evaluate(function, a, device=device)
+    assert np.isnan(spoiled).all() and inverse.tolist() == [[0.5, 0], [0, 0.25]]
+    with pytest.raises(np.linalg.LinAlgError):
+        evaluate(function, a * [[[1]], [[0]]], device=device)
+
+
 def test_a_nan_in_a_banded_matrix_does_not_make_it_singular(device):
     def solved(bands):
         return tp.linalg.solve_banded((2, 1), bands, tp.ones(5, dtype="float64"))
