@@ -55,7 +55,8 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
     NumPy fuses multiply-adds in matrix and complex products. `is_unfused` rounds each product,
     adds the terms of a double scatter or sparse product in extended precision, and finds singular
     values by the algorithm that LAPACK has for them alone.
-    With `cancels`, what is mere rounding error in a factor, a spectrum or a complex sum becomes 0.
+    With `cancels`, what is mere rounding error in a factor, a spectrum, a sum along an axis or
+    a complex sum becomes 0.
     With `keeps_ties`, equal values move alike, so that the errors of their sum do not cancel.
     """
 
@@ -82,6 +83,10 @@ def other_rounding(rng, share, is_unfused, cancels, keeps_ties):
             elif cancels and node.op in _SUMS and node.outputs[0].dtype.kind == "c":
                 (y,), terms = super().compute(node, values), [values[x] for x in node.inputs]
                 outputs = [_cancelled(y, reduce(np.maximum, map(abs, terms)))]
+            elif cancels and is_compound and node.op == "sum":
+                (y,), sizes = super().compute(node, values), abs(values[node.inputs[0]])
+                largest = sizes.max(tuple(node.attrs["axis"]), initial=0).reshape(np.shape(y))
+                outputs = [_cancelled(y, largest)]
             else:
                 outputs = list(super().compute(node, values))
                 if is_unfused and node.op == "svd" and np.isfinite(values[node.inputs[0]]).all():
