@@ -77,7 +77,8 @@ def as_scipy(values: Array, pattern: Sequence[Array], shape: Sides, transposed: 
     starts = np.minimum(column_starts if transposed else row_starts, count).astype(INT64)
     lengths = np.maximum(np.diff(starts), 0)
     read = index_ranges(starts[:-1], lengths)
-    positions = np.minimum(entries[SORTED_POSITIONS, read], count - 1) if transposed else read
+    last = max(count - 1, 0)
+    positions = np.minimum(entries[SORTED_POSITIONS, read], last) if transposed else read
     height, width = oriented(shape, transposed)
     columns = np.minimum(entries[SORTED_ROWS if transposed else COLUMNS, read], max(width - 1, 0))
     parts = values[positions], columns.astype(INT64), np.concatenate([[0], lengths.cumsum()])

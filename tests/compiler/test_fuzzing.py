@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 import mpmath
 import numpy as np
 import pytest
+import scipy.sparse
 from fuzzing.caches import check_altered_cache
 from fuzzing.cases import Case, outcome, random_case
 from fuzzing.checks import build_together, check_case, opencl_schedule
@@ -371,3 +372,14 @@ def test_polygamma_far_below_0(order, device):
         ]
     found = evaluate(lambda x: tp.special.polygamma(order, x), np.array(points), device=device)
     np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-13)
+
+
+@on_devices("reference", "cpu")
+@pytest.mark.parametrize("shape", [(3, 2), (0, 2), (3, 0)])
+def test_a_sparse_matrix_without_entries_on_either_side(shape, device):
+    def products(values, left, right):
+        matrix = tp.sparse.matrix(scipy.sparse.csr_array(shape), values)
+        return [left @ matrix, matrix @ right]
+
+    found = evaluate(products, np.ones(0), *map(np.ones, shape), device=device)
+    assert [each.tolist() for each in found] == [[0] * size for size in shape[::-1]]
