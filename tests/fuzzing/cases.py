@@ -10,6 +10,8 @@ from fuzzing.pool import Pool
 from fuzzing.steps import STEPS, real
 from tensorplay.graph.dtypes import is_inexact
 
+_MOST_BYTES = 2**28
+
 
 class Case(NamedTuple):
     seed: int
@@ -36,7 +38,16 @@ def random_case(seed):
         update = tp.group(*_updates(pool, gradients))
         slope = random_slope(pool, fetches) if pool.is_differenced else None
     fetches += [slope.value] if slope else gradients.values()
-    return Case(seed, graph, fetches, update, pool.feeds, slope)
+    feeds = [pool.feeds[0], *(each for each in pool.feeds[1:] if _fits(graph, fetches, each))]
+    return Case(seed, graph, fetches, update, feeds, slope)
+
+
+def _fits(graph, fetches, feeds):
+    """The pool bounds only the first run's sizes. With others, several axes may grow at once."""
+    try:
+        return tp.Session(graph, "reference").plan(fetches, feeds).peak_bytes <= _MOST_BYTES
+    except tp.TensorPlayError:
+        return True  # The device must refuse these sizes too.
 
 
 def outcome(case, device, threads=None):
