@@ -23,9 +23,12 @@ def cofactor_derivative(a: Array, *directions: Array) -> Array:
     size, order = a.shape[-1], len(directions) + 1
     if order > size:
         return np.zeros(np.broadcast_shapes(*(x.shape for x in (a, *directions))), a.dtype)
-    if order <= 2 < size and (result := _by_inverse(a, directions)) is not None:
-        return result
-    return _by_singular_values(a, directions)
+    # LAPACK may hang on what is not finite. The last derivative is a constant, and exact at I.
+    is_finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    a = np.where(is_finite & (order < size), a, np.eye(size, dtype=a.dtype))
+    result = _by_inverse(a, directions) if order <= 2 < size else None
+    result = _by_singular_values(a, directions) if result is None else result
+    return result if is_finite.all() else np.where(is_finite, result, result * np.nan)
 
 
 def _by_inverse(a: Array, directions: Sequence[Array]) -> Array | None:
@@ -52,9 +55,7 @@ def _squared_norm(x: Array) -> Array:
 
 def _by_singular_values(a: Array, directions: Sequence[Array]) -> Array:
     size, order = a.shape[-1], len(directions) + 1
-    # LAPACK may hang on what is not finite. The last derivative is a constant, and exact at I.
-    is_finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(is_finite & (order < size), a, np.eye(size, dtype=a.dtype)))
+    u, s, vh = np.linalg.svd(a)
     scale = np.linalg.det(u) * np.linalg.det(vh) * _product(s[..., : size - order])
     left, right = np.conj(u), np.conj(vh)
     turned = [_transposed(left) @ each @ _transposed(right) for each in directions]
@@ -63,7 +64,7 @@ def _by_singular_values(a: Array, directions: Sequence[Array]) -> Array:
     else:
         half = left @ (_second(s, *turned) if order == 2 else _higher(s, turned))
     result = half @ right
-    return np.multiply(result, np.where(is_finite, scale[..., None, None], np.nan), out=result)
+    return np.multiply(result, scale[..., None, None], out=result)
 
 
 def _transposed(x: Array) -> Array:

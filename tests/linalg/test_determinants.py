@@ -151,6 +151,7 @@ def test_the_gradient_at_a_well_conditioned_matrix_keeps_its_digits(device):
     with mpmath.workdps(30):
         matrices = [mpmath.matrix(each.tolist()) for each in a]
         expected = np.array([(mpmath.det(m) * (m**-1).T).tolist() for m in matrices], float)
+    a[-1, 0, 0] = expected[-1] = np.nan  # It must cost the others no digits.
     (found,) = evaluate(lambda x: tp.gradients(tp.sum(det(x)), [x]), a, device=device)
     np.testing.assert_allclose(found, expected, rtol=0, atol=8 * np.finfo(float).eps)
 
