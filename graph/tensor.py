@@ -375,8 +375,8 @@ class Tensor:
         # SciPy's sparse matrices ask for this where NumPy's arrays would defer to `__rmatmul__`.
         raise NoValueError(
             f"{self!r} has no value until it is run; get it with session.run, or keep building "
-            "with tp's functions (write tp.constant(a)[i] to index an array by a tensor, and "
-            "tp.matmul(a, x) for a SciPy sparse matrix's a @ x)"
+            "with tp's functions (to index an array a by a tensor, write tp.constant(a)[i]; "
+            "for a SciPy sparse matrix a, write tp.matmul(a, x), not a @ x)"
         )
 
     def __copy__(self) -> Self:
