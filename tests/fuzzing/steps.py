@@ -10,6 +10,7 @@ import numpy as np
 
 import tensorplay as tp
 from fuzzing.pool import DTYPES, FLOATS, HALVES, LARGEST
+from tensorplay.registry import ops
 
 STEPS = []
 _NUMBERS = [0, 1, -1, 2, 3, 4, 0.5, -0.0, 0.25, 1.7, -2.5, True]
@@ -348,7 +349,11 @@ def signals(pool, x):
         pool.apply(lambda a, v: tp.convolve(a, v, mode), line, pool.leaf((taps,), x.dtype))
     elif (x := x if x.ndim == 3 else pool.leaf(pool.shape(3), pool.choose(FLOATS))).size < 9000:
         kernel = pool.leaf((pool.between(1, 4), x.shape[-1], pool.choose([1, 3, 17])), x.dtype)
-        pool.apply(lambda a, w: tp.nn.conv1d(a, w, stride, "same"), x, kernel)
+        # The layer makes an image of height 1, and an ONNX model uses the op of any rank.
+        spacing = {"stride": (2,), "padding": (1, 2), "dilation": (1,), "groups": 1}
+        of_any_rank = functools.partial(ops.conv, **spacing)
+        layer = functools.partial(tp.nn.conv1d, stride=stride, padding="same")
+        pool.apply(of_any_rank if mode == "full" else layer, x, kernel)
 
 
 @step(1)
