@@ -271,7 +271,7 @@ class _Function:
         kind, x = _type(result.dtype, result.lanes), operands[0]
         if op == "divide" and x.dtype.kind == "f" and x.lanes > 1:
             # In a lane where LLVM knows both operands to be 0, it takes the quotient for 0 too, and
-            # drops the mask that would hide the NaN. The fence keeps it from knowing, at no cost.
+            # drops the mask that would hide the NaN. The fence keeps it from knowing.
             name = f"llvm.arithmetic.fence.{_suffix(x.dtype, x.lanes)}"
             dividend = self._temporary(self._call(name, kind, self._pairs(x)))
             return f"fdiv {kind} {dividend}, {self._name(operands[1])}"
